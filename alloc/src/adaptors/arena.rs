@@ -1,0 +1,111 @@
+//! Buffers carved from one block.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::{ALIGNMENT, Allocator, Buffer, DeviceBuffer, Error, Result, ScratchBuffer, Stream};
+
+/// A part of the one `B` that its [`ArenaPool`] holds, so that a steady loop allocates nothing.
+pub struct Arena<B: ScratchBuffer = DeviceBuffer> {
+    /// `None` once cleared.
+    pool: Option<ArenaPool<B>>,
+    offset: usize,
+    address: u64,
+}
+
+/// The pool of [`Arena`] buffers: one block of a fixed size, for one stream.
+///
+/// A request takes the first gap that fits, and is [`Error::OutOfMemory`] if none does. To size an
+/// arena, run the work once in a generous one and read [`Self::high_water_bytes`].
+pub struct ArenaPool<B: ScratchBuffer = DeviceBuffer>(Arc<Block<B>>);
+
+struct Block<B: ScratchBuffer> {
+    memory: Buffer<u8, B>,
+    parts: Mutex<Parts>,
+}
+
+#[derive(Default)]
+struct Parts {
+    /// In ascending order.
+    taken: Vec<Range<usize>>,
+    high_water: usize,
+}
+
+impl Parts {
+    fn take(&mut self, bytes: usize, capacity: usize) -> Option<usize> {
+        let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let gap_starts = [0].into_iter().chain(self.taken.iter().map(|part| part.end));
+        let gap_ends = self.taken.iter().map(|part| part.start).chain([capacity]);
+        let (index, (start, _)) =
+            gap_starts.zip(gap_ends).enumerate().find(|(_, (start, end))| end - start >= bytes)?;
+        self.taken.insert(index, start..start + bytes);
+        self.high_water = self.high_water.max(start + bytes);
+        Some(start)
+    }
+}
+
+impl<B: ScratchBuffer> ArenaPool<B> {
+    /// Takes a block of `bytes` bytes from `allocator`. The arena serves that allocator's stream.
+    pub fn new(allocator: &Allocator<B>, bytes: usize) -> Result<Self> {
+        // SAFETY: the block is only handed out in parts, whose contents are undefined too.
+        let memory = unsafe { allocator.uninit(bytes)? };
+        Ok(Self(Arc::new(Block { memory, parts: Mutex::default() })))
+    }
+
+    /// The size of the block.
+    pub fn capacity_bytes(&self) -> usize {
+        self.0.memory.len()
+    }
+
+    /// The smallest capacity that would have served every request so far.
+    pub fn high_water_bytes(&self) -> usize {
+        self.0.parts.lock().high_water
+    }
+}
+
+impl<B: ScratchBuffer> Clone for ArenaPool<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B: ScratchBuffer> fmt::Debug for ArenaPool<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArenaPool")
+            .field("capacity_bytes", &self.capacity_bytes())
+            .field("high_water_bytes", &self.high_water_bytes())
+            .finish()
+    }
+}
+
+// SAFETY: live parts are aligned and disjoint, and keep the block alive. A cleared part goes only
+// to later work on the block's one stream.
+unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
+    type Pool = ArenaPool<B>;
+
+    const CAPTURABLE: bool = true;
+
+    fn create(bytes: usize, pool: &Self::Pool, stream: &Stream) -> Result<Self> {
+        let Block { memory, parts } = &*pool.0;
+        if stream != memory.stream() {
+            return Err(Error::invalid("stream", "an arena serves only the stream it was made on"));
+        }
+        let offset = parts.lock().take(bytes, memory.len()).ok_or(Error::out_of_memory(bytes))?;
+        Ok(Self { pool: Some(pool.clone()), offset, address: memory.device_ptr() + offset as u64 })
+    }
+
+    fn device_ptr(&self) -> u64 {
+        self.address
+    }
+
+    fn clear(&mut self, stream: &Stream) -> Result<()> {
+        if let Some(ArenaPool(block)) = self.pool.take() {
+            block.memory.stream().wait_for(stream)?;
+            block.parts.lock().taken.retain(|part| part.start != self.offset);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! A budget over another buffer type.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, mem};
+
+use crate::{DeviceBuffer, Error, Result, ScratchBuffer, Stream};
+
+/// A `B` that counts against the budget of its [`LimitedPool`].
+pub struct Limited<B: ScratchBuffer = DeviceBuffer> {
+    inner: B,
+    bytes: usize,
+    available: Arc<AtomicUsize>,
+}
+
+/// The pool of [`Limited`] buffers. A request over what is left is [`Error::OutOfMemory`].
+pub struct LimitedPool<B: ScratchBuffer = DeviceBuffer> {
+    inner: B::Pool,
+    available: Arc<AtomicUsize>,
+}
+
+impl<B: ScratchBuffer> LimitedPool<B> {
+    /// Lets live buffers from `inner` add up to at most `bytes`.
+    pub fn new(inner: B::Pool, bytes: usize) -> Self {
+        Self { inner, available: Arc::new(AtomicUsize::new(bytes)) }
+    }
+
+    /// What is left of the budget.
+    pub fn available_bytes(&self) -> usize {
+        self.available.load(Relaxed)
+    }
+}
+
+impl<B: ScratchBuffer> Clone for LimitedPool<B> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), available: self.available.clone() }
+    }
+}
+
+impl<B: ScratchBuffer> fmt::Debug for LimitedPool<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimitedPool").field("available_bytes", &self.available_bytes()).finish()
+    }
+}
+
+// SAFETY: the memory is `B`'s, unchanged.
+unsafe impl<B: ScratchBuffer> ScratchBuffer for Limited<B> {
+    type Pool = LimitedPool<B>;
+
+    const CAPTURABLE: bool = B::CAPTURABLE;
+
+    fn create(bytes: usize, pool: &Self::Pool, stream: &Stream) -> Result<Self> {
+        let available = pool.available.clone();
+        available
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes))
+            .map_err(|_| Error::out_of_memory(bytes))?;
+        let inner = B::create(bytes, &pool.inner, stream).inspect_err(|_| {
+            available.fetch_add(bytes, Relaxed);
+        })?;
+        Ok(Self { inner, bytes, available })
+    }
+
+    fn device_ptr(&self) -> u64 {
+        self.inner.device_ptr()
+    }
+
+    fn clear(&mut self, stream: &Stream) -> Result<()> {
+        let released = self.inner.clear(stream);
+        self.available.fetch_add(mem::take(&mut self.bytes), Relaxed);
+        released
+    }
+}

@@ -1,0 +1,11 @@
+//! Buffer types that add something to another buffer type.
+
+mod any;
+mod arena;
+mod limited;
+mod tracked;
+
+pub use any::{AnyBuffer, AnyPool};
+pub use arena::{Arena, ArenaPool};
+pub use limited::{Limited, LimitedPool};
+pub use tracked::{Tracked, TrackedPool, Usage};

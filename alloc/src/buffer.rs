@@ -1,0 +1,130 @@
+//! Typed, owned memory.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+
+use crate::{ALIGNMENT, AnyBuffer, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View};
+
+/// An array of `T` in memory from the buffer type `B`, made by an [`Allocator`](crate::Allocator).
+///
+/// It keeps its stream and its pool alive, and is released in stream order when dropped.
+pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
+    /// `None` when the buffer holds no bytes.
+    memory: Option<B>,
+    address: u64,
+    len: usize,
+    stream: Stream,
+    elements: PhantomData<T>,
+}
+
+impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
+    /// # Safety
+    /// The contents must not be read before they are written.
+    pub(crate) unsafe fn uninit(len: usize, pool: &B::Pool, stream: &Stream) -> Result<Self> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        let bytes = len.saturating_mul(size_of::<T>());
+        // Leaves adaptors room to pad any request without overflowing.
+        if bytes > isize::MAX as usize / 2 {
+            return Err(Error::out_of_memory(bytes));
+        }
+        if let Some(queue) = stream.queue().filter(|_| bytes > 0 && !B::CAPTURABLE) {
+            queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?;
+        }
+        let memory = (bytes > 0).then(|| B::create(bytes, pool, stream)).transpose()?;
+        let address = memory.as_ref().map_or(ALIGNMENT as u64, B::device_ptr);
+        let buffer = Self { memory, address, len, stream: stream.clone(), elements: PhantomData };
+        if address == 0 || !address.is_multiple_of(ALIGNMENT as u64) {
+            let name = type_name::<B>();
+            let cause = anyhow::anyhow!("{name} gave {address:#x}: null, or not 256-byte aligned");
+            return Err(Error::Allocator(cause));
+        }
+        Ok(buffer)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The stream that the contents and the release are ordered on.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// The address of the first element, for kernels on [`Self::stream`].
+    pub fn device_ptr(&self) -> u64 {
+        self.address
+    }
+
+    /// Borrows the elements, hiding the buffer type.
+    pub fn view(&self) -> View<'_, T> {
+        // SAFETY: the borrow keeps the memory alive and unchanged, and it is ordered on `stream`.
+        unsafe { View::from_raw(self.address, self.len, &self.stream) }
+    }
+
+    /// The elements, if they are in host memory.
+    pub fn as_host_slice(&self) -> Option<&[T]> {
+        self.view().as_host_slice()
+    }
+
+    /// The elements, if they are in host memory.
+    pub fn as_host_slice_mut(&mut self) -> Option<&mut [T]> {
+        // SAFETY: a buffer of the host stream is aligned host memory, and the borrow is exclusive.
+        let elements = || unsafe { slice::from_raw_parts_mut(self.address as *mut T, self.len) };
+        self.stream.queue().is_none().then(elements)
+    }
+
+    /// Copies the elements to the host, waiting for the stream.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.view().to_vec()
+    }
+
+    /// The same bytes as elements of another type, such as `[f32; 3]` as `f32`.
+    ///
+    /// Fails if they do not make a whole number of `U`.
+    pub fn cast<U: Pod>(mut self) -> Result<Buffer<U, B>> {
+        let len = self.view().cast::<U>()?.len();
+        let (memory, stream) = (self.memory.take(), self.stream.clone());
+        Ok(Buffer { memory, address: self.address, len, stream, elements: PhantomData })
+    }
+}
+
+impl<T: Pod> Buffer<T, AnyBuffer> {
+    /// Recovers the buffer type that [`Allocator::erase`](crate::Allocator::erase) hid.
+    ///
+    /// Fails if the memory is from another type than `B`.
+    pub fn downcast<B: ScratchBuffer>(mut self) -> Result<Buffer<T, B>> {
+        let memory = match self.memory.take().map(AnyBuffer::downcast).transpose() {
+            Ok(memory) => memory,
+            Err(memory) => {
+                self.memory = Some(memory);
+                return Err(Error::invalid("B", format!("it is no {}", type_name::<B>())));
+            }
+        };
+        let stream = self.stream.clone();
+        Ok(Buffer { memory, address: self.address, len: self.len, stream, elements: PhantomData })
+    }
+}
+
+impl<T, B: ScratchBuffer> Drop for Buffer<T, B> {
+    fn drop(&mut self) {
+        if let Some(memory) = &mut self.memory {
+            // A release fails only with the device, which the stream's next call reports.
+            let _ = memory.clear(&self.stream);
+        }
+    }
+}
+
+impl<T, B: ScratchBuffer> fmt::Debug for Buffer<T, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer([{}; {}] on {})", type_name::<T>(), self.len, self.stream.device())
+    }
+}

@@ -1,0 +1,34 @@
+//! What a buffer type gives on the host stream.
+
+use std::alloc::{self, Layout};
+
+use crate::{ALIGNMENT, Error, Result};
+
+/// An aligned block from the global allocator.
+pub(super) struct HostBlock {
+    address: usize,
+    layout: Layout,
+}
+
+impl HostBlock {
+    pub(super) fn new(bytes: usize) -> Result<Self> {
+        let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT)
+            .map_err(|_| Error::out_of_memory(bytes))?;
+        // SAFETY: the layout's size is not zero.
+        match unsafe { alloc::alloc(layout) } as usize {
+            0 => Err(Error::out_of_memory(bytes)),
+            address => Ok(Self { address, layout }),
+        }
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.address as u64
+    }
+}
+
+impl Drop for HostBlock {
+    fn drop(&mut self) {
+        // SAFETY: the block came from `alloc` with this layout.
+        unsafe { alloc::dealloc(self.address as *mut u8, self.layout) };
+    }
+}

@@ -1,0 +1,139 @@
+//! The first argument of every operator.
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+use crate::{
+    Allocator, AnyBuffer, AnyPool, Buffer, Device, DeviceBuffer, DevicePool, Limited, LimitedPool,
+    Result, ScratchBuffer, Stream, View,
+};
+
+/// A stream, a buffer type `S` for temporaries, and a buffer type `O` for results.
+///
+/// A context is cheap to make and to clone, so a single call can have its own:
+///
+/// ```
+/// use cuscratch_alloc::{Context, DeviceBuffer, Stream, UnifiedBuffer};
+///
+/// let cx = Context::new(Stream::host());
+/// let managed: Context<DeviceBuffer, UnifiedBuffer> = cx.with_output::<UnifiedBuffer>();
+/// ```
+pub struct Context<S: ScratchBuffer = DeviceBuffer, O: ScratchBuffer = DeviceBuffer> {
+    scratch: Allocator<S>,
+    output: Allocator<O>,
+    scratch_budget: Option<usize>,
+}
+
+/// A [`Context`] with both types hidden, made by [`Context::erase`].
+pub type AnyContext = Context<AnyBuffer, AnyBuffer>;
+
+impl Context {
+    /// Works on `stream`, with all memory from the shared [`DevicePool`].
+    pub fn new(stream: Stream) -> Self {
+        let allocator = Allocator::new(DevicePool::default(), stream);
+        Self { scratch: allocator.clone(), output: allocator, scratch_budget: None }
+    }
+}
+
+impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
+    /// The same context with temporaries from `B`'s default pool.
+    pub fn with_scratch<B: ScratchBuffer<Pool: Default>>(&self) -> Context<B, O> {
+        self.with_scratch_in(B::Pool::default())
+    }
+
+    /// The same context with temporaries from `pool`.
+    pub fn with_scratch_in<B: ScratchBuffer>(&self, pool: B::Pool) -> Context<B, O> {
+        let scratch = Allocator::new(pool, self.stream().clone());
+        Context { scratch, output: self.output.clone(), scratch_budget: self.scratch_budget }
+    }
+
+    /// The same context with results from `B`'s default pool.
+    pub fn with_output<B: ScratchBuffer<Pool: Default>>(&self) -> Context<S, B> {
+        self.with_output_in(B::Pool::default())
+    }
+
+    /// The same context with results from `pool`.
+    pub fn with_output_in<B: ScratchBuffer>(&self, pool: B::Pool) -> Context<S, B> {
+        let output = Allocator::new(pool, self.stream().clone());
+        Context { scratch: self.scratch.clone(), output, scratch_budget: self.scratch_budget }
+    }
+
+    /// The same pools on another stream.
+    pub fn with_stream(&self, stream: Stream) -> Self {
+        Self {
+            scratch: Allocator::new(self.scratch.pool().clone(), stream.clone()),
+            output: Allocator::new(self.output.pool().clone(), stream),
+            scratch_budget: self.scratch_budget,
+        }
+    }
+
+    /// The same context, in which no call holds more than `bytes` of scratch at a time.
+    ///
+    /// An operator that builds grids splits its batch into chunks that fit, with an identical
+    /// result. A call that cannot be made to fit fails with [`OutOfMemory`](crate::Error).
+    pub fn with_scratch_budget(&self, bytes: usize) -> Self {
+        Self { scratch_budget: Some(bytes), ..self.clone() }
+    }
+
+    /// The limit set by [`Self::with_scratch_budget`].
+    pub fn scratch_budget(&self) -> Option<usize> {
+        self.scratch_budget
+    }
+
+    /// The stream that all work goes to.
+    pub fn stream(&self) -> &Stream {
+        self.scratch.stream()
+    }
+
+    /// The stream's device.
+    pub fn device(&self) -> Device {
+        self.stream().device()
+    }
+
+    /// Makes temporaries.
+    pub fn scratch(&self) -> &Allocator<S> {
+        &self.scratch
+    }
+
+    /// Makes results.
+    pub fn output(&self) -> &Allocator<O> {
+        &self.output
+    }
+
+    /// Copies `source` from any device into a result buffer. See [`Allocator::upload`].
+    pub fn upload<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Buffer<T, O>> {
+        self.output.upload(source)
+    }
+
+    /// The context for one call of an operator: its types hidden, so that the operator's body is
+    /// compiled once, and its scratch held to the budget. [`Buffer::downcast`] recovers `O`.
+    pub fn erase(&self) -> AnyContext {
+        let pool = self.scratch.pool().clone();
+        let scratch = match self.scratch_budget {
+            Some(bytes) => AnyPool::new::<Limited<S>>(LimitedPool::new(pool, bytes)),
+            None => AnyPool::new::<S>(pool),
+        };
+        Context {
+            scratch: Allocator::new(scratch, self.stream().clone()),
+            output: self.output.erase(),
+            scratch_budget: self.scratch_budget,
+        }
+    }
+}
+
+impl<S: ScratchBuffer, O: ScratchBuffer> Clone for Context<S, O> {
+    fn clone(&self) -> Self {
+        self.with_stream(self.stream().clone())
+    }
+}
+
+impl<S: ScratchBuffer, O: ScratchBuffer> fmt::Debug for Context<S, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("scratch", &self.scratch)
+            .field("output", &self.output)
+            .field("scratch_budget", &self.scratch_budget)
+            .finish()
+    }
+}

@@ -1,0 +1,58 @@
+//! Stream-ordered memory for CUDA and the host, from a pool that the caller picks by type.
+//!
+//! A [`ScratchBuffer`] is one allocation from some pool. A [`Context`] names a [`Stream`], one
+//! buffer type for temporaries and one for results, and is the first argument of every cuscratch
+//! operator. Memory is held as a typed [`Buffer`] and lent as a [`View`].
+//!
+//! ```
+//! use cuscratch_alloc::{Context, DeviceBuffer, Stream, Tracked, TrackedPool};
+//!
+//! let pool = TrackedPool::default();
+//! let cx = Context::new(Stream::host()).with_output_in::<Tracked<DeviceBuffer>>(pool.clone());
+//! let numbers = cx.upload(&[1u32, 2, 3])?;
+//! assert_eq!(pool.usage().current_bytes, 12);
+//! assert_eq!(numbers.to_vec()?, [1, 2, 3]);
+//! # Ok::<(), cuscratch_alloc::Error>(())
+//! ```
+
+mod adaptors;
+mod allocator;
+mod buffer;
+mod buffers;
+mod context;
+mod driver;
+mod error;
+mod gpu;
+mod mailbox;
+mod offsets;
+mod scratch;
+mod stream;
+pub mod testing;
+mod transfer;
+mod view;
+
+pub use adaptors::{
+    AnyBuffer, AnyPool, Arena, ArenaPool, Limited, LimitedPool, Tracked, TrackedPool, Usage,
+};
+pub use allocator::Allocator;
+pub use buffer::Buffer;
+pub use buffers::{DeviceBuffer, DevicePool, UnifiedBuffer, UnifiedPool};
+pub use context::{AnyContext, Context};
+/// The version of cudarc whose streams and slices this crate accepts.
+pub use cudarc;
+pub use error::{Error, Result};
+pub use gpu::{Device, GpuInfo};
+pub use offsets::{Offsets, Ragged};
+pub use scratch::{ALIGNMENT, ScratchBuffer};
+pub use stream::Stream;
+pub use view::{Fenced, View};
+
+/// Shared between the cuscratch crates. Not part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::driver::{Bound, Check};
+    pub use crate::gpu::{Gpu, host_memory};
+    pub use crate::mailbox::Mailbox;
+    pub use crate::stream::Queue;
+    pub use crate::transfer::{copy, fill};
+}

@@ -1,0 +1,89 @@
+//! Pinned memory through which a kernel reports sizes to the host.
+
+use std::{ptr, slice};
+
+use bytemuck::Pod;
+use cudarc::driver::sys;
+
+use crate::Result;
+use crate::driver::check_allocation;
+use crate::gpu::Gpu;
+use crate::stream::Queue;
+
+/// Pinning memory takes about a millisecond, so blocks of this size are kept for reuse. A larger
+/// mailbox is freed after use.
+const KEPT_BYTES: usize = 256 << 10;
+
+/// Host memory that the device can address.
+pub(crate) struct Pinned {
+    gpu: &'static Gpu,
+    address: usize,
+    bytes: usize,
+}
+
+impl Pinned {
+    fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
+        let _bound = gpu.bind()?;
+        let mut host = ptr::null_mut();
+        // SAFETY: `host` is a valid place to write, and then points to `bytes` bytes.
+        unsafe {
+            let status = sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP);
+            check_allocation(status, "cuMemHostAlloc", bytes)?;
+            host.write_bytes(0, bytes);
+        }
+        Ok(Self { gpu, address: host as usize, bytes })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if let Ok(_bound) = self.gpu.bind() {
+            // SAFETY: the block is ours, and its mailbox has waited for the kernels that write it.
+            let _ = unsafe { sys::cuMemFreeHost(self.address as _) };
+        }
+    }
+}
+
+/// A kernel writes here directly, which saves queueing a copy behind it.
+pub struct Mailbox<'a> {
+    queue: &'a Queue,
+    block: Option<Pinned>,
+    address: usize,
+    bytes: usize,
+    settled: bool,
+}
+
+impl<'a> Mailbox<'a> {
+    /// Room for `bytes` bytes, for kernels on `queue` to write.
+    pub fn new(queue: &'a Queue, bytes: usize) -> Result<Self> {
+        queue.refuse_capture("an operator that waits for the host")?;
+        let idle = (bytes <= KEPT_BYTES).then(|| queue.gpu.idle_mailboxes.lock().pop()).flatten();
+        let block = idle.map_or_else(|| Pinned::new(queue.gpu, bytes.max(KEPT_BYTES)), Ok)?;
+        Ok(Self { queue, address: block.address, block: Some(block), bytes, settled: false })
+    }
+
+    /// The address for kernels. Under unified addressing it is the host's too.
+    pub fn device_ptr(&mut self) -> u64 {
+        self.settled = false;
+        self.address as u64
+    }
+
+    /// Waits for the stream, and returns what its kernels wrote.
+    pub fn wait<T: Pod>(&mut self) -> Result<&[T]> {
+        self.queue.synchronize()?;
+        self.settled = true;
+        // SAFETY: the block is initialized, page-aligned and large enough, and no kernel is
+        // writing it.
+        Ok(unsafe { slice::from_raw_parts(self.address as *const T, self.bytes / size_of::<T>()) })
+    }
+}
+
+impl Drop for Mailbox<'_> {
+    fn drop(&mut self) {
+        if !self.settled {
+            let _ = self.queue.synchronize();
+        }
+        let kept = self.block.take().filter(|block| block.bytes == KEPT_BYTES);
+        self.queue.gpu.idle_mailboxes.lock().extend(kept);
+    }
+}

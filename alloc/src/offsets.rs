@@ -1,0 +1,112 @@
+//! Ragged batches: rows of several members, back to back.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::{Error, Result, View};
+
+/// Where each member's rows start, and where the last one's end. Checked once, and cheap to clone.
+///
+/// ```
+/// # use cuscratch_alloc::Offsets;
+/// let offsets = Offsets::new([0, 0, 2, 5])?;
+/// assert_eq!(offsets, Offsets::from_counts([0, 2, 3])?);
+/// assert_eq!(offsets.ranges().collect::<Vec<_>>(), [0..0, 0..2, 2..5]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offsets(Arc<[usize]>);
+
+impl Offsets {
+    /// Checks that `offsets` start at 0 and never decrease. The error names the entry.
+    pub fn new(offsets: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let offsets: Arc<[usize]> = offsets.into_iter().collect();
+        let fault = match offsets.first() {
+            None => Some("entry 0 is missing; it must be 0".to_owned()),
+            Some(&first @ 1..) => Some(format!("entry 0 is {first}; it must be 0")),
+            Some(0) => (1..offsets.len()).find(|&i| offsets[i] < offsets[i - 1]).map(|i| {
+                format!("entry {i} is {}, less than the {} before it", offsets[i], offsets[i - 1])
+            }),
+        };
+        fault.map_or(Ok(Self(offsets)), |reason| Err(Error::invalid("offsets", reason)))
+    }
+
+    /// From each member's number of rows.
+    pub fn from_counts(counts: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let mut offsets = vec![0usize];
+        for count in counts {
+            let end = offsets[offsets.len() - 1].checked_add(count);
+            offsets.push(end.ok_or_else(|| Error::invalid("counts", "their sum overflows"))?);
+        }
+        Ok(Self(offsets.into()))
+    }
+
+    /// The number of members.
+    pub fn members(&self) -> usize {
+        self.0.len() - 1
+    }
+
+    /// The number of rows of all members.
+    pub fn total(&self) -> usize {
+        self.0[self.members()]
+    }
+
+    /// Each member's rows.
+    pub fn ranges(&self) -> impl ExactSizeIterator<Item = Range<usize>> + '_ {
+        self.0.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    /// All entries: one more than there are members.
+    pub fn as_slice(&self) -> &[usize] {
+        &self.0
+    }
+}
+
+/// Rows and the members that they belong to.
+///
+/// Operators take `impl Into<Ragged>`: pass `(&rows, &offsets)`, or just `&rows` for one member.
+#[derive(Clone, Copy)]
+pub struct Ragged<'a, T> {
+    rows: View<'a, T>,
+    offsets: Option<&'a Offsets>,
+}
+
+impl<'a, T: Pod> Ragged<'a, T> {
+    /// The rows and their offsets, or an error if the offsets do not end at the number of rows.
+    pub fn split(self) -> Result<(View<'a, T>, Cow<'a, Offsets>)> {
+        let rows = self.rows.len();
+        match self.offsets {
+            None => Ok((self.rows, Cow::Owned(Offsets([0, rows].into())))),
+            Some(offsets) if offsets.total() == rows => Ok((self.rows, Cow::Borrowed(offsets))),
+            Some(offsets) => {
+                let (entry, total) = (offsets.members(), offsets.total());
+                let reason = format!("entry {entry}, the last, is {total}; there are {rows} rows");
+                Err(Error::invalid("offsets", reason))
+            }
+        }
+    }
+}
+
+impl<'a, T: Pod> From<View<'a, T>> for Ragged<'a, T> {
+    fn from(rows: View<'a, T>) -> Self {
+        Self { rows, offsets: None }
+    }
+}
+
+impl<'a, T: Pod, R: ?Sized> From<&'a R> for Ragged<'a, T>
+where
+    &'a R: Into<View<'a, T>>,
+{
+    fn from(rows: &'a R) -> Self {
+        Self { rows: rows.into(), offsets: None }
+    }
+}
+
+impl<'a, T: Pod, R: Into<View<'a, T>>> From<(R, &'a Offsets)> for Ragged<'a, T> {
+    fn from((rows, offsets): (R, &'a Offsets)) -> Self {
+        Self { rows: rows.into(), offsets: Some(offsets) }
+    }
+}

@@ -1,0 +1,16 @@
+# Shared by the scripts in this folder.
+
+# cached_venv NAME PACKAGE...: prints the folder of a venv that holds the packages, made on first use.
+cached_venv() {
+    local venv=${XDG_CACHE_HOME:-$HOME/.cache}/cuscratch/$1
+    shift
+    mkdir -p "$venv"
+    (
+        flock 9
+        if [ "$(cat "$venv/installed" 2>/dev/null)" != "$*" ]; then
+            echo "installing $* into $venv"
+            python3 -m venv "$venv" && "$venv/bin/pip" install --quiet --no-compile "$@" &&
+                echo "$*" >"$venv/installed"
+        fi
+    ) 9>"$venv/lock" >&2 && echo "$venv"
+}
