@@ -82,6 +82,18 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         self.stream.queue().is_none().then(elements)
     }
 
+    /// For the CPU back end, whose buffers are all on the host.
+    #[doc(hidden)]
+    pub fn host(&self) -> &[T] {
+        self.view().host()
+    }
+
+    /// For the CPU back end, whose buffers are all on the host.
+    #[doc(hidden)]
+    pub fn host_mut(&mut self) -> &mut [T] {
+        self.as_host_slice_mut().expect("the CPU back end was given device memory")
+    }
+
     /// Copies the elements to the host, waiting for the stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.view().to_vec()

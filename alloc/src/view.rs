@@ -122,6 +122,12 @@ impl<'a, T: Pod> View<'a, T> {
         }
     }
 
+    /// For the CPU back end, whose inputs have been checked to be on the host.
+    #[doc(hidden)]
+    pub fn host(&self) -> &'a [T] {
+        self.as_host_slice().expect("the CPU back end was given device memory")
+    }
+
     /// Copies the elements to the host, waiting for their stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let bytes = self.len * size_of::<T>();
