@@ -1,1 +1,35 @@
-//! x
+//! GPU geometry in which the caller picks the memory pool.
+//!
+//! Every operator takes a [`Context`]: a stream, a buffer type for its temporaries, and one for its
+//! results. On [`Stream::host`] the same code runs on the CPU.
+//!
+//! ```
+//! use cuscratch::prelude::*;
+//!
+//! let cx = Context::new(Stream::cuda(0).unwrap_or(Stream::host()));
+//! let points = cx.upload(&[[0.0f32, 0.0, 0.0], [1.0, 2.0, 3.0]])?;
+//! let grid = topology::from_points(&cx, &points, Transform::new(0.1, 0.0)?)?;
+//! let wide = topology::dilate(&cx.with_scratch::<UnifiedBuffer>(), &grid, Neighbors::Vertex)?;
+//! assert_eq!(wide.voxel_count(), 54);
+//! # Ok::<(), cuscratch::Error>(())
+//! ```
+
+#[doc(inline)]
+pub use cuscratch_alloc::*;
+#[doc(inline)]
+pub use cuscratch_kernel as kernel;
+#[doc(inline)]
+pub use cuscratch_topology as topology;
+#[cfg(feature = "torch")]
+#[doc(inline)]
+pub use cuscratch_torch as torch;
+
+/// The names that most programs need.
+pub mod prelude {
+    pub use crate::topology::{self, GridBatch, Grids, IndexBox, Neighbors, Pass, Transform};
+    #[cfg(feature = "torch")]
+    pub use crate::torch::TorchBuffer;
+    pub use crate::{
+        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer,
+    };
+}

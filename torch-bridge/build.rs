@@ -1,1 +1,20 @@
-fn main() {}
+//! Compiles the C++ shim against the libtorch that torch-sys found.
+
+use std::env;
+use std::path::PathBuf;
+
+fn main() {
+    println!("cargo:rerun-if-changed=src/shim.cpp");
+    println!("cargo:rerun-if-env-changed=LIBTORCH_INCLUDE");
+    // Without a libtorch, as when only the docs are built, there is nothing to compile against.
+    let Some(lib) = env::var_os("DEP_TCH_LIBTORCH_LIB") else { return };
+    let root = env::var_os("LIBTORCH_INCLUDE")
+        .map_or_else(|| PathBuf::from(lib).join(".."), PathBuf::from);
+    cc::Build::new()
+        .cpp(true)
+        .std("c++20")
+        .flag("-isystem")
+        .flag(root.join("include"))
+        .file("src/shim.cpp")
+        .compile("cuscratch_torch_shim");
+}

@@ -1,1 +1,80 @@
-//! x
+//! Batches of sparse voxel grids in NanoVDB's format, built and transformed on the GPU or the CPU.
+//!
+//! A [`GridBatch`] holds only which voxels are active. Values live beside it, one row per voxel.
+//!
+//! ```
+//! use cuscratch_alloc::{Context, Stream};
+//! use cuscratch_topology::{self as topology, Neighbors, Transform};
+//!
+//! let cx = Context::new(Stream::host());
+//! let points = cx.upload(&[[0.0f32, 0.0, 0.0], [1.0, 2.0, 3.0]])?;
+//! let grid = topology::from_points(&cx, &points, Transform::new(0.1, 0.0)?)?;
+//! let wide = topology::dilate(&cx, &grid, Neighbors::Vertex)?;
+//! assert_eq!(wide.voxel_count(), 54);
+//! # Ok::<(), cuscratch_alloc::Error>(())
+//! ```
+//!
+//! # What a pass costs
+//!
+//! An operator that makes grids from grids is one *pass* of a shared engine, unless its docs say
+//! otherwise. A pass launches the same few kernels for any batch size, and waits for the host once,
+//! to size its result. Its scratch is under 1 KiB for each 128³ block of voxels that it may touch,
+//! and never more than 1 MiB plus half the larger of its input and its result.
+//!
+//! # How a pass fails
+//!
+//! With [`OutOfRange`] if a coordinate would not fit an `i32`, with [`TooLarge`] if the result
+//! cannot fit the machine, with [`OutOfMemory`] if a pool refuses, and with [`DeviceMismatch`] if an
+//! input is not on the context's device.
+//!
+//! [`OutOfRange`]: cuscratch_alloc::Error::OutOfRange
+//! [`TooLarge`]: cuscratch_alloc::Error::TooLarge
+//! [`OutOfMemory`]: cuscratch_alloc::Error::OutOfMemory
+//! [`DeviceMismatch`]: cuscratch_alloc::Error::DeviceMismatch
+
+mod chain;
+mod cloud;
+mod coordinates;
+mod dense;
+mod dilate;
+mod engine;
+mod grids;
+mod index_box;
+mod inject;
+mod lookup;
+mod merge;
+mod nvdb;
+mod prune;
+mod select;
+mod transform;
+mod tree;
+mod voxelize;
+mod window;
+
+pub use chain::{Pass, chain};
+pub use cloud::Point;
+pub use coordinates::coordinates;
+pub use dense::from_dense;
+pub use dilate::{Neighbors, dilate, dilate_by};
+pub use grids::{GridBatch, Grids, MemberInfo};
+pub use index_box::IndexBox;
+pub use inject::inject;
+pub use lookup::{lookup, lookup_points};
+pub use merge::merge;
+pub use prune::{prune, prune_leaves};
+pub use select::{concat, select};
+pub use transform::{PerAxis, Transform};
+pub use voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
+pub use window::{box_dilate, coarsen, conv_grid, conv_transpose_grid, refine};
+
+/// Shared between the cuscratch crates. Not part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::nvdb::write_whole;
+}
+
+/// A voxel, or a node counted in units of its own width.
+type Coord = [i32; 3];
+
+/// Memory whose buffer type is hidden.
+type AnyArray<T> = cuscratch_alloc::Buffer<T, cuscratch_alloc::AnyBuffer>;

@@ -1,0 +1,117 @@
+//! How every benchmark measures and reports.
+
+pub(crate) mod shells;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use criterion::Criterion;
+use cuscratch::prelude::*;
+use cuscratch::{AnyBuffer, AnyContext, AnyPool, GpuInfo, Tracked, TrackedPool};
+
+pub(crate) const MIB: f64 = (1 << 20) as f64;
+
+/// A row of a table of workloads, by column name.
+pub(crate) type Row = HashMap<&'static str, &'static str>;
+
+pub(crate) fn rows(table: &'static str) -> impl Iterator<Item = Row> {
+    let mut lines = table.lines().map(|line| line.split('\t'));
+    let header = lines.next().expect("a table has a header");
+    lines.map(move |cells| header.clone().zip(cells).collect())
+}
+
+pub(crate) struct Bench {
+    criterion: Criterion,
+    pub(crate) cx: Context,
+    report: Vec<String>,
+}
+
+/// What one workload took.
+pub(crate) struct Measured {
+    pub(crate) median_ms: f64,
+    /// With `TorchBuffer`, if that is built in.
+    pub(crate) torch_median_ms: Option<f64>,
+    pub(crate) scratch_bytes: usize,
+}
+
+impl Bench {
+    /// On the first GPU, or on the CPU if `CUSCRATCH_BENCH_CPU` is set.
+    pub(crate) fn new(columns: &[&str]) -> anyhow::Result<Self> {
+        let (stream, name) = match std::env::var_os("CUSCRATCH_BENCH_CPU") {
+            Some(_) => (Stream::host(), "the CPU".to_owned()),
+            None => (Stream::cuda(0)?, GpuInfo::of(0)?.name),
+        };
+        let criterion = Criterion::default()
+            .warm_up_time(Duration::from_millis(20))
+            .measurement_time(Duration::from_millis(60))
+            .sample_size(11)
+            .nresamples(1001)
+            .configure_from_args();
+        let report = vec![format!("# on {name}"), columns.join("\t")];
+        Ok(Self { criterion, cx: Context::new(stream), report })
+    }
+
+    /// Times single calls through a synchronize, with their results allocated but not yet dropped.
+    /// `None` if the command line leaves this workload out.
+    pub(crate) fn measure<T>(
+        &mut self,
+        name: &str,
+        call: impl Fn(&AnyContext) -> cuscratch::Result<T>,
+        check: impl Fn(&T),
+    ) -> Option<Measured> {
+        let scratch = TrackedPool::default();
+        let tracked = self.cx.with_scratch_in::<Tracked>(scratch.clone()).erase();
+        let checked = || check(&call(&tracked).unwrap());
+        let median_ms = self.median_ms::<DeviceBuffer, T>(name, &call, checked)?;
+        #[cfg(feature = "torch")]
+        let torch_median_ms =
+            self.median_ms::<TorchBuffer, T>(&format!("{name}/torch"), &call, || ());
+        #[cfg(not(feature = "torch"))]
+        let torch_median_ms = None;
+        Some(Measured { median_ms, torch_median_ms, scratch_bytes: scratch.usage().peak_bytes })
+    }
+
+    fn median_ms<B: ScratchBuffer<Pool: Default>, T>(
+        &mut self,
+        name: &str,
+        call: impl Fn(&AnyContext) -> cuscratch::Result<T>,
+        first: impl FnOnce(),
+    ) -> Option<f64> {
+        let pool = AnyPool::new::<B>(B::Pool::default());
+        let cx = self.cx.with_scratch_in::<AnyBuffer>(pool.clone()).with_output_in(pool);
+        let (mut times, mut first) = (Vec::new(), Some(first));
+        self.criterion.bench_function(name, |bencher| {
+            first.take().into_iter().for_each(|first| first());
+            bencher.iter_custom(|calls| {
+                let timed = (0..calls).map(|_| {
+                    cx.stream().synchronize().unwrap();
+                    let start = Instant::now();
+                    let _result = call(&cx).unwrap();
+                    cx.stream().synchronize().unwrap();
+                    start.elapsed()
+                });
+                timed.inspect(|&time| times.push(time)).sum()
+            });
+        });
+        times.sort();
+        times.get(times.len() / 2).map(|median| median.as_secs_f64() * 1e3)
+    }
+
+    pub(crate) fn record(&mut self, cells: &[String]) {
+        self.report.push(cells.join("\t"));
+    }
+
+    /// Prints all rows as tab-separated values.
+    pub(crate) fn finish(self) {
+        self.criterion.final_summary();
+        println!("{}", self.report.join("\n"));
+    }
+}
+
+pub(crate) fn milliseconds(time: impl Into<Option<f64>>) -> String {
+    time.into().map_or(String::new(), |time| format!("{time:.4}"))
+}
+
+pub(crate) fn verdict(met: bool) -> String {
+    if met { "met" } else { "MISSED" }.to_owned()
+}

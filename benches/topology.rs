@@ -1,0 +1,84 @@
+//! Every workload of `topology.tsv`, against its target. `docs/performance.md` has the method.
+
+mod support;
+
+use std::cell::LazyCell;
+
+use cuscratch::prelude::*;
+use support::shells::{Shells, shifted};
+use support::{Bench, MIB, Row, milliseconds, verdict};
+
+const COLUMNS: [&str; 10] = [
+    "case",
+    "batch",
+    "op",
+    "ms",
+    "torch_ms",
+    "target_ms",
+    "time",
+    "scratch_mib",
+    "limit_mib",
+    "memory",
+];
+
+fn main() -> anyhow::Result<()> {
+    let mut bench = Bench::new(&COLUMNS)?;
+    let (rows, cx) =
+        (Vec::from_iter(support::rows(include_str!("topology.tsv"))), bench.cx.clone());
+    for rows in rows.chunk_by(|a, b| (a["case"], a["batch"]) == (b["case"], b["batch"])) {
+        let batch = rows[0]["batch"].parse()?;
+        let shells = LazyCell::new(|| Shells::new(&cx, rows[0]["case"], batch).unwrap());
+        rows.iter().try_for_each(|row| run(&mut bench, row, &shells))?;
+    }
+    bench.finish();
+    Ok(())
+}
+
+fn run(
+    bench: &mut Bench,
+    row: &Row,
+    shells: &LazyCell<Shells, impl FnOnce() -> Shells>,
+) -> anyhow::Result<()> {
+    let cx = bench.cx.clone();
+    let second = LazyCell::new(|| {
+        let ijk = Vec::from_iter(shifted(&shells.ijk.to_vec().unwrap(), [5, 3, 1]));
+        topology::from_ijk(&cx, (&cx.upload(&ijk).unwrap(), &shells.offsets), Transform::IDENTITY)
+            .unwrap()
+    });
+    let keep = LazyCell::new(|| {
+        let voxels = topology::coordinates(&cx, &shells.grids).unwrap().to_vec().unwrap();
+        let keep = voxels.into_iter().map(|[i, j, k]| u8::from(i & 8 == 0 && (j + k) & 1 == 0));
+        cx.upload(&Vec::from_iter(keep)).unwrap()
+    });
+    let call = |cx: &cuscratch::AnyContext| match row["op"] {
+        "from_ijk" => topology::from_ijk(cx, (&shells.ijk, &shells.offsets), Transform::IDENTITY),
+        "refine" => topology::refine(cx, &shells.grids, 2),
+        "coarsen" => topology::coarsen(cx, &shells.grids, 2),
+        "dilate" => topology::dilate(cx, &shells.grids, Neighbors::Vertex),
+        "merge" => topology::merge(cx, &[&shells.grids, &second]),
+        "prune" => topology::prune(cx, &shells.grids, &*keep),
+        other => panic!("no operator is called {other}"),
+    };
+    let expected: [usize; 3] =
+        [row["voxels"].parse()?, row["leaves"].parse()?, row["output_bytes"].parse()?];
+    let check = |grids: &GridBatch<_>| {
+        assert_eq!([grids.voxel_count(), grids.leaf_count(), grids.bytes().len()], expected);
+    };
+
+    let name = format!("{}/{}/{}", row["case"], row["batch"], row["op"]);
+    let Some(measured) = bench.measure(&name, call, check) else { return Ok(()) };
+    let limit = (1 << 20) + shells.grids.bytes().len().max(expected[2]) / 2;
+    bench.record(&[
+        row["case"].into(),
+        row["batch"].into(),
+        row["op"].into(),
+        milliseconds(measured.median_ms),
+        milliseconds(measured.torch_median_ms),
+        row["target_ms"].into(),
+        verdict(measured.median_ms <= row["target_ms"].parse()?),
+        format!("{:.2}", measured.scratch_bytes as f64 / MIB),
+        format!("{:.1}", limit as f64 / MIB),
+        verdict(measured.scratch_bytes <= limit),
+    ]);
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! Every operator, on both back ends, against naive oracles and NanoVDB's own bytes.
+//!
+//! A test's name says what it needs: `gpu` a GPU, `nvrtc` the compiler, `data` the files under
+//! `CUSCRATCH_DATA`. Those are ignored by default. `large` marks what is too big for a sanitizer.
+
+#[macro_use]
+mod support;
+
+mod allocators;
+mod batches;
+mod data;
+mod edges;
+mod files;
+mod matrix;
+mod memory;
+mod nanovdb;
+mod primitives;
+mod properties;
+mod streams;

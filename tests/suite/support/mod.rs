@@ -1,0 +1,135 @@
+//! What the tests share.
+
+pub(crate) mod oracle;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+pub(crate) use anyhow::Result;
+pub(crate) use cuscratch::prelude::*;
+use cuscratch::testing::{Poisoned, PoisonedPool};
+pub(crate) use cuscratch::{Error, Tracked, TrackedPool};
+pub(crate) use oracle::{Coord, Voxels};
+pub(crate) use rstest::rstest;
+pub(crate) use rstest_reuse::apply;
+use rstest_reuse::template;
+
+#[template]
+#[rstest]
+#[case::cpu(Stream::host())]
+#[ignore = "needs a GPU"]
+#[case::gpu(gpu())]
+pub(crate) fn backends(#[case] stream: Stream) {}
+
+pub(crate) fn gpu() -> Stream {
+    Stream::cuda(0).unwrap()
+}
+
+pub(crate) fn data_file(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("CUSCRATCH_DATA").expect("CUSCRATCH_DATA is not set")).join(name)
+}
+
+pub(crate) fn read_npy<T: npyz::Deserialize + bytemuck::Pod>(bytes: &[u8]) -> Vec<[T; 3]> {
+    bytemuck::cast_slice(&npyz::NpyFile::new(bytes).unwrap().into_vec::<T>().unwrap()).to_vec()
+}
+
+/// Seeded random numbers (SplitMix64).
+pub(crate) struct Random(pub(crate) u64);
+
+impl Random {
+    pub(crate) fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    /// In `[-radius, radius)` on each axis.
+    pub(crate) fn coord(&mut self, radius: i32) -> Coord {
+        [0; 3].map(|_| ((self.next() % (2 * radius as u64)) as i64 - i64::from(radius)) as i32)
+    }
+
+    pub(crate) fn blob(&mut self, centre: Coord, radius: i32, draws: usize) -> Voxels {
+        (0..draws).map(|_| oracle::add(centre, self.coord(radius))).collect()
+    }
+}
+
+/// A batch with an empty member, and voxels across the seams of leaves, lower nodes and root tiles.
+pub(crate) fn mixed_members(seed: u64) -> Vec<Voxels> {
+    let mut random = Random(seed);
+    let seams = &random.blob([128, 4096, 70], 10, 200) | &random.blob([-4100, 300, 256], 20, 40);
+    vec![random.blob([0; 3], 12, 600), Voxels::new(), seams, [[5, 6, 7]].into()]
+}
+
+pub(crate) fn build<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    members: &[Voxels],
+) -> Result<GridBatch<O>> {
+    build_at(cx, members, &[Transform::IDENTITY])
+}
+
+pub(crate) fn build_at<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    members: &[Voxels],
+    transforms: &[Transform],
+) -> Result<GridBatch<O>> {
+    let offsets = Offsets::from_counts(members.iter().map(Voxels::len))?;
+    let ijk = cx.upload(&Vec::from_iter(members.iter().flatten().copied()))?;
+    Ok(topology::from_ijk(cx, (&ijk, &offsets), transforms)?)
+}
+
+pub(crate) fn each(members: &[Voxels], operator: impl Fn(&Voxels) -> Voxels) -> Vec<Voxels> {
+    members.iter().map(operator).collect()
+}
+
+pub(crate) fn voxels_of(grids: &Grids) -> Result<Vec<Coord>> {
+    Ok(topology::coordinates(&Context::new(grids.stream().clone()), grids)?.to_vec()?)
+}
+
+/// The rows are the oracle's, and the bytes are what the CPU builds from them directly.
+#[track_caller]
+pub(crate) fn assert_holds(grids: &Grids, expected: &[Voxels]) {
+    let offsets = Offsets::from_counts(expected.iter().map(Voxels::len)).unwrap();
+    assert_eq!(grids.offsets(), &offsets);
+    assert_same(&voxels_of(grids).unwrap(), &oracle::rows(expected));
+    let direct = build_at(&Context::new(Stream::host()), expected, grids.transforms()).unwrap();
+    assert_same_bytes(grids, &direct);
+}
+
+#[track_caller]
+pub(crate) fn assert_same_bytes(a: &Grids, b: &Grids) {
+    assert_same(&a.to_bytes().unwrap(), &b.to_bytes().unwrap());
+}
+
+/// As `assert_eq`, but it shows only the first difference.
+#[track_caller]
+pub(crate) fn assert_same<T: PartialEq + Debug>(found: &[T], expected: &[T]) {
+    if found != expected {
+        let at = found.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        let (lengths, pair) = ((found.len(), expected.len()), (found.get(at), expected.get(at)));
+        panic!("lengths {lengths:?}; at {at}, found and expected are {pair:?}");
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_fails<T: Debug>(result: cuscratch::Result<T>, message: &str) {
+    let error = result.expect_err(message).to_string();
+    assert!(error.contains(message), "`{error}` does not say `{message}`");
+}
+
+/// Runs `test` on memory that is full of garbage, and checks that nothing wrote out of bounds.
+pub(crate) fn on_poisoned_memory(
+    stream: Stream,
+    test: impl FnOnce(&Context<Poisoned, Poisoned>) -> Result<()>,
+) -> Result<()> {
+    let pool = PoisonedPool::new(Default::default());
+    test(&Context::new(stream).with_scratch_in(pool.clone()).with_output_in(pool.clone()))?;
+    assert_eq!(pool.overruns(), 0);
+    Ok(())
+}
+
+/// A context whose scratch is counted by the returned pool.
+pub(crate) fn tracking_scratch(stream: Stream) -> (Context<Tracked>, TrackedPool) {
+    let pool = TrackedPool::default();
+    (Context::new(stream).with_scratch_in(pool.clone()), pool)
+}

@@ -1,0 +1,84 @@
+//! The operators' definitions, on sets of coordinates.
+
+use std::array;
+use std::collections::BTreeSet;
+
+use cuscratch::topology::Neighbors;
+
+pub(crate) type Coord = [i32; 3];
+pub(crate) type Voxels = BTreeSet<Coord>;
+
+pub(crate) fn add(a: Coord, b: Coord) -> Coord {
+    array::from_fn(|axis| a[axis] + b[axis])
+}
+
+pub(crate) fn cube(min: Coord, max: Coord) -> impl Iterator<Item = Coord> {
+    (min[0]..=max[0]).flat_map(move |x| {
+        (min[1]..=max[1]).flat_map(move |y| (min[2]..=max[2]).map(move |z| [x, y, z]))
+    })
+}
+
+/// All members' voxels in row order.
+pub(crate) fn rows(members: &[Voxels]) -> Vec<Coord> {
+    let sorted = members.iter().flat_map(|voxels| {
+        let mut rows = Vec::from_iter(voxels.iter().copied());
+        rows.sort_by_key(|voxel| [12, 7, 3, 0].map(|bits| voxel.map(|c| c >> bits)));
+        rows
+    });
+    sorted.collect()
+}
+
+fn scaled(voxel: Coord, by: [u32; 3]) -> Coord {
+    array::from_fn(|axis| voxel[axis] * by[axis] as i32)
+}
+
+pub(crate) fn box_dilate(voxels: &Voxels, low: Coord, high: Coord) -> Voxels {
+    voxels.iter().flat_map(|&voxel| cube(add(voxel, low), add(voxel, high))).collect()
+}
+
+pub(crate) fn refine(voxels: &Voxels, factor: [u32; 3]) -> Voxels {
+    let corners = voxels.iter().map(|&voxel| scaled(voxel, factor)).collect();
+    box_dilate(&corners, [0; 3], factor.map(|f| f as i32 - 1))
+}
+
+pub(crate) fn coarsen(voxels: &Voxels, factor: [u32; 3]) -> Voxels {
+    let parent =
+        |v: &Coord| array::from_fn(|i| i64::from(v[i]).div_euclid(factor[i].into()) as i32);
+    voxels.iter().map(parent).collect()
+}
+
+pub(crate) fn neighborhood(neighbors: Neighbors) -> impl Iterator<Item = Coord> {
+    let most = match neighbors {
+        Neighbors::Face => 1,
+        Neighbors::Edge => 2,
+        Neighbors::Vertex => 3,
+    };
+    cube([-1; 3], [1; 3]).filter(move |step| step.iter().map(|c| c.abs()).sum::<i32>() <= most)
+}
+
+pub(crate) fn dilate(voxels: &Voxels, neighbors: Neighbors, radius: u32) -> Voxels {
+    (0..radius).fold(voxels.clone(), |voxels, _| {
+        voxels.iter().flat_map(|&v| neighborhood(neighbors).map(move |step| add(v, step))).collect()
+    })
+}
+
+/// `t - (kernel - 1) / 2` for each tap `t`.
+fn taps(kernel: [u32; 3]) -> impl Iterator<Item = Coord> {
+    let first = kernel.map(|k| -((k as i32 - 1) / 2));
+    cube(first, add(first, kernel.map(|k| k as i32 - 1)))
+}
+
+pub(crate) fn conv(voxels: &Voxels, kernel: [u32; 3], stride: [u32; 3]) -> Voxels {
+    let centres = voxels.iter().flat_map(|&v| taps(kernel).map(move |tap| add(v, tap.map(|t| -t))));
+    let on_stride = centres.filter(|centre| (0..3).all(|i| centre[i] % stride[i] as i32 == 0));
+    coarsen(&on_stride.collect(), stride)
+}
+
+pub(crate) fn conv_transpose(voxels: &Voxels, kernel: [u32; 3], stride: [u32; 3]) -> Voxels {
+    voxels.iter().flat_map(|&v| taps(kernel).map(move |tap| add(scaled(v, stride), tap))).collect()
+}
+
+/// The rule by which NanoVDB's results were pruned.
+pub(crate) fn is_kept([i, j, k]: Coord) -> bool {
+    i & 8 == 0 && (j + k) & 1 == 0
+}

@@ -1,0 +1,173 @@
+//! Ragged rows that each name a voxel: its coordinates, or a point in it.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result, Stream, View};
+use cuscratch_kernel::{Ptr, Source, device_struct};
+use rayon::prelude::*;
+
+use crate::{AnyArray, Coord, Transform};
+
+/// A position in the world: `[f32; 3]` or `[f64; 3]`.
+pub trait Point: sealed::Row {}
+
+impl Point for [f32; 3] {}
+impl Point for [f64; 3] {}
+
+pub(crate) mod sealed {
+    #[derive(Clone, Copy, PartialEq)]
+    pub enum Kind {
+        Ijk,
+        F32,
+        F64,
+    }
+
+    pub trait Row: bytemuck::Pod {
+        const KIND: Kind;
+    }
+
+    impl Row for [i32; 3] {
+        const KIND: Kind = Kind::Ijk;
+    }
+
+    impl Row for [f32; 3] {
+        const KIND: Kind = Kind::F32;
+    }
+
+    impl Row for [f64; 3] {
+        const KIND: Kind = Kind::F64;
+    }
+}
+
+use sealed::{Kind, Row};
+
+/// Why a point has no voxel.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    NonFinite,
+    OutOfRange,
+}
+
+impl Fault {
+    pub(crate) fn at(self, row: usize) -> Error {
+        match self {
+            Self::NonFinite => Error::non_finite("points", row),
+            Self::OutOfRange => Error::out_of_range(format!("the voxel of row {row} of `points`")),
+        }
+    }
+}
+
+device_struct! {
+    /// One member's rows and transform.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Span {
+        first_row: u64,
+        origin: [f64; 3],
+        voxel_size: [f64; 3],
+    }
+
+    /// Consecutive members of a [`Cloud`], as kernels see them.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Rows {
+        bytes: Ptr<u8>,
+        first: Span,
+        /// Null if there is just one member, which then needs no upload.
+        spans: Ptr<Span>,
+        end: u64,
+        members: u32,
+        kind: u32,
+    }
+}
+
+impl Rows {
+    pub(crate) fn len(&self) -> usize {
+        (self.end - self.first.first_row) as usize
+    }
+}
+
+pub(crate) fn source(base: Source) -> Source {
+    base.declare::<Rows>()
+        .constant("ROWS_OF_IJK", Kind::Ijk as u32)
+        .constant("ROWS_OF_F32", Kind::F32 as u32)
+        .code("cloud.cuh", include_str!("cloud.cuh"))
+}
+
+/// Rows that are fenced for one stream, with an offset and a transform for each member.
+pub(crate) struct Cloud<'a> {
+    bytes: Fenced<'a, u8>,
+    kind: Kind,
+    offsets: &'a Offsets,
+    transforms: &'a [Transform],
+}
+
+impl<'a> Cloud<'a> {
+    pub(crate) fn new<R: Row>(
+        rows: View<'a, R>,
+        offsets: &'a Offsets,
+        transforms: &'a [Transform],
+        stream: &'a Stream,
+    ) -> Result<Self> {
+        debug_assert_eq!(offsets.members(), transforms.len());
+        let argument = if R::KIND == Kind::Ijk { "ijk" } else { "points" };
+        Ok(Self {
+            bytes: rows.cast()?.fence(argument, stream)?,
+            kind: R::KIND,
+            offsets,
+            transforms,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.offsets.total()
+    }
+
+    /// Describes `members`, of which there must be some. The buffer must outlive the launches.
+    pub(crate) fn upload(
+        &self,
+        cx: &AnyContext,
+        members: Range<usize>,
+    ) -> Result<(Rows, Option<AnyArray<Span>>)> {
+        let span = |member: usize| Span {
+            first_row: self.offsets.as_slice()[member] as u64,
+            origin: self.transforms[member].origin(),
+            voxel_size: self.transforms[member].voxel_size(),
+        };
+        let stage = || cx.scratch().stage(members.clone().map(span).collect());
+        let spans = (members.len() > 1).then(stage).transpose()?;
+        let rows = Rows {
+            bytes: (&self.bytes).into(),
+            first: span(members.start),
+            spans: spans.as_ref().map_or(Ptr::NULL, Ptr::from),
+            end: self.offsets.as_slice()[members.end] as u64,
+            members: members.len() as u32,
+            kind: self.kind as u32,
+        };
+        Ok((rows, spans))
+    }
+
+    /// On the host: each row's member, counted from the first of `members`, its number and its voxel.
+    pub(crate) fn par_rows(
+        &self,
+        members: Range<usize>,
+    ) -> impl IndexedParallelIterator<Item = (usize, usize, Result<Coord, Fault>)> {
+        let offsets = &self.offsets.as_slice()[members.start..=members.end];
+        let (transforms, bytes, kind) = (&self.transforms[members], self.bytes.host(), self.kind);
+        (offsets[0]..offsets[offsets.len() - 1]).into_par_iter().map(move |row| {
+            let member = offsets.partition_point(|&first| first <= row) - 1;
+            let voxel_of = |point: [f64; 3]| match transforms[member].to_voxel(point) {
+                Some(voxel) => Ok(voxel),
+                None if point.iter().all(|c| c.is_finite()) => Err(Fault::OutOfRange),
+                None => Err(Fault::NonFinite),
+            };
+            let voxel = match kind {
+                Kind::Ijk => Ok(bytemuck::cast_slice(bytes)[row]),
+                Kind::F32 => {
+                    voxel_of(bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from))
+                }
+                Kind::F64 => voxel_of(bytemuck::cast_slice(bytes)[row]),
+            };
+            (member, row, voxel)
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! The engine on the host. Its drafts are sorted where the GPU's are hashed.
+
+mod bin;
+mod drafts;
+mod input;
+mod write;
+
+use std::ops::Range;
+
+pub(crate) use bin::{Stroke, bin_strokes};
+use cuscratch_alloc::{AnyContext, Result};
+use drafts::{Drafts, Key};
+use rayon::prelude::*;
+
+use super::{Backend, Counted, Limit, Loose, Step};
+use crate::cloud::Cloud;
+use crate::tree::{Census, Counts, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Mask, child_at, set_bits};
+use crate::{AnyArray, Coord, IndexBox};
+
+pub(crate) struct Cpu;
+
+impl Backend for Cpu {
+    type Drafts = Drafts;
+
+    fn count<'a>(cx: &AnyContext, step: Step<'a, Self>) -> Result<Counted<'a, Self>> {
+        step.forecast(cx)?;
+        let reach = step.rule.reach();
+        let marks = || {
+            let seeds =
+                step.inputs.par_iter().flat_map(|input| input.seeds(reach.marks_by_voxel()));
+            let images = seeds.map(|(member, voxels)| (member, reach.image(voxels).0));
+            images
+                .filter(|(_, image)| !image.is_empty())
+                .map(|(m, image)| (m, image.cells(LEAF_LOG2)))
+        };
+        let mut drafts = Drafts::marked(cx, marks, Limit::of_machine(cx))?;
+
+        drafts.par_iter_mut().for_each(|(key, draft)| {
+            let mut census = Census::EMPTY;
+            for (slot, at, mask) in step.gather(key, &{ draft.children }) {
+                if mask == Mask::default() {
+                    draft.children[slot / 64] &= !(1 << (slot % 64));
+                } else {
+                    census.counts.leaves += 1;
+                    census.counts.voxels += u64::from(mask.count());
+                    census.bounds = census.bounds.union(Leaf::new(at, mask, 0).bounds());
+                }
+            }
+            draft.census = census;
+        });
+        let censuses = tally(&mut drafts, step.members.len());
+        Ok(Counted { step, drafts, censuses })
+    }
+
+    fn bin<'a>(
+        cx: &AnyContext,
+        cloud: &Cloud<'_>,
+        members: Range<usize>,
+        limit: Limit,
+    ) -> Result<Counted<'a, Self>> {
+        bin::bin_cloud(cx, cloud, members, limit)
+    }
+
+    fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {
+        let Counted { step, mut drafts, censuses } = counted;
+        let mut leaves = cx.scratch().zeros::<Leaf>(drafts.allot())?;
+        let runs = runs_of(leaves.host_mut(), drafts.iter().map(|(_, draft)| draft.child_count()));
+        drafts.par_iter().zip(runs).for_each(|((key, draft), run)| {
+            for (leaf, (_, at, mask)) in run.iter_mut().zip(step.gather(key, &draft.children)) {
+                *leaf = Leaf::new(at, mask, key.member as u64);
+            }
+        });
+        Ok(Loose { drafts, leaves, censuses })
+    }
+
+    fn write(
+        _: &AnyContext,
+        counted: Counted<'_, Self>,
+        layout: &Layout,
+        buffer: &mut AnyArray<u8>,
+    ) -> Result<()> {
+        write::write(&counted, layout, buffer)
+    }
+}
+
+impl Step<'_, Cpu> {
+    /// The slot, coordinates and mask of each of a draft's children.
+    fn gather<'s>(
+        &'s self,
+        key: &'s Key,
+        children: &'s [u64; 64],
+    ) -> impl Iterator<Item = (usize, Coord, Mask)> + 's {
+        set_bits(children).map(|slot| {
+            let at = child_at(key.at, slot, LOWER_LOG2);
+            (slot, at, self.rule.gather(&self.inputs, key.member, at))
+        })
+    }
+}
+
+/// Sums each member's drafts, and notes in each what precedes it in its grid.
+fn tally(drafts: &mut Drafts, members: usize) -> Vec<Census> {
+    let (mut censuses, mut last_upper) = (vec![Census::EMPTY; members], None);
+    for (key, draft) in drafts.iter_mut().filter(|(_, draft)| draft.census.counts.leaves > 0) {
+        let Census { counts, bounds } = &mut censuses[key.member];
+        let upper = Some((key.member, key.tile));
+        counts.uppers += u32::from(upper != last_upper);
+        last_upper = upper;
+        draft.before = Counts { uppers: counts.uppers - 1, ..*counts };
+        *counts = *counts + Counts { lowers: 1, ..draft.census.counts };
+        *bounds = IndexBox::union(*bounds, draft.census.bounds);
+    }
+    censuses
+}
+
+/// Cuts the front of `items` into runs of the given lengths.
+pub(crate) fn runs_of<T>(
+    mut items: &mut [T],
+    lengths: impl Iterator<Item = usize>,
+) -> Vec<&mut [T]> {
+    lengths.map(|length| items.split_off_mut(..length).expect("the runs were counted")).collect()
+}

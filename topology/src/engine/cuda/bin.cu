@@ -1,0 +1,41 @@
+// Sorts rows into leaves without sorting: one sweep marks each row's leaf, the marked leaves get
+// their places by counting bits, and a second sweep sets each row's voxel.
+//
+// A thread owns a row in the sweeps, and a warp owns a draft in between.
+
+KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
+    for (u64 row = rows.first.first_row + thread_index(); row < rows.end; row += thread_count()) {
+        const auto [member, voxel, fault] = locate(rows, row);
+        if (fault != Fault::NONE) {
+            Progress& progress = *table.progress;
+            atomicMax(fault == Fault::NON_FINITE ? &progress.non_finite : &progress.out_of_range, ~row);
+            return;
+        }
+        const Coord leaf = voxel >> LEAF_LOG2;
+        // A full table does not end the sweep, which must still find the first faulty row.
+        if (Draft* draft = find_or_insert_draft(table, key_of(member, leaf >> LOWER_LOG2))) {
+            mark_children(*draft, slot_of(leaf, LOWER_LOG2), 1);
+        }
+    }
+}
+
+KERNEL allot_leaves(Table table, u32* report) {
+    __shared__ Children children[DRAFTS_PER_BLOCK];
+    const u32 id = blockIdx.x * DRAFTS_PER_BLOCK + warp_index();
+    if (id < usable_drafts(table)) {
+        children[warp_index()].load(table.drafts[id]);
+        children[warp_index()].allot(table, table.drafts[id]);
+    }
+    send_report(table, gridDim.x, report);
+}
+
+KERNEL fill_leaves(Table table, __grid_constant__ const Rows rows, Leaf* leaves) {
+    for (u64 row = rows.first.first_row + thread_index(); row < rows.end; row += thread_count()) {
+        const auto [member, voxel, fault] = locate(rows, row);
+        const Coord leaf = voxel >> LEAF_LOG2;
+        const Draft* draft = find_draft(table, key_of(member, leaf >> LOWER_LOG2));
+        Mask& mask = leaves[loose_leaf_index(*draft, slot_of(leaf, LOWER_LOG2))].mask;
+        const u32 offset = slot_of(voxel, LEAF_LOG2);
+        set_bits(reinterpret_cast<u32*>(&mask) + offset / 32, 1u << offset % 32);
+    }
+}

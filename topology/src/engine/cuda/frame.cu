@@ -1,0 +1,39 @@
+// Writes what `write` fills in: each grid's header and directory entry, and blank upper nodes.
+//
+// The first blocks own a member each. Each of the others owns a part of an upper node.
+
+constexpr u32 PIECES_PER_BLOCK = sizeof(UpperNode) / sizeof(uint4) / BLOCKS_PER_UPPER;
+static_assert(PIECES_PER_BLOCK * BLOCKS_PER_UPPER * sizeof(uint4) == sizeof(UpperNode));
+
+template <class T>
+__device__ void copy_as_block(void* to, const T& from) {
+    for (u32 i = threadIdx.x; i < sizeof(T) / sizeof(uint4); i += blockDim.x) {
+        static_cast<uint4*>(to)[i] = reinterpret_cast<const uint4*>(&from)[i];
+    }
+}
+
+// An empty box, the flags, and then zeros.
+__device__ int4 blank_upper_piece(u32 piece) {
+    if (piece == 0) return {I32_MAX, I32_MAX, I32_MAX, I32_MIN};
+    if (piece == 1) return {I32_MIN, I32_MIN, HAS_BOUNDS, 0};
+    return {};
+}
+
+KERNEL frame(const Preamble* preambles, u32 members, u8* batch, Member* directory) {
+    if (blockIdx.x < members) {
+        const Preamble& preamble = preambles[blockIdx.x];
+        copy_as_block(batch + preamble.member.offset, preamble.header);
+        copy_as_block(directory + blockIdx.x, preamble.member);
+        return;
+    }
+
+    const auto first_upper = [&](u32 member) { return preambles[member].member.before.uppers; };
+    const u32 upper = first_upper(0) + (blockIdx.x - members) / BLOCKS_PER_UPPER;
+    const Member& member = preambles[last_start_at_or_before(upper, members, first_upper)].member;
+    int4* node = reinterpret_cast<int4*>(batch + member.offset + uppers_offset(member.census.counts) +
+                                         (upper - member.before.uppers) * sizeof(UpperNode));
+    const u32 first = (blockIdx.x - members) % BLOCKS_PER_UPPER * PIECES_PER_BLOCK;
+    for (u32 piece = first + threadIdx.x; piece < first + PIECES_PER_BLOCK; piece += blockDim.x) {
+        node[piece] = blank_upper_piece(piece);
+    }
+}

@@ -1,0 +1,308 @@
+//! The engine on a GPU.
+
+mod bin;
+mod place;
+mod table;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result, Stream};
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
+use table::{Drafts, Table};
+
+use super::{Backend, Counted, Input, Limit, Loose, Reach, Step};
+use crate::cloud::Cloud;
+use crate::tree::{self, Counts, Directory, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Member, Preamble};
+use crate::{AnyArray, IndexBox};
+
+const MARK_THREADS: u32 = 128;
+const MARK_BLOCKS_PER_MULTIPROCESSOR: usize = 64;
+/// Marking splits each seed among threads until there are about this many.
+const ENOUGH_MARKERS_LOG2: u32 = 18;
+
+/// A block gathers one draft. Few drafts get wide blocks, to finish sooner; many get narrow ones,
+/// to leave fewer threads idle.
+const WIDE_BLOCK: u32 = 512;
+const NARROW_BLOCK: u32 = 128;
+const COUNT_BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+
+const FRAME_THREADS: u32 = 256;
+const BLOCKS_PER_UPPER: u32 = 10;
+
+device_struct! {
+    /// An [`Input`]. Just one of `trees.bytes`, `leaves` and `boxes` is not null.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Voxels {
+        trees: Directory,
+        table: Table,
+        leaves: Ptr<Leaf>,
+        boxes: Ptr<IndexBox>,
+        /// The number of leaves or boxes.
+        seeds: u64,
+    }
+
+    /// A [`Step`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Rule {
+        input: Voxels,
+        more_inputs: Ptr<Voxels>,
+        input_count: u64,
+        reach: Reach,
+        data: Ptr<u8>,
+    }
+
+    /// How the threads share one seed: as powers of two, its voxels, and the three axes of its image.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Split {
+        voxels_log2: u32,
+        axes_log2: [u32; 3],
+    }
+}
+
+kernels! {
+    /// The kernels that are compiled for each rule.
+    pub(crate) struct Kernels {
+        fn count(table: Table, rule: Rule, report: PtrMut<u32>);
+        fn keep(table: Table, rule: Rule, leaves: PtrMut<Leaf>);
+        fn write(
+            table: Table,
+            rule: Rule,
+            preambles: Ptr<Preamble>,
+            placements: Ptr<Counts>,
+            batch: PtrMut<u8>,
+        );
+    }
+}
+
+kernels! {
+    struct SharedKernels {
+        fn mark(table: Table, rule: Rule, split: Split);
+        fn frame(preambles: Ptr<Preamble>, members: u32, batch: PtrMut<u8>, directory: PtrMut<Member>);
+    }
+}
+
+static SHARED: Program<SharedKernels> = Program::new("engine", || {
+    input_source()
+        .constant("BLOCKS_PER_UPPER", BLOCKS_PER_UPPER)
+        .code("mark.cu", include_str!("mark.cu"))
+        .code("frame.cu", include_str!("frame.cu"))
+});
+
+fn input_source() -> Source {
+    table::source(tree::source())
+        .declare::<Rule>()
+        .code("reach.cuh", include_str!("reach.cuh"))
+        .code("input.cuh", include_str!("input.cuh"))
+}
+
+/// The source of a rule's [`Kernels`]. `gather` must define `struct Gather`, as `pass.cu` says.
+pub(crate) fn source(file_name: &str, gather: &str) -> Source {
+    input_source()
+        .constant("WIDE_BLOCK", WIDE_BLOCK)
+        .code(file_name, gather)
+        .code("pass.cu", include_str!("pass.cu"))
+}
+
+pub(crate) struct Cuda;
+
+/// A step's drafts, its [`Rule`], and the uploads that the rule points to.
+pub(crate) struct State {
+    drafts: Drafts,
+    rule: Rule,
+    _inputs: Option<AnyArray<Voxels>>,
+    _boxes: Option<AnyArray<IndexBox>>,
+}
+
+impl State {
+    fn bare(drafts: Drafts) -> Self {
+        Self { drafts, rule: Rule::zeroed(), _inputs: None, _boxes: None }
+    }
+}
+
+impl Backend for Cuda {
+    type Drafts = State;
+
+    fn count<'a>(cx: &AnyContext, step: Step<'a, Self>) -> Result<Counted<'a, Self>> {
+        let forecast = step.forecast(cx)?;
+        let (rule, _inputs, _boxes) = upload_rule(cx, &step)?;
+        let seeds = step.inputs.iter().map(seed_count).max().unwrap_or(0);
+        let mut capacity = Drafts::first_capacity(cx, &forecast);
+        loop {
+            let mut drafts = Drafts::new(cx, capacity, step.members.len())?;
+            mark(cx.stream(), &drafts, rule, &step, seeds)?;
+            if let Some(censuses) = count(cx.stream(), &mut drafts, rule, step.rule.program())? {
+                let drafts = State { drafts, rule, _inputs, _boxes };
+                return Ok(Counted { step, drafts, censuses });
+            }
+            capacity = Drafts::grown(capacity, forecast.most_drafts);
+        }
+    }
+
+    fn bin<'a>(
+        cx: &AnyContext,
+        cloud: &Cloud<'_>,
+        members: Range<usize>,
+        limit: Limit,
+    ) -> Result<Counted<'a, Self>> {
+        bin::bin(cx, cloud, members, limit)
+    }
+
+    fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {
+        let Counted { step, drafts: State { drafts, rule, .. }, censuses } = &counted;
+        let leaf_count = censuses.iter().map(|census| census.counts.leaves as usize).sum();
+        // SAFETY: the kernel writes as many leaves as were counted, and the step's inputs are alive.
+        let leaves = unsafe {
+            let mut leaves = cx.scratch().uninit(leaf_count)?;
+            let kernels = step.rule.program().load(cx.stream())?;
+            kernels.keep(
+                block_per_draft(cx.stream(), drafts.len),
+                drafts.table,
+                *rule,
+                (&mut leaves).into(),
+            )?;
+            leaves
+        };
+        Ok(Loose { drafts: counted.drafts, leaves, censuses: counted.censuses })
+    }
+
+    fn write(
+        cx: &AnyContext,
+        counted: Counted<'_, Self>,
+        layout: &Layout,
+        buffer: &mut AnyArray<u8>,
+    ) -> Result<()> {
+        let Counted { step, drafts: State { drafts, rule, .. }, censuses } = &counted;
+        let (stream, members) = (cx.stream(), step.members.clone());
+        let preambles =
+            cx.scratch().stage(members.clone().map(|i| layout.preamble(i)).collect())?;
+        let placements = place::by_sorting(cx, drafts, &preambles)?;
+        let placements_ptr = placements.as_ref().map_or(Ptr::NULL, Ptr::from);
+
+        let batch = PtrMut::from(buffer);
+        let directory = PtrMut::at(batch.offset(layout.grid_bytes).address()).offset(members.start);
+        let uppers: usize = censuses.iter().map(|census| census.counts.uppers as usize).sum();
+        let frame_blocks = members.len() + uppers * BLOCKS_PER_UPPER as usize;
+        let frame = Launch::new(stream, frame_blocks, FRAME_THREADS);
+        let kernels = step.rule.program().load(stream)?;
+        // SAFETY: the layout was made from these counts, and the step's inputs are alive.
+        unsafe {
+            SHARED.load(stream)?.frame(
+                frame,
+                (&preambles).into(),
+                members.len() as u32,
+                batch,
+                directory,
+            )?;
+            let launch = block_per_draft(stream, drafts.len);
+            kernels.write(launch, drafts.table, *rule, (&preambles).into(), placements_ptr, batch)
+        }
+    }
+}
+
+fn seed_count(input: &Input<'_, Cuda>) -> u64 {
+    match input {
+        Input::Trees(grids, members) => {
+            grids.layout.members[members.clone()].iter().map(|member| member.counts().leaves).sum()
+        }
+        Input::Loose(loose) => loose.leaves.len() as u64,
+        Input::Boxes(boxes) => boxes.len() as u64,
+    }
+}
+
+type Uploaded = (Rule, Option<AnyArray<Voxels>>, Option<AnyArray<IndexBox>>);
+
+fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
+    let boxes = match step.inputs[0] {
+        Input::Boxes(boxes) => Some(cx.scratch().stage(boxes.to_vec())?),
+        _ => None,
+    };
+    let describe = |input: &Input<'_, Cuda>| {
+        let blank = Voxels { seeds: seed_count(input), ..Voxels::zeroed() };
+        match input {
+            Input::Trees(grids, members) => {
+                Voxels { trees: grids.directory(members.clone()), ..blank }
+            }
+            Input::Loose(loose) => {
+                Voxels { table: loose.drafts.drafts.table, leaves: (&loose.leaves).into(), ..blank }
+            }
+            Input::Boxes(_) => {
+                Voxels { boxes: boxes.as_ref().map_or(Ptr::NULL, Ptr::from), ..blank }
+            }
+        }
+    };
+    let more: Vec<Voxels> = step.inputs[1..].iter().map(describe).collect();
+    let more = (!more.is_empty()).then(|| cx.scratch().stage(more)).transpose()?;
+    let rule = Rule {
+        input: describe(&step.inputs[0]),
+        more_inputs: more.as_ref().map_or(Ptr::NULL, Ptr::from),
+        input_count: step.inputs.len() as u64,
+        reach: step.rule.reach(),
+        data: step.rule.data(),
+    };
+    Ok((rule, more, boxes))
+}
+
+fn mark(
+    stream: &Stream,
+    drafts: &Drafts,
+    rule: Rule,
+    step: &Step<'_, Cuda>,
+    seeds: u64,
+) -> Result<()> {
+    let by_voxel = rule.reach.marks_by_voxel();
+    let spans = match step.inputs[0] {
+        Input::Boxes(boxes) => {
+            let extents = boxes.iter().map(|bounds| bounds.cells(LEAF_LOG2).extent());
+            extents.fold([1; 3], |most, extent| std::array::from_fn(|i| most[i].max(extent[i])))
+        }
+        _ => rule.reach.axes.map(|axis| axis.span(if by_voxel { 0 } else { LEAF_LOG2 }, LEAF_LOG2)),
+    };
+    // A thread marks a whole lower node's run along z at once.
+    let runs = [spans[0], spans[1], spans[2].div_ceil(1 << LOWER_LOG2)];
+    let mut spare_log2 = ENOUGH_MARKERS_LOG2.saturating_sub(seeds.max(1).ilog2());
+    let axes_log2 = runs.map(|runs| {
+        let log2 = runs.next_power_of_two().ilog2().min(spare_log2);
+        spare_log2 -= log2;
+        log2
+    });
+    let split = Split { voxels_log2: if by_voxel { 3 * LEAF_LOG2 } else { 0 }, axes_log2 };
+    let markers = seeds << (split.voxels_log2 + axes_log2.iter().sum::<u32>());
+    let launch = Launch::over(stream, markers as usize, MARK_THREADS)
+        .at_most_per_multiprocessor(MARK_BLOCKS_PER_MULTIPROCESSOR);
+    // SAFETY: the table is fresh, and the step's inputs are alive and fenced.
+    unsafe { SHARED.load(stream)?.mark(launch, drafts.table, rule, split) }
+}
+
+/// Waits for the host. `None` if marking overflowed the table.
+fn count(
+    stream: &Stream,
+    drafts: &mut Drafts,
+    rule: Rule,
+    program: &Program<Kernels>,
+) -> Result<Option<Vec<tree::Census>>> {
+    let kernels = program.load(stream)?;
+    let launch = block_per_draft(stream, drafts.len.max(1))
+        .at_most_per_multiprocessor(COUNT_BLOCKS_PER_MULTIPROCESSOR);
+    // SAFETY: the rule's inputs are alive, and the report has room for the table's.
+    let report = drafts.wait_for_report(stream, |table, report| unsafe {
+        kernels.count(launch, table, rule, report)
+    })?;
+    Ok((!report.overflowed).then_some(report.censuses))
+}
+
+fn block_per_draft(stream: &Stream, drafts: usize) -> Launch<'_> {
+    let processors = stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors as usize);
+    let threads = match drafts / processors {
+        0..2 => WIDE_BLOCK,
+        2..16 => WIDE_BLOCK / 2,
+        _ => NARROW_BLOCK,
+    };
+    Launch::new(stream, drafts, threads)
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_engine() {
+    cuscratch_kernel::internal::assert_compiles(&SHARED);
+}

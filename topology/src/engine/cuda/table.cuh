@@ -1,0 +1,131 @@
+// The hash table of drafts: one for each lower node that a pass touches.
+//
+// A key is 107 bits, too wide to swap atomically. So a slot holds a draft's number instead, and the
+// thread that claims a slot publishes the key before the number.
+
+constexpr u32 EMPTY_SLOT = 0;
+constexpr u32 CLAIMED_SLOT = 0xffffffff;
+constexpr u32 TABLE_FULL = 0xfffffffe;
+constexpr u32 CHILD_WORDS = 64;
+
+inline __device__ Key key_of(u32 member, Coord lower) { return {lower, member + 1}; }
+inline __device__ u32 member_of(const Key& key) { return key.tag - 1; }
+
+inline __device__ u32 first_slot(const Table& table, const Key& key) {
+    u32 hash = key.at[0] * 0x9e3779b1u + key.at[1] * 0x85ebca77u + key.at[2] * 0xc2b2ae3du +
+               key.tag * 0x27d4eb2fu;
+    hash = (hash ^ hash >> 15) * 0x2c1b3c6du;
+    return (hash ^ hash >> 13) & table.slot_mask;
+}
+
+inline __device__ bool is_key(int4 stored, const Key& key) {
+    return Coord{stored.x, stored.y, stored.z} == key.at && u32(stored.w) == key.tag;
+}
+
+// Null if there is no such draft. While others insert, it may also miss one that exists.
+inline __device__ Draft* find_draft(const Table& table, const Key& key) {
+    for (u32 slot = first_slot(table, key);; slot = (slot + 1) & table.slot_mask) {
+        const u32 id = table.slots[slot] - 1;
+        if (id >= table.capacity) return nullptr;
+        if (is_key(reinterpret_cast<const int4*>(table.keys)[id], key)) return table.drafts + id;
+    }
+}
+
+// Null if the table is full.
+inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key) {
+    if (Draft* draft = find_draft(table, key)) return draft;
+    for (u32 slot = first_slot(table, key);; slot = (slot + 1) & table.slot_mask) {
+        u32 state = load_shared_by_blocks(table.slots + slot);
+        if (state == EMPTY_SLOT) state = atomicCAS(table.slots + slot, EMPTY_SLOT, CLAIMED_SLOT);
+        if (state == EMPTY_SLOT) {
+            const u32 id = atomicAdd(&table.progress->drafts, 1);
+            if (id < table.capacity) table.keys[id] = key;
+            __threadfence();
+            store_shared_by_blocks(table.slots + slot, id < table.capacity ? id + 1 : TABLE_FULL);
+            return id < table.capacity ? table.drafts + id : nullptr;
+        }
+        while (state == CLAIMED_SLOT) state = load_shared_by_blocks(table.slots + slot);
+        if (state == TABLE_FULL) return nullptr;
+        __threadfence();
+        if (is_key(__ldcg(reinterpret_cast<const int4*>(table.keys) + state - 1), key)) {
+            return table.drafts + state - 1;
+        }
+    }
+}
+
+// Most marks repeat an earlier one, and reading is far cheaper than an atomic.
+inline __device__ void set_bits(u32* word, u32 bits) {
+    if ((*word & bits) != bits) atomicOr(word, bits);
+}
+
+// Marks `length` children from `slot` on, which must share their x and y.
+inline __device__ void mark_children(Draft& draft, u32 slot, u32 length) {
+    set_bits(reinterpret_cast<u32*>(&draft.children) + slot / 32, ((1u << length) - 1) << slot % 32);
+}
+
+// The index of the loose leaf in `slot`, or -1.
+inline __device__ i64 loose_leaf_index(const Draft& draft, u32 slot) {
+    const u64 word = draft.children[slot / 64];
+    const u32 rank = draft.ranks[slot / 64] + __popcll(word & bits_below(slot % 64));
+    return word >> slot % 64 & 1 ? i64(draft.first_leaf + rank) : -1;
+}
+
+// A draft's children in shared memory, numbered in the order of their slots.
+struct Children {
+    u64 words[CHILD_WORDS];
+    u16 ranks[CHILD_WORDS];
+    u32 count;
+
+    // Called by one whole warp, before a barrier.
+    __device__ void load(const Draft& draft) {
+        const u32 first = 2 * lane_index();
+        const u64 even = draft.children[first], odd = draft.children[first + 1];
+        const u32 through = warp_inclusive_sum(u32(__popcll(even) + __popcll(odd)));
+        words[first] = even;
+        words[first + 1] = odd;
+        ranks[first] = through - __popcll(even) - __popcll(odd);
+        ranks[first + 1] = through - __popcll(odd);
+        if (lane_index() == WARP - 1) count = through;
+    }
+
+    // Gives the children a run of loose leaves. Called by one whole warp, after `load`.
+    __device__ u64 allot(const Table& table, Draft& draft) const {
+        __syncwarp();
+        for (u32 word = lane_index(); word < CHILD_WORDS; word += WARP) draft.ranks[word] = ranks[word];
+        u64 first = 0;
+        if (lane_index() == 0) draft.first_leaf = first = atomicAdd(&table.progress->leaves, u64(count));
+        return __shfl_sync(ALL_LANES, first, 0);
+    }
+
+    __device__ u32 slot_of_rank(u32 rank) const {
+        u32 word = 0;
+#pragma unroll
+        for (u32 step = CHILD_WORDS / 2; step > 0; step /= 2) {
+            if (ranks[word + step] <= rank) word += step;
+        }
+        rank -= ranks[word];
+        u32 slot = 64 * word;
+        u64 bits = words[word];
+#pragma unroll
+        for (u32 step = 32; step > 0; step /= 2) {
+            const u32 below = __popc(u32(bits & bits_below(step)));
+            if (below <= rank) rank -= below, slot += step, bits >>= step;
+        }
+        return slot;
+    }
+};
+
+// The number of drafts to work on: none, if marking overflowed the table.
+inline __device__ u32 usable_drafts(const Table& table) {
+    return table.progress->drafts <= table.capacity ? table.progress->drafts : 0;
+}
+
+// The last of `blocks` blocks to call this copies the progress and the tallies to the host.
+inline __device__ void send_report(const Table& table, u32 blocks, u32* report) {
+    if (!is_last_block(&table.progress->finished_blocks, blocks)) return;
+    if (threadIdx.x == 0) table.progress->finished_blocks = 0;
+    const u64 pieces = (sizeof(Progress) + table.members * sizeof(Tally)) / sizeof(uint4);
+    for (u64 i = threadIdx.x; i < pieces; i += blockDim.x) {
+        reinterpret_cast<uint4*>(report)[i] = __ldcg(reinterpret_cast<uint4*>(table.progress) + i);
+    }
+}

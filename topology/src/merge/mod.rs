@@ -1,0 +1,54 @@
+//! The union of batches.
+
+mod cpu;
+mod cuda;
+
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
+use cuscratch_kernel::Program;
+
+use crate::engine::cpu::Cpu;
+use crate::engine::cuda::Kernels;
+use crate::engine::{self, Input, Rule, SinglePass};
+use crate::tree::Mask;
+use crate::{Coord, GridBatch, Grids};
+
+/// The voxels of any of the batches, member by member, in one pass.
+///
+/// There must be at least one batch. All must have as many members as the first, with transforms
+/// that [agree](crate::Transform::agrees_with); the result takes the first one's.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let a = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
+/// let b = topology::from_ijk(&cx, &[[1, 0, 0], [2, 0, 0]], Transform::IDENTITY)?;
+/// assert_eq!(topology::merge(&cx, &[&a, &b])?.voxel_count(), 3);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn merge<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    batches: &[&Grids],
+) -> Result<GridBatch<O>> {
+    merge_erased(&cx.erase(), batches).map(GridBatch::new)
+}
+
+fn merge_erased(cx: &AnyContext, batches: &[&Grids]) -> Result<Grids> {
+    let first = batches.first().ok_or_else(|| Error::invalid("batches", "there are none"))?;
+    batches[1..].iter().try_for_each(|other| first.check_aligned_with(other, "batches"))?;
+    let _fences = Grids::fence_all(batches, cx.stream())?;
+    engine::build(cx, &SinglePass { rule: &Union, batches }, first.transforms().to_vec())
+}
+
+/// Every voxel of every input.
+pub(crate) struct Union;
+
+impl Rule for Union {
+    fn gather(&self, inputs: &[Input<'_, Cpu>], member: usize, at: Coord) -> Mask {
+        cpu::gather(inputs, member, at)
+    }
+
+    fn program(&self) -> &'static Program<Kernels> {
+        &cuda::UNION
+    }
+}

@@ -1,0 +1,79 @@
+//! New batches of existing members.
+
+mod cpu;
+mod cuda;
+
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
+
+use crate::tree::{Layout, Member};
+use crate::{GridBatch, Grids};
+
+/// A batch of the given members, in that order. A member may be named more than once.
+///
+/// It is one copy, takes 1 KiB of scratch for each member, and does not wait for the host.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, IndexBox, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let boxes = [1, 2, 3].map(|side| IndexBox::new([1; 3], [side; 3]));
+/// let cubes = topology::from_dense(&cx, &boxes, Transform::IDENTITY)?;
+/// assert_eq!(topology::select(&cx, &cubes, &[2, 0])?.offsets().as_slice(), [0, 27, 28]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn select<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    members: &[usize],
+) -> Result<GridBatch<O>> {
+    if let Some(entry) = members.iter().position(|&member| member >= grids.len()) {
+        let reason = format!("entry {entry} is {}, in a batch of {}", members[entry], grids.len());
+        return Err(Error::invalid("members", reason));
+    }
+    let _fence = grids.fence("grids", cx.stream())?;
+    let picks: Vec<Pick> = members.iter().map(|&index| Pick { grids, index }).collect();
+    assemble(&cx.erase(), &picks).map(GridBatch::new)
+}
+
+/// One batch of all the members of `batches`, in order. It costs what [`select`] does.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let grid = topology::from_ijk(&cx, &[[0, 0, 0]], Transform::IDENTITY)?;
+/// assert_eq!(topology::concat(&cx, &[&grid, &grid])?.len(), 2);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn concat<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    batches: &[&Grids],
+) -> Result<GridBatch<O>> {
+    let _fences = Grids::fence_all(batches, cx.stream())?;
+    let picks =
+        batches.iter().flat_map(|&grids| (0..grids.len()).map(move |index| Pick { grids, index }));
+    assemble(&cx.erase(), &Vec::from_iter(picks)).map(GridBatch::new)
+}
+
+/// One member of a fenced batch.
+struct Pick<'a> {
+    grids: &'a Grids,
+    index: usize,
+}
+
+impl Pick<'_> {
+    fn member(&self) -> &Member {
+        &self.grids.layout.members[self.index]
+    }
+}
+
+/// A grid holds only relative offsets, so all but its header can be copied as it is.
+fn assemble(cx: &AnyContext, picks: &[Pick<'_>]) -> Result<Grids> {
+    let transforms = picks.iter().map(|pick| pick.grids.transforms()[pick.index]).collect();
+    let layout = Layout::new(picks.iter().map(|pick| pick.member().census), transforms)?;
+    let buffer = match cx.stream().queue() {
+        None => cpu::assemble(cx, picks, &layout)?,
+        Some(_) => cuda::assemble(cx, picks, &layout)?,
+    };
+    Grids::new(buffer, layout)
+}

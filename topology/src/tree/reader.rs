@@ -1,0 +1,62 @@
+//! Reading one of our own grids on the host. `tree.cuh` is its twin.
+
+use bytemuck::cast_slice;
+
+use super::{
+    Header, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, Member, RootTile, UPPER_LOG2, UpperNode,
+    slot_of, tile_order,
+};
+use crate::Coord;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tree<'a> {
+    pub(crate) member: &'a Member,
+    tiles: &'a [RootTile],
+    uppers: &'a [UpperNode],
+    pub(crate) lowers: &'a [LowerNode],
+    pub(crate) leaves: &'a [Leaf],
+}
+
+/// The one of `children` that lies `offset` bytes after `parent`.
+fn follow<'a, P, C>(parent: &P, offset: i64, children: &'a [C]) -> Option<&'a C> {
+    let from_first = || (parent as *const P).addr() + offset as usize - children.as_ptr().addr();
+    (offset != 0).then(|| &children[from_first() / size_of::<C>()])
+}
+
+impl<'a> Tree<'a> {
+    /// `member` of the batch in `bytes`.
+    pub(crate) fn new(bytes: &'a [u8], member: &'a Member) -> Self {
+        let (grid, counts) = (&bytes[member.byte_range()], member.counts());
+        Self {
+            member,
+            tiles: cast_slice(&grid[size_of::<Header>()..counts.uppers_offset()]),
+            uppers: cast_slice(&grid[counts.uppers_offset()..counts.lowers_offset()]),
+            lowers: cast_slice(&grid[counts.lowers_offset()..counts.leaves_offset()]),
+            leaves: cast_slice(&grid[counts.leaves_offset()..]),
+        }
+    }
+
+    pub(crate) fn find_lower(&self, at: Coord) -> Option<&'a LowerNode> {
+        let order = tile_order(at.map(|c| c >> UPPER_LOG2))?;
+        let upper = &self.uppers[self.tiles.binary_search_by_key(&order, RootTile::order).ok()?];
+        follow(upper, upper.table[slot_of(at, UPPER_LOG2)], self.lowers)
+    }
+
+    pub(crate) fn child(&self, lower: &LowerNode, at: Coord) -> Option<&'a Leaf> {
+        follow(lower, lower.table[slot_of(at, LOWER_LOG2)], self.leaves)
+    }
+
+    pub(crate) fn find_leaf(&self, at: Coord) -> Option<&'a Leaf> {
+        self.child(self.find_lower(at.map(|c| c >> LOWER_LOG2))?, at)
+    }
+
+    /// Rows count through the whole batch.
+    pub(crate) fn first_row(&self, leaf: &Leaf) -> usize {
+        (self.member.before.voxels + leaf.first_index - 1) as usize
+    }
+
+    pub(crate) fn find_row(&self, voxel: Coord) -> Option<usize> {
+        let leaf = self.find_leaf(voxel.map(|c| c >> LEAF_LOG2))?;
+        Some(self.first_row(leaf) + leaf.rank_of(slot_of(voxel, LEAF_LOG2))?)
+    }
+}

@@ -1,0 +1,39 @@
+// Coarsening by 2: each of 8 leaves shrinks into one octant, with bits joined in pairs.
+
+// Into the low 4 bits of each of 4 bytes.
+__device__ u32 halved(u64 plane) {
+    const u32 low = plane, high = plane >> 32;
+    u32 rows = __byte_perm(low, high, 0x6420) | __byte_perm(low, high, 0x7531);
+    rows = (rows | rows >> 1) & 0x55555555;
+    rows = (rows | rows >> 1) & 0x33333333;
+    return (rows | rows >> 2) & 0x0f0f0f0f;
+}
+
+struct Gather {
+    const Voxels& input;
+    // The 2 x 2 x 2 lower nodes that shrink into the draft.
+    const Node* nodes;
+
+    __device__ Gather(const Rule& rule, u32 member, Coord lower) : input(rule.input) {
+        __shared__ Node found[8];
+        const u32 i = blockDim.x - 1 - threadIdx.x;
+        if (i < 8) found[i] = find_node(input, member, child_at(lower, i, 1));
+        nodes = found;
+    }
+
+    __device__ Mask operator()(Coord at) const {
+        const Node node = nodes[slot_of(at >> (LOWER_LOG2 - 1), 1)];
+        Mask mask = {};
+#pragma unroll
+        for (u32 octant = 0; octant < 8; ++octant) {
+            const Mask child = mask_of(find_child(input, node, child_at(at, octant, 1)));
+            const u32 shift = 32 * (octant >> 1 & 1) + 4 * (octant & 1);
+#pragma unroll
+            for (u32 x = 0; x < 4; ++x) {
+                const u64 plane = child.planes[2 * x] | child.planes[2 * x + 1];
+                mask.planes[4 * (octant >> 2) + x] |= u64(halved(plane)) << shift;
+            }
+        }
+        return mask;
+    }
+};

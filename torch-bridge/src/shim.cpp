@@ -1,0 +1,106 @@
+// What tch does not expose: torch's allocators and streams. It needs no CUDA header, because it
+// reaches the GPU only through c10's device-neutral interfaces. No exception leaves this file.
+
+#include <ATen/Context.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <string>
+
+namespace {
+
+// The same as in shim.rs.
+enum Status : int32_t { OK, OUT_OF_MEMORY, FAILED };
+
+thread_local std::string last_error;
+
+template <class Call>
+Status guarded(Call call) noexcept {
+    try {
+        call();
+        return OK;
+    } catch (const c10::OutOfMemoryError&) {
+        return OUT_OF_MEMORY;
+    } catch (const std::bad_alloc&) {
+        return OUT_OF_MEMORY;
+    } catch (const c10::Error& error) {
+        last_error = error.what_without_backtrace();
+    } catch (const std::exception& error) {
+        last_error = error.what();
+    } catch (...) {
+        last_error = "an unknown C++ exception";
+    }
+    return FAILED;
+}
+
+c10::Device initialized_gpu(int32_t ordinal) {
+    at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
+    return {c10::DeviceType::CUDA, static_cast<c10::DeviceIndex>(ordinal)};
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* cuscratch_torch_last_error() noexcept { return last_error.c_str(); }
+
+// The linker drops libtorch_cuda, since no symbol refers to it, and torch then reports no CUDA.
+void cuscratch_torch_load_cuda() noexcept {
+    guarded([] {
+        Dl_info c10_library;
+        if (!dladdr(reinterpret_cast<void*>(&c10::GetCPUAllocator), &c10_library)) return;
+        const std::string path = c10_library.dli_fname;
+        dlopen((path.substr(0, path.rfind('/') + 1) + "libtorch_cuda.so").c_str(),
+               RTLD_LAZY | RTLD_GLOBAL);
+    });
+}
+
+Status cuscratch_torch_allocate_on_host(size_t bytes, c10::DataPtr** block, void** address) noexcept {
+    const Status status = guarded([&] {
+        *block = new c10::DataPtr(c10::GetCPUAllocator()->allocate(bytes));
+        *address = (*block)->get();
+    });
+    // The CPU allocator has no exception type of its own for this.
+    return status == OK ? OK : OUT_OF_MEMORY;
+}
+
+// The caching allocator files a block under the current stream, so `stream` is made current. Torch
+// takes an id that is a pointer for a stream of someone else's.
+Status cuscratch_torch_allocate(int32_t ordinal, void* stream, size_t bytes, c10::DataPtr** block,
+                                void** address) noexcept {
+    return guarded([&] {
+        const c10::StreamGuard guard(c10::Stream(c10::Stream::UNSAFE, initialized_gpu(ordinal),
+                                                 reinterpret_cast<c10::StreamId>(stream)));
+        *block = new c10::DataPtr(c10::GetAllocator(c10::DeviceType::CUDA)->allocate(bytes));
+        *address = (*block)->get();
+    });
+}
+
+Status cuscratch_torch_free(c10::DataPtr* block) noexcept {
+    return guarded([&] { delete block; });
+}
+
+Status cuscratch_torch_current_stream(int32_t ordinal, void** stream) noexcept {
+    return guarded([&] {
+        const c10::Device device = initialized_gpu(ordinal);
+        *stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device).native_handle();
+    });
+}
+
+Status cuscratch_torch_memory(int32_t ordinal, int64_t* allocated, int64_t* peak,
+                              int64_t* reserved) noexcept {
+    return guarded([&] {
+        const c10::Device device = initialized_gpu(ordinal);
+        const auto stats = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
+        constexpr auto ALL_POOLS = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+        *allocated = stats.allocated_bytes[ALL_POOLS].current;
+        *peak = stats.allocated_bytes[ALL_POOLS].peak;
+        *reserved = stats.reserved_bytes[ALL_POOLS].current;
+    });
+}
+
+}  // extern "C"

@@ -1,0 +1,67 @@
+//! `TorchBuffer` against torch's own counters, which belong to the process: hence one GPU test.
+
+use anyhow::Result;
+use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
+use cuscratch_topology::{self as topology, IndexBox, Neighbors, Transform};
+use cuscratch_torch::{TorchBuffer, TorchPool, context, current_stream};
+use tch::{Device, Kind, Tensor};
+
+const CUBE: [IndexBox; 1] = [IndexBox::new([-100; 3], [100; 3])];
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_memory_is_torchs_alone() -> Result<()> {
+    let usage = || TorchPool::default().usage(0);
+    let tensor = Tensor::ones([1000], (Kind::Float, Device::Cuda(0)));
+    let before = usage()?.allocated_bytes;
+    assert!(before >= 4000);
+
+    let ours = TrackedPool::<TorchBuffer>::default();
+    let cx = context(Device::Cuda(0))?;
+    let cx =
+        cx.with_scratch_in::<Tracked<_>>(ours.clone()).with_output_in::<Tracked<_>>(ours.clone());
+    let wide = topology::dilate(
+        &cx,
+        &*topology::from_dense(&cx, &CUBE, Transform::IDENTITY)?,
+        Neighbors::Vertex,
+    )?;
+    let (held, risen) = (ours.usage().current_bytes, usage()?.allocated_bytes - before);
+    // Torch does not split off a remainder of up to 1 MiB.
+    assert!(held > wide.bytes().len() && (held..=held + (1 << 20)).contains(&risen));
+    assert!(usage()?.peak_allocated_bytes >= before + ours.usage().peak_bytes);
+    drop(wide);
+    assert_eq!(usage()?.allocated_bytes, before);
+
+    // Streams that come and go leave no cache behind.
+    let mut reserved = Vec::new();
+    for _ in 0..1000 {
+        let grid =
+            topology::from_dense(&cx.with_stream(Stream::cuda(0)?), &CUBE, Transform::IDENTITY)?;
+        assert_eq!(topology::lookup(&cx, &grid, &cx.upload(&[[-100; 3]])?)?.to_vec()?, [0]);
+        reserved.push(usage()?.reserved_bytes);
+    }
+    assert_eq!(reserved[10], reserved[999]);
+
+    let refused = cx.output().zeros::<u8>(2 * GpuInfo::of(0)?.total_bytes);
+    assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
+    assert_eq!(DevicePool::default().reserved_bytes()?, 0);
+    assert_eq!(tensor.sum(Kind::Float).double_value(&[]), 1000.0);
+    Ok(())
+}
+
+#[test]
+fn the_host_uses_torchs_cpu_allocator() -> Result<()> {
+    let cx = context(Device::Cpu)?;
+    assert_eq!(
+        topology::from_dense(&cx, &CUBE, Transform::IDENTITY)?.voxel_count(),
+        201usize.pow(3)
+    );
+    assert!(matches!(cx.output().zeros::<u8>(1 << 50), Err(Error::OutOfMemory { .. })));
+    Ok(())
+}
+
+#[test]
+fn devices_that_cannot_be_used_are_errors() {
+    assert!(matches!(current_stream(Device::Cuda(99)), Err(Error::Unavailable { .. })));
+    assert!(matches!(current_stream(Device::Mps), Err(Error::InvalidArgument { .. })));
+}
