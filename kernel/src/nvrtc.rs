@@ -64,7 +64,7 @@ fn preload(folder: &Path) -> bool {
 }
 
 /// Compiles to machine code, which spares the driver a PTX version that it may not know.
-pub(crate) fn compile(name: &'static str, text: &str, options: &[String]) -> Result<Vec<u8>> {
+pub(crate) fn compile(name: &'static str, text: &str, options: &[&str]) -> Result<Vec<u8>> {
     struct Compilation(sys::nvrtcProgram);
 
     impl Drop for Compilation {

@@ -72,7 +72,8 @@ impl<K: Kernels> Program<K> {
     /// check the code, and each kernel's parameters against its Rust signature.
     pub fn compile(&self, (major, minor): (u32, u32)) -> Result<Vec<u8>> {
         let text = self.checked_source().text();
-        let options = [format!("--gpu-architecture=sm_{major}{minor}"), "--std=c++17".to_owned()];
+        let architecture = format!("--gpu-architecture=sm_{major}{minor}");
+        let options = [&architecture, "--std=c++17", "--device-as-default-execution-space"];
         let version = format!("{:?}", nvrtc::nvrtc_version()?);
         let key = [text.as_str(), &options.join(" "), &version];
         cache::get_or_insert(cache::cache_dir().as_deref(), &key, || {

@@ -156,29 +156,35 @@ fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
 struct Stage {
     rule: Box<dyn Rule>,
     repeats: u32,
+    /// If a [`Pass`] takes several steps from here on: a box that each voxel is sure to make.
+    covers: Option<Reach>,
 }
 
 fn plan(pass: Pass, stages: &mut Vec<Stage>) -> Result<()> {
+    fn once(rule: impl Rule + 'static) -> Stage {
+        Stage { rule: Box::new(rule), repeats: 1, covers: None }
+    }
+
     let reach = pass.reach()?;
-    let mut push = |rule: Box<dyn Rule>, repeats| stages.push(Stage { rule, repeats });
     match pass.0 {
         _ if reach == Reach::IDENTITY => {}
         Kind::Dilate { neighbors, radius } if neighbors != Neighbors::Vertex => {
-            push(Box::new(Dilate(neighbors)), radius);
+            let covers = Some(Reach::cube(radius / 3));
+            stages.push(Stage { repeats: radius, covers, ..once(Dilate(neighbors)) });
         }
-        _ if reach == Reach::cube(1) => push(Box::new(Dilate(Neighbors::Vertex)), 1),
+        _ if reach == Reach::cube(1) => stages.push(once(Dilate(Neighbors::Vertex))),
         _ if reach.inverse().span(LEAF_LOG2, LEAF_LOG2) <= MOST_SOURCE_LEAVES => {
-            push(Box::new(Window(reach)), 1);
+            stages.push(once(Window(reach)));
         }
         _ => {
             // The axes that shrink most go first, to keep the leaves in between few.
             let growth = |axis: Axis| (axis.high - axis.low + 1) as f64 / axis.divisor as f64;
-            let mut order = [0, 1, 2];
+            let (mut order, mut covers) = ([0, 1, 2], Some(reach));
             order.sort_by(|&a, &b| growth(reach.axes[a]).total_cmp(&growth(reach.axes[b])));
             for along in order.into_iter().filter(|&i| reach.axes[i] != Axis::IDENTITY) {
                 let axes =
                     array::from_fn(|i| if i == along { reach.axes[i] } else { Axis::IDENTITY });
-                push(Box::new(Window(Reach { axes })), 1);
+                stages.push(Stage { covers: covers.take(), ..once(Window(Reach { axes })) });
             }
         }
     }
@@ -194,9 +200,12 @@ impl Job for Chain<'_> {
     fn count<B: Backend>(&self, cx: &AnyContext, members: Range<usize>) -> Result<Counted<'_, B>> {
         let mut input = Input::Trees(self.grids, members.clone());
         let step = |rule, input| Step { rule, inputs: vec![input], members: members.clone() };
-        for (index, Stage { rule, repeats }) in self.stages.iter().enumerate() {
-            if *repeats > 1 {
-                check_growth(cx, &input, members.len(), *repeats)?;
+        for (index, Stage { rule, repeats, covers }) in self.stages.iter().enumerate() {
+            if let Some(covers) = covers {
+                // Refuses now what would otherwise run out of memory many steps from here.
+                let voxels = (0..members.len()).map(|member| input.census(member).counts.voxels);
+                let sizes = voxels.map(|voxels| covers.least_result(voxels).grid_bytes());
+                Limit::of_machine(cx).admit(sizes.fold(0, usize::saturating_add))?;
             }
             for left in (0..*repeats).rev() {
                 let counted = B::count(cx, step(&**rule, input))?;
@@ -209,17 +218,4 @@ impl Job for Chain<'_> {
         }
         B::count(cx, step(&Union, input))
     }
-}
-
-/// Refuses at once a dilation that would run out of memory after very many passes. Even by faces,
-/// it covers a cube of a third of its radius.
-fn check_growth<B: Backend>(
-    cx: &AnyContext,
-    input: &Input<'_, B>,
-    members: usize,
-    repeats: u32,
-) -> Result<()> {
-    let cube = Reach::cube(repeats / 3).least_result(1).grid_bytes();
-    let occupied = (0..members).filter(|&member| input.census(member).counts.voxels > 0);
-    Limit::of_machine(cx).admit(cube.saturating_mul(occupied.count()))
 }

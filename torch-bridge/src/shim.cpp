@@ -59,7 +59,8 @@ void cuscratch_torch_load_cuda() noexcept {
     });
 }
 
-Status cuscratch_torch_allocate_on_host(size_t bytes, c10::DataPtr** block, void** address) noexcept {
+Status cuscratch_torch_allocate_on_host(size_t bytes, c10::DataPtr** block,
+                                        void** address) noexcept {
     const Status status = guarded([&] {
         *block = new c10::DataPtr(c10::GetCPUAllocator()->allocate(bytes));
         *address = (*block)->get();

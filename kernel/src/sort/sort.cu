@@ -26,7 +26,8 @@ KERNEL __launch_bounds__(THREADS)
     for (u32 first = blockIdx.x * TILE + threadIdx.x; first < count; first += gridDim.x * TILE) {
         Key mine[KEYS_PER_THREAD];
 #pragma unroll
-        for (u32 i = 0; i < KEYS_PER_THREAD; ++i) mine[i] = keys[min(first + i * THREADS, count - 1)];
+        for (u32 i = 0; i < KEYS_PER_THREAD; ++i)
+            mine[i] = keys[min(first + i * THREADS, count - 1)];
 #pragma unroll
         for (u32 i = 0; i < KEYS_PER_THREAD; ++i) {
             if (first + i * THREADS >= count) break;

@@ -19,8 +19,50 @@ __device__ u64 spread_along_y(i32 dy, u64 plane) {
 // The same for the three planes along z, moving along at most `steps` axes.
 __device__ u64 spread(i32 dy, u64 before, u64 plane, u64 after, u32 steps) {
     if (steps == 0) return dy == 0 ? plane : 0;
-    if (steps == 1) return spread_along_y(dy, plane) | (dy == 0 ? spread_along_z(before, plane, after) : 0);
+    if (steps == 1)
+        return spread_along_y(dy, plane) | (dy == 0 ? spread_along_z(before, plane, after) : 0);
     return spread_along_y(dy, spread_along_z(before, plane, after));
+}
+
+// `neighbor(dx, dy, dz)` is the leaf that far away, or null.
+template <class Neighbor>
+__device__ Mask dilated(Neighbor neighbor) {
+    const Mask own = mask_of(neighbor(0, 0, 0));
+    if (count_voxels(own) == LEAF_VOXELS) return own;
+
+    // What reaches each plane without a step along x, and what has that step to spare.
+    Mask mask = {}, sideways = {};
+#pragma unroll
+    for (i32 dy = -1; dy <= 1; ++dy) {
+        const Mask before = mask_of(neighbor(0, dy, -1)), after = mask_of(neighbor(0, dy, 1));
+        const Mask middle = dy == 0 ? own : mask_of(neighbor(0, dy, 0));
+#pragma unroll
+        for (u32 x = 0; x < 8; ++x) {
+            const auto reached = [&](u32 steps) {
+                return spread(dy, before.planes[x], middle.planes[x], after.planes[x], steps);
+            };
+            mask.planes[x] |= reached(STEPS);
+            sideways.planes[x] |= reached(STEPS - 1);
+        }
+    }
+#pragma unroll
+    for (u32 x = 0; x < 7; ++x) {
+        mask.planes[x] |= sideways.planes[x + 1];
+        mask.planes[x + 1] |= sideways.planes[x];
+    }
+#pragma unroll
+    for (i32 dx = -1; dx <= 1; dx += 2) {
+        u64& face = mask.planes[dx < 0 ? 0 : 7];
+        if (face == ~0ull) continue;
+#pragma unroll
+        for (i32 dy = -1; dy <= 1; ++dy) {
+            const auto nearest = [&](i32 dz) {
+                return __ldg(&stored_mask(neighbor(dx, dy, dz)).planes[dx < 0 ? 7 : 0]);
+            };
+            face |= spread(dy, nearest(-1), nearest(0), nearest(1), STEPS - 1);
+        }
+    }
+    return mask;
 }
 
 struct Gather {
@@ -33,45 +75,19 @@ struct Gather {
         : input(rule.input), first_lower(lower + Coord{-1, -1, -1}) {
         __shared__ Node found[27];
         const i32 i = blockDim.x - 1 - threadIdx.x;
-        if (i < 27) found[i] = find_node(input, member, first_lower + Coord{i / 9, i / 3 % 3, i % 3});
+        if (i < 27)
+            found[i] = find_node(input, member, first_lower + Coord{i / 9, i / 3 % 3, i % 3});
         nodes = found;
     }
 
-    __device__ const Leaf* find(Coord at) const {
-        const auto index = [&](u32 axis) { return (at[axis] >> LOWER_LOG2) - first_lower[axis]; };
-        return find_child(input, nodes[9 * index(0) + 3 * index(1) + index(2)], at);
-    }
-
-    __device__ u64 nearest_plane(Coord at, i32 dx, i32 dy) const {
-        u64 planes[3];
-#pragma unroll
-        for (i32 dz = -1; dz <= 1; ++dz) {
-            const Leaf* leaf = 1 + dy * dy + dz * dz <= STEPS ? find(at + Coord{dx, dy, dz}) : nullptr;
-            planes[dz + 1] = leaf ? __ldg(&leaf->mask.planes[dx < 0 ? 7 : 0]) : 0;
-        }
-        return spread(dy, planes[0], planes[1], planes[2], STEPS - 1);
-    }
-
     __device__ Mask operator()(Coord at) const {
-        Mask mask = {};
-#pragma unroll
-        for (i32 dy = -1; dy <= 1; ++dy) {
-            Mask row[3];
-#pragma unroll
-            for (i32 dz = -1; dz <= 1; ++dz) {
-                row[dz + 1] = mask_of(dy * dy + dz * dz <= STEPS ? find(at + Coord{0, dy, dz}) : nullptr);
-            }
-#pragma unroll
-            for (u32 x = 0; x < 8; ++x) {
-                const u64 before = row[0].planes[x], plane = row[1].planes[x], after = row[2].planes[x];
-                const u64 beside = spread(dy, before, plane, after, STEPS - 1);
-                mask.planes[x] |= spread(dy, before, plane, after, STEPS);
-                if (x > 0) mask.planes[x - 1] |= beside;
-                if (x < 7) mask.planes[x + 1] |= beside;
-            }
-            mask.planes[0] |= nearest_plane(at, -1, dy);
-            mask.planes[7] |= nearest_plane(at, 1, dy);
-        }
-        return mask;
+        return with_child_finder(input, [&](auto find) {
+            return dilated([&](i32 dx, i32 dy, i32 dz) -> const Leaf* {
+                if (dx * dx + dy * dy + dz * dz > STEPS) return nullptr;
+                const Coord leaf = at + Coord{dx, dy, dz}, lower = leaf >> LOWER_LOG2;
+                const auto index = [&](u32 axis) { return lower[axis] - first_lower[axis]; };
+                return find(nodes[9 * index(0) + 3 * index(1) + index(2)], leaf);
+            });
+        });
     }
 };

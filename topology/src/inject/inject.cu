@@ -44,10 +44,15 @@ KERNEL inject(Directory from, Directory to, u64 leaves, u32 warps_per_leaf,
     carried += Tree(to, member).first_row(*leaf) * row_bytes;
     const u32 first = warp % warps_per_leaf * WARP + lane_index(), stride = warps_per_leaf * WARP;
     switch (format.word_bytes) {
-        case 16: return copy_rows<uint4>(format, ranks, rows, first, stride, values, carried);
-        case 8: return copy_rows<u64>(format, ranks, rows, first, stride, values, carried);
-        case 4: return copy_rows<u32>(format, ranks, rows, first, stride, values, carried);
-        case 2: return copy_rows<u16>(format, ranks, rows, first, stride, values, carried);
-        default: return copy_rows<u8>(format, ranks, rows, first, stride, values, carried);
+        case 16:
+            return copy_rows<uint4>(format, ranks, rows, first, stride, values, carried);
+        case 8:
+            return copy_rows<u64>(format, ranks, rows, first, stride, values, carried);
+        case 4:
+            return copy_rows<u32>(format, ranks, rows, first, stride, values, carried);
+        case 2:
+            return copy_rows<u16>(format, ranks, rows, first, stride, values, carried);
+        default:
+            return copy_rows<u8>(format, ranks, rows, first, stride, values, carried);
     }
 }

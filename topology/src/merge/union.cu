@@ -12,7 +12,8 @@ struct Gather {
         Mask all = mask_of(find_child(rule.input, first_node, at));
         for (u32 i = 1; i < rule.input_count; ++i) {
             const Voxels& input = rule.more_inputs[i - 1];
-            const Mask more = mask_of(find_child(input, find_node(input, member, at >> LOWER_LOG2), at));
+            const Mask more =
+                mask_of(find_child(input, find_node(input, member, at >> LOWER_LOG2), at));
 #pragma unroll
             for (u32 x = 0; x < 8; ++x) all.planes[x] |= more.planes[x];
         }

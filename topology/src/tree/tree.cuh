@@ -12,7 +12,8 @@ inline __device__ u32 slot_of(Coord at, u32 log2) {
 
 inline __device__ Coord child_at(Coord parent, u32 slot, u32 log2) {
     const u32 low = (1 << log2) - 1;
-    return (parent << log2) + Coord{i32(slot >> 2 * log2), i32(slot >> log2 & low), i32(slot & low)};
+    return (parent << log2) +
+           Coord{i32(slot >> 2 * log2), i32(slot >> log2 & low), i32(slot & low)};
 }
 
 // A number that sorts upper nodes by signed (x, y, z), or NO_TILE past the range of coordinates.
@@ -50,7 +51,8 @@ inline __device__ bool is_active(const Leaf& leaf, u32 offset) {
 // The number of the leaf's voxels before the one at `offset`.
 inline __device__ u32 rank_in_leaf(const Leaf& leaf, u32 offset) {
     const u32 x = offset / 64;
-    const u32 before = x == 0 ? 0 : leaf.prefixes >> (x - 1) * PREFIX_BITS & bits_below(PREFIX_BITS);
+    const u32 before =
+        x == 0 ? 0 : leaf.prefixes >> (x - 1) * PREFIX_BITS & bits_below(PREFIX_BITS);
     return before + __popcll(leaf.mask.planes[x] & bits_below(offset % 64));
 }
 
@@ -98,7 +100,8 @@ struct Tree {
     __device__ i64 find_row(Coord voxel) const {
         const Leaf* leaf = find_leaf(voxel >> LEAF_LOG2);
         const u32 offset = slot_of(voxel, LEAF_LOG2);
-        return leaf && is_active(*leaf, offset) ? first_row(*leaf) + rank_in_leaf(*leaf, offset) : -1;
+        if (!leaf || !is_active(*leaf, offset)) return -1;
+        return first_row(*leaf) + rank_in_leaf(*leaf, offset);
     }
 };
 

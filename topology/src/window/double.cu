@@ -23,8 +23,10 @@ struct Gather {
 #pragma unroll
         for (u32 pair = 0; pair < 2; ++pair) {
             const ulonglong2 two = __ldg(reinterpret_cast<const ulonglong2*>(planes) + pair);
-            mask.planes[4 * pair] = mask.planes[4 * pair + 1] = doubled(two.x >> shift & 0x0f0f0f0f);
-            mask.planes[4 * pair + 2] = mask.planes[4 * pair + 3] = doubled(two.y >> shift & 0x0f0f0f0f);
+            mask.planes[4 * pair] = mask.planes[4 * pair + 1] =
+                doubled(two.x >> shift & 0x0f0f0f0f);
+            mask.planes[4 * pair + 2] = mask.planes[4 * pair + 3] =
+                doubled(two.y >> shift & 0x0f0f0f0f);
         }
         return mask;
     }

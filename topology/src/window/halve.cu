@@ -23,10 +23,17 @@ struct Gather {
 
     __device__ Mask operator()(Coord at) const {
         const Node node = nodes[slot_of(at >> (LOWER_LOG2 - 1), 1)];
+        const auto children = with_child_finder(input, [&](auto find) {
+            Array<const Leaf*, 8> found;
+#pragma unroll
+            for (u32 octant = 0; octant < 8; ++octant)
+                found[octant] = find(node, child_at(at, octant, 1));
+            return found;
+        });
         Mask mask = {};
 #pragma unroll
         for (u32 octant = 0; octant < 8; ++octant) {
-            const Mask child = mask_of(find_child(input, node, child_at(at, octant, 1)));
+            const Mask child = mask_of(children[octant]);
             const u32 shift = 32 * (octant >> 1 & 1) + 4 * (octant & 1);
 #pragma unroll
             for (u32 x = 0; x < 4; ++x) {

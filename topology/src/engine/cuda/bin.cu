@@ -8,7 +8,8 @@ KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
         const auto [member, voxel, fault] = locate(rows, row);
         if (fault != Fault::NONE) {
             Progress& progress = *table.progress;
-            atomicMax(fault == Fault::NON_FINITE ? &progress.non_finite : &progress.out_of_range, ~row);
+            atomicMax(fault == Fault::NON_FINITE ? &progress.non_finite : &progress.out_of_range,
+                      ~row);
             return;
         }
         const Coord leaf = voxel >> LEAF_LOG2;

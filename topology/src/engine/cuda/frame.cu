@@ -30,8 +30,9 @@ KERNEL frame(const Preamble* preambles, u32 members, u8* batch, Member* director
     const auto first_upper = [&](u32 member) { return preambles[member].member.before.uppers; };
     const u32 upper = first_upper(0) + (blockIdx.x - members) / BLOCKS_PER_UPPER;
     const Member& member = preambles[last_start_at_or_before(upper, members, first_upper)].member;
-    int4* node = reinterpret_cast<int4*>(batch + member.offset + uppers_offset(member.census.counts) +
-                                         (upper - member.before.uppers) * sizeof(UpperNode));
+    int4* node =
+        reinterpret_cast<int4*>(batch + member.offset + uppers_offset(member.census.counts) +
+                                (upper - member.before.uppers) * sizeof(UpperNode));
     const u32 first = (blockIdx.x - members) % BLOCKS_PER_UPPER * PIECES_PER_BLOCK;
     for (u32 piece = first + threadIdx.x; piece < first + PIECES_PER_BLOCK; piece += blockDim.x) {
         node[piece] = blank_upper_piece(piece);

@@ -42,7 +42,8 @@ __device__ bool mark_leaves(const Table& table, u32 member, const IndexBox& leav
     Coord lower = {};
     const i32 last_run = leaves.max[2] >> LOWER_LOG2;
     for (i32 run = (leaves.min[2] >> LOWER_LOG2) + start[2]; run <= last_run; run += stride[2]) {
-        const i32 first_z = max(leaves.min[2], run * 16), last_z = min(leaves.max[2], run * 16 + 15);
+        const i32 first_z = max(leaves.min[2], run * 16),
+                  last_z = min(leaves.max[2], run * 16 + 15);
         for (i32 x = leaves.min[0] + start[0]; x <= leaves.max[0]; x += stride[0]) {
             for (i32 y = leaves.min[1] + start[1]; y <= leaves.max[1]; y += stride[1]) {
                 const Coord at = {x, y, first_z};

@@ -24,7 +24,8 @@ const ENOUGH_MARKERS_LOG2: u32 = 18;
 /// A block gathers one draft. Few drafts get wide blocks, to finish sooner; many get narrow ones,
 /// to leave fewer threads idle.
 const WIDE_BLOCK: u32 = 512;
-const NARROW_BLOCK: u32 = 128;
+const NARROW_BLOCK: u32 = 256;
+const FEW_DRAFTS_PER_MULTIPROCESSOR: usize = 4;
 const COUNT_BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 
 const FRAME_THREADS: u32 = 256;
@@ -293,12 +294,8 @@ fn count(
 
 fn block_per_draft(stream: &Stream, drafts: usize) -> Launch<'_> {
     let processors = stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors as usize);
-    let threads = match drafts / processors {
-        0..2 => WIDE_BLOCK,
-        2..16 => WIDE_BLOCK / 2,
-        _ => NARROW_BLOCK,
-    };
-    Launch::new(stream, drafts, threads)
+    let few = drafts < FEW_DRAFTS_PER_MULTIPROCESSOR * processors;
+    Launch::new(stream, drafts, if few { WIDE_BLOCK } else { NARROW_BLOCK })
 }
 
 #[test]

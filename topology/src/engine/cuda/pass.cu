@@ -7,6 +7,9 @@
 //       Mask operator()(Coord leaf) const;              // any leaf of that lower node
 //   };
 
+// Gathering waits on memory, so more threads pay better than more registers.
+constexpr u32 WIDE_BLOCKS_PER_MULTIPROCESSOR = 2;
+
 __device__ void include_atomically(IndexBox& box, const IndexBox& other) {
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
@@ -40,8 +43,12 @@ __device__ void tally(const Table& table, u32 id, u32 leaves, u32 voxels, const 
     const bool opens = opens_upper(table, id, key);
     if (opens) atomicAdd(&tally.counts.uppers, 1);
     table.drafts[id].bounds = bounds;
-    table.summaries[id] = {tile_order(key.at >> UPPER_LOG2), member_of(key),
-                           slot_of(key.at, UPPER_LOG2), voxels, leaves, opens};
+    table.summaries[id] = {tile_order(key.at >> UPPER_LOG2),
+                           member_of(key),
+                           slot_of(key.at, UPPER_LOG2),
+                           voxels,
+                           leaves,
+                           opens};
 }
 
 __device__ void count_draft(const Table& table, const Rule& rule, u32 id) {
@@ -85,10 +92,11 @@ __device__ void count_draft(const Table& table, const Rule& rule, u32 id) {
         }
     }
     __syncthreads();
-    if (threadIdx.x == 0 && draft_leaves > 0) tally(table, id, draft_leaves, draft_voxels, draft_bounds);
+    if (threadIdx.x == 0 && draft_leaves > 0)
+        tally(table, id, draft_leaves, draft_voxels, draft_bounds);
 }
 
-KERNEL __launch_bounds__(WIDE_BLOCK)
+KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
     count(__grid_constant__ const Table table, __grid_constant__ const Rule rule, u32* report) {
     const u32 drafts = usable_drafts(table);
     const u32 blocks = min(gridDim.x, max(drafts, 1));
@@ -111,14 +119,16 @@ __device__ void store_leaf(Leaf* leaf, Coord at, const Mask& mask, u64 first_ind
         prefixes |= u64(before) << x * PREFIX_BITS;
     }
 
-    *reinterpret_cast<int4*>(leaf) = {bounds.min[0], bounds.min[1], bounds.min[2], i32(extent_and_flags)};
+    *reinterpret_cast<int4*>(leaf) = {bounds.min[0], bounds.min[1], bounds.min[2],
+                                      i32(extent_and_flags)};
     ulonglong2* pairs = reinterpret_cast<ulonglong2*>(&leaf->mask);
 #pragma unroll
-    for (u32 pair = 0; pair < 4; ++pair) pairs[pair] = {mask.planes[2 * pair], mask.planes[2 * pair + 1]};
+    for (u32 pair = 0; pair < 4; ++pair)
+        pairs[pair] = {mask.planes[2 * pair], mask.planes[2 * pair + 1]};
     pairs[4] = {first_index, prefixes};
 }
 
-KERNEL __launch_bounds__(WIDE_BLOCK)
+KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
     keep(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Leaf* leaves) {
     __shared__ Children children;
     __shared__ u64 first_leaf;
@@ -197,7 +207,7 @@ __device__ void write_lower(LowerNode* lower, const IndexBox& bounds, const Chil
 }
 
 // `placements` may be null. There is a block for each draft.
-KERNEL __launch_bounds__(WIDE_BLOCK)
+KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
     write(__grid_constant__ const Table table, __grid_constant__ const Rule rule,
           const Preamble* preambles, const Counts* placements, u8* batch) {
     __shared__ Children children;
@@ -219,7 +229,8 @@ KERNEL __launch_bounds__(WIDE_BLOCK)
     UpperNode* upper = reinterpret_cast<UpperNode*>(grid + uppers_offset(counts)) + before.uppers;
     LowerNode* lower = reinterpret_cast<LowerNode*>(grid + lowers_offset(counts)) + before.lowers;
     Leaf* leaves = reinterpret_cast<Leaf*>(grid + leaves_offset(counts)) + before.leaves;
-    if (threadIdx.x == blockDim.x - 1) link_lower(grid, upper, before.uppers, lower, summary, draft.bounds);
+    if (threadIdx.x == blockDim.x - 1)
+        link_lower(grid, upper, before.uppers, lower, summary, draft.bounds);
     write_lower(lower, draft.bounds, children, leaves);
 
     u64 first_index = 1 + before.voxels;

@@ -1,4 +1,5 @@
-// Places many drafts: sort them into NanoVDB's order, with the empty ones last, and sum their sizes.
+// Places many drafts: sort them into NanoVDB's order, with the empty ones last, and sum their
+// sizes.
 //
 // A thread owns one draft. The three kinds of size stand in one array, so that one scan serves all.
 
@@ -37,7 +38,10 @@ KERNEL place(Table table, const u32* ids, const u64* sums, const Preamble* pream
     if (at >= drafts) return;
     const Summary& summary = table.summaries[ids[at]];
     if (summary.leaves == 0) return;
-    const u32 first = preambles[summary.member].member.before.lowers - preambles[0].member.before.lowers;
-    const auto before = [&](u32 kind) { return sums[kind * drafts + at] - sums[kind * drafts + first]; };
+    const u32 first =
+        preambles[summary.member].member.before.lowers - preambles[0].member.before.lowers;
+    const auto before = [&](u32 kind) {
+        return sums[kind * drafts + at] - sums[kind * drafts + first];
+    };
     placements[ids[at]] = {before(0), before(1), at - first, u32(before(2))};
 }

@@ -31,9 +31,8 @@ inline __device__ Draft* find_draft(const Table& table, const Key& key) {
     }
 }
 
-// Null if the table is full.
-inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key) {
-    if (Draft* draft = find_draft(table, key)) return draft;
+// The draft's number, which is not below the capacity if the table is full.
+inline __device__ u32 insert_draft(const Table& table, const Key& key) {
     for (u32 slot = first_slot(table, key);; slot = (slot + 1) & table.slot_mask) {
         u32 state = load_shared_by_blocks(table.slots + slot);
         if (state == EMPTY_SLOT) state = atomicCAS(table.slots + slot, EMPTY_SLOT, CLAIMED_SLOT);
@@ -42,25 +41,45 @@ inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key
             if (id < table.capacity) table.keys[id] = key;
             __threadfence();
             store_shared_by_blocks(table.slots + slot, id < table.capacity ? id + 1 : TABLE_FULL);
-            return id < table.capacity ? table.drafts + id : nullptr;
+            return id;
         }
         while (state == CLAIMED_SLOT) state = load_shared_by_blocks(table.slots + slot);
-        if (state == TABLE_FULL) return nullptr;
-        __threadfence();
-        if (is_key(__ldcg(reinterpret_cast<const int4*>(table.keys) + state - 1), key)) {
-            return table.drafts + state - 1;
-        }
+        // The key's address depends on the slot, which orders the two reads. A fence here would
+        // also empty the cache that `find_draft` lives on.
+        const int4* keys = reinterpret_cast<const int4*>(table.keys);
+        if (state == TABLE_FULL || is_key(__ldcg(keys + state - 1), key)) return state - 1;
     }
 }
 
-// Most marks repeat an earlier one, and reading is far cheaper than an atomic.
+// Null if the table is full. Atomics on one address take turns, so of the lanes that miss with one
+// key, just one inserts it.
+inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key) {
+    if (Draft* draft = find_draft(table, key)) return draft;
+    const u32 lanes = __activemask();
+    const u32 peers = __match_any_sync(lanes, u64(key.at[0]) << 32 | u32(key.at[1])) &
+                      __match_any_sync(lanes, u64(key.at[2]) << 32 | key.tag);
+    const u32 leader = __ffs(peers) - 1;
+    const u32 id =
+        __shfl_sync(peers, lane_index() == leader ? insert_draft(table, key) : 0, leader);
+    return id < table.capacity ? table.drafts + id : nullptr;
+}
+
+// Most marks repeat an earlier one, which is cheaper to see than to make. The rest tend to share
+// their word with other lanes' marks.
 inline __device__ void set_bits(u32* word, u32 bits) {
-    if ((*word & bits) != bits) atomicOr(word, bits);
+    if ((*word & bits) == bits) return;
+#if __CUDA_ARCH__ >= 800
+    const u32 peers = __match_any_sync(__activemask(), u64(word));
+    bits = __reduce_or_sync(peers, bits);
+    if (lane_index() != __ffs(peers) - 1) return;
+#endif
+    atomicOr(word, bits);
 }
 
 // Marks `length` children from `slot` on, which must share their x and y.
 inline __device__ void mark_children(Draft& draft, u32 slot, u32 length) {
-    set_bits(reinterpret_cast<u32*>(&draft.children) + slot / 32, ((1u << length) - 1) << slot % 32);
+    set_bits(reinterpret_cast<u32*>(&draft.children) + slot / 32, ((1u << length) - 1)
+                                                                      << slot % 32);
 }
 
 // The index of the loose leaf in `slot`, or -1.
@@ -91,9 +110,11 @@ struct Children {
     // Gives the children a run of loose leaves. Called by one whole warp, after `load`.
     __device__ u64 allot(const Table& table, Draft& draft) const {
         __syncwarp();
-        for (u32 word = lane_index(); word < CHILD_WORDS; word += WARP) draft.ranks[word] = ranks[word];
+        for (u32 word = lane_index(); word < CHILD_WORDS; word += WARP)
+            draft.ranks[word] = ranks[word];
         u64 first = 0;
-        if (lane_index() == 0) draft.first_leaf = first = atomicAdd(&table.progress->leaves, u64(count));
+        if (lane_index() == 0)
+            draft.first_leaf = first = atomicAdd(&table.progress->leaves, u64(count));
         return __shfl_sync(ALL_LANES, first, 0);
     }
 

@@ -1,0 +1,62 @@
+//! One module for each subcommand.
+
+mod demo;
+mod doctor;
+mod info;
+mod merge;
+mod topology;
+mod voxelize;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Subcommand;
+use cuscratch::AnyBuffer;
+use cuscratch::prelude::*;
+
+use crate::report::Report;
+use crate::runner::{CommonFlags, Runner, Timed};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the whole pipeline on a generated shape, under each allocator
+    Demo,
+    /// Say what was found of the driver, NVRTC, GPUs, kernel cache and libtorch
+    Doctor,
+    /// Describe a file
+    Info(info::Arguments),
+    /// Make a batch of grids, one for each input
+    Voxelize(voxelize::Arguments),
+    /// Run a chain of passes over a batch
+    Topology(topology::Arguments),
+    /// Join batches, member by member
+    Merge(merge::Arguments),
+}
+
+impl Command {
+    pub(crate) fn run(self, flags: &CommonFlags) -> Result<Report> {
+        let runner = || Runner::new(flags);
+        match self {
+            Self::Demo => demo::run(&runner()?),
+            Self::Doctor => Ok(doctor::run()),
+            Self::Info(arguments) => info::run(&arguments),
+            Self::Voxelize(arguments) => voxelize::run(&runner()?, &arguments),
+            Self::Topology(arguments) => topology::run(&runner()?, &arguments),
+            Self::Merge(arguments) => merge::run(&runner()?, &arguments),
+        }
+    }
+}
+
+fn voxel_counts(grids: &Grids) -> Vec<usize> {
+    grids.offsets().ranges().map(|rows| rows.len()).collect()
+}
+
+fn save(runner: &Runner, timed: &Timed<GridBatch<AnyBuffer>>, path: &Path) -> Result<Report> {
+    timed.result.save(path)?;
+    let report = runner.device_report().and(timed.report(timed.result.bytes().len()));
+    Ok(report.with("voxels", voxel_counts(&timed.result)))
+}
+
+fn listed(paths: &[impl AsRef<Path>]) -> String {
+    Vec::from_iter(paths.iter().map(|path| path.as_ref().display().to_string())).join(", ")
+}

@@ -1,0 +1,53 @@
+//! PLY, as text or binary.
+
+use anyhow::{Context, Result, ensure};
+use ply_rs_bw::parser::{Parser, Reader};
+use ply_rs_bw::ply::{Property, PropertyAccess, PropertyAccessResult};
+
+use super::Geometry;
+
+/// What we take from an element of any kind.
+struct Element {
+    position: [Option<f64>; 3],
+}
+
+impl PropertyAccess for Element {
+    fn new() -> Self {
+        Self { position: [None; 3] }
+    }
+
+    fn set_property(&mut self, name: &str, property: Property) -> PropertyAccessResult {
+        let Some(axis) = ["x", "y", "z"].iter().position(|&axis| axis == name) else {
+            return PropertyAccessResult::Ignored;
+        };
+        self.position[axis] = match property {
+            Property::Char(value) => Some(value.into()),
+            Property::UChar(value) => Some(value.into()),
+            Property::Short(value) => Some(value.into()),
+            Property::UShort(value) => Some(value.into()),
+            Property::Int(value) => Some(value.into()),
+            Property::UInt(value) => Some(value.into()),
+            Property::Float(value) => Some(value.into()),
+            Property::Double(value) => Some(value),
+            _ => return PropertyAccessResult::UnsupportedType,
+        };
+        PropertyAccessResult::Set
+    }
+}
+
+pub(super) fn geometry(bytes: &[u8]) -> Result<Geometry> {
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+    let (parser, mut reader) = (Parser::<Element>::new(), Reader::new(bytes));
+    let header = parser.read_header(&mut reader)?;
+    for (name, element) in &header.elements {
+        ensure!(element.count <= bytes.len(), "it is too short for {} of `{name}`", element.count);
+    }
+    let elements = parser.read_payload(&mut reader, &header)?;
+    ensure!(
+        elements.get("face").is_none_or(Vec::is_empty),
+        "it has faces; only point clouds can be read"
+    );
+    let vertices = elements.get("vertex").context("it has no `vertex` element")?;
+    let positions = vertices.iter().map(|&Element { position: [x, y, z] }| Some([x?, y?, z?]));
+    positions.collect::<Option<_>>().map(Geometry::Doubles).context("its vertices lack x, y or z")
+}

@@ -1,0 +1,183 @@
+//! The binary, run as a user would.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::{env, fs};
+
+use npyz::{AutoSerialize, NpyFile, Order, WriteOptions, WriterBuilder};
+use rstest::rstest;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn write_npy<T: AutoSerialize + Copy>(
+        &self,
+        name: &str,
+        order: Order,
+        shape: &[u64],
+        values: &[T],
+    ) {
+        let file = fs::File::create(self.path(name)).unwrap();
+        let options = WriteOptions::new().default_dtype().order(order).shape(shape);
+        let mut writer = options.writer(file).begin_nd().unwrap();
+        writer.extend(values.iter().copied()).unwrap();
+        writer.finish().unwrap();
+    }
+
+    fn read_npy<T: npyz::Deserialize>(&self, name: &str) -> (Vec<u64>, Vec<T>) {
+        let file = NpyFile::new(fs::File::open(self.path(name)).unwrap()).unwrap();
+        (file.shape().to_vec(), file.into_vec().unwrap())
+    }
+
+    /// `CUSCRATCH_BIN` names the binary where this test has been copied to another machine.
+    fn command(&self, line: &str) -> Command {
+        let built = env!("CARGO_BIN_EXE_cuscratch");
+        let mut command = Command::new(env::var_os("CUSCRATCH_BIN").unwrap_or(built.into()));
+        command.args(line.split(' ')).current_dir(&self.0);
+        command
+    }
+
+    fn json(&self, line: &str) -> Value {
+        let Output { status, stdout, stderr } = self.command(line).arg("--json").output().unwrap();
+        assert!(status.success(), "{line}: {}", String::from_utf8_lossy(&stderr));
+        serde_json::from_slice(&stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_fails(&self, line: &str, message: &str) {
+        let files = fs::read_dir(&self.0).unwrap().count();
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "{line}: {stderr}");
+        assert!(stderr.lines().count() == 1 && stderr.contains(message), "{line}: {stderr}");
+        assert_eq!(fs::read_dir(&self.0).unwrap().count(), files);
+    }
+}
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn files_go_through_every_command(#[case] device: &str) {
+    let folder = Folder::new();
+    folder.write_npy("ijk.npy", Order::Fortran, &[2, 3], &[0i64, -9, 0, 1, 0, 2]);
+    folder.write_npy("points.npy", Order::C, &[2, 3], &[0.1f32, 0.0, 0.0, 0.3, 0.0, 0.0]);
+    folder.write("far.xyz", "5648340.49 0 0\n");
+    let run = |line: &str| folder.json(&format!("{line} --device {device}"));
+
+    let report = run("voxelize ijk.npy points.npy far.xyz -o a.nvdb --voxel-size 0.5 --repeat 3");
+    assert_eq!((&report["device"], &report["voxels"]), (&json!(device), &json!([2, 2, 1])));
+    assert!(["median_ms", "peak_scratch_bytes"].iter().all(|key| report[key].as_f64() > Some(0.0)));
+    assert_eq!(report["output_bytes"], run("info a.nvdb --ijk a.npy")["bytes"]);
+    let voxels = vec![-9, 1, 2, 0, 0, 0, 0, 0, 0, 1, 0, 0, 11_296_681, 0, 0];
+    assert_eq!(folder.read_npy::<i32>("a.npy"), (vec![5, 3], voxels));
+
+    run("topology a.nvdb -o b.nvdb --pass refine:2 coarsen:2 --pass dilate:6 --scratch unified");
+    assert_eq!(run("merge a.nvdb b.nvdb -o c.nvdb")["voxels"], json!([14, 12, 7]));
+    assert_eq!(
+        run("topology a.nvdb -o a.nvdb --pass conv:1,1 conv-transpose:2,2")["voxels"],
+        json!([16, 16, 8])
+    );
+}
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn the_demo_runs_under_each_allocator(#[case] device: &str) {
+    let report = Folder::new().json(&format!("demo --device {device}"));
+    let mut allocators =
+        Vec::from_iter(report["stages"].as_array().unwrap().iter().map(|row| &row["allocator"]));
+    allocators.dedup();
+    assert_eq!(allocators.len(), 2 + usize::from(cfg!(feature = "torch")));
+    assert_eq!((&report["device"], &report["identical_results"]), (&json!(device), &json!(true)));
+}
+
+#[test]
+fn without_a_gpu_auto_says_why_and_cuda_fails() {
+    let folder = Folder::new();
+    folder.write("p.xyz", "1 2 3\n");
+    let hidden = |line| folder.command(line).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    let auto: Value =
+        serde_json::from_slice(&hidden("voxelize p.xyz -o p.nvdb --json").stdout).unwrap();
+    assert!(auto["device"] == "cpu" && auto["device_note"].as_str().unwrap().contains("install"));
+    let cuda = hidden("voxelize p.xyz -o p.nvdb --device cuda");
+    assert!(!cuda.status.success() && String::from_utf8_lossy(&cuda.stderr).contains("install"));
+    let doctor: Value = serde_json::from_slice(&hidden("doctor --json").stdout).unwrap();
+    assert!(
+        doctor["auto_device"] == "cpu" && doctor["driver"].as_str().unwrap().contains("install")
+    );
+}
+
+#[rstest]
+#[case::plain("a.xyz", "1 2 3\n4.5 5 6\n")]
+#[case::extra_columns("a.XYZ", "# scan\n1  2 3 255 0 0\r\n\r\n4.5 5 6 0 0 0")]
+#[case::header_order("a.csv", "\u{feff}id,Z,x,y\n0,3,1,2\n1,6,4.5,5\n")]
+#[case::titles("a.csv", "Survey 12\n\n\"x\";\"y\";\"z\"\n1;2;3\n;;\n4.5;5;6\n")]
+#[case::spaced_commas("a.txt", "1, 2, 3\n4.5, 5, 6\n")]
+#[case::ply(
+    "a.ply",
+    "ply\nformat ascii 1.0\nelement vertex 2\nproperty float x\nproperty double y\nproperty int z\n\
+     property uchar red\nend_header\n1 2 3 9\n4.5 5 6 9\n"
+)]
+fn clouds_are_read_as_people_write_them(#[case] name: &str, #[case] text: &str) {
+    let folder = Folder::new();
+    folder.write(name, text);
+    let expected =
+        json!({"vertices": 2, "triangles": 0, "min": [1.0, 2.0, 3.0], "max": [4.5, 5.0, 6.0]});
+    assert_eq!(folder.json(&format!("info {name}")), expected);
+}
+
+#[test]
+fn a_failure_is_one_line_and_leaves_no_file() {
+    let folder = Folder::new();
+    folder.write("good.xyz", "0 0 0\n100 0 0\n");
+    folder.write("word.xyz", "1 2 3\n4 five 6\n");
+    folder.write("comma.xyz", "1,5 2,5 3,5\n");
+    folder.write("nan.xyz", "1 2 3\nnan 0 0\n");
+    folder.write("junk.nvdb", "junk");
+    folder.write_npy("flat.npy", Order::C, &[1, 2], &[0.0f32; 2]);
+    folder.write_npy("wide.npy", Order::C, &[1, 3], &[0, 1i64 << 40, 0]);
+    let wide = fs::read(folder.path("wide.npy")).unwrap();
+    folder.write("cut.npy", &wide[..wide.len() - 1]);
+    folder.json("voxelize good.xyz -o one.nvdb --voxel-size 1");
+    folder.json("voxelize good.xyz -o two.nvdb --resolution 50");
+
+    for (line, message) in [
+        ("voxelize none.xyz -o out.nvdb", "none.xyz: No such file"),
+        ("voxelize good.xyz word.xyz -o out.nvdb", "word.xyz: line 2: `five` is not a number"),
+        ("voxelize comma.xyz -o out.nvdb", "comma.xyz: line 1: `1,5` has a comma"),
+        ("voxelize nan.xyz -o out.nvdb", "nan.xyz: row 1 is not finite"),
+        ("voxelize flat.npy -o out.nvdb", "flat.npy: its shape is [1, 2]"),
+        ("voxelize wide.npy -o out.nvdb", "wide.npy: row 0: 1099511627776 does not fit"),
+        ("voxelize cut.npy -o out.nvdb", "cut.npy: it is cut short"),
+        ("voxelize good.xyz -o out.nvdb --voxel-size 1e-9", "good.xyz: the voxel of row 1"),
+        ("voxelize good.xyz -o out.nvdb --voxel-size -1", "expected a positive number"),
+        ("voxelize good.xyz -o out.nvdb --repeat 0", "--repeat"),
+        ("voxelize good.xyz -o no/out.nvdb", "no/out.nvdb: No such file"),
+        ("voxelize good.xyz", "--output"),
+        ("info junk.nvdb", "junk.nvdb: it is not a NanoVDB file"),
+        ("topology one.nvdb -o out.nvdb --pass dilate:7", "dilate:6|18|26"),
+        (
+            "topology one.nvdb -o out.nvdb --pass refine:4000000000",
+            "one.nvdb: the result for member 0",
+        ),
+        ("merge one.nvdb two.nvdb -o out.nvdb", "two.nvdb: invalid `batches`: the transforms"),
+    ] {
+        folder.assert_fails(line, message);
+    }
+}
