@@ -33,3 +33,17 @@ pub mod prelude {
         Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer,
     };
 }
+
+/// Compiles and runs the manual's Rust snippets.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/allocators.md")]
+    struct Allocators;
+    #[doc = include_str!("../docs/grids.md")]
+    struct Grids;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/torch.md")]
+    struct Torch;
+}

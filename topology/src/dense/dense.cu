@@ -1,6 +1,8 @@
 // The part of a member's box that lies in a leaf.
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     IndexBox voxels;
 
     __device__ Gather(const Rule& rule, u32 member, Coord) : voxels(rule.input.boxes[member]) {}

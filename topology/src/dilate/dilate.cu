@@ -27,28 +27,33 @@ __device__ u64 spread(i32 dy, u64 before, u64 plane, u64 after, u32 steps) {
 // `neighbor(dx, dy, dz)` is the leaf that far away, or null.
 template <class Neighbor>
 __device__ Mask dilated(Neighbor neighbor) {
-    const Mask own = mask_of(neighbor(0, 0, 0));
-    if (count_voxels(own) == LEAF_VOXELS) return own;
+    Mask mask = mask_of(neighbor(0, 0, 0));
+    if (count_voxels(mask) == LEAF_VOXELS) return mask;
 
-    // What reaches each plane without a step along x, and what has that step to spare.
-    Mask mask = {}, sideways = {};
-#pragma unroll
+    // `mask` gathers what takes no step along x, and `sideways` what has that step to spare. When
+    // every axis may be stepped along, the two are the same.
+    Mask spare = mask;
+    Mask& sideways = STEPS == 3 ? mask : spare;
+#pragma unroll 1
     for (i32 dy = -1; dy <= 1; ++dy) {
-        const Mask before = mask_of(neighbor(0, dy, -1)), after = mask_of(neighbor(0, dy, 1));
-        const Mask middle = dy == 0 ? own : mask_of(neighbor(0, dy, 0));
+        const Mask& before = stored_mask(neighbor(0, dy, -1));
+        const Mask& middle = stored_mask(neighbor(0, dy, 0));
+        const Mask& after = stored_mask(neighbor(0, dy, 1));
 #pragma unroll
-        for (u32 x = 0; x < 8; ++x) {
-            const auto reached = [&](u32 steps) {
-                return spread(dy, before.planes[x], middle.planes[x], after.planes[x], steps);
-            };
-            mask.planes[x] |= reached(STEPS);
-            sideways.planes[x] |= reached(STEPS - 1);
+        for (u32 x = 0; x < 8; x += 2) {
+            const ulonglong2 b = load_planes(before, x), m = load_planes(middle, x),
+                             a = load_planes(after, x);
+            mask.planes[x] |= spread(dy, b.x, m.x, a.x, STEPS);
+            mask.planes[x + 1] |= spread(dy, b.y, m.y, a.y, STEPS);
+            sideways.planes[x] |= spread(dy, b.x, m.x, a.x, STEPS - 1);
+            sideways.planes[x + 1] |= spread(dy, b.y, m.y, a.y, STEPS - 1);
         }
     }
+    spare = sideways;
 #pragma unroll
     for (u32 x = 0; x < 7; ++x) {
-        mask.planes[x] |= sideways.planes[x + 1];
-        mask.planes[x + 1] |= sideways.planes[x];
+        mask.planes[x] |= spare.planes[x + 1];
+        mask.planes[x + 1] |= spare.planes[x];
     }
 #pragma unroll
     for (i32 dx = -1; dx <= 1; dx += 2) {
@@ -66,6 +71,8 @@ __device__ Mask dilated(Neighbor neighbor) {
 }
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = STEPS == 2 ? 1 : 2;
+
     const Voxels& input;
     Coord first_lower;
     // The 3 x 3 x 3 lower nodes around the draft.

@@ -1,6 +1,8 @@
 // The same leaf of every input, joined.
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     const Rule& rule;
     u32 member;
     Node first_node;

@@ -1,6 +1,8 @@
 // A leaf's voxels that are also in the caller's mask for it.
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     Tree tree;
     const LowerNode* node;
     const u64* keep;

@@ -48,6 +48,8 @@ __device__ u32 filter(u32 voxels, Flags& flags) {
 }
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     Tree tree;
     const LowerNode* node;
     const u8* keep;
@@ -61,6 +63,9 @@ struct Gather {
         const u8* row = keep + tree.first_row(leaf);
         Mask mask = load_mask(leaf.mask);
         Flags flags = {row, row + count_voxels(mask)};
+        for (const u8* sector = row; sector < flags.end; sector += 32) {
+            asm volatile("prefetch.global.L1 [%0];" ::"l"(sector));
+        }
 #pragma unroll
         for (u32 x = 0; x < 8; ++x) {
             const u32 low = filter(mask.planes[x], flags);

@@ -44,14 +44,18 @@ inline __device__ u32 byte_range(i64 first, i64 last) {
 
 inline __device__ u64 bits_below(u32 bit) { return (1ull << bit) - 1; }
 
-// Two 16-byte halves of a sector at a time, and through the read-only cache.
+// The planes `x`, which is even, and `x + 1`, in one load through the read-only cache.
+inline __device__ ulonglong2 load_planes(const Mask& stored, u32 x) {
+    return __ldg(reinterpret_cast<const ulonglong2*>(&stored.planes[x]));
+}
+
 inline __device__ Mask load_mask(const Mask& stored) {
     Mask mask;
 #pragma unroll
-    for (u32 pair = 0; pair < 4; ++pair) {
-        const ulonglong2 planes = __ldg(reinterpret_cast<const ulonglong2*>(&stored) + pair);
-        mask.planes[2 * pair] = planes.x;
-        mask.planes[2 * pair + 1] = planes.y;
+    for (u32 x = 0; x < 8; x += 2) {
+        const ulonglong2 planes = load_planes(stored, x);
+        mask.planes[x] = planes.x;
+        mask.planes[x + 1] = planes.y;
     }
     return mask;
 }

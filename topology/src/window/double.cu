@@ -9,6 +9,8 @@ __device__ u64 doubled(u32 rows) {
 }
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     const Voxels& input;
     Node node;
 

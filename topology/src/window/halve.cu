@@ -10,6 +10,8 @@ __device__ u32 halved(u64 plane) {
 }
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 2;
+
     const Voxels& input;
     // The 2 x 2 x 2 lower nodes that shrink into the draft.
     const Node* nodes;

@@ -42,6 +42,8 @@ __device__ u64 relation(const Axis& axis, i32 from, i32 to) {
 }
 
 struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 1;
+
     const Rule& rule;
     u32 member;
 

@@ -15,7 +15,9 @@ KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
         const Coord leaf = voxel >> LEAF_LOG2;
         // A full table does not end the sweep, which must still find the first faulty row.
         if (Draft* draft = find_or_insert_draft(table, key_of(member, leaf >> LOWER_LOG2))) {
-            mark_children(*draft, slot_of(leaf, LOWER_LOG2), 1);
+            // Most rows find their leaf marked, which is cheaper to see than to do again.
+            const u32 slot = slot_of(leaf, LOWER_LOG2), bit = 1u << slot % 32;
+            if (!(*child_word(*draft, slot) & bit)) set_bits(child_word(*draft, slot), bit);
         }
     }
 }

@@ -52,7 +52,8 @@ __device__ bool mark_leaves(const Table& table, u32 member, const IndexBox& leav
                     draft = find_or_insert_draft(table, key_of(member, lower));
                     if (!draft) return false;
                 }
-                mark_children(*draft, slot_of(at, LOWER_LOG2), last_z - first_z + 1);
+                const u32 slot = slot_of(at, LOWER_LOG2);
+                set_bits(child_word(*draft, slot), ((2u << (last_z - first_z)) - 1) << slot % 32);
             }
         }
     }

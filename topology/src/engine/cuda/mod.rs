@@ -19,7 +19,7 @@ use crate::{AnyArray, IndexBox};
 const MARK_THREADS: u32 = 128;
 const MARK_BLOCKS_PER_MULTIPROCESSOR: usize = 64;
 /// Marking splits each seed among threads until there are about this many.
-const ENOUGH_MARKERS_LOG2: u32 = 18;
+const ENOUGH_MARKERS_LOG2: u32 = 15;
 
 /// A block gathers one draft. Few drafts get wide blocks, to finish sooner; many get narrow ones,
 /// to leave fewer threads idle.

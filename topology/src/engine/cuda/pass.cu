@@ -3,12 +3,10 @@
 // A block owns a draft, and a thread one of its leaves at a time. The operator defines:
 //
 //   struct Gather {
+//       static constexpr u32 WIDE_BLOCKS;               // to fit a multiprocessor at once
 //       Gather(const Rule&, u32 member, Coord lower);   // called by the whole block
 //       Mask operator()(Coord leaf) const;              // any leaf of that lower node
 //   };
-
-// Gathering waits on memory, so more threads pay better than more registers.
-constexpr u32 WIDE_BLOCKS_PER_MULTIPROCESSOR = 2;
 
 __device__ void include_atomically(IndexBox& box, const IndexBox& other) {
 #pragma unroll
@@ -96,7 +94,7 @@ __device__ void count_draft(const Table& table, const Rule& rule, u32 id) {
         tally(table, id, draft_leaves, draft_voxels, draft_bounds);
 }
 
-KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
+KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
     count(__grid_constant__ const Table table, __grid_constant__ const Rule rule, u32* report) {
     const u32 drafts = usable_drafts(table);
     const u32 blocks = min(gridDim.x, max(drafts, 1));
@@ -128,7 +126,7 @@ __device__ void store_leaf(Leaf* leaf, Coord at, const Mask& mask, u64 first_ind
     pairs[4] = {first_index, prefixes};
 }
 
-KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
+KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
     keep(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Leaf* leaves) {
     __shared__ Children children;
     __shared__ u64 first_leaf;
@@ -207,7 +205,7 @@ __device__ void write_lower(LowerNode* lower, const IndexBox& bounds, const Chil
 }
 
 // `placements` may be null. There is a block for each draft.
-KERNEL __launch_bounds__(WIDE_BLOCK, WIDE_BLOCKS_PER_MULTIPROCESSOR)
+KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
     write(__grid_constant__ const Table table, __grid_constant__ const Rule rule,
           const Preamble* preambles, const Counts* placements, u8* batch) {
     __shared__ Children children;

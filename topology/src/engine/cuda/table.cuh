@@ -64,10 +64,8 @@ inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key
     return id < table.capacity ? table.drafts + id : nullptr;
 }
 
-// Most marks repeat an earlier one, which is cheaper to see than to make. The rest tend to share
-// their word with other lanes' marks.
+// Lanes tend to set bits of the same word, and then share one atomic.
 inline __device__ void set_bits(u32* word, u32 bits) {
-    if ((*word & bits) == bits) return;
 #if __CUDA_ARCH__ >= 800
     const u32 peers = __match_any_sync(__activemask(), u64(word));
     bits = __reduce_or_sync(peers, bits);
@@ -76,10 +74,8 @@ inline __device__ void set_bits(u32* word, u32 bits) {
     atomicOr(word, bits);
 }
 
-// Marks `length` children from `slot` on, which must share their x and y.
-inline __device__ void mark_children(Draft& draft, u32 slot, u32 length) {
-    set_bits(reinterpret_cast<u32*>(&draft.children) + slot / 32, ((1u << length) - 1)
-                                                                      << slot % 32);
+inline __device__ u32* child_word(Draft& draft, u32 slot) {
+    return reinterpret_cast<u32*>(&draft.children) + slot / 32;
 }
 
 // The index of the loose leaf in `slot`, or -1.
