@@ -23,14 +23,18 @@ pub use cuscratch_topology as topology;
 #[cfg(feature = "torch")]
 #[doc(inline)]
 pub use cuscratch_torch as torch;
+#[doc(inline)]
+pub use cuscratch_vbm as vbm;
 
 /// The names that most programs need.
 pub mod prelude {
-    pub use crate::topology::{self, GridBatch, Grids, IndexBox, Neighbors, Pass, Transform};
+    pub use crate::topology::{
+        self, GridBatch, Grids, IndexBox, Mesh, MeshOptions, Neighbors, Pass, Transform,
+    };
     #[cfg(feature = "torch")]
     pub use crate::torch::TorchBuffer;
     pub use crate::{
-        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer,
+        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer, vbm,
     };
 }
 
@@ -43,6 +47,8 @@ mod manual {
     struct Allocators;
     #[doc = include_str!("../docs/grids.md")]
     struct Grids;
+    #[doc = include_str!("../docs/blocks.md")]
+    struct Blocks;
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/torch.md")]
     struct Torch;

@@ -137,7 +137,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) const UNCAPTURABLE_MEMORY: &str = "memory that is not from an `Arena`";
+    pub(crate) const UNCAPTURABLE_MEMORY: &str = "memory that is not from the graph's `Arena`";
 
     /// An [`Error::OutOfMemory`], for an allocator to return.
     pub fn out_of_memory(bytes: usize) -> Self {

@@ -1,5 +1,8 @@
 //! How every benchmark measures and reports.
 
+#![allow(dead_code, reason = "each benchmark uses a part of it")]
+
+pub(crate) mod data;
 pub(crate) mod shells;
 
 use std::collections::HashMap;
@@ -32,6 +35,8 @@ pub(crate) struct Measured {
     /// With `TorchBuffer`, if that is built in.
     pub(crate) torch_median_ms: Option<f64>,
     pub(crate) scratch_bytes: usize,
+    /// Of scratch and results together.
+    pub(crate) peak_bytes: usize,
 }
 
 impl Bench {
@@ -59,8 +64,13 @@ impl Bench {
         call: impl Fn(&AnyContext) -> cuscratch::Result<T>,
         check: impl Fn(&T),
     ) -> Option<Measured> {
-        let scratch = TrackedPool::default();
-        let tracked = self.cx.with_scratch_in::<Tracked>(scratch.clone()).erase();
+        let all = TrackedPool::default();
+        let scratch = TrackedPool::new(all.clone());
+        let tracked = self
+            .cx
+            .with_scratch_in::<Tracked<Tracked>>(scratch.clone())
+            .with_output_in::<Tracked>(all.clone())
+            .erase();
         let checked = || check(&call(&tracked).unwrap());
         let median_ms = self.median_ms::<DeviceBuffer, T>(name, &call, checked)?;
         #[cfg(feature = "torch")]
@@ -68,7 +78,12 @@ impl Bench {
             self.median_ms::<TorchBuffer, T>(&format!("{name}/torch"), &call, || ());
         #[cfg(not(feature = "torch"))]
         let torch_median_ms = None;
-        Some(Measured { median_ms, torch_median_ms, scratch_bytes: scratch.usage().peak_bytes })
+        Some(Measured {
+            median_ms,
+            torch_median_ms,
+            scratch_bytes: scratch.usage().peak_bytes,
+            peak_bytes: all.usage().peak_bytes,
+        })
     }
 
     fn median_ms<B: ScratchBuffer<Pool: Default>, T>(

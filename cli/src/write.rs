@@ -2,9 +2,20 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cuscratch::topology::internal::write_whole;
 use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
+
+/// Fails if `path` cannot be written for want of a folder, before a sibling output is.
+pub(crate) fn check_folder(path: &Path) -> Result<()> {
+    let has_folder = std::path::absolute(path)?.parent().is_some_and(Path::is_dir);
+    ensure!(
+        has_folder && !path.is_dir(),
+        "{}: it is a folder, or its folder is missing",
+        path.display()
+    );
+    Ok(())
+}
 
 /// `values` are in C order.
 pub(crate) fn npy<T: AutoSerialize + Copy>(

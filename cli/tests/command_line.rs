@@ -142,6 +142,65 @@ fn clouds_are_read_as_people_write_them(#[case] name: &str, #[case] text: &str) 
     assert_eq!(folder.json(&format!("info {name}")), expected);
 }
 
+/// An L of two legs, 2 wide and 6 long, which a fan from its first corner would overdraw.
+const CONCAVE: &str =
+    "v 6 0 0\nv 6 2 0\nv 2 2 0\nv 2 6 0\nv 0 6 0\nv 0 0 0\nv 9 9 9\nf 1/1 2/1 3/1 \\\n -4 -3 -2\n";
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn meshes_become_bands_with_distances(#[case] device: &str) {
+    let folder = Folder::new();
+    folder.write("l.obj", CONCAVE);
+    let facet = "FACET NORMAL nan nan nan\nOUTER LOOP\nVERTEX 0 0 .25\nVERTEX 2 0 .25\nVERTEX 0 2 .25\nENDLOOP\nENDFACET";
+    folder.write("two.stl", format!("SOLID\n{facet}\nENDSOLID\nsolid b\n{facet}\nendsolid b\n"));
+    let counts = |name: &str| {
+        ["vertices", "triangles"].map(|key| folder.json(&format!("info {name}"))[key].clone())
+    };
+    assert_eq!(
+        (counts("l.obj"), counts("two.stl")),
+        ([7, 4].map(Value::from), [6, 2].map(Value::from))
+    );
+
+    let line = "voxelize l.obj two.stl -o m.nvdb --voxel-size 1 --band 0.3 --distances d.npy";
+    assert_eq!(folder.json(&format!("{line} --device {device}"))["voxels"], json!([33, 6]));
+    let (shape, distances) = folder.read_npy::<f32>("d.npy");
+    assert_eq!(shape, [39]);
+    assert!(
+        distances
+            .iter()
+            .enumerate()
+            .all(|(row, d)| (d - if row < 33 { 0.0 } else { 0.25 }).abs() < 1e-5)
+    );
+}
+
+mod data {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs CUSCRATCH_DATA"]
+    fn other_programs_files_give_their_counts_and_boxes() {
+        let formats = PathBuf::from(env::var_os("CUSCRATCH_DATA").unwrap()).join("formats");
+        let (table, folder) =
+            (fs::read_to_string(formats.join("expected.tsv")).unwrap(), Folder::new());
+        let rows =
+            Vec::from_iter(table.lines().skip(1).map(|line| Vec::from_iter(line.split('\t'))));
+        assert_eq!(rows.len(), 12);
+        for row in rows {
+            folder.write(row[0], fs::read(formats.join(row[0])).unwrap());
+            let info = folder.json(&format!("info {}", row[0]));
+            let corners = ["min", "max"].into_iter().flat_map(|key| info[key].as_array().unwrap());
+            for (found, expected) in
+                [&info["vertices"], &info["triangles"]].into_iter().chain(corners).zip(&row[1..])
+            {
+                let error = found.as_f64().unwrap() - expected.parse::<f64>().unwrap();
+                assert!(error.abs() < 1e-6, "{}: {found} for {expected}", row[0]);
+            }
+        }
+    }
+}
+
 #[test]
 fn a_failure_is_one_line_and_leaves_no_file() {
     let folder = Folder::new();
@@ -150,6 +209,9 @@ fn a_failure_is_one_line_and_leaves_no_file() {
     folder.write("comma.xyz", "1,5 2,5 3,5\n");
     folder.write("nan.xyz", "1 2 3\nnan 0 0\n");
     folder.write("junk.nvdb", "junk");
+    folder.write("l.obj", CONCAVE);
+    folder.write("past.obj", "v 0 0 0\nf 1 1 2\n");
+    folder.write("cut.stl", "solid a\nfacet normal 0 0 0\n");
     folder.write_npy("flat.npy", Order::C, &[1, 2], &[0.0f32; 2]);
     folder.write_npy("wide.npy", Order::C, &[1, 3], &[0, 1i64 << 40, 0]);
     let wide = fs::read(folder.path("wide.npy")).unwrap();
@@ -170,6 +232,12 @@ fn a_failure_is_one_line_and_leaves_no_file() {
         ("voxelize good.xyz -o out.nvdb --repeat 0", "--repeat"),
         ("voxelize good.xyz -o no/out.nvdb", "no/out.nvdb: No such file"),
         ("voxelize good.xyz", "--output"),
+        ("voxelize past.obj -o out.nvdb", "past.obj: face vertex index out of bounds"),
+        ("voxelize cut.stl -o out.nvdb", "cut.stl: it is cut short"),
+        ("voxelize l.obj -o out.nvdb --band 0", "expected a positive number"),
+        ("voxelize l.obj -o out.nvdb --voxel-size 1e-7", "l.obj: the result needs at least"),
+        ("voxelize l.obj -o no/out.nvdb --distances d.npy", "no/out.nvdb"),
+        ("voxelize good.xyz -o out.nvdb --distances d.npy", "good.xyz: --distances needs meshes"),
         ("info junk.nvdb", "junk.nvdb: it is not a NanoVDB file"),
         ("topology one.nvdb -o out.nvdb --pass dilate:7", "dilate:6|18|26"),
         (

@@ -54,6 +54,12 @@ impl Source {
         self
     }
 
+    /// Moves all that is here so far into a C++ namespace, out of the way of what follows.
+    pub fn into_namespace(self, name: &str) -> Self {
+        let code = format!("namespace {name} {{\n{}{}}}\n", self.declarations.text, self.code);
+        Self { declarations: Declarations::default(), code }
+    }
+
     pub(crate) fn text(&self) -> String {
         [PRELUDE, &self.declarations.text, &self.code].concat()
     }

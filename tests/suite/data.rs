@@ -1,16 +1,15 @@
-//! Real scans, from `CUSCRATCH_DATA`.
+//! Real scans and meshes, from `CUSCRATCH_DATA`.
 
+use std::collections::HashMap;
 use std::fs;
+use std::process::Command;
 
+use crate::support::surface::{Surface, TOLERANCE, rasterize};
 use crate::support::*;
 
 /// Each with a voxel size that suits it.
 const SCANS: [(&str, f64); 3] =
     [("lidar_nuscenes", 0.2), ("indoor_room_scan1", 0.04), ("object_igea", 0.0005)];
-
-pub(crate) fn scan(name: &str) -> Vec<[f32; 3]> {
-    read_npy(&fs::read(data_file(&format!("clouds/{name}.npy"))).unwrap())
-}
 
 fn is_kept([i, j, k]: Coord) -> bool {
     (i + j + k) % 3 != 0
@@ -62,5 +61,92 @@ fn scans_match_the_oracle() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, pipeline::<DeviceBuffer>(&Stream::host())?)?;
     assert_holds(&*GridBatch::load(&Context::new(Stream::host()), file.path())?, &expected);
+    Ok(())
+}
+
+fn surface(name: &str) -> Surface {
+    let (vertices, triangles) = mesh(name);
+    Surface {
+        vertices: vertices.into_iter().map(|vertex| vertex.map(f64::from)).collect(),
+        triangles,
+    }
+}
+
+/// The voxels and distances of a band of 3.
+fn band<B: ScratchBuffer<Pool: Default>>(
+    stream: &Stream,
+    surface: &Surface,
+    size: f64,
+) -> Result<(Vec<Coord>, Vec<f32>)> {
+    let cx = Context::new(stream.clone()).with_scratch::<B>().with_output::<B>();
+    let (grid, distances) = rasterize(
+        &cx,
+        std::slice::from_ref(surface),
+        &[Transform::new(size, 0.0)?],
+        3.0,
+        cx.output(),
+    )?;
+    Ok((voxels_of(&grid)?, distances))
+}
+
+/// The same distances, and the same voxels but for those on the band's edge.
+fn assert_bands_agree(a: &(Vec<Coord>, Vec<f32>), b: &(Vec<Coord>, Vec<f32>), size: f64) {
+    for (one, other) in [(a, b), (b, a)] {
+        let other: HashMap<_, _> = other.0.iter().zip(&other.1).collect();
+        for (voxel, &distance) in one.0.iter().zip(&one.1) {
+            let expected = other.get(voxel).map_or(3.0, |&&distance| f64::from(distance) / size);
+            assert!((f64::from(distance) / size - expected).abs() < TOLERANCE, "{voxel:?}");
+        }
+    }
+}
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn meshes_agree_with_a_scan_under_every_allocator(
+    #[case] stream: Stream,
+    #[values(("spot.obj", 0.02), ("stanford-bunny.obj", 0.002), ("fandisk.obj", 0.05), ("1002_tray_bottom.STL", 2.0), ("beetle.obj", 0.005))]
+    input: (&str, f64),
+) -> Result<()> {
+    let (surface, size) = (surface(input.0), input.1);
+    let found = band::<DeviceBuffer>(&stream, &surface, size)?;
+    surface.assert_band(
+        &Transform::new(size, 0.0)?,
+        3.0,
+        &found.0,
+        &found.1,
+        2_000_000 / surface.triangles.len(),
+    );
+    assert_bands_agree(&found, &band::<DeviceBuffer>(&Stream::host(), &surface, size)?, size);
+    assert!(band::<UnifiedBuffer>(&stream, &surface, size)? == found);
+    #[cfg(feature = "torch")]
+    assert!(band::<TorchBuffer>(&stream, &surface, size)? == found);
+    Ok(())
+}
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA, with NanoVDB's results beside it"]
+fn spot_agrees_with_nanovdb(#[case] stream: Stream) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let archive = data_file("../golden/files.tar.xz");
+    let unpack = Command::new("python3")
+        .args(["-m", "tarfile", "-e"])
+        .arg(archive)
+        .arg(folder.path())
+        .status()?;
+    assert!(unpack.success());
+    let grid =
+        GridBatch::load(&Context::new(Stream::host()), folder.path().join("spot.mesh.nvdb"))?;
+    // Their first value is the background's.
+    let distances = bytemuck::pod_collect_to_vec(&fs::read(folder.path().join("spot.udf"))?[4..]);
+    assert_eq!(distances.len(), 85_496);
+    assert_bands_agree(
+        &band::<DeviceBuffer>(&stream, &surface("spot.obj"), 0.02)?,
+        &(voxels_of(&grid)?, distances),
+        0.02,
+    );
     Ok(())
 }

@@ -8,11 +8,13 @@ mod support;
 
 mod allocators;
 mod batches;
+mod blocks;
 mod data;
 mod edges;
 mod files;
 mod matrix;
 mod memory;
+mod meshes;
 mod nanovdb;
 mod primitives;
 mod properties;

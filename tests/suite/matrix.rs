@@ -51,6 +51,8 @@ fn every_operator<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Res
     passes(cx, &grids, &members)?;
     subsets_and_unions(cx, &grids, &members)?;
     rows(cx, &grids, &members)?;
+    crate::meshes::check_batch(cx)?;
+    crate::blocks::check_batch(cx, &grids, &members)?;
     crate::nanovdb::assert_all_rows_match(cx)
 }
 

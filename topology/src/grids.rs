@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{any, fmt};
 
 use cuscratch_alloc::{
@@ -32,6 +33,7 @@ pub struct Grids {
     buffer: AnyArray<u8>,
     pub(crate) layout: Layout,
     offsets: Offsets,
+    id: u64,
 }
 
 /// One grid of a batch.
@@ -73,8 +75,15 @@ impl<O: ScratchBuffer> AsRef<Grids> for GridBatch<O> {
 
 impl Grids {
     pub(crate) fn new(buffer: AnyArray<u8>, layout: Layout) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let offsets = Offsets::from_counts(layout.members.iter().map(|m| m.row_range().len()))?;
-        Ok(Self { buffer, layout, offsets })
+        Ok(Self { buffer, layout, offsets, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) })
+    }
+
+    /// A number that no other batch has had, wherever it lay in memory.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     /// The number of members.
@@ -158,7 +167,8 @@ impl Grids {
     }
 
     /// Makes the grids safe to read on `stream` for as long as the guard lives.
-    pub(crate) fn fence<'a>(
+    #[doc(hidden)]
+    pub fn fence<'a>(
         &'a self,
         argument: &'static str,
         stream: &'a Stream,
@@ -174,14 +184,16 @@ impl Grids {
         batches.iter().map(|grids| grids.fence("batches", stream)).collect()
     }
 
-    pub(crate) fn directory(&self, members: Range<usize>) -> Directory {
+    #[doc(hidden)]
+    pub fn directory(&self, members: Range<usize>) -> Directory {
         let bytes = Ptr::from(&self.buffer);
         let first = Ptr::at(bytes.offset(self.layout.grid_bytes).address());
         Directory { bytes, members: first.offset(members.start), len: members.len() as u64 }
     }
 
     /// One member, for the CPU back end.
-    pub(crate) fn tree(&self, member: usize) -> Tree<'_> {
+    #[doc(hidden)]
+    pub fn tree(&self, member: usize) -> Tree<'_> {
         Tree::new(self.buffer.host(), &self.layout.members[member])
     }
 

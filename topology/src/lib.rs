@@ -43,11 +43,13 @@ mod index_box;
 mod inject;
 mod lookup;
 mod merge;
+mod mesh;
 mod nvdb;
 mod prune;
 mod select;
 mod transform;
-mod tree;
+#[doc(hidden)]
+pub mod tree;
 mod voxelize;
 mod window;
 
@@ -61,6 +63,7 @@ pub use index_box::IndexBox;
 pub use inject::inject;
 pub use lookup::{lookup, lookup_points};
 pub use merge::merge;
+pub use mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
 pub use prune::{prune, prune_leaves};
 pub use select::{concat, select};
 pub use transform::{PerAxis, Transform};

@@ -32,6 +32,16 @@ struct Parts {
     /// In ascending order.
     taken: Vec<Range<usize>>,
     high_water: usize,
+    graph: GraphState,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum GraphState {
+    #[default]
+    None,
+    Capturing,
+    /// Replays write to parts that have been cleared, so no part may be handed out.
+    Replayable,
 }
 
 impl Parts {
@@ -55,6 +65,16 @@ impl<B: ScratchBuffer> ArenaPool<B> {
         Ok(Self(Arc::new(Block { memory, parts: Mutex::default() })))
     }
 
+    pub(crate) fn stream(&self) -> &Stream {
+        self.0.memory.stream()
+    }
+
+    /// Goes from the state `from` to `to`, or fails if it is in another.
+    pub(crate) fn change_graph_state(&self, from: GraphState, to: GraphState) -> Result<()> {
+        let state = &mut self.0.parts.lock().graph;
+        (*state == from).then(|| *state = to).ok_or_else(held_by_a_graph)
+    }
+
     /// The size of the block.
     pub fn capacity_bytes(&self) -> usize {
         self.0.memory.len()
@@ -64,6 +84,10 @@ impl<B: ScratchBuffer> ArenaPool<B> {
     pub fn high_water_bytes(&self) -> usize {
         self.0.parts.lock().high_water
     }
+}
+
+fn held_by_a_graph() -> Error {
+    Error::invalid("arena", "a graph holds it until that is dropped")
 }
 
 impl<B: ScratchBuffer> Clone for ArenaPool<B> {
@@ -93,7 +117,13 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
         if stream != memory.stream() {
             return Err(Error::invalid("stream", "an arena serves only the stream it was made on"));
         }
-        let offset = parts.lock().take(bytes, memory.len()).ok_or(Error::out_of_memory(bytes))?;
+        let mut parts = parts.lock();
+        match (parts.graph, stream.queue()) {
+            (GraphState::Replayable, _) => return Err(held_by_a_graph()),
+            (GraphState::None, Some(queue)) => queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?,
+            _ => {}
+        }
+        let offset = parts.take(bytes, memory.len()).ok_or(Error::out_of_memory(bytes))?;
         Ok(Self { pool: Some(pool.clone()), offset, address: memory.device_ptr() + offset as u64 })
     }
 

@@ -6,6 +6,7 @@ mod limited;
 mod tracked;
 
 pub use any::{AnyBuffer, AnyPool};
+pub(crate) use arena::GraphState;
 pub use arena::{Arena, ArenaPool};
 pub use limited::{Limited, LimitedPool};
 pub use tracked::{Tracked, TrackedPool, Usage};

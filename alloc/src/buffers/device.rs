@@ -15,6 +15,7 @@ use crate::{Result, ScratchBuffer, Stream};
 
 /// The driver's pool grows and shrinks in steps of about this size.
 const GRANULE: usize = 32 << 20;
+const DEFAULT_IDLE_SHARE: usize = 16;
 
 /// Memory from `cudaMallocAsync`'s allocator, in a pool of cuscratch's own.
 ///
@@ -35,7 +36,7 @@ enum Memory {
 pub struct DevicePool(Arc<Pools>);
 
 struct Pools {
-    idle_cap: Mutex<usize>,
+    idle_cap: Mutex<Option<usize>>,
     by_ordinal: [OnceCell<GpuPool>; Gpu::MAX],
 }
 
@@ -54,19 +55,17 @@ struct State {
 }
 
 impl DevicePool {
-    /// The default of [`Self::set_idle_cap`]: 512 MiB.
-    pub const DEFAULT_IDLE_CAP: usize = 512 << 20;
-
     /// A pool that shares nothing with any other.
     pub fn private() -> Self {
         let by_ordinal = [const { OnceCell::new() }; Gpu::MAX];
-        Self(Arc::new(Pools { idle_cap: Mutex::new(Self::DEFAULT_IDLE_CAP), by_ordinal }))
+        Self(Arc::new(Pools { idle_cap: Mutex::new(None), by_ordinal }))
     }
 
-    /// Keeps at most about `bytes` of freed memory on each GPU.
+    /// Keeps at most about `bytes` of freed memory on each GPU. The default is a sixteenth of its
+    /// memory.
     pub fn set_idle_cap(&self, bytes: usize) -> Result<()> {
-        *self.0.idle_cap.lock() = bytes;
-        self.opened().try_for_each(|pool| pool.account(bytes, |live| live))
+        *self.0.idle_cap.lock() = Some(bytes);
+        self.opened().try_for_each(|pool| pool.account(Some(bytes), |live| live))
     }
 
     /// Gives unused memory back to the driver. Memory counts as unused once the stream that it was
@@ -161,7 +160,8 @@ impl GpuPool {
     }
 
     /// Updates the count of live bytes, and keeps the driver's threshold `idle_cap` above it.
-    fn account(&self, idle_cap: usize, update: impl FnOnce(usize) -> usize) -> Result<()> {
+    fn account(&self, idle_cap: Option<usize>, update: impl FnOnce(usize) -> usize) -> Result<()> {
+        let idle_cap = idle_cap.unwrap_or(self.gpu.info.total_bytes / DEFAULT_IDLE_SHARE);
         let mut state = self.state.lock();
         state.live = update(state.live);
         let threshold = (state.live / GRANULE * GRANULE).saturating_add(idle_cap);

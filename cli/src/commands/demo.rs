@@ -5,68 +5,119 @@ use std::f32::consts::TAU;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use cuscratch::prelude::*;
+use cuscratch::vbm::{BlockManager, BlockOptions};
+use cuscratch::{AnyBuffer, topology::Rasterized};
 
 use crate::report::Report;
-use crate::runner::{PoolChoice, Runner};
+use crate::runner::{CliContext, PoolChoice, Runner};
 
-const AROUND: usize = 1000;
-const ACROSS: usize = 250;
-const VOXEL_SIZE: f64 = 0.01;
+const AROUND: u32 = 120;
+const ACROSS: u32 = 40;
+const VOXEL_SIZE: f64 = 0.015;
+const CENTRE: f32 = 2.0;
 
-fn torus() -> Vec<[f32; 3]> {
-    let point = |index: usize| {
-        let around = TAU * (index / ACROSS) as f32 / AROUND as f32;
-        let across = TAU * (index % ACROSS) as f32 / ACROSS as f32;
+fn torus() -> (Vec<[f32; 3]>, Vec<[u32; 3]>) {
+    let cells = || (0..AROUND).flat_map(|i| (0..ACROSS).map(move |j| (i, j)));
+    let vertices = cells().map(|(i, j)| {
+        let (around, across) = (TAU * i as f32 / AROUND as f32, TAU * j as f32 / ACROSS as f32);
         let radius = 1.0 + 0.3 * across.cos();
-        [2.0 + radius * around.cos(), 2.0 + radius * around.sin(), 2.0 + 0.3 * across.sin()]
-    };
-    (0..AROUND * ACROSS).map(point).collect()
+        [radius * around.cos(), radius * around.sin(), 0.3 * across.sin()].map(|c| CENTRE + c)
+    });
+    let at = |i: u32, j: u32| i % AROUND * ACROSS + j % ACROSS;
+    let triangles = cells().flat_map(|(i, j)| {
+        [[at(i, j), at(i + 1, j), at(i + 1, j + 1)], [at(i, j), at(i + 1, j + 1), at(i, j + 1)]]
+    });
+    (vertices.collect(), triangles.collect())
 }
 
 pub(super) fn run(runner: &Runner) -> Result<Report> {
     let (mut rows, mut results) = (Vec::new(), Vec::new());
     for &choice in PoolChoice::value_variants() {
         let Ok(pool) = choice.pool() else { continue };
-        let name = choice.to_possible_value().map(|value| value.get_name().to_owned());
-        let (stages, bytes) = pipeline(&runner.with_pool(pool))?;
-        rows.extend(
-            stages
-                .into_iter()
-                .map(|row| Report::default().with("allocator", name.clone()).and(row)),
-        );
-        results.push(bytes);
+        let allocator = choice.to_possible_value().map(|value| value.get_name().to_owned());
+        let mut stages = Stages { runner: runner.with_pool(pool), allocator, rows: &mut rows };
+        results.push(grid_pipeline(&mut stages)?);
     }
-    ensure!(
-        results.iter().all(|bytes| *bytes == results[0]),
-        "the allocators gave different grids"
-    );
+    ensure!(results.iter().all(|result| *result == results[0]), "the allocators' results differ");
     Ok(runner.device_report().with("stages", rows).with("identical_results", true))
 }
 
-/// A row for each stage, and the last grid.
-fn pipeline(runner: &Runner) -> Result<(Vec<Report>, Vec<u8>)> {
-    type Stage<'a> = &'a dyn Fn(
-        &crate::runner::CliContext,
-    ) -> cuscratch::Result<GridBatch<cuscratch::AnyBuffer>>;
-    let mut rows = Vec::new();
-    let mut stage = |name: &str, work: Stage| {
-        let timed = runner.time(work)?;
-        let row = Report::default().with("stage", name).with("rows", timed.result.voxel_count());
-        rows.push(row.and(timed.report(timed.result.bytes().len())));
-        anyhow::Ok(timed.result)
-    };
+/// The last grid, and its smoothed distances.
+fn grid_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<u8>, Vec<f32>)> {
+    let (cx, (vertices, triangles)) = (stages.runner.cx.clone(), torus());
+    let (vertices, triangles) = (cx.upload(&vertices)?, cx.upload(&triangles)?);
+    let (mesh, transform) = (Mesh::new(&vertices, &triangles)?, Transform::new(VOXEL_SIZE, 0.0)?);
+    let options = MeshOptions::default();
+    let band = stages.run("mesh", |cx| {
+        topology::from_mesh_with_distances(cx, &mesh, transform, options, cx.output())
+    })?;
 
-    let (points, transform) = (runner.cx.upload(&torus())?, Transform::new(VOXEL_SIZE, 0.0)?);
-    let grid = stage("voxelize", &|cx| topology::from_points(cx, &points, transform))?;
-    let wide = stage("dilate", &|cx| topology::dilate(cx, &grid, Neighbors::Vertex))?;
-    let down = stage("conv x2", &|cx| topology::chain(cx, &wide, &[Pass::conv(3, 2); 2]))?;
-    let up =
-        stage("transpose x2", &|cx| topology::chain(cx, &down, &[Pass::conv_transpose(3, 2); 2]))?;
+    let wide = stages.run("dilate", |cx| topology::dilate(cx, &band.grids, Neighbors::Vertex))?;
+    let down = stages.run("conv x2", |cx| topology::chain(cx, &wide, &[Pass::conv(3, 2); 2]))?;
+    let up = stages
+        .run("transpose x2", |cx| topology::chain(cx, &down, &[Pass::conv_transpose(3, 2); 2]))?;
+    let voxels = topology::coordinates(&cx, &up)?.to_vec()?;
+    let top_half =
+        voxels.iter().map(|&voxel| u8::from(transform.to_world(voxel)[2] > CENTRE.into()));
+    let keep = cx.upload(&Vec::from_iter(top_half))?;
+    let pruned = stages.run("prune", |cx| topology::prune(cx, &up, &keep))?;
+    let merged = stages.run("merge", |cx| topology::merge(cx, &[&pruned, &band.grids]))?;
 
-    let voxels = topology::coordinates(&runner.cx, &up)?.to_vec()?;
-    let top_half = voxels.iter().map(|&voxel| u8::from(transform.to_world(voxel)[2] > 2.0));
-    let keep = runner.cx.upload(&Vec::from_iter(top_half))?;
-    let pruned = stage("prune", &|cx| topology::prune(cx, &up, &keep))?;
-    let merged = stage("merge", &|cx| topology::merge(cx, &[&pruned, &grid]))?;
-    Ok((rows, merged.to_bytes()?))
+    let (far, mean) = ((options.band * VOXEL_SIZE) as f32, [[[1.0 / 27.0; 3]; 3]; 3]);
+    let field = stages
+        .run("inject", |cx| topology::inject(cx, &band.grids, &merged, &band.distances, 1, far))?;
+    let blocks = stages.run("blocks", |cx| vbm::build(cx, &merged, BlockOptions::default()))?;
+    let smoothed =
+        stages.run("stencil", |cx| vbm::stencil(cx, &merged, &blocks, &field, &mean, far))?;
+    Ok((merged.to_bytes()?, smoothed.to_vec()?))
+}
+
+/// Times each stage under one allocator, and adds its row to the table.
+struct Stages<'a> {
+    runner: Runner,
+    allocator: Option<String>,
+    rows: &'a mut Vec<Report>,
+}
+
+impl Stages<'_> {
+    fn run<T: Output>(
+        &mut self,
+        name: &str,
+        work: impl Fn(&CliContext) -> cuscratch::Result<T>,
+    ) -> Result<T> {
+        let timed = self.runner.time(work)?;
+        let (rows, bytes) = timed.result.rows_and_bytes();
+        let row = Report::default().with("allocator", self.allocator.clone()).with("stage", name);
+        self.rows.push(row.with("rows", rows).and(timed.report(bytes)));
+        Ok(timed.result)
+    }
+}
+
+trait Output {
+    fn rows_and_bytes(&self) -> (usize, usize);
+}
+
+impl Output for GridBatch<AnyBuffer> {
+    fn rows_and_bytes(&self) -> (usize, usize) {
+        (self.voxel_count(), self.bytes().len())
+    }
+}
+
+impl Output for Buffer<f32, AnyBuffer> {
+    fn rows_and_bytes(&self) -> (usize, usize) {
+        (self.len(), self.len() * size_of::<f32>())
+    }
+}
+
+impl Output for Rasterized<AnyBuffer> {
+    fn rows_and_bytes(&self) -> (usize, usize) {
+        let (rows, bytes) = self.distances.rows_and_bytes();
+        (rows, bytes + self.grids.bytes().len())
+    }
+}
+
+impl Output for BlockManager<AnyBuffer> {
+    fn rows_and_bytes(&self) -> (usize, usize) {
+        (self.rows().len(), 4 * self.first_leaf_ids().len() + 8 * self.jump_map().len())
+    }
 }

@@ -25,8 +25,9 @@ pub(super) fn run(Arguments { file, ijk }: &Arguments) -> Result<Report> {
         let geometry = Geometry::read(file)?;
         let [min, max] =
             [0, 1].map(|corner| geometry.bounds().map(|bounds| bounds[corner].to_vec()));
-        let counts =
-            Report::default().with("vertices", geometry.positions().len()).with("triangles", 0);
+        let counts = Report::default()
+            .with("vertices", geometry.positions().len())
+            .with("triangles", geometry.triangles().len());
         return Ok(counts.with("min", min).with("max", max));
     }
 

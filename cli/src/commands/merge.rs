@@ -24,5 +24,5 @@ pub(super) fn run(runner: &Runner, Arguments { inputs, output }: &Arguments) -> 
     let batches = Vec::from_iter(loaded.iter().map(AsRef::as_ref));
     let timed =
         runner.time(|cx| topology::merge(cx, &batches)).with_context(|| super::listed(inputs))?;
-    super::save(runner, &timed, output)
+    super::save(runner, timed.report(timed.result.bytes().len()), &timed.result, output)
 }

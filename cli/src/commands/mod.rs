@@ -11,15 +11,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Subcommand;
-use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
 
 use crate::report::Report;
-use crate::runner::{CommonFlags, Runner, Timed};
+use crate::runner::{CommonFlags, Runner};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run the whole pipeline on a generated shape, under each allocator
+    /// Run the whole pipeline on a generated mesh, under each allocator
     Demo,
     /// Say what was found of the driver, NVRTC, GPUs, kernel cache and libtorch
     Doctor,
@@ -51,10 +50,9 @@ fn voxel_counts(grids: &Grids) -> Vec<usize> {
     grids.offsets().ranges().map(|rows| rows.len()).collect()
 }
 
-fn save(runner: &Runner, timed: &Timed<GridBatch<AnyBuffer>>, path: &Path) -> Result<Report> {
-    timed.result.save(path)?;
-    let report = runner.device_report().and(timed.report(timed.result.bytes().len()));
-    Ok(report.with("voxels", voxel_counts(&timed.result)))
+fn save(runner: &Runner, timing: Report, grids: &Grids, path: &Path) -> Result<Report> {
+    grids.save(path)?;
+    Ok(runner.device_report().and(timing).with("voxels", voxel_counts(grids)))
 }
 
 fn listed(paths: &[impl AsRef<Path>]) -> String {

@@ -44,5 +44,5 @@ pub(super) fn run(
     let timed = runner
         .time(|cx| topology::chain(cx, &grids, passes))
         .with_context(|| super::listed(&[input]))?;
-    super::save(runner, &timed, output)
+    super::save(runner, timed.report(timed.result.bytes().len()), &timed.result, output)
 }

@@ -1,7 +1,10 @@
-//! Reading coordinates and points, by the file's extension.
+//! Reading coordinates, points and meshes, by the file's extension.
 
 mod npy;
+mod obj;
 mod ply;
+mod polygons;
+mod stl;
 mod text;
 mod xyz;
 
@@ -15,10 +18,18 @@ pub(crate) enum Geometry {
     Voxels(Vec<[i32; 3]>),
     Singles(Vec<[f32; 3]>),
     Doubles(Vec<[f64; 3]>),
+    Mesh { vertices: Vec<[f64; 3]>, triangles: Vec<[u32; 3]> },
 }
 
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn check_finite(mut positions: impl Iterator<Item = [f64; 3]>) -> Result<()> {
+    match positions.position(|position| !position.iter().all(|c| c.is_finite())) {
+        Some(row) => bail!("row {row} is not finite"),
+        None => Ok(()),
+    }
 }
 
 impl Geometry {
@@ -29,16 +40,16 @@ impl Geometry {
     fn parse(path: &Path) -> Result<Self> {
         let parse = match extension(path).as_str() {
             "npy" => npy::geometry,
+            "obj" => obj::geometry,
             "ply" => ply::geometry,
+            "stl" => stl::geometry,
             "xyz" | "csv" | "tsv" | "txt" => xyz::geometry,
-            _ => bail!("its extension is none of npy, ply, xyz, csv, tsv and txt"),
+            _ => bail!("its extension is none of npy, obj, ply, stl, xyz, csv, tsv and txt"),
         };
         let bytes = fs::read(path)?;
         ensure!(!bytes.is_empty(), "it is empty");
         let geometry = parse(&bytes)?;
-        if let Some(row) = geometry.positions().position(|p| !p.iter().all(|c| c.is_finite())) {
-            bail!("row {row} is not finite");
-        }
+        check_finite(geometry.positions())?;
         Ok(geometry)
     }
 
@@ -46,7 +57,16 @@ impl Geometry {
         match self {
             Self::Voxels(voxels) => Box::new(voxels.iter().map(|voxel| voxel.map(f64::from))),
             Self::Singles(points) => Box::new(points.iter().map(|point| point.map(f64::from))),
-            Self::Doubles(points) => Box::new(points.iter().copied()),
+            Self::Doubles(points) | Self::Mesh { vertices: points, .. } => {
+                Box::new(points.iter().copied())
+            }
+        }
+    }
+
+    pub(crate) fn triangles(&self) -> &[[u32; 3]] {
+        match self {
+            Self::Mesh { triangles, .. } => triangles,
+            _ => &[],
         }
     }
 

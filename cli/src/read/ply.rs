@@ -4,19 +4,37 @@ use anyhow::{Context, Result, ensure};
 use ply_rs_bw::parser::{Parser, Reader};
 use ply_rs_bw::ply::{Property, PropertyAccess, PropertyAccessResult};
 
-use super::Geometry;
+use super::{Geometry, polygons};
 
 /// What we take from an element of any kind.
 struct Element {
     position: [Option<f64>; 3],
+    corners: Vec<u32>,
+}
+
+/// A negative index becomes one that is past any vertices.
+fn indices<T: TryInto<u32>>(list: Vec<T>) -> Vec<u32> {
+    list.into_iter().map(|index| index.try_into().unwrap_or(u32::MAX)).collect()
 }
 
 impl PropertyAccess for Element {
     fn new() -> Self {
-        Self { position: [None; 3] }
+        Self { position: [None; 3], corners: Vec::new() }
     }
 
     fn set_property(&mut self, name: &str, property: Property) -> PropertyAccessResult {
+        if matches!(name, "vertex_indices" | "vertex_index") {
+            self.corners = match property {
+                Property::ListChar(list) => indices(list),
+                Property::ListUChar(list) => indices(list),
+                Property::ListShort(list) => indices(list),
+                Property::ListUShort(list) => indices(list),
+                Property::ListInt(list) => indices(list),
+                Property::ListUInt(list) => list,
+                _ => return PropertyAccessResult::UnsupportedType,
+            };
+            return PropertyAccessResult::Set;
+        }
         let Some(axis) = ["x", "y", "z"].iter().position(|&axis| axis == name) else {
             return PropertyAccessResult::Ignored;
         };
@@ -44,10 +62,14 @@ pub(super) fn geometry(bytes: &[u8]) -> Result<Geometry> {
     }
     let elements = parser.read_payload(&mut reader, &header)?;
     ensure!(
-        elements.get("face").is_none_or(Vec::is_empty),
-        "it has faces; only point clouds can be read"
+        !elements.contains_key("tristrips"),
+        "its faces are triangle strips, which cannot be read"
     );
     let vertices = elements.get("vertex").context("it has no `vertex` element")?;
-    let positions = vertices.iter().map(|&Element { position: [x, y, z] }| Some([x?, y?, z?]));
-    positions.collect::<Option<_>>().map(Geometry::Doubles).context("its vertices lack x, y or z")
+    let positions = vertices.iter().map(|&Element { position: [x, y, z], .. }| Some([x?, y?, z?]));
+    let positions = positions.collect::<Option<_>>().context("its vertices lack x, y or z")?;
+    polygons::geometry(
+        positions,
+        elements.get("face").into_iter().flatten().map(|face| &face.corners[..]),
+    )
 }

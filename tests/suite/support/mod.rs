@@ -1,14 +1,17 @@
 //! What the tests share.
 
+#[path = "../../../benches/support/data.rs"]
+mod data;
 pub(crate) mod oracle;
+pub(crate) mod surface;
 
 use std::fmt::Debug;
-use std::path::PathBuf;
 
 pub(crate) use anyhow::Result;
 pub(crate) use cuscratch::prelude::*;
 use cuscratch::testing::{Poisoned, PoisonedPool};
 pub(crate) use cuscratch::{Error, Tracked, TrackedPool};
+pub(crate) use data::{data_file, mesh, read_npy, scan};
 pub(crate) use oracle::{Coord, Voxels};
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
@@ -23,14 +26,6 @@ pub(crate) fn backends(#[case] stream: Stream) {}
 
 pub(crate) fn gpu() -> Stream {
     Stream::cuda(0).unwrap()
-}
-
-pub(crate) fn data_file(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("CUSCRATCH_DATA").expect("CUSCRATCH_DATA is not set")).join(name)
-}
-
-pub(crate) fn read_npy<T: npyz::Deserialize + bytemuck::Pod>(bytes: &[u8]) -> Vec<[T; 3]> {
-    bytemuck::cast_slice(&npyz::NpyFile::new(bytes).unwrap().into_vec::<T>().unwrap()).to_vec()
 }
 
 /// Seeded random numbers (SplitMix64).

@@ -16,7 +16,7 @@ impl Point for [f32; 3] {}
 impl Point for [f64; 3] {}
 
 pub(crate) mod sealed {
-    #[derive(Clone, Copy, PartialEq)]
+    #[derive(Clone, Copy, Debug, PartialEq)]
     pub enum Kind {
         Ijk,
         F32,

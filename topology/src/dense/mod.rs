@@ -10,7 +10,7 @@ use cuscratch_kernel::Program;
 
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
-use crate::engine::{self, Backend, Counted, Input, Job, Rule, Step};
+use crate::engine::{self, Backend, Counted, Input, Job, Limit, Rule, Step};
 use crate::tree::{Census, Mask};
 use crate::{Coord, GridBatch, IndexBox, Transform};
 
@@ -31,7 +31,7 @@ pub fn from_dense<S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<GridBatch<O>> {
     let (cx, job) = (cx.erase(), Dense(boxes));
     let sizes = boxes.iter().map(|&bounds| Census::of_box(bounds).counts.grid_bytes());
-    job.limit(&cx).admit(sizes.fold(0, usize::saturating_add))?;
+    Limit::of_machine(&cx).admit(sizes.fold(0, usize::saturating_add))?;
     engine::build(&cx, &job, Transform::broadcast(transforms.as_ref(), boxes.len())?)
         .map(GridBatch::new)
 }

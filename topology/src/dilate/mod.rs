@@ -10,7 +10,7 @@ use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
 use crate::engine::{Input, Reach, Rule};
 use crate::tree::Mask;
-use crate::{Coord, GridBatch, Grids, Pass, chain};
+use crate::{Coord, GridBatch, Grids, IndexBox, Pass, chain};
 
 /// Which voxels count as a voxel's neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,14 @@ pub enum Neighbors {
 }
 
 impl Neighbors {
+    /// The step to each neighbour, x-major: from the lowest (x, y, z) to the highest.
+    pub fn offsets(self) -> impl Iterator<Item = [i32; 3]> {
+        let within = move |step: &Coord| {
+            (1..=self.steps()).contains(&step.iter().map(|c| c.unsigned_abs()).sum())
+        };
+        IndexBox::new([-1; 3], [1; 3]).iter().filter(within)
+    }
+
     /// The most axes along which a neighbour differs.
     pub(crate) fn steps(self) -> u32 {
         self as u32 + 1

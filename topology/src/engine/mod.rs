@@ -23,9 +23,8 @@ use cuscratch_alloc::internal::host_memory;
 use cuscratch_alloc::{AnyContext, Error, Result};
 use cuscratch_kernel::{Program, Ptr};
 pub(crate) use reach::{Axis, Reach};
-pub(crate) use step::{Counted, Input, Loose, Step};
+pub(crate) use step::{Counted, Forecast, Input, Loose, Step};
 
-use crate::cloud::Cloud;
 use crate::tree::{Layout, Mask};
 use crate::{AnyArray, Coord, Grids, Transform};
 
@@ -55,14 +54,6 @@ pub(crate) trait Backend: Sized {
     /// Marks and counts. Waits for the host.
     fn count<'a>(cx: &AnyContext, step: Step<'a, Self>) -> Result<Counted<'a, Self>>;
 
-    /// Sorts rows into leaves, and counts those. Waits for the host twice.
-    fn bin<'a>(
-        cx: &AnyContext,
-        cloud: &Cloud<'_>,
-        members: Range<usize>,
-        limit: Limit,
-    ) -> Result<Counted<'a, Self>>;
-
     /// Stores the leaves, as the input of another pass.
     fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>>;
 
@@ -78,10 +69,6 @@ pub(crate) trait Backend: Sized {
 /// All the passes of one call, up to the last one's count.
 pub(crate) trait Job {
     fn count<B: Backend>(&self, cx: &AnyContext, members: Range<usize>) -> Result<Counted<'_, B>>;
-
-    fn limit(&self, cx: &AnyContext) -> Limit {
-        Limit::of_machine(cx)
-    }
 }
 
 /// The size over which a result is refused before any of it is allocated.
@@ -108,17 +95,15 @@ impl Limit {
 
 /// Runs `job` for as many members as there are `transforms`.
 pub(crate) fn build(cx: &AnyContext, job: &impl Job, transforms: Vec<Transform>) -> Result<Grids> {
-    if transforms.len() > Layout::MAX_MEMBERS {
-        return Err(Error::invalid("offsets", "a batch has at most 2^31 - 1 members"));
-    }
+    let limit = Limit::of_machine(cx);
     match cx.stream().queue() {
-        None => build_with::<cpu::Cpu>(cx, |chunk| job.count(cx, chunk), job.limit(cx), transforms),
-        Some(_) => {
-            build_with::<cuda::Cuda>(cx, |chunk| job.count(cx, chunk), job.limit(cx), transforms)
-        }
+        None => build_with::<cpu::Cpu>(cx, |chunk| job.count(cx, chunk), limit, transforms),
+        Some(_) => build_with::<cuda::Cuda>(cx, |chunk| job.count(cx, chunk), limit, transforms),
     }
 }
 
+/// Builds from `count`, which counts the members that it is given.
+///
 /// If the batch has to be split, each chunk is counted a second time when it is written, so that
 /// the result is still allocated once, and no chunk's drafts outlive it.
 pub(crate) fn build_with<'a, B: Backend>(
@@ -127,6 +112,9 @@ pub(crate) fn build_with<'a, B: Backend>(
     limit: Limit,
     transforms: Vec<Transform>,
 ) -> Result<Grids> {
+    if transforms.len() > Layout::MAX_MEMBERS {
+        return Err(Error::invalid("offsets", "a batch has at most 2^31 - 1 members"));
+    }
     let all = 0..transforms.len();
     let (mut censuses, mut whole) = (Vec::with_capacity(all.len()), None);
     let chunk = in_chunks(cx, all.len(), all.len(), |members| {

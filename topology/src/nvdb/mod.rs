@@ -16,7 +16,7 @@ use parse::ParsedGrid;
 use rayon::prelude::*;
 pub use whole::write_whole;
 
-use crate::engine::cpu::{Cpu, Stroke, bin_strokes};
+use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
 use crate::{GridBatch, Grids};
 
@@ -69,7 +69,13 @@ fn rebuild(cx: &AnyContext, grids: &[ParsedGrid]) -> Result<Grids> {
     let host = if on_gpu { Context::new(Stream::host()).erase() } else { cx.clone() };
     let count = |members: Range<usize>| {
         let strokes = || strokes(&grids[members.clone()]);
-        bin_strokes(&host, strokes, members.clone(), Limit::of_machine(&host))
+        bin(
+            &host,
+            || strokes().map(Stroke::mark),
+            strokes(),
+            members.clone(),
+            Limit::of_machine(&host),
+        )
     };
     let transforms = grids.iter().map(|grid| grid.transform).collect();
     let built = engine::build_with::<Cpu>(&host, count, Limit::of_machine(&host), transforms)?;
@@ -78,9 +84,8 @@ fn rebuild(cx: &AnyContext, grids: &[ParsedGrid]) -> Result<Grids> {
 
 fn strokes(grids: &[ParsedGrid]) -> impl ParallelIterator<Item = Stroke> {
     grids.par_iter().enumerate().flat_map(|(member, grid)| {
-        grid.leaves.par_iter().flat_map_iter(move |&(leaf, mask)| {
-            let planes = mask.planes.into_iter().enumerate().filter(|&(_, bits)| bits != 0);
-            planes.map(move |(x, bits)| Stroke { member, leaf, x, bits })
-        })
+        grid.leaves
+            .par_iter()
+            .flat_map_iter(move |&(leaf, mask)| Stroke::of_leaf(member, leaf, mask))
     })
 }

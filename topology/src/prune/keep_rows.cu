@@ -63,13 +63,15 @@ struct Gather {
         const u8* row = keep + tree.first_row(leaf);
         Mask mask = load_mask(leaf.mask);
         Flags flags = {row, row + count_voxels(mask)};
-        for (const u8* sector = row; sector < flags.end; sector += 32) {
-            asm volatile("prefetch.global.L1 [%0];" ::"l"(sector));
-        }
+        // Unrolled, this is so long that fetching it takes more time than running it. Planes pass
+        // through the first place in turn, which keeps the mask in registers.
+#pragma unroll 1
+        for (u32 turn = 0; turn < 8; ++turn) {
+            const u32 low = filter(mask.planes[0], flags);
+            const u64 kept = u64(filter(mask.planes[0] >> 32, flags)) << 32 | low;
 #pragma unroll
-        for (u32 x = 0; x < 8; ++x) {
-            const u32 low = filter(mask.planes[x], flags);
-            mask.planes[x] = u64(filter(mask.planes[x] >> 32, flags)) << 32 | low;
+            for (u32 x = 0; x < 7; ++x) mask.planes[x] = mask.planes[x + 1];
+            mask.planes[7] = kept;
         }
         return mask;
     }

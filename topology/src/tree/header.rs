@@ -14,80 +14,80 @@ const INDEX_GRID_CLASS: u32 = 8;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct GridHeader {
-        pub(crate) magic: [u8; 8],
-        pub(crate) checksum: u64,
-        pub(crate) version: u32,
-        pub(crate) flags: u32,
-        pub(crate) index: u32,
-        pub(crate) count: u32,
-        pub(crate) bytes: u64,
-        pub(crate) name: [u8; 256],
+    pub struct GridHeader {
+        pub magic: [u8; 8],
+        pub checksum: u64,
+        pub version: u32,
+        pub flags: u32,
+        pub index: u32,
+        pub count: u32,
+        pub bytes: u64,
+        pub name: [u8; 256],
         /// The next four fields, rounded.
-        pub(crate) single_precision: [f32; 22],
-        pub(crate) matrix: [f64; 9],
-        pub(crate) inverse: [f64; 9],
-        pub(crate) translation: [f64; 3],
-        pub(crate) taper: f64,
-        pub(crate) world_bounds: [[f64; 3]; 2],
-        pub(crate) voxel_size: [f64; 3],
-        pub(crate) grid_class: u32,
-        pub(crate) grid_type: u32,
-        pub(crate) blind_data_offset: u64,
-        pub(crate) blind_data_count: u32,
-        pub(crate) padding: u32,
+        pub single_precision: [f32; 22],
+        pub matrix: [f64; 9],
+        pub inverse: [f64; 9],
+        pub translation: [f64; 3],
+        pub taper: f64,
+        pub world_bounds: [[f64; 3]; 2],
+        pub voxel_size: [f64; 3],
+        pub grid_class: u32,
+        pub grid_type: u32,
+        pub blind_data_offset: u64,
+        pub blind_data_count: u32,
+        pub padding: u32,
         /// The number of voxels, and one for the background.
-        pub(crate) value_count: u64,
-        pub(crate) reserved: u64,
+        pub value_count: u64,
+        pub reserved: u64,
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct TreeHeader {
+    pub struct TreeHeader {
         /// Bytes from here to the first leaf, lower node and upper node, and to the root.
-        pub(crate) offsets: [u64; 4],
-        pub(crate) node_counts: [u32; 3],
-        pub(crate) active_tile_counts: [u32; 3],
-        pub(crate) voxels: u64,
+        pub offsets: [u64; 4],
+        pub node_counts: [u32; 3],
+        pub active_tile_counts: [u32; 3],
+        pub voxels: u64,
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct RootHeader {
-        pub(crate) bounds: IndexBox,
-        pub(crate) tiles: u32,
-        pub(crate) padding: u32,
-        pub(crate) background_and_statistics: [u64; 8],
+    pub struct RootHeader {
+        pub bounds: IndexBox,
+        pub tiles: u32,
+        pub padding: u32,
+        pub background_and_statistics: [u64; 8],
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
-    pub(crate) struct Header {
-        pub(crate) grid: GridHeader,
-        pub(crate) tree: TreeHeader,
-        pub(crate) root: RootHeader,
+    pub struct Header {
+        pub grid: GridHeader,
+        pub tree: TreeHeader,
+        pub root: RootHeader,
     }
 
     /// What the host uploads for each member of a new batch.
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct Preamble {
-        pub(crate) member: Member,
-        pub(crate) header: Header,
+    pub struct Preamble {
+        pub member: Member,
+        pub header: Header,
     }
 }
 
 const _: () = assert!(Header::TREE == 672 && Header::ROOT == 736 && size_of::<Header>() == 832);
 
 impl Header {
-    pub(crate) const MAGIC: [u8; 8] = *b"NanoVDB1";
+    pub const MAGIC: [u8; 8] = *b"NanoVDB1";
     /// 32.9.2.
-    pub(crate) const VERSION: u32 = 32 << 21 | 9 << 10 | 2;
-    pub(crate) const ON_INDEX_TYPE: u32 = 20;
+    pub const VERSION: u32 = 32 << 21 | 9 << 10 | 2;
+    pub const ON_INDEX_TYPE: u32 = 20;
 
     /// Bytes from the start of a grid.
-    pub(crate) const TREE: usize = size_of::<GridHeader>();
-    pub(crate) const ROOT: usize = Self::TREE + size_of::<TreeHeader>();
+    pub const TREE: usize = size_of::<GridHeader>();
+    pub const ROOT: usize = Self::TREE + size_of::<TreeHeader>();
 
     /// The header of grid `index` of `count`.
-    pub(crate) fn new(census: Census, transform: &Transform, index: usize, count: usize) -> Self {
+    pub fn new(census: Census, transform: &Transform, index: usize, count: usize) -> Self {
         let Census { counts, bounds } = census;
         let (voxel_size, translation) = (transform.voxel_size(), transform.origin());
         let diagonal = |[x, y, z]: [f64; 3]| [x, 0.0, 0.0, 0.0, y, 0.0, 0.0, 0.0, z];

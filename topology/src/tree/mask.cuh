@@ -44,6 +44,18 @@ inline __device__ u32 byte_range(i64 first, i64 last) {
 
 inline __device__ u64 bits_below(u32 bit) { return (1ull << bit) - 1; }
 
+// The position of the set bit that has `rank` set bits below it.
+inline __device__ u32 nth_set_bit(u64 word, u32 rank) {
+    u32 bits = word, position = 0;
+    if (__popc(bits) <= rank) rank -= __popc(bits), bits = word >> 32, position = 32;
+#pragma unroll
+    for (u32 step = 16; step > 0; step /= 2) {
+        const u32 below = __popc(bits & ((1u << step) - 1));
+        if (below <= rank) rank -= below, position += step, bits >>= step;
+    }
+    return position;
+}
+
 // The planes `x`, which is even, and `x + 1`, in one load through the read-only cache.
 inline __device__ ulonglong2 load_planes(const Mask& stored, u32 x) {
     return __ldg(reinterpret_cast<const ulonglong2*>(&stored.planes[x]));

@@ -12,21 +12,21 @@ device_struct! {
     /// Voxel (x, y, z) is bit `8 * y + z` of `planes[x]`.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
     #[repr(align(16))]
-    pub(crate) struct Mask {
-        pub(crate) planes: [u64; 8],
+    pub struct Mask {
+        pub planes: [u64; 8],
     }
 }
 
 impl Mask {
     /// The voxels of a plane with z = 0.
-    pub(crate) const FIRST_COLUMN: u64 = 0x0101_0101_0101_0101;
+    pub const FIRST_COLUMN: u64 = 0x0101_0101_0101_0101;
 
-    pub(crate) fn count(&self) -> u32 {
+    pub fn count(&self) -> u32 {
         self.planes.iter().map(|plane| plane.count_ones()).sum()
     }
 
     /// The box around the voxels, within the leaf. The mask must not be empty.
-    pub(crate) fn bounds(&self) -> IndexBox {
+    pub fn bounds(&self) -> IndexBox {
         let occupied = |bits: [bool; 8]| (0..8).map(|i| u8::from(bits[i]) << i).sum::<u8>();
         let rows = self.planes.iter().fold(0, |all, plane| all | plane).to_le_bytes();
         let axes = [
@@ -58,7 +58,7 @@ impl BitAnd for Mask {
 }
 
 /// The position of each set bit, in ascending order.
-pub(crate) fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> + '_ {
+pub fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> + '_ {
     words.iter().enumerate().flat_map(|(index, &word)| {
         iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
             .take_while(|&rest| rest != 0)
@@ -67,7 +67,7 @@ pub(crate) fn set_bits(words: &[u64]) -> impl Iterator<Item = usize> + '_ {
 }
 
 /// Bits `first` to `last` of a byte, both included. Either may lie outside it.
-pub(crate) fn byte_range(first: i64, last: i64) -> u8 {
+pub fn byte_range(first: i64, last: i64) -> u8 {
     let below = |bit: i64| (1u32 << bit.clamp(0, 8)) - 1;
     (below(last.saturating_add(1)) & !below(first)) as u8
 }

@@ -2,6 +2,8 @@
 //!
 //! A grid is a header, a root with a tile for each upper node, then all upper nodes (32³ lower
 //! nodes each), all lower nodes (16³ leaves each) and all leaves (8³ voxels each).
+//!
+//! This is shared between the cuscratch crates, and is not part of the public API.
 
 mod header;
 mod mask;
@@ -10,19 +12,19 @@ mod node;
 mod reader;
 
 use cuscratch_kernel::Source;
-pub(crate) use header::{Header, Preamble};
-pub(crate) use mask::{Mask, byte_range, set_bits};
-pub(crate) use member::{Census, Counts, Directory, Layout, Member};
-pub(crate) use node::{
+pub use header::{Header, Preamble};
+pub use mask::{Mask, byte_range, set_bits};
+pub use member::{Census, Counts, Directory, Layout, Member};
+pub use node::{
     HAS_BOUNDS, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, RootTile, UPPER_LOG2, UpperNode, child_at,
     slot_of, tile_order,
 };
-pub(crate) use reader::Tree;
+pub use reader::Tree;
 
 use crate::Coord;
 
 /// What every program of this crate starts with: the layout, and the readers of `tree.cuh`.
-pub(crate) fn source() -> Source {
+pub fn source() -> Source {
     Source::new()
         .alias::<Coord>("Coord")
         .declare::<Preamble>()

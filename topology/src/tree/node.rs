@@ -9,12 +9,12 @@ use super::Mask;
 use crate::{Coord, IndexBox};
 
 /// The number of children along each axis of a node is 2 to these powers.
-pub(crate) const LEAF_LOG2: u32 = 3;
-pub(crate) const LOWER_LOG2: u32 = 4;
-pub(crate) const UPPER_LOG2: u32 = 5;
+pub const LEAF_LOG2: u32 = 3;
+pub const LOWER_LOG2: u32 = 4;
+pub const UPPER_LOG2: u32 = 5;
 
 /// The flag of a grid or node whose box is valid.
-pub(crate) const HAS_BOUNDS: u8 = 2;
+pub const HAS_BOUNDS: u8 = 2;
 
 /// A tile's key is three fields of this width, each holding a 20-bit two's complement number.
 pub(super) const TILE_FIELD_BITS: u32 = 21;
@@ -27,51 +27,51 @@ pub(super) const PREFIX_BITS: u32 = 9;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct RootTile {
-        pub(crate) key: u64,
+    pub struct RootTile {
+        pub key: u64,
         /// Bytes from the root to the upper node, or 0 for a tile of one value.
-        pub(crate) child: i64,
-        pub(crate) active: u32,
-        pub(crate) padding: u32,
-        pub(crate) value: u64,
+        pub child: i64,
+        pub active: u32,
+        pub padding: u32,
+        pub value: u64,
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
-    pub(crate) struct UpperNode {
-        pub(crate) bounds: IndexBox,
-        pub(crate) flags: u64,
-        pub(crate) active_tiles: [u64; 512],
-        pub(crate) children: [u64; 512],
-        pub(crate) statistics: [u64; 4],
+    pub struct UpperNode {
+        pub bounds: IndexBox,
+        pub flags: u64,
+        pub active_tiles: [u64; 512],
+        pub children: [u64; 512],
+        pub statistics: [u64; 4],
         /// Bytes from this node to each child, and 0 where there is none.
-        pub(crate) table: [i64; 32768],
+        pub table: [i64; 32768],
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
-    pub(crate) struct LowerNode {
-        pub(crate) bounds: IndexBox,
-        pub(crate) flags: u64,
-        pub(crate) active_tiles: [u64; 64],
-        pub(crate) children: [u64; 64],
-        pub(crate) statistics: [u64; 4],
+    pub struct LowerNode {
+        pub bounds: IndexBox,
+        pub flags: u64,
+        pub active_tiles: [u64; 64],
+        pub children: [u64; 64],
+        pub statistics: [u64; 4],
         /// Bytes from this node to each child, and 0 where there is none.
-        pub(crate) table: [i64; 4096],
+        pub table: [i64; 4096],
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct Leaf {
+    pub struct Leaf {
         /// The lowest corner of the box around its voxels.
-        pub(crate) min: Coord,
+        pub min: Coord,
         /// From there to the highest corner.
-        pub(crate) extent: [u8; 3],
-        pub(crate) flags: u8,
-        pub(crate) mask: Mask,
+        pub extent: [u8; 3],
+        pub flags: u8,
+        pub mask: Mask,
         /// NanoVDB's index of its first voxel, which counts from 1.
-        pub(crate) first_index: u64,
+        pub first_index: u64,
         /// The number of voxels before each of the planes 1 to 7.
-        pub(crate) prefixes: u64,
+        pub prefixes: u64,
     }
 }
 
@@ -83,18 +83,18 @@ const _: () = assert!(
 );
 
 /// The place of child `at` in its parent's table, for a parent 2^`log2` children wide.
-pub(crate) fn slot_of(at: Coord, log2: u32) -> usize {
+pub fn slot_of(at: Coord, log2: u32) -> usize {
     at.iter().fold(0, |slot, &c| slot << log2 | (c & ((1 << log2) - 1)) as usize)
 }
 
 /// The inverse of [`slot_of`], for a child of `parent`.
-pub(crate) fn child_at(parent: Coord, slot: usize, log2: u32) -> Coord {
+pub fn child_at(parent: Coord, slot: usize, log2: u32) -> Coord {
     let local = |axis: usize| (slot >> ((2 - axis as u32) * log2)) as i32 & ((1 << log2) - 1);
     array::from_fn(|axis| parent[axis] << log2 | local(axis))
 }
 
 /// A number that sorts upper nodes by signed (x, y, z). `None` past the range of coordinates.
-pub(crate) fn tile_order(upper: Coord) -> Option<u64> {
+pub fn tile_order(upper: Coord) -> Option<u64> {
     upper.iter().try_fold(0, |order, &c| {
         let field = u64::try_from(i64::from(c) + TILE_SIGN as i64).ok()?;
         (field < 2 * TILE_SIGN).then_some(order << TILE_FIELD_BITS | field)
@@ -102,16 +102,16 @@ pub(crate) fn tile_order(upper: Coord) -> Option<u64> {
 }
 
 impl RootTile {
-    pub(crate) fn new(order: u64, child: usize) -> Self {
+    pub fn new(order: u64, child: usize) -> Self {
         Self { key: order ^ TILE_SIGN_BITS, child: child as i64, ..Self::zeroed() }
     }
 
-    pub(crate) fn order(&self) -> u64 {
+    pub fn order(&self) -> u64 {
         self.key ^ TILE_SIGN_BITS
     }
 
     /// The coordinates of its upper node.
-    pub(crate) fn upper(&self) -> Coord {
+    pub fn upper(&self) -> Coord {
         let field =
             |axis: u32| self.order() >> ((2 - axis) * TILE_FIELD_BITS) & (2 * TILE_SIGN - 1);
         [0, 1, 2].map(|axis| field(axis) as i32 - TILE_SIGN as i32)
@@ -120,7 +120,7 @@ impl RootTile {
 
 impl Leaf {
     /// The leaf `at` with the voxels of `mask`, which must not be empty.
-    pub(crate) fn new(at: Coord, mask: Mask, first_index: u64) -> Self {
+    pub fn new(at: Coord, mask: Mask, first_index: u64) -> Self {
         let IndexBox { min, max } = mask.bounds();
         let (mut before, mut prefixes) = (0, 0);
         for (x, plane) in (0..7).zip(mask.planes) {
@@ -138,11 +138,11 @@ impl Leaf {
     }
 
     /// Its coordinates, in leaves.
-    pub(crate) fn at(&self) -> Coord {
+    pub fn at(&self) -> Coord {
         self.min.map(|c| c >> LEAF_LOG2)
     }
 
-    pub(crate) fn bounds(&self) -> IndexBox {
+    pub fn bounds(&self) -> IndexBox {
         IndexBox::new(
             self.min,
             array::from_fn(|axis| self.min[axis] + i32::from(self.extent[axis])),
@@ -150,7 +150,7 @@ impl Leaf {
     }
 
     /// The number of its voxels before the one at `offset`, if that is active.
-    pub(crate) fn rank_of(&self, offset: usize) -> Option<usize> {
+    pub fn rank_of(&self, offset: usize) -> Option<usize> {
         let (x, bit) = (offset / 64, 1u64 << (offset % 64));
         let plane = self.mask.planes[x];
         let before = match x as u32 {

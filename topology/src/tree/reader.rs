@@ -9,12 +9,12 @@ use super::{
 use crate::Coord;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Tree<'a> {
-    pub(crate) member: &'a Member,
+pub struct Tree<'a> {
+    pub member: &'a Member,
     tiles: &'a [RootTile],
     uppers: &'a [UpperNode],
-    pub(crate) lowers: &'a [LowerNode],
-    pub(crate) leaves: &'a [Leaf],
+    pub lowers: &'a [LowerNode],
+    pub leaves: &'a [Leaf],
 }
 
 /// The one of `children` that lies `offset` bytes after `parent`.
@@ -25,7 +25,7 @@ fn follow<'a, P, C>(parent: &P, offset: i64, children: &'a [C]) -> Option<&'a C>
 
 impl<'a> Tree<'a> {
     /// `member` of the batch in `bytes`.
-    pub(crate) fn new(bytes: &'a [u8], member: &'a Member) -> Self {
+    pub fn new(bytes: &'a [u8], member: &'a Member) -> Self {
         let (grid, counts) = (&bytes[member.byte_range()], member.counts());
         Self {
             member,
@@ -36,26 +36,26 @@ impl<'a> Tree<'a> {
         }
     }
 
-    pub(crate) fn find_lower(&self, at: Coord) -> Option<&'a LowerNode> {
+    pub fn find_lower(&self, at: Coord) -> Option<&'a LowerNode> {
         let order = tile_order(at.map(|c| c >> UPPER_LOG2))?;
         let upper = &self.uppers[self.tiles.binary_search_by_key(&order, RootTile::order).ok()?];
         follow(upper, upper.table[slot_of(at, UPPER_LOG2)], self.lowers)
     }
 
-    pub(crate) fn child(&self, lower: &LowerNode, at: Coord) -> Option<&'a Leaf> {
+    pub fn child(&self, lower: &LowerNode, at: Coord) -> Option<&'a Leaf> {
         follow(lower, lower.table[slot_of(at, LOWER_LOG2)], self.leaves)
     }
 
-    pub(crate) fn find_leaf(&self, at: Coord) -> Option<&'a Leaf> {
+    pub fn find_leaf(&self, at: Coord) -> Option<&'a Leaf> {
         self.child(self.find_lower(at.map(|c| c >> LOWER_LOG2))?, at)
     }
 
     /// Rows count through the whole batch.
-    pub(crate) fn first_row(&self, leaf: &Leaf) -> usize {
+    pub fn first_row(&self, leaf: &Leaf) -> usize {
         (self.member.before.voxels + leaf.first_index - 1) as usize
     }
 
-    pub(crate) fn find_row(&self, voxel: Coord) -> Option<usize> {
+    pub fn find_row(&self, voxel: Coord) -> Option<usize> {
         let leaf = self.find_leaf(voxel.map(|c| c >> LEAF_LOG2))?;
         Some(self.first_row(leaf) + leaf.rank_of(slot_of(voxel, LEAF_LOG2))?)
     }

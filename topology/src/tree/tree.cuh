@@ -56,6 +56,10 @@ inline __device__ u32 rank_in_leaf(const Leaf& leaf, u32 offset) {
     return before + __popcll(leaf.mask.planes[x] & bits_below(offset % 64));
 }
 
+inline __device__ u32 voxel_count(const Leaf& leaf) {
+    return (leaf.prefixes >> 6 * PREFIX_BITS) + __popcll(leaf.mask.planes[7]);
+}
+
 // One member of a batch.
 struct Tree {
     const u8* grid;

@@ -1,12 +1,13 @@
-//! Grids from coordinates and from points. The engine's `bin` does the work on both back ends.
+//! Grids from coordinates and from points.
 
-use std::ops::Range;
+mod cpu;
+mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Ragged, Result, ScratchBuffer};
 
 use crate::cloud::Cloud;
 use crate::cloud::sealed::Row;
-use crate::engine::{self, Backend, Counted, Job, Limit};
+use crate::engine::{Limit, build_with};
 use crate::{GridBatch, Grids, Point, Transform, lookup_points};
 
 const DEFAULT_LIMIT_BYTES: u64 = 1 << 30;
@@ -132,25 +133,14 @@ fn voxelize<R: Row>(
     let (rows, offsets) = rows.split()?;
     let transforms = Transform::broadcast(transforms, offsets.members())?;
     let cloud = Cloud::new(rows, &offsets, &transforms, cx.stream())?;
-    let job = Binning { max_bytes: max_bytes(cloud.len() as u64), cloud };
-    engine::build(cx, &job, transforms.clone())
-}
-
-struct Binning<'a> {
-    cloud: Cloud<'a>,
-    max_bytes: u64,
-}
-
-impl Job for Binning<'_> {
-    fn count<B: Backend>(&self, cx: &AnyContext, members: Range<usize>) -> Result<Counted<'_, B>> {
-        B::bin(cx, &self.cloud, members, self.limit(cx))
-    }
-
-    fn limit(&self, cx: &AnyContext) -> Limit {
-        let hint = "the voxel size may be too small; if it is right, raise `max_bytes`";
-        match Limit::of_machine(cx) {
-            machine if machine.bytes < self.max_bytes => machine,
-            _ => Limit { bytes: self.max_bytes, hint },
-        }
+    let hint = "the voxel size may be too small; if it is right, raise `max_bytes`";
+    let limit = match (Limit::of_machine(cx), max_bytes(cloud.len() as u64)) {
+        (machine, bytes) if machine.bytes < bytes => machine,
+        (_, bytes) => Limit { bytes, hint },
+    };
+    let transforms = transforms.clone();
+    match cx.stream().queue() {
+        None => build_with(cx, |chunk| cpu::count(cx, &cloud, chunk, limit), limit, transforms),
+        Some(_) => build_with(cx, |chunk| cuda::count(cx, &cloud, chunk, limit), limit, transforms),
     }
 }

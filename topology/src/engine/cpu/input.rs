@@ -66,7 +66,12 @@ impl Input<'_, Cpu> {
                 }))
             }
             Self::Loose(loose) => Either::Right(
-                loose.leaves.host().par_iter().map(|leaf| (leaf.first_index as usize, leaf)),
+                loose
+                    .leaves
+                    .host()
+                    .par_iter()
+                    .filter(|leaf| leaf.mask != Mask::default())
+                    .map(|leaf| (leaf.first_index as usize, leaf)),
             ),
         };
         Either::Right(leaves.flat_map_iter(move |(member, leaf)| {

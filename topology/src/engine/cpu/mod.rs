@@ -5,15 +5,12 @@ mod drafts;
 mod input;
 mod write;
 
-use std::ops::Range;
-
-pub(crate) use bin::{Stroke, bin_strokes};
+pub(crate) use bin::{Stroke, bin};
 use cuscratch_alloc::{AnyContext, Result};
 use drafts::{Drafts, Key};
 use rayon::prelude::*;
 
 use super::{Backend, Counted, Limit, Loose, Step};
-use crate::cloud::Cloud;
 use crate::tree::{Census, Counts, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Mask, child_at, set_bits};
 use crate::{AnyArray, Coord, IndexBox};
 
@@ -50,15 +47,6 @@ impl Backend for Cpu {
         });
         let censuses = tally(&mut drafts, step.members.len());
         Ok(Counted { step, drafts, censuses })
-    }
-
-    fn bin<'a>(
-        cx: &AnyContext,
-        cloud: &Cloud<'_>,
-        members: Range<usize>,
-        limit: Limit,
-    ) -> Result<Counted<'a, Self>> {
-        bin::bin_cloud(cx, cloud, members, limit)
     }
 
     fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {

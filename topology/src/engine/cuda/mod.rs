@@ -4,19 +4,18 @@ mod bin;
 mod place;
 mod table;
 
-use std::ops::Range;
-
+pub(crate) use bin::{Scatter, bin};
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result, Stream};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
-use table::{Drafts, Table};
+use table::Drafts;
+pub(crate) use table::{Progress, Table, source as table_source};
 
-use super::{Backend, Counted, Input, Limit, Loose, Reach, Step};
-use crate::cloud::Cloud;
+use super::{Backend, Counted, Input, Loose, Reach, Step};
 use crate::tree::{self, Counts, Directory, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Member, Preamble};
 use crate::{AnyArray, IndexBox};
 
-const MARK_THREADS: u32 = 128;
+const MARK_THREADS: u32 = 256;
 const MARK_BLOCKS_PER_MULTIPROCESSOR: usize = 64;
 /// Marking splits each seed among threads until there are about this many.
 const ENOUGH_MARKERS_LOG2: u32 = 15;
@@ -79,6 +78,7 @@ kernels! {
 kernels! {
     struct SharedKernels {
         fn mark(table: Table, rule: Rule, split: Split);
+        fn allot_leaves(table: Table, report: PtrMut<u32>);
         fn frame(preambles: Ptr<Preamble>, members: u32, batch: PtrMut<u8>, directory: PtrMut<Member>);
     }
 }
@@ -86,12 +86,14 @@ kernels! {
 static SHARED: Program<SharedKernels> = Program::new("engine", || {
     input_source()
         .constant("BLOCKS_PER_UPPER", BLOCKS_PER_UPPER)
+        .constant("DRAFTS_PER_BLOCK", bin::DRAFTS_PER_BLOCK)
+        .code("allot.cu", include_str!("allot.cu"))
         .code("mark.cu", include_str!("mark.cu"))
         .code("frame.cu", include_str!("frame.cu"))
 });
 
 fn input_source() -> Source {
-    table::source(tree::source())
+    table_source()
         .declare::<Rule>()
         .code("reach.cuh", include_str!("reach.cuh"))
         .code("input.cuh", include_str!("input.cuh"))
@@ -138,15 +140,6 @@ impl Backend for Cuda {
             }
             capacity = Drafts::grown(capacity, forecast.most_drafts);
         }
-    }
-
-    fn bin<'a>(
-        cx: &AnyContext,
-        cloud: &Cloud<'_>,
-        members: Range<usize>,
-        limit: Limit,
-    ) -> Result<Counted<'a, Self>> {
-        bin::bin(cx, cloud, members, limit)
     }
 
     fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {

@@ -6,7 +6,7 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::table::{self, Drafts, Table};
 use crate::AnyArray;
-use crate::tree::{self, Counts, Preamble};
+use crate::tree::{Counts, Preamble};
 
 /// Up to here, each block of `write` finds its own place.
 const MOST_TO_COMPARE: usize = 4096;
@@ -31,7 +31,7 @@ kernels! {
 }
 
 static PLACE: Program<Kernels> = Program::new("place", || {
-    table::source(tree::source())
+    table::source()
         .constant("SPILLED_BITS", SPILLED_BITS)
         .code("place.cu", include_str!("place.cu"))
 });

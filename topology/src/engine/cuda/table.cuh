@@ -120,15 +120,7 @@ struct Children {
         for (u32 step = CHILD_WORDS / 2; step > 0; step /= 2) {
             if (ranks[word + step] <= rank) word += step;
         }
-        rank -= ranks[word];
-        u32 slot = 64 * word;
-        u64 bits = words[word];
-#pragma unroll
-        for (u32 step = 32; step > 0; step /= 2) {
-            const u32 below = __popc(u32(bits & bits_below(step)));
-            if (below <= rank) rank -= below, slot += step, bits >>= step;
-        }
-        return slot;
+        return 64 * word + nth_set_bit(words[word], rank - ranks[word]);
     }
 };
 

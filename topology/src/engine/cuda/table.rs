@@ -9,7 +9,7 @@ use cuscratch_alloc::{AnyContext, Error, Result, Stream};
 use cuscratch_kernel::{PtrMut, Source, device_struct};
 
 use crate::engine::step::Forecast;
-use crate::tree::{Census, Counts};
+use crate::tree::{self, Census, Counts};
 use crate::{AnyArray, Coord, IndexBox};
 
 /// Two tables of 32-bit slots, which are at most half full, and at least a quarter.
@@ -72,8 +72,8 @@ device_struct! {
         finished_blocks: u32,
         pub(super) leaves: u64,
         /// The complement of the first row with that fault, or 0.
-        pub(super) non_finite: u64,
-        pub(super) out_of_range: u64,
+        pub(crate) non_finite: u64,
+        pub(crate) out_of_range: u64,
         padding: [u64; 2],
     }
 
@@ -94,8 +94,8 @@ device_struct! {
 
 const _: () = assert!(size_of::<Progress>() == size_of::<Tally>());
 
-pub(super) fn source(base: Source) -> Source {
-    base.declare::<Table>().code("table.cuh", include_str!("table.cuh"))
+pub(crate) fn source() -> Source {
+    tree::source().declare::<Table>().code("table.cuh", include_str!("table.cuh"))
 }
 
 /// A [`Table`] and its memory. Clones share it.
@@ -104,7 +104,7 @@ pub(super) struct Drafts {
     pub(super) table: Table,
     /// The number of drafts once a report has told it, and the capacity until then.
     pub(super) len: usize,
-    _memory: Rc<AnyArray<u8>>,
+    memory: Rc<AnyArray<u8>>,
 }
 
 pub(super) struct Report {
@@ -117,7 +117,7 @@ impl Drafts {
     /// Room for all that the step can touch, if that is within reason.
     pub(super) fn first_capacity(cx: &AnyContext, forecast: &Forecast) -> u64 {
         let bytes = BASE_BYTES + forecast.input_bytes / INPUT_SHARE;
-        let bytes = cx.scratch_budget().map_or(bytes, |budget| bytes.min(budget / 2));
+        let bytes = cx.scratch_budget().map_or(bytes, |budget| bytes.min(budget / 4));
         let affordable = (bytes / BYTES_PER_DRAFT) as u64;
         affordable.max(2 * forecast.least_drafts).min(forecast.most_drafts).max(1)
     }
@@ -132,6 +132,23 @@ impl Drafts {
         if capacity > MAX_CAPACITY {
             return Err(Error::out_of_memory((capacity as usize).saturating_mul(BYTES_PER_DRAFT)));
         }
+        Self::in_memory(capacity, members, |bytes| cx.scratch().zeros(bytes))
+    }
+
+    /// A copy that shares nothing.
+    pub(super) fn duplicate(&self, cx: &AnyContext) -> Result<Self> {
+        let Table { capacity, members, .. } = self.table;
+        let copy = Self::in_memory(capacity.into(), members as usize, |_| {
+            cx.scratch().upload(&*self.memory)
+        })?;
+        Ok(Self { len: self.len, ..copy })
+    }
+
+    fn in_memory(
+        capacity: u64,
+        members: usize,
+        allocate: impl FnOnce(usize) -> Result<AnyArray<u8>>,
+    ) -> Result<Self> {
         let len = capacity as usize;
         let slots = (2 * len).next_power_of_two();
         let sizes = [
@@ -143,7 +160,7 @@ impl Drafts {
             slots * size_of::<u32>(),
             slots * size_of::<u32>(),
         ];
-        let memory = cx.scratch().zeros::<u8>(sizes.iter().sum())?;
+        let memory = allocate(sizes.iter().sum())?;
         let part = |index: usize| memory.device_ptr() + sizes[..index].iter().sum::<usize>() as u64;
         let table = Table {
             progress: PtrMut::at(part(0)),
@@ -157,7 +174,7 @@ impl Drafts {
             slot_mask: slots as u32 - 1,
             members: members as u64,
         };
-        Ok(Self { table, len, _memory: Rc::new(memory) })
+        Ok(Self { table, len, memory: Rc::new(memory) })
     }
 
     /// Has `launch` queue a kernel that ends with `send_report`, and waits for the host.

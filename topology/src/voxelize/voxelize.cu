@@ -1,7 +1,7 @@
 // Sorts rows into leaves without sorting: one sweep marks each row's leaf, the marked leaves get
 // their places by counting bits, and a second sweep sets each row's voxel.
 //
-// A thread owns a row in the sweeps, and a warp owns a draft in between.
+// A thread owns a row.
 
 KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
     for (u64 row = rows.first.first_row + thread_index(); row < rows.end; row += thread_count()) {
@@ -20,16 +20,6 @@ KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
             if (!(*child_word(*draft, slot) & bit)) set_bits(child_word(*draft, slot), bit);
         }
     }
-}
-
-KERNEL allot_leaves(Table table, u32* report) {
-    __shared__ Children children[DRAFTS_PER_BLOCK];
-    const u32 id = blockIdx.x * DRAFTS_PER_BLOCK + warp_index();
-    if (id < usable_drafts(table)) {
-        children[warp_index()].load(table.drafts[id]);
-        children[warp_index()].allot(table, table.drafts[id]);
-    }
-    send_report(table, gridDim.x, report);
 }
 
 KERNEL fill_leaves(Table table, __grid_constant__ const Rows rows, Leaf* leaves) {

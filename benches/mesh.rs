@@ -1,0 +1,68 @@
+//! Every workload of `mesh.tsv`, against its target. It needs `CUSCRATCH_DATA`.
+
+mod support;
+
+use cuscratch::prelude::*;
+use cuscratch::topology::Rasterized;
+use support::{Bench, MIB, data, milliseconds, verdict};
+
+const COLUMNS: [&str; 10] = [
+    "mesh",
+    "voxel_size",
+    "voxels",
+    "ms",
+    "torch_ms",
+    "target_ms",
+    "time",
+    "peak_mib",
+    "nanovdb_peak_mib",
+    "memory",
+];
+
+/// Counts may differ from NanoVDB's by the voxels within rounding of the band's edge.
+const COUNT_TOLERANCE: f64 = 1e-3;
+
+fn main() -> anyhow::Result<()> {
+    let mut bench = Bench::new(&COLUMNS)?;
+    for row in support::rows(include_str!("mesh.tsv")) {
+        let (vertices, triangles) = data::mesh(row["mesh"]);
+        let (vertices, triangles) = (bench.cx.upload(&vertices)?, bench.cx.upload(&triangles)?);
+        let (mesh, transform) = (
+            Mesh::new(&vertices, &triangles)?,
+            Transform::new(row["voxel_size"].parse::<f64>()?, 0.0)?,
+        );
+        let (expected, voxels) = (row["voxels"].parse::<f64>()?, std::cell::Cell::new(0));
+        let measured = bench.measure(
+            &format!("{}/{}", row["mesh"], row["voxel_size"]),
+            |cx| {
+                topology::from_mesh_with_distances(
+                    cx,
+                    &mesh,
+                    transform,
+                    MeshOptions::default(),
+                    cx.output(),
+                )
+            },
+            |band: &Rasterized<_>| {
+                voxels.set(band.distances.len());
+                assert!((band.grids.voxel_count() as f64 / expected - 1.0).abs() < COUNT_TOLERANCE);
+            },
+        );
+        let Some(measured) = measured else { continue };
+        let peak_mib = measured.peak_bytes as f64 / MIB;
+        bench.record(&[
+            row["mesh"].into(),
+            row["voxel_size"].into(),
+            voxels.get().to_string(),
+            milliseconds(measured.median_ms),
+            milliseconds(measured.torch_median_ms),
+            row["target_ms"].into(),
+            verdict(measured.median_ms <= row["target_ms"].parse()?),
+            format!("{peak_mib:.1}"),
+            row["nanovdb_peak_mib"].into(),
+            verdict(peak_mib < row["nanovdb_peak_mib"].parse()?),
+        ]);
+    }
+    bench.finish();
+    Ok(())
+}

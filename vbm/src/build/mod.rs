@@ -1,0 +1,174 @@
+//! Building the blocks, anew or in place.
+
+mod cpu;
+mod cuda;
+
+use std::marker::PhantomData;
+use std::ops::{Range, RangeInclusive};
+
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer, Stream};
+use cuscratch_topology::Grids;
+
+use crate::manager::Tiling;
+use crate::{Binding, BlockManager, Blocks};
+
+const LOG2_WIDTHS: RangeInclusive<u32> = 6..=12;
+
+/// Settings of [`build`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BlockOptions {
+    /// A block has 2 to this power of voxels, from 6 to 12. The default is 7. Wider blocks take less
+    /// memory, and narrower ones decode faster.
+    pub log2_width: u32,
+    /// Cover only these rows of the batch, instead of all.
+    pub rows: Option<Range<usize>>,
+    /// Leave room to rebuild for this many rows, in as many members.
+    pub reserved_rows: usize,
+}
+
+impl Default for BlockOptions {
+    fn default() -> Self {
+        Self { log2_width: 7, rows: None, reserved_rows: 0 }
+    }
+}
+
+impl BlockOptions {
+    /// Sets [`Self::log2_width`].
+    #[must_use]
+    pub fn with_log2_width(self, log2_width: u32) -> Self {
+        Self { log2_width, ..self }
+    }
+
+    /// Sets [`Self::rows`].
+    #[must_use]
+    pub fn with_rows(self, rows: Range<usize>) -> Self {
+        Self { rows: Some(rows), ..self }
+    }
+
+    /// Sets [`Self::reserved_rows`].
+    #[must_use]
+    pub fn with_reserved_rows(self, reserved_rows: usize) -> Self {
+        Self { reserved_rows, ..self }
+    }
+}
+
+/// The blocks of a batch, bound to it. They take a bit for each row and 4 bytes for each block.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, IndexBox, Transform};
+/// # use cuscratch_vbm::{self as vbm, BlockOptions};
+/// # let cx = Context::new(Stream::host());
+/// let leaves = topology::from_dense(&cx, &[IndexBox::new([0; 3], [7, 7, 8])], Transform::IDENTITY)?;
+/// let blocks = vbm::build(&cx, &leaves, BlockOptions::default().with_log2_width(8))?;
+/// assert_eq!(blocks.first_leaf_ids().to_vec()?, [0, 0, 1]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn build<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    options: BlockOptions,
+) -> Result<BlockManager<O>> {
+    Ok(BlockManager {
+        blocks: allocate_and_build(&cx.erase(), grids, options)?,
+        buffer_type: PhantomData,
+    })
+}
+
+fn allocate_and_build(cx: &AnyContext, grids: &Grids, options: BlockOptions) -> Result<Blocks> {
+    let BlockOptions { log2_width, rows, reserved_rows } = options;
+    if !LOG2_WIDTHS.contains(&log2_width) {
+        return Err(Error::invalid(
+            "log2_width",
+            format!("{log2_width} is not in {LOG2_WIDTHS:?}"),
+        ));
+    }
+    if let Some(rows) = rows.as_ref().filter(|r| r.start > r.end || r.end > grids.voxel_count()) {
+        return Err(Error::invalid(
+            "rows",
+            format!("{rows:?} is not within {} rows", grids.voxel_count()),
+        ));
+    }
+    let wanted_rows = rows.unwrap_or(0..usize::MAX);
+    let tiling = Tiling { rows: cut(&wanted_rows, grids), log2_width };
+    let reserved = match reserved_rows {
+        0 => 0,
+        rows => rows.div_ceil(1 << log2_width) + grids.len().saturating_sub(1),
+    };
+    let capacity = tiling.block_count(grids).max(reserved);
+    // SAFETY: the rebuild writes every entry, and if it fails they are dropped unread.
+    let (first_leaf_ids, jump_map) = unsafe {
+        (
+            cx.output().uninit(capacity)?,
+            cx.output().uninit(capacity.saturating_mul(tiling.words_per_block()))?,
+        )
+    };
+    let mut blocks = Blocks {
+        first_leaf_ids,
+        jump_map,
+        wanted_rows,
+        tiling,
+        block_count: capacity,
+        bound_to: None,
+    };
+    blocks.rebuild_with_leaf_hint(cx.stream(), grids, grids.leaf_count())?;
+    Ok(blocks)
+}
+
+fn cut(rows: &Range<usize>, grids: &Grids) -> Range<usize> {
+    rows.start.min(grids.voxel_count())..rows.end.min(grids.voxel_count())
+}
+
+impl Blocks {
+    /// Builds the blocks again in place, for any batch, and binds them to it. It allocates nothing.
+    ///
+    /// A range of rows is kept, and cut to the new batch. A batch that needs more blocks than the
+    /// [capacity](Self::capacity) is an [`Error::TooLarge`], and leaves everything as it was.
+    ///
+    /// ```
+    /// # use cuscratch_alloc::{Context, Stream};
+    /// # use cuscratch_topology::{self as topology, Neighbors, Transform};
+    /// # use cuscratch_vbm::{self as vbm, BlockOptions};
+    /// # let cx = Context::new(Stream::host());
+    /// let voxel = topology::from_ijk(&cx, &[[0, 0, 0]], Transform::IDENTITY)?;
+    /// let mut blocks = vbm::build(&cx, &voxel, BlockOptions::default().with_reserved_rows(1000))?;
+    /// let grown = topology::dilate_by(&cx, &voxel, Neighbors::Vertex, 4)?;
+    /// blocks.rebuild(&cx, &grown)?;
+    /// assert!(blocks.is_bound_to(&grown) && !blocks.is_bound_to(&voxel));
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn rebuild<S: ScratchBuffer, O: ScratchBuffer>(
+        &mut self,
+        cx: &Context<S, O>,
+        grids: &Grids,
+    ) -> Result<()> {
+        self.rebuild_with_leaf_hint(cx.stream(), grids, grids.leaf_count())
+    }
+
+    /// The hint only sizes the launch: the kernel takes the true count from the grids.
+    #[doc(hidden)]
+    pub fn rebuild_with_leaf_hint(
+        &mut self,
+        stream: &Stream,
+        grids: &Grids,
+        leaves: usize,
+    ) -> Result<()> {
+        let tiling = Tiling { rows: cut(&self.wanted_rows, grids), ..self.tiling };
+        let block_count = tiling.block_count(grids);
+        if block_count > self.capacity() {
+            let bytes = |blocks: usize| (blocks * (4 + 8 * tiling.words_per_block())) as u64;
+            let hint = "build new blocks, or reserve more rows";
+            return Err(Error::too_large(bytes(block_count), bytes(self.capacity()), hint));
+        }
+        // A batch on the wrong device must fail before anything changes.
+        drop(Binding::new(self, grids, stream)?);
+        (self.tiling, self.block_count, self.bound_to) = (tiling, block_count, None);
+        match stream.queue() {
+            None => cpu::write(self, grids)?,
+            Some(_) => cuda::write(stream, &Binding::new(self, grids, stream)?, leaves)?,
+        }
+        self.bound_to = Some(grids.id());
+        Ok(())
+    }
+}
