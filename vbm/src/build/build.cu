@@ -1,93 +1,94 @@
 // Builds both arrays in one sweep over the leaves, with no clearing beforehand.
 //
-// A thread owns two leaves, and a block a run of leaves. The block also owns each word of the jump
-// map whose first position lies in its run. It puts those together in shared memory and writes them
-// once.
+// A lane owns two leaves, and a warp a run of one member's leaves. The warp also owns each word of
+// the jump map, and each block, whose first position lies in its run. It puts those together in shared
+// memory and writes them once.
 
 using namespace vbm::detail;
 
-constexpr u32 RUN = 2 * THREADS;
+constexpr u32 RUN = 2 * WARP;
+constexpr u32 MOST_WORDS = RUN * LEAF_VOXELS / 64;
 
-// As many as a run of full leaves has. Only gaps between members take more than one window.
-constexpr u32 WINDOW_WORDS = RUN * LEAF_VOXELS / 64;
-
-// A leaf's positions. They are empty if it has no row in the blocks.
-struct Extent {
-    u64 begin, end;
-    u32 index_in_member;
+struct Staged {
+    alignas(16) u64 words[MOST_WORDS];
+    u8 leaves[MOST_WORDS];
 };
 
-struct Pair {
-    Extent first, second;
+// Where two neighbouring leaves start among the member's positions.
+struct Starts {
+    u64 first, second;
 };
 
-// Of the leaf `index`, and of the next one if that is neither its member's last nor beyond it. One
-// sector of a leaf tells where both start, which halves what is read from memory.
-__device__ Pair pair_at(const BlockView& view, u64 index, bool& has_second) {
-    const auto [member, leaf] = leaf_of_batch(directory_of(view), index);
-    const Tree tree(directory_of(view), member);
-    const Share share(view, member);
-    const u32 index_in_member = index - tree.member->before.leaves;
-    has_second = index_in_member + 2 < tree.counts().leaves;
-    const u64 row = tree.first_row(*leaf), end_row = tree.first_row(leaf[has_second ? 2 : 0]);
-    const u64 middle = share.position_of(row + voxel_count(*leaf));
-    return {{share.position_of(row), middle, index_in_member},
-            {middle, share.position_of(end_row), index_in_member + 1}};
+// One sector of a leaf tells where it starts and where it ends, which halves what is read. It is read
+// as streaming, so that the jump map can stay in the L2 cache.
+__device__ Starts starts_at(const Tree& tree, const Share& share, u64 index) {
+    const u64 end = share.end_row - share.first_row;
+    if (index >= tree.counts().leaves) return {end, end};
+    const Leaf& leaf = tree.leaves()[index];
+    const ulonglong2 tail = __ldcs(reinterpret_cast<const ulonglong2*>(&leaf.first_index));
+    const u64 row = tree.member->before.voxels + tail.x - 1;
+    const u32 voxels = (tail.y >> 6 * PREFIX_BITS) + __popcll(__ldcs(&leaf.mask.planes[7]));
+    return {share.position_of(row) - share.first_position, share.position_of(row + voxels) - share.first_position};
 }
 
-KERNEL __launch_bounds__(THREADS)
-    build_blocks(__grid_constant__ const BlockView view, u64 block_count, u32* first_leaf_ids,
-                 u64* jump_map) {
-    __shared__ u64 window[WINDOW_WORDS];
-    __shared__ u64 run_begin;
-    __shared__ Extent next_leaf;
-    const Member& last = directory_of(view).members[view.member_count - 1];
-    const u64 leaves = last.before.leaves + last.census.counts.leaves;
-    const u32 log2_width = view.log2_width;
-    const u64 end = block_count << log2_width;
-    const auto extent_or_none = [&](u64 index) {
-        bool unused;
-        return index < leaves ? pair_at(view, index, unused).first : Extent{end, end};
-    };
-    const auto name_blocks = [&](const Extent& leaf) {
-        const u64 first = leaf.begin + bits_below(log2_width) >> log2_width;
-        const u32 count = (leaf.end + bits_below(log2_width) >> log2_width) - first;
-        for (u32 i = 0; i < count; ++i) first_leaf_ids[first + i] = leaf.index_in_member;
-    };
+__device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32* first_leaf_ids, u64* jump_map, Staged& staged) {
+    const Tree tree(directory_of(view), member);
+    if (first_leaf >= tree.counts().leaves) return;
+    const Share share(view, member);
+    const Starts mine = starts_at(tree, share, first_leaf + 2 * lane_index());
+    Starts later = starts_at(tree, share, first_leaf + RUN);
+    for (u32 i = lane_index(); i < MOST_WORDS / 2; i += WARP) reinterpret_cast<uint4*>(staged.words)[i] = {};
+    __syncwarp();
 
-    for (u64 first = u64(blockIdx.x) * RUN; first < leaves; first += 2 * thread_count()) {
-        const u64 index = first + 2 * threadIdx.x;
-        bool has_second = false;
-        Pair mine = {{end, end}};
-        if (index < leaves) mine = pair_at(view, index, has_second);
-        if (!has_second) mine.second = extent_or_none(index + 1);
-        if (threadIdx.x == 0) run_begin = first == 0 ? 0 : mine.first.begin;
-        if (threadIdx.x == THREADS - 1) next_leaf = extent_or_none(first + RUN);
-        name_blocks(mine.first), name_blocks(mine.second);
-        __syncthreads();
+    // From here on, positions count from the start of the run's first block.
+    const u32 log2_width = view.log2_width, within_block = (1u << log2_width) - 1;
+    const u64 origin = __shfl_sync(ALL_LANES, mine.first, 0) & ~u64(within_block);
+    const u32 first = mine.first - origin, second = mine.second - origin, end = later.first - origin;
+    const u32 begin = __shfl_sync(ALL_LANES, first, 0), next = __shfl_down_sync(ALL_LANES, first, 1);
+    const u32 first_word = (begin + 63) / 64, words = (end + 63) / 64 - first_word;
+    const u64 member_end = share.end_row - share.first_row;
 
-        // Up to 63 leaves of the next run may start in this run's last word.
-        const u64 first_word = (run_begin + 63) / 64, end_word = (next_leaf.begin + 63) / 64;
-        Extent later = {};
-        if (threadIdx.x == 0) later = next_leaf;
-        if (threadIdx.x < 64 && next_leaf.end < 64 * end_word)
-            later = extent_or_none(first + RUN + threadIdx.x);
-        __syncthreads();
-
-        for (u64 word = first_word; word < end_word; word += WINDOW_WORDS) {
-            const u32 words = min(end_word - word, u64(WINDOW_WORDS));
-            for (u32 i = threadIdx.x; i < words; i += THREADS) window[i] = 0;
-            __syncthreads();
-            const auto mark = [&](const Extent& leaf) {
-                const u64 bit = leaf.begin - 64 * word;
-                if (leaf.begin < leaf.end && (leaf.begin & bits_below(log2_width)) != 0 &&
-                    bit < 64 * words) {
-                    atomicOr(reinterpret_cast<u32*>(window) + bit / 32, 1u << bit % 32);
-                }
-            };
-            mark(mine.first), mark(mine.second), mark(later);
-            __syncthreads();
-            for (u32 i = threadIdx.x; i < words; i += THREADS) jump_map[word + i] = window[i];
+    // Up to 63 leaves of the next run may start in this run's last word.
+    if (later.second - origin < 64 * (first_word + words)) later = starts_at(tree, share, first_leaf + RUN + 2 * lane_index());
+    const auto mark = [&](u64 start) {
+        const u32 position = start - origin, bit = position - 64 * first_word;
+        if (start < member_end && (position & within_block) != 0 && bit < 64 * words) {
+            atomicOr(reinterpret_cast<u32*>(staged.words) + bit / 32, 1u << bit % 32);
         }
+    };
+    mark(mine.first), mark(mine.second);
+    if (lane_index() == 0 || later.first - origin != end) mark(later.first), mark(later.second);
+
+    const auto block_from = [&](u32 position) { return (position + within_block) >> log2_width; };
+    const u32 first_block = block_from(begin), middle = block_from(second);
+    for (u32 block = block_from(first); block < block_from(lane_index() == WARP - 1 ? end : next); ++block) {
+        staged.leaves[block - first_block] = 2 * lane_index() + (block >= middle);
+    }
+    __syncwarp();
+
+    jump_map += (share.first_position + origin) / 64 + first_word;
+    first_leaf_ids += ((share.first_position + origin) >> log2_width) + first_block;
+#pragma unroll 4
+    for (u32 i = lane_index(); i < words; i += WARP) jump_map[i] = staged.words[i];
+    for (u32 i = lane_index(); i < block_from(end) - first_block; i += WARP) first_leaf_ids[i] = first_leaf + staged.leaves[i];
+    __syncwarp();
+
+    // The run that ends the member also clears the rest of its last block.
+    if (begin < end && origin + end == member_end) {
+        const u32 block_words = (block_from(end) << log2_width) / 64 - first_word;
+        for (u32 i = words + lane_index(); i < block_words; i += WARP) jump_map[i] = 0;
+    }
+}
+
+KERNEL build_blocks(__grid_constant__ const BlockView view, u32* first_leaf_ids, u64* jump_map) {
+    __shared__ Staged staged[WARPS_PER_BLOCK];
+    // Runs are numbered as blocks are: with one to spare for each member.
+    const Member* members = directory_of(view).members;
+    const auto first_run = [&](u32 member) { return members[member].before.leaves / RUN + member; };
+    const u32 last = view.member_count - 1;
+    const u64 runs = first_run(last) + (members[last].census.counts.leaves + RUN - 1) / RUN;
+    for (u64 run = thread_index() / WARP; run < runs; run += thread_count() / WARP) {
+        const u32 member = last_start_at_or_before(run, view.member_count, first_run);
+        build_run(view, member, (run - first_run(member)) * RUN, first_leaf_ids, jump_map, staged[warp_index()]);
     }
 }

@@ -4,16 +4,17 @@ use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
 use crate::{Binding, BlockView};
 
-const THREADS: u32 = 128;
+const WARPS_PER_BLOCK: u32 = 4;
+const LEAVES_PER_WARP: usize = 64;
 
 kernels! {
     struct Kernels {
-        fn build_blocks(view: BlockView, block_count: u64, first_leaf_ids: PtrMut<u32>, jump_map: PtrMut<u64>);
+        fn build_blocks(view: BlockView, first_leaf_ids: PtrMut<u32>, jump_map: PtrMut<u64>);
     }
 }
 
 static BUILD: Program<Kernels> = Program::new("vbm_build", || {
-    crate::source().constant("THREADS", THREADS).code("build.cu", include_str!("build.cu"))
+    crate::source().constant("WARPS_PER_BLOCK", WARPS_PER_BLOCK).code("build.cu", include_str!("build.cu"))
 });
 
 /// The caller must have the blocks to itself.
@@ -22,35 +23,18 @@ pub(super) fn write(stream: &Stream, binding: &Binding<'_>, leaf_hint: usize) ->
     let first_leaf_ids = PtrMut::<u32>::at(blocks.first_leaf_ids.device_ptr());
     let jump_map = PtrMut::<u64>::at(blocks.jump_map.device_ptr());
 
-    // The kernel writes the whole jump map of the blocks in use, but no leaf for those between members.
-    let has_rows = !blocks.rows().is_empty();
-    let written_blocks = if has_rows { blocks.block_count } else { 0 };
-    let written_words = written_blocks * blocks.tiling.words_per_block();
-    let written_ids = if binding.grids.len() == 1 { written_blocks } else { 0 };
+    // The kernel writes each member's blocks, but not those between members.
+    let members = binding.grids.len();
+    let written = if members == 1 { blocks.block_count } else { 0 };
+    let (unwritten, words) = (blocks.capacity() - written, blocks.tiling.words_per_block());
+    let warps = if blocks.rows().is_empty() { 0 } else { leaf_hint / LEAVES_PER_WARP + members };
     // SAFETY: the fills cover the ends of the two arrays. The kernel writes only the blocks in use,
     // which are within the capacity.
     unsafe {
-        fill(
-            stream,
-            first_leaf_ids.offset(written_ids).address(),
-            0,
-            4 * (blocks.capacity() - written_ids),
-        )?;
-        fill(
-            stream,
-            jump_map.offset(written_words).address(),
-            0,
-            8 * (blocks.jump_map.len() - written_words),
-        )?;
-        let launch =
-            Launch::over(stream, if has_rows { leaf_hint.div_ceil(2).max(1) } else { 0 }, THREADS);
-        kernels.build_blocks(
-            launch,
-            binding.view(),
-            written_blocks as u64,
-            first_leaf_ids,
-            jump_map,
-        )
+        fill(stream, first_leaf_ids.offset(written).address(), 0, 4 * unwritten)?;
+        fill(stream, jump_map.offset(written * words).address(), 0, 8 * unwritten * words)?;
+        let launch = Launch::over(stream, 32 * warps, 32 * WARPS_PER_BLOCK);
+        kernels.build_blocks(launch, binding.view(), first_leaf_ids, jump_map)
     }
 }
 
