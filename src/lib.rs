@@ -17,6 +17,8 @@
 #[doc(inline)]
 pub use cuscratch_alloc::*;
 #[doc(inline)]
+pub use cuscratch_bvh as bvh;
+#[doc(inline)]
 pub use cuscratch_kernel as kernel;
 #[doc(inline)]
 pub use cuscratch_topology as topology;
@@ -34,7 +36,8 @@ pub mod prelude {
     #[cfg(feature = "torch")]
     pub use crate::torch::TorchBuffer;
     pub use crate::{
-        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer, vbm,
+        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer, bvh,
+        vbm,
     };
 }
 

@@ -22,7 +22,13 @@ use crate::{
 pub struct Context<S: ScratchBuffer = DeviceBuffer, O: ScratchBuffer = DeviceBuffer> {
     scratch: Allocator<S>,
     output: Allocator<O>,
+    settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Settings {
     scratch_budget: Option<usize>,
+    trusts_values: bool,
 }
 
 /// A [`Context`] with both types hidden, made by [`Context::erase`].
@@ -32,7 +38,7 @@ impl Context {
     /// Works on `stream`, with all memory from the shared [`DevicePool`].
     pub fn new(stream: Stream) -> Self {
         let allocator = Allocator::new(DevicePool::default(), stream);
-        Self { scratch: allocator.clone(), output: allocator, scratch_budget: None }
+        Self { scratch: allocator.clone(), output: allocator, settings: Settings::default() }
     }
 }
 
@@ -45,7 +51,7 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// The same context with temporaries from `pool`.
     pub fn with_scratch_in<B: ScratchBuffer>(&self, pool: B::Pool) -> Context<B, O> {
         let scratch = Allocator::new(pool, self.stream().clone());
-        Context { scratch, output: self.output.clone(), scratch_budget: self.scratch_budget }
+        Context { scratch, output: self.output.clone(), settings: self.settings }
     }
 
     /// The same context with results from `B`'s default pool.
@@ -56,7 +62,7 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// The same context with results from `pool`.
     pub fn with_output_in<B: ScratchBuffer>(&self, pool: B::Pool) -> Context<S, B> {
         let output = Allocator::new(pool, self.stream().clone());
-        Context { scratch: self.scratch.clone(), output, scratch_budget: self.scratch_budget }
+        Context { scratch: self.scratch.clone(), output, settings: self.settings }
     }
 
     /// The same pools on another stream.
@@ -64,7 +70,7 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
         Self {
             scratch: Allocator::new(self.scratch.pool().clone(), stream.clone()),
             output: Allocator::new(self.output.pool().clone(), stream),
-            scratch_budget: self.scratch_budget,
+            settings: self.settings,
         }
     }
 
@@ -73,12 +79,26 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// An operator that builds grids splits its batch into chunks that fit, with an identical
     /// result. A call that cannot be made to fit fails with [`OutOfMemory`](crate::Error).
     pub fn with_scratch_budget(&self, bytes: usize) -> Self {
-        Self { scratch_budget: Some(bytes), ..self.clone() }
+        Self { settings: Settings { scratch_budget: Some(bytes), ..self.settings }, ..self.clone() }
     }
 
     /// The limit set by [`Self::with_scratch_budget`].
     pub fn scratch_budget(&self) -> Option<usize> {
-        self.scratch_budget
+        self.settings.scratch_budget
+    }
+
+    /// The same context with the checks of values on or off. They are on by default.
+    ///
+    /// They find coordinates that are not finite and indices out of range, at the cost of a wait for
+    /// the host. Without them, bad values give meaningless results, but no hang or stray access.
+    /// Operators that wait anyway always check.
+    pub fn with_value_checks(&self, on: bool) -> Self {
+        Self { settings: Settings { trusts_values: !on, ..self.settings }, ..self.clone() }
+    }
+
+    /// What [`Self::with_value_checks`] set.
+    pub fn checks_values(&self) -> bool {
+        !self.settings.trusts_values
     }
 
     /// The stream that all work goes to.
@@ -110,14 +130,14 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// compiled once, and its scratch held to the budget. [`Buffer::downcast`] recovers `O`.
     pub fn erase(&self) -> AnyContext {
         let pool = self.scratch.pool().clone();
-        let scratch = match self.scratch_budget {
+        let scratch = match self.settings.scratch_budget {
             Some(bytes) => AnyPool::new::<Limited<S>>(LimitedPool::new(pool, bytes)),
             None => AnyPool::new::<S>(pool),
         };
         Context {
             scratch: Allocator::new(scratch, self.stream().clone()),
             output: self.output.erase(),
-            scratch_budget: self.scratch_budget,
+            settings: self.settings,
         }
     }
 }
@@ -133,7 +153,7 @@ impl<S: ScratchBuffer, O: ScratchBuffer> fmt::Debug for Context<S, O> {
         f.debug_struct("Context")
             .field("scratch", &self.scratch)
             .field("output", &self.output)
-            .field("scratch_budget", &self.scratch_budget)
+            .field("settings", &self.settings)
             .finish()
     }
 }

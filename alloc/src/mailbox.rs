@@ -25,12 +25,10 @@ impl Pinned {
     fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
         let _bound = gpu.bind()?;
         let mut host = ptr::null_mut();
-        // SAFETY: `host` is a valid place to write, and then points to `bytes` bytes.
-        unsafe {
-            let status = sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP);
-            check_allocation(status, "cuMemHostAlloc", bytes)?;
-            host.write_bytes(0, bytes);
-        }
+        // SAFETY: `host` is a valid place to write.
+        let status =
+            unsafe { sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+        check_allocation(status, "cuMemHostAlloc", bytes)?;
         Ok(Self { gpu, address: host as usize, bytes })
     }
 }
@@ -54,11 +52,13 @@ pub struct Mailbox<'a> {
 }
 
 impl<'a> Mailbox<'a> {
-    /// Room for `bytes` bytes, for kernels on `queue` to write.
+    /// Room for `bytes` zeroed bytes, for kernels on `queue` to write.
     pub fn new(queue: &'a Queue, bytes: usize) -> Result<Self> {
         queue.refuse_capture("an operator that waits for the host")?;
         let idle = (bytes <= KEPT_BYTES).then(|| queue.gpu.idle_mailboxes.lock().pop()).flatten();
         let block = idle.map_or_else(|| Pinned::new(queue.gpu, bytes.max(KEPT_BYTES)), Ok)?;
+        // SAFETY: the block is that large, and idle.
+        unsafe { (block.address as *mut u8).write_bytes(0, bytes) };
         Ok(Self { queue, address: block.address, block: Some(block), bytes, settled: false })
     }
 

@@ -44,6 +44,11 @@ impl Offsets {
         Ok(Self(offsets.into()))
     }
 
+    /// For `members` members of `rows` rows each.
+    pub fn uniform(members: usize, rows: usize) -> Result<Self> {
+        Self::from_counts(std::iter::repeat_n(rows, members))
+    }
+
     /// The number of members.
     pub fn members(&self) -> usize {
         self.0.len() - 1

@@ -40,3 +40,16 @@ pub unsafe trait ScratchBuffer: Sized + Send + Sync + 'static {
     /// Releases the memory once the work queued on `stream` so far is done. It does not zero it.
     fn clear(&mut self, stream: &Stream) -> Result<()>;
 }
+
+/// Implements `Debug` for a buffer type, so that results that are generic over it can derive theirs.
+macro_rules! debug_by_address {
+    ($name:ident $(<$inner:ident>)?) => {
+        impl$(<$inner: ScratchBuffer>)? std::fmt::Debug for $name$(<$inner>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{}({:#x})", stringify!($name), self.device_ptr())
+            }
+        }
+    };
+}
+
+pub(crate) use debug_by_address;

@@ -3,6 +3,8 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 pub(crate) mod data;
+pub(crate) mod random;
+pub(crate) mod scan;
 pub(crate) mod shells;
 
 use std::collections::HashMap;

@@ -175,6 +175,48 @@ fn meshes_become_bands_with_distances(#[case] device: &str) {
     );
 }
 
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn points_are_searched_and_interpolated(#[case] device: &str) {
+    let folder = Folder::new();
+    let run = |line: &str| folder.json(&format!("{line} --device {device}"));
+    let square = [0.0f32, 0.0, 1.0, 0.0, 0.0, 1.0, 1.0, 1.0];
+    folder.write_npy("square.npy", Order::C, &[4, 2], &square);
+    folder.write_npy("pairs.npy", Order::C, &[2, 2, 2], &square);
+    folder.write_npy("offsets.npy", Order::C, &[3], &[0, 2, 4]);
+    run("knn pairs.npy -k 2 -o batch");
+    run("knn square.npy -k 2 -o ragged --offsets offsets.npy --queries pairs.npy");
+    for name in ["batch", "ragged"] {
+        assert_eq!(
+            folder.read_npy::<i64>(&format!("{name}/indices.npy")),
+            (vec![2, 2, 2], vec![0, 1, 1, 0, 0, 1, 1, 0])
+        );
+    }
+
+    // As float32, these two would be one point.
+    folder.write("far.xyz", "5648340.0 0 0\n5648340.125 0 0\n");
+    run("knn far.xyz -k 2 -o far");
+    assert_eq!(folder.read_npy::<f32>("far/squared_distances.npy").1[1], 0.125 * 0.125);
+
+    folder.write_npy("query.npy", Order::C, &[1, 2], &[0.25, 0.5]);
+    run("interpolate square.npy --features square.npy --queries query.npy -k 4 -o out.npy");
+    let (shape, values) = folder.read_npy::<f32>("out.npy");
+    assert!(shape == [1, 2] && (values[0] - 0.25).abs() < 1e-5 && (values[1] - 0.5).abs() < 1e-5);
+
+    folder.assert_fails(
+        "knn square.npy -k 5 -o none --device cpu",
+        "square.npy: invalid `k`: sample 0 has 4",
+    );
+    folder.assert_fails("knn square.npy -k 1 -o none --queries far.xyz", "far.xyz: it is 3-D");
+    folder.assert_fails("knn query.npy -k 1 -o none --offsets offsets.npy", "offsets.npy: entry 2");
+    folder.assert_fails(
+        "interpolate square.npy --features query.npy --queries query.npy -o no.npy",
+        "query.npy: it has [1] rows",
+    );
+}
+
 mod data {
     use super::*;
 

@@ -150,3 +150,29 @@ fn spot_agrees_with_nanovdb(#[case] stream: Stream) -> Result<()> {
     );
     Ok(())
 }
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn large_scans_find_the_neighbours_of_a_full_scan(#[case] stream: Stream) -> Result<()> {
+    let (scans, options) = (SCANS.map(|(name, _)| scan(name)), bvh::KnnOptions::default());
+    crate::nearest::check(&Context::new(stream.clone()), &scans, &scans, 8, options, 199)?;
+
+    // Every query, against the other back end.
+    fn indices<B: ScratchBuffer<Pool: Default>>(
+        stream: &Stream,
+        scans: &[Vec<[f32; 3]>],
+    ) -> Result<Vec<i64>> {
+        let cx = Context::new(stream.clone()).with_scratch::<B>().with_output::<B>();
+        let (points, offsets) = crate::nearest::upload(&cx, scans)?;
+        let tree = bvh::build(&cx, (&points, &offsets))?;
+        Ok(bvh::knn(&cx, &tree, (&points, &offsets), 8, Default::default())?.indices.to_vec()?)
+    }
+    let expected = indices::<DeviceBuffer>(&Stream::host(), &scans)?;
+    assert_same(&indices::<DeviceBuffer>(&stream, &scans)?, &expected);
+    assert_same(&indices::<UnifiedBuffer>(&stream, &scans)?, &expected);
+    #[cfg(feature = "torch")]
+    assert_same(&indices::<TorchBuffer>(&stream, &scans)?, &expected);
+    Ok(())
+}

@@ -53,6 +53,8 @@ fn every_operator<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Res
     rows(cx, &grids, &members)?;
     crate::meshes::check_batch(cx)?;
     crate::blocks::check_batch(cx, &grids, &members)?;
+    crate::nearest::check_batch(cx)?;
+    crate::interpolation::check_batch(cx)?;
     crate::nanovdb::assert_all_rows_match(cx)
 }
 

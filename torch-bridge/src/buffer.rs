@@ -66,3 +66,9 @@ unsafe impl ScratchBuffer for TorchBuffer {
         Ok(())
     }
 }
+
+impl std::fmt::Debug for TorchBuffer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "TorchBuffer({:#x})", self.device_ptr())
+    }
+}

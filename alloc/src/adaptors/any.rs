@@ -86,3 +86,5 @@ unsafe impl ScratchBuffer for AnyBuffer {
         (*self.0).release(stream)
     }
 }
+
+crate::scratch::debug_by_address!(AnyBuffer);

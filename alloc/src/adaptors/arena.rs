@@ -139,3 +139,5 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
         Ok(())
     }
 }
+
+crate::scratch::debug_by_address!(Arena<B>);

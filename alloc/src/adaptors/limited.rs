@@ -71,3 +71,5 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Limited<B> {
         released
     }
 }
+
+crate::scratch::debug_by_address!(Limited<B>);

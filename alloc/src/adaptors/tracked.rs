@@ -92,3 +92,5 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Tracked<B> {
         self.inner.clear(stream)
     }
 }
+
+crate::scratch::debug_by_address!(Tracked<B>);

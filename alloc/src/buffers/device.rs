@@ -237,3 +237,5 @@ impl Drop for DeviceBuffer {
         let _ = self.clear(&Stream::host());
     }
 }
+
+crate::scratch::debug_by_address!(DeviceBuffer);

@@ -107,3 +107,5 @@ impl Drop for UnifiedBuffer {
         let _ = self.clear(&Stream::host());
     }
 }
+
+crate::scratch::debug_by_address!(UnifiedBuffer);

@@ -63,3 +63,5 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Failing<B> {
         self.0.clear(stream)
     }
 }
+
+crate::scratch::debug_by_address!(Failing<B>);

@@ -74,3 +74,5 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Poisoned<B> {
         poison(&mut padded)
     }
 }
+
+crate::scratch::debug_by_address!(Poisoned<B>);

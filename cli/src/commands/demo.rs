@@ -3,7 +3,9 @@
 use std::f32::consts::TAU;
 
 use anyhow::{Result, ensure};
+use bytemuck::Pod;
 use clap::ValueEnum;
+use cuscratch::bvh::{Features, KnnOptions, MlsOptions};
 use cuscratch::prelude::*;
 use cuscratch::vbm::{BlockManager, BlockOptions};
 use cuscratch::{AnyBuffer, topology::Rasterized};
@@ -36,7 +38,7 @@ pub(super) fn run(runner: &Runner) -> Result<Report> {
         let Ok(pool) = choice.pool() else { continue };
         let allocator = choice.to_possible_value().map(|value| value.get_name().to_owned());
         let mut stages = Stages { runner: runner.with_pool(pool), allocator, rows: &mut rows };
-        results.push(grid_pipeline(&mut stages)?);
+        results.push((grid_pipeline(&mut stages)?, point_pipeline(&mut stages)?));
     }
     ensure!(results.iter().all(|result| *result == results[0]), "the allocators' results differ");
     Ok(runner.device_report().with("stages", rows).with("identical_results", true))
@@ -72,6 +74,22 @@ fn grid_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<u8>, Vec<f32>)> {
     Ok((merged.to_bytes()?, smoothed.to_vec()?))
 }
 
+/// The vertices' neighbours, and their heights interpolated a little to the side.
+fn point_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<i64>, Vec<f32>)> {
+    let (cx, (vertices, _)) = (stages.runner.cx.clone(), torus());
+    let heights = cx.upload(&Vec::from_iter(vertices.iter().map(|vertex| vertex[2])))?;
+    let queries = cx.upload(&Vec::from_iter(vertices.iter().map(|&[x, y, z]| [x + 0.01, y, z])))?;
+    let points = cx.upload(&vertices)?;
+    let nearest = stages.run("build + knn", |cx| {
+        Ok(bvh::knn_of_points(cx, &bvh::build(cx, &points)?, 8, KnnOptions::default())?.indices)
+    })?;
+    let (tree, heights) = (bvh::build(&cx, &points)?, Features::new(&heights, 1));
+    let fitted = stages.run("interpolate", |cx| {
+        Ok(bvh::mls(cx, &tree, &queries, heights, MlsOptions::default())?.values)
+    })?;
+    Ok((nearest.to_vec()?, fitted.to_vec()?))
+}
+
 /// Times each stage under one allocator, and adds its row to the table.
 struct Stages<'a> {
     runner: Runner,
@@ -88,7 +106,7 @@ impl Stages<'_> {
         let timed = self.runner.time(work)?;
         let (rows, bytes) = timed.result.rows_and_bytes();
         let row = Report::default().with("allocator", self.allocator.clone()).with("stage", name);
-        self.rows.push(row.with("rows", rows).and(timed.report(bytes)));
+        self.rows.push(row.with("count", rows).and(timed.report(bytes)));
         Ok(timed.result)
     }
 }
@@ -103,9 +121,9 @@ impl Output for GridBatch<AnyBuffer> {
     }
 }
 
-impl Output for Buffer<f32, AnyBuffer> {
+impl<T: Pod> Output for Buffer<T, AnyBuffer> {
     fn rows_and_bytes(&self) -> (usize, usize) {
-        (self.len(), self.len() * size_of::<f32>())
+        (self.len(), self.len() * size_of::<T>())
     }
 }
 

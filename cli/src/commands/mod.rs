@@ -3,6 +3,8 @@
 mod demo;
 mod doctor;
 mod info;
+mod interpolate;
+mod knn;
 mod merge;
 mod topology;
 mod voxelize;
@@ -30,6 +32,10 @@ pub(crate) enum Command {
     Topology(topology::Arguments),
     /// Join batches, member by member
     Merge(merge::Arguments),
+    /// Find each query's nearest points
+    Knn(knn::Arguments),
+    /// Interpolate features at queries by moving least squares
+    Interpolate(interpolate::Arguments),
 }
 
 impl Command {
@@ -42,6 +48,8 @@ impl Command {
             Self::Voxelize(arguments) => voxelize::run(&runner()?, &arguments),
             Self::Topology(arguments) => topology::run(&runner()?, &arguments),
             Self::Merge(arguments) => merge::run(&runner()?, &arguments),
+            Self::Knn(arguments) => knn::run(&runner()?, &arguments),
+            Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
         }
     }
 }

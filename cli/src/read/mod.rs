@@ -3,6 +3,7 @@
 mod npy;
 mod obj;
 mod ply;
+pub(crate) mod points;
 mod polygons;
 mod stl;
 mod text;

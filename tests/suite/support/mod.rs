@@ -3,6 +3,10 @@
 #[path = "../../../benches/support/data.rs"]
 mod data;
 pub(crate) mod oracle;
+#[path = "../../../benches/support/random.rs"]
+mod random;
+#[path = "../../../benches/support/scan.rs"]
+mod scan;
 pub(crate) mod surface;
 
 use std::fmt::Debug;
@@ -13,9 +17,11 @@ use cuscratch::testing::{Poisoned, PoisonedPool};
 pub(crate) use cuscratch::{Error, Tracked, TrackedPool};
 pub(crate) use data::{data_file, mesh, read_npy, scan};
 pub(crate) use oracle::{Coord, Voxels};
+pub(crate) use random::Random;
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
+pub(crate) use scan::nearest;
 
 #[template]
 #[rstest]
@@ -28,17 +34,7 @@ pub(crate) fn gpu() -> Stream {
     Stream::cuda(0).unwrap()
 }
 
-/// Seeded random numbers (SplitMix64).
-pub(crate) struct Random(pub(crate) u64);
-
 impl Random {
-    pub(crate) fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
     /// In `[-radius, radius)` on each axis.
     pub(crate) fn coord(&mut self, radius: i32) -> Coord {
         [0; 3].map(|_| ((self.next() % (2 * radius as u64)) as i64 - i64::from(radius)) as i32)

@@ -1,8 +1,8 @@
 // Builds both arrays in one sweep over the leaves, with no clearing beforehand.
 //
 // A lane owns two leaves, and a warp a run of one member's leaves. The warp also owns each word of
-// the jump map, and each block, whose first position lies in its run. It puts those together in shared
-// memory and writes them once.
+// the jump map, and each block, whose first position lies in its run. It puts those together in
+// shared memory and writes them once.
 
 using namespace vbm::detail;
 
@@ -19,8 +19,8 @@ struct Starts {
     u64 first, second;
 };
 
-// One sector of a leaf tells where it starts and where it ends, which halves what is read. It is read
-// as streaming, so that the jump map can stay in the L2 cache.
+// One sector of a leaf tells where it starts and where it ends, which halves what is read. It is
+// read as streaming, so that the jump map can stay in the L2 cache.
 __device__ Starts starts_at(const Tree& tree, const Share& share, u64 index) {
     const u64 end = share.end_row - share.first_row;
     if (index >= tree.counts().leaves) return {end, end};
@@ -28,28 +28,34 @@ __device__ Starts starts_at(const Tree& tree, const Share& share, u64 index) {
     const ulonglong2 tail = __ldcs(reinterpret_cast<const ulonglong2*>(&leaf.first_index));
     const u64 row = tree.member->before.voxels + tail.x - 1;
     const u32 voxels = (tail.y >> 6 * PREFIX_BITS) + __popcll(__ldcs(&leaf.mask.planes[7]));
-    return {share.position_of(row) - share.first_position, share.position_of(row + voxels) - share.first_position};
+    return {share.position_of(row) - share.first_position,
+            share.position_of(row + voxels) - share.first_position};
 }
 
-__device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32* first_leaf_ids, u64* jump_map, Staged& staged) {
+__device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32* first_leaf_ids,
+                          u64* jump_map, Staged& staged) {
     const Tree tree(directory_of(view), member);
     if (first_leaf >= tree.counts().leaves) return;
     const Share share(view, member);
     const Starts mine = starts_at(tree, share, first_leaf + 2 * lane_index());
     Starts later = starts_at(tree, share, first_leaf + RUN);
-    for (u32 i = lane_index(); i < MOST_WORDS / 2; i += WARP) reinterpret_cast<uint4*>(staged.words)[i] = {};
+    for (u32 i = lane_index(); i < MOST_WORDS / 2; i += WARP)
+        reinterpret_cast<uint4*>(staged.words)[i] = {};
     __syncwarp();
 
     // From here on, positions count from the start of the run's first block.
     const u32 log2_width = view.log2_width, within_block = (1u << log2_width) - 1;
     const u64 origin = __shfl_sync(ALL_LANES, mine.first, 0) & ~u64(within_block);
-    const u32 first = mine.first - origin, second = mine.second - origin, end = later.first - origin;
-    const u32 begin = __shfl_sync(ALL_LANES, first, 0), next = __shfl_down_sync(ALL_LANES, first, 1);
+    const u32 first = mine.first - origin, second = mine.second - origin,
+              end = later.first - origin;
+    const u32 begin = __shfl_sync(ALL_LANES, first, 0),
+              next = __shfl_down_sync(ALL_LANES, first, 1);
     const u32 first_word = (begin + 63) / 64, words = (end + 63) / 64 - first_word;
     const u64 member_end = share.end_row - share.first_row;
 
     // Up to 63 leaves of the next run may start in this run's last word.
-    if (later.second - origin < 64 * (first_word + words)) later = starts_at(tree, share, first_leaf + RUN + 2 * lane_index());
+    if (later.second - origin < 64 * (first_word + words))
+        later = starts_at(tree, share, first_leaf + RUN + 2 * lane_index());
     const auto mark = [&](u64 start) {
         const u32 position = start - origin, bit = position - 64 * first_word;
         if (start < member_end && (position & within_block) != 0 && bit < 64 * words) {
@@ -61,7 +67,8 @@ __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32
 
     const auto block_from = [&](u32 position) { return (position + within_block) >> log2_width; };
     const u32 first_block = block_from(begin), middle = block_from(second);
-    for (u32 block = block_from(first); block < block_from(lane_index() == WARP - 1 ? end : next); ++block) {
+    for (u32 block = block_from(first); block < block_from(lane_index() == WARP - 1 ? end : next);
+         ++block) {
         staged.leaves[block - first_block] = 2 * lane_index() + (block >= middle);
     }
     __syncwarp();
@@ -70,7 +77,8 @@ __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32
     first_leaf_ids += ((share.first_position + origin) >> log2_width) + first_block;
 #pragma unroll 4
     for (u32 i = lane_index(); i < words; i += WARP) jump_map[i] = staged.words[i];
-    for (u32 i = lane_index(); i < block_from(end) - first_block; i += WARP) first_leaf_ids[i] = first_leaf + staged.leaves[i];
+    for (u32 i = lane_index(); i < block_from(end) - first_block; i += WARP)
+        first_leaf_ids[i] = first_leaf + staged.leaves[i];
     __syncwarp();
 
     // The run that ends the member also clears the rest of its last block.
@@ -89,6 +97,7 @@ KERNEL build_blocks(__grid_constant__ const BlockView view, u32* first_leaf_ids,
     const u64 runs = first_run(last) + (members[last].census.counts.leaves + RUN - 1) / RUN;
     for (u64 run = thread_index() / WARP; run < runs; run += thread_count() / WARP) {
         const u32 member = last_start_at_or_before(run, view.member_count, first_run);
-        build_run(view, member, (run - first_run(member)) * RUN, first_leaf_ids, jump_map, staged[warp_index()]);
+        build_run(view, member, (run - first_run(member)) * RUN, first_leaf_ids, jump_map,
+                  staged[warp_index()]);
     }
 }

@@ -14,7 +14,9 @@ kernels! {
 }
 
 static BUILD: Program<Kernels> = Program::new("vbm_build", || {
-    crate::source().constant("WARPS_PER_BLOCK", WARPS_PER_BLOCK).code("build.cu", include_str!("build.cu"))
+    crate::source()
+        .constant("WARPS_PER_BLOCK", WARPS_PER_BLOCK)
+        .code("build.cu", include_str!("build.cu"))
 });
 
 /// The caller must have the blocks to itself.

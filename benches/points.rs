@@ -1,0 +1,200 @@
+//! The k-NN and interpolation workloads of `points.tsv`, each with its tree's build. It needs
+//! `CUSCRATCH_DATA`.
+
+mod support;
+
+use cuscratch::bvh::{Features, Heads, KnnOptions, MlsOptions, Nearest, Upstream};
+use cuscratch::prelude::*;
+use cuscratch::{AnyBuffer, AnyContext};
+use support::random::Random;
+use support::{Bench, MIB, Measured, data, milliseconds, scan, verdict};
+
+const COLUMNS: [&str; 7] = ["case", "op", "ms", "torch_ms", "target_ms", "time", "scratch_mib"];
+const K: usize = 8;
+const NOISE: f32 = 0.01;
+/// The number of queries whose results are checked.
+const CHECKED: usize = 8;
+
+fn main() -> anyhow::Result<()> {
+    let mut bench = Bench::new(&COLUMNS)?;
+    for row in support::rows(include_str!("points.tsv")) {
+        let (case, op, random) = (row["case"], row["op"], &mut Random(1));
+        let (name, parts) = (format!("{case}/{op}"), Vec::from_iter(case.split('_')));
+        let setting = |letter: char| {
+            parts[1..].iter().find_map(|part| part.strip_prefix(letter)?.parse().ok()).unwrap()
+        };
+        let measured = match op {
+            "knn" if case == "plane1m" => knn::<2>(
+                &mut bench,
+                &name,
+                &random.points(1_000_000),
+                Some(&random.points(1_000_000)),
+                &samples(case),
+            )?,
+            "knn" => match own_points(case, random) {
+                Some(points) => {
+                    knn(&mut bench, &name, &points, None, &Offsets::uniform(1, points.len())?)?
+                }
+                None => {
+                    let [points, queries] =
+                        [0; 2].map(|_| random.points::<3>(samples(case).total()));
+                    knn(&mut bench, &name, &points, Some(&queries), &samples(case))?
+                }
+            },
+            "mls_forward" | "mls_forward_backward" => {
+                mls(&mut bench, &name, &samples(parts[0]), setting('c'), setting('k'))?
+            }
+            "displaced_forward_backward" => displaced(
+                &mut bench,
+                &name,
+                &samples(parts[0]),
+                [setting('h'), setting('c'), setting('k')],
+            )?,
+            _ => None,
+        };
+        let Some(measured) = measured else { continue };
+        bench.record(&[
+            case.into(),
+            op.into(),
+            milliseconds(measured.median_ms),
+            milliseconds(measured.torch_median_ms),
+            row["target_ms"].into(),
+            verdict(measured.median_ms <= row["target_ms"].parse()?),
+            format!("{:.1}", measured.scratch_bytes as f64 / MIB),
+        ]);
+    }
+    bench.finish();
+    Ok(())
+}
+
+fn samples(case: &str) -> Offsets {
+    let offsets = match case {
+        "uniform10k" => Offsets::uniform(1, 10_000),
+        "uniform100k" => Offsets::uniform(1, 100_000),
+        "uniform1m" | "plane1m" => Offsets::uniform(1, 1_000_000),
+        "uniform10m" => Offsets::uniform(1, 10_000_000),
+        "batch16x16k" => Offsets::uniform(16, 16_384),
+        "batch8x16k" => Offsets::uniform(8, 16_384),
+        "ragged64" => Offsets::from_counts((0..64).map(|i| 1000 + 7919 * i % 15_000)),
+        other => panic!("no case is called {other}"),
+    };
+    offsets.unwrap()
+}
+
+/// The cases that query their own points.
+fn own_points(case: &str, random: &mut Random) -> Option<Vec<[f32; 3]>> {
+    match case {
+        "clustered1m" => {
+            let blobs = Vec::from_iter(
+                random
+                    .points::<3>(100)
+                    .into_iter()
+                    .map(|centre| (centre, 10f32.powf(-3.5 + 2.0 * random.unit()))),
+            );
+            let points = blobs.iter().cycle().take(1_000_000);
+            Some(
+                points.map(|(centre, sigma)| centre.map(|c| c + sigma * random.normal())).collect(),
+            )
+        }
+        "outlier100k" => Some([vec![[1e6; 3]], random.points(99_999)].concat()),
+        "identical1m" => Some(vec![[0.5; 3]; 1_000_000]),
+        "lidar_nuscenes" | "indoor_room_scan1" | "object_igea" => Some(data::scan(case)),
+        _ => None,
+    }
+}
+
+fn knn<const D: usize>(
+    bench: &mut Bench,
+    name: &str,
+    points: &[[f32; D]],
+    queries: Option<&[[f32; D]]>,
+    offsets: &Offsets,
+) -> anyhow::Result<Option<Measured>> {
+    // Own points are passed as queries like any others, as the peers were given them.
+    let queries = queries.unwrap_or(points);
+    let (stored_points, stored_queries) = (bench.cx.upload(points)?, bench.cx.upload(queries)?);
+    let call = |cx: &AnyContext| {
+        let tree = bvh::build(cx, (&stored_points, offsets))?;
+        bvh::knn(cx, &tree, (&stored_queries, offsets), K, KnnOptions::default())
+    };
+    let check = |nearest: &Nearest<D, AnyBuffer>| {
+        let last = offsets.ranges().last().unwrap();
+        for query in last.clone().step_by(last.len() / CHECKED) {
+            let found =
+                nearest.indices.view().slice(K * query..K * (query + 1)).unwrap().to_vec().unwrap();
+            assert!(
+                scan::nearest(&points[last.clone()], queries[query], K)
+                    .iter()
+                    .map(|best| best.1)
+                    .eq(found)
+            );
+        }
+    };
+    Ok(bench.measure(name, call, check))
+}
+
+/// Each point `times` times, with noise.
+fn displace(points: &[[f32; 3]], times: usize, random: &mut Random) -> Vec<[f32; 3]> {
+    let repeated = points.iter().flat_map(|point| std::iter::repeat_n(point, times));
+    repeated.map(|point| point.map(|c| c + NOISE * random.normal())).collect()
+}
+
+/// Weights sum to one, so a gradient keeps the sum of what it is given.
+fn assert_same_sum(gradient: &Buffer<f32, AnyBuffer>, upstream: &Buffer<f32>) {
+    let sum = |values: Vec<f32>| values.into_iter().map(f64::from).sum::<f64>();
+    let (found, expected) = (sum(gradient.to_vec().unwrap()), sum(upstream.to_vec().unwrap()));
+    assert!((found / expected - 1.0).abs() < 1e-2, "{found} for {expected}");
+}
+
+fn mls(
+    bench: &mut Bench,
+    name: &str,
+    offsets: &Offsets,
+    channels: usize,
+    k: usize,
+) -> anyhow::Result<Option<Measured>> {
+    let (cx, random) = (bench.cx.clone(), &mut Random(1));
+    let points = random.points(offsets.total());
+    let (queries, points) = (cx.upload(&displace(&points, 1, random))?, cx.upload(&points)?);
+    let [values, upstream] =
+        [0; 2].map(|_| cx.upload(random.points::<1>(points.len() * channels).as_flattened()));
+    let (values, upstream) = (values?, upstream?);
+    let (features, options) = (Features::new(&values, channels), MlsOptions::default().with_k(k));
+    let call = |cx: &AnyContext| {
+        let tree = bvh::build(cx, (&points, offsets))?;
+        let fit = bvh::mls(cx, &tree, (&queries, offsets), features, options)?;
+        if !name.ends_with("backward") {
+            return Ok(fit.values);
+        }
+        let upstream = Upstream::new(&fit.indices, &upstream);
+        Ok(bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?.features)
+    };
+    Ok(bench.measure(name, call, |result| assert_same_sum(result, &upstream)))
+}
+
+fn displaced(
+    bench: &mut Bench,
+    name: &str,
+    offsets: &Offsets,
+    [heads, channels, k]: [usize; 3],
+) -> anyhow::Result<Option<Measured>> {
+    let (cx, random, shape) =
+        (bench.cx.clone(), &mut Random(1), Heads::new(offsets, heads, channels, k)?);
+    let points = random.points(offsets.total());
+    let (queries, points) = (cx.upload(&displace(&points, heads, random))?, cx.upload(&points)?);
+    let [values, upstream] =
+        [0; 2].map(|_| cx.upload(random.points::<1>(queries.len() * channels).as_flattened()));
+    let (values, upstream) = (values?, upstream?);
+    let call = |cx: &AnyContext| {
+        let tree = bvh::build(cx, (&points, offsets))?;
+        let nearest = bvh::interpolate_displaced(cx, &tree, &shape, &queries, &values)?.nearest;
+        bvh::interpolate_displaced_backward(
+            cx,
+            &shape,
+            &nearest.indices,
+            &nearest.squared_distances,
+            &upstream,
+        )
+    };
+    Ok(bench.measure(name, call, |gradient| assert_same_sum(gradient, &upstream)))
+}

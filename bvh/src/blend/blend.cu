@@ -1,0 +1,72 @@
+// Weighted sums of rows of features, and their transpose. A thread owns one group of channels of
+// one row of the result.
+
+KERNEL resolve_rows(const i64* indices, u64 len, u32 k, u32 heads, Samples points, Samples queries,
+                    u32* rows, u32* alarm) {
+    const u64 place = thread_index();
+    if (place >= len) return;
+    const u32 query = place / k, sample = sample_of(queries, query);
+    const u64 index = indices[place];
+    const bool is_good = index < rows_in(points, sample);
+    if (!is_good) raise(alarm);
+    rows[place] = is_good ? (first_row(points, sample) + index) * heads + query % heads : 0;
+}
+
+__device__ f32 plus_scaled(f32 sum, f32 weight, f32 value) { return fmaf(weight, value, sum); }
+__device__ float4 plus_scaled(float4 sum, f32 weight, float4 value) {
+    return {fmaf(weight, value.x, sum.x), fmaf(weight, value.y, sum.y),
+            fmaf(weight, value.z, sum.z), fmaf(weight, value.w, sum.w)};
+}
+
+__device__ void add_atomically(f32* sum, f32 value) { atomicAdd(sum, value); }
+__device__ void add_atomically(float4* sum, float4 value) {
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+    atomicAdd(sum, value);
+#else
+    atomicAdd(&sum->x, value.x), atomicAdd(&sum->y, value.y), atomicAdd(&sum->z, value.z),
+        atomicAdd(&sum->w, value.w);
+#endif
+}
+
+// Calls `visit(weight, group)` for each term, with the number of its group among the features.
+template <class Visit>
+__device__ void for_each_term(const Terms& terms, Visit visit) {
+    const u64 result_row = thread_index() / terms.groups, group = thread_index() % terms.groups;
+    const u32* rows = terms.rows + result_row / terms.parts * terms.k;
+#pragma unroll 4
+    for (u32 j = 0; j < terms.k; ++j) {
+        visit(terms.weights ? __ldg(terms.weights + result_row * terms.k + j) : 1,
+              __ldg(rows + j) * terms.groups + group);
+    }
+}
+
+// Sums start at -0, which adding any value leaves as that value.
+template <class Group>
+__device__ void gather(const Terms& terms, const f32* features, f32* result, Group sum) {
+    for_each_term(terms, [&](f32 weight, u64 group) {
+        sum = plus_scaled(sum, weight, __ldg(reinterpret_cast<const Group*>(features) + group));
+    });
+    reinterpret_cast<Group*>(result)[thread_index()] = sum;
+}
+
+template <class Group>
+__device__ void scatter(const Terms& terms, const f32* upstream, f32* features) {
+    const Group gradient = reinterpret_cast<const Group*>(upstream)[thread_index()];
+    for_each_term(terms, [&](f32 weight, u64 group) {
+        add_atomically(reinterpret_cast<Group*>(features) + group,
+                       plus_scaled(Group{}, weight, gradient));
+    });
+}
+
+KERNEL blend(Terms terms, const f32* features, f32* result) {
+    if (thread_index() >= terms.result_rows * terms.groups) return;
+    if (terms.width == 4)
+        return gather(terms, features, result, float4{-0.0f, -0.0f, -0.0f, -0.0f});
+    gather(terms, features, result, -0.0f);
+}
+
+KERNEL blend_transposed(Terms terms, const f32* upstream, f32* features) {
+    if (thread_index() >= terms.result_rows * terms.groups) return;
+    if (terms.width == 4) return scatter<float4>(terms, upstream, features);
+    scatter<f32>(terms, upstream, features);
+}

@@ -1,0 +1,72 @@
+//! Splits each sample in two along its longest axis, again and again.
+
+use std::array;
+
+use rayon::prelude::*;
+
+use crate::samples::Cloud;
+use crate::tree::{COUNT_BITS, Child, LEAF, LEAF_POINTS, Node, Packed, Tree, first_slot};
+
+/// Below this many points, a subtree is not worth another task.
+const POINTS_PER_TASK: usize = 4096;
+
+pub(super) fn fill(tree: &mut Tree, points: &Cloud<'_>) {
+    tree.coordinates.host_mut().copy_from_slice(points.coordinates.host());
+    let (mut packed, mut nodes, offsets) =
+        (tree.packed.host_mut(), tree.nodes.host_mut(), &tree.offsets);
+    let samples = Vec::from_iter(offsets.ranges().enumerate().filter_map(|(sample, rows)| {
+        let slots = first_slot(offsets, sample)..first_slot(offsets, sample + 1);
+        Some((
+            packed.split_off_mut(..rows.len())?,
+            rows.start,
+            nodes.split_off_mut(..slots.len())?,
+            slots.start,
+        ))
+    }));
+    samples.into_par_iter().zip(tree.roots.host_mut()).for_each(
+        |((packed, first_row, nodes, first_node), root)| {
+            for (index, point) in packed.iter_mut().enumerate() {
+                *point = Packed { position: points.point(first_row + index), index: index as u32 };
+            }
+            root.link = subtree(packed, first_row, nodes, first_node).link;
+        },
+    );
+}
+
+fn subtree(
+    points: &mut [Packed],
+    first_point: usize,
+    nodes: &mut [Node],
+    first_node: usize,
+) -> Child {
+    let link = LEAF | (first_point as u32) << COUNT_BITS | points.len().min(LEAF_POINTS) as u32;
+    let empty =
+        Child { min: [f32::INFINITY; 3], link, max: [f32::NEG_INFINITY; 3], least_index: u32::MAX };
+    let child = points.iter().fold(empty, |child, point| Child {
+        min: array::from_fn(|axis| child.min[axis].min(point.position[axis])),
+        max: array::from_fn(|axis| child.max[axis].max(point.position[axis])),
+        least_index: child.least_index.min(point.index),
+        link,
+    });
+    if points.len() <= LEAF_POINTS {
+        return child;
+    }
+
+    let extent = |axis: usize| child.max[axis] - child.min[axis];
+    let axis = (0..3).fold(0, |best, axis| if extent(axis) > extent(best) { axis } else { best });
+    let (left_leaves, parallel) =
+        (points.len().div_ceil(LEAF_POINTS) / 2, points.len() > POINTS_PER_TASK);
+    let middle = left_leaves * LEAF_POINTS;
+    points.select_nth_unstable_by(middle, |a, b| {
+        a.position[axis].total_cmp(&b.position[axis]).then(a.index.cmp(&b.index))
+    });
+
+    // A node stands between the nodes of its two subtrees.
+    let ((left, right), (left_nodes, right_nodes)) =
+        (points.split_at_mut(middle), nodes.split_at_mut(left_leaves));
+    let mut left = || subtree(left, first_point, left_nodes, first_node);
+    let mut right = || subtree(right, first_point + middle, right_nodes, first_node + left_leaves);
+    let children = if parallel { rayon::join(left, right) } else { (left(), right()) };
+    nodes[left_leaves - 1] = children.into();
+    Child { link: (first_node + left_leaves - 1) as u32, ..child }
+}

@@ -1,0 +1,42 @@
+//! Checks of arguments, and of values that are on the device.
+
+use cuscratch_alloc::internal::Mailbox;
+use cuscratch_alloc::{AnyContext, Error, Result};
+use cuscratch_kernel::PtrMut;
+
+/// Fails unless `len` is the product of `factors`.
+pub(crate) fn check_len(argument: &'static str, len: usize, factors: &[usize]) -> Result<()> {
+    if factors.iter().try_fold(1usize, |product, &factor| product.checked_mul(factor)) == Some(len)
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(argument, format!("its {len} elements do not make the shape {factors:?}")))
+}
+
+/// A flag that kernels raise on a bad value. The host then looks for the value itself.
+pub(crate) struct Alarm<'a> {
+    mailbox: Option<Mailbox<'a>>,
+    enabled: bool,
+}
+
+impl<'a> Alarm<'a> {
+    pub(crate) fn new(cx: &'a AnyContext) -> Result<Self> {
+        let queue = cx.stream().queue().filter(|_| cx.checks_values());
+        let mailbox = queue.map(|queue| Mailbox::new(queue, size_of::<u32>())).transpose()?;
+        Ok(Self { mailbox, enabled: cx.checks_values() })
+    }
+
+    /// Null if values are not checked.
+    pub(crate) fn flag(&mut self) -> PtrMut<u32> {
+        self.mailbox.as_mut().map_or(PtrMut::NULL, |mailbox| PtrMut::at(mailbox.device_ptr()))
+    }
+
+    /// Waits for the host if values are checked, and then has `find` name the bad one, if any.
+    pub(crate) fn wait(mut self, find: impl FnOnce() -> Result<()>) -> Result<()> {
+        let suspect = match &mut self.mailbox {
+            Some(mailbox) => mailbox.wait::<u32>()?[0] != 0,
+            None => self.enabled,
+        };
+        if suspect { find() } else { Ok(()) }
+    }
+}

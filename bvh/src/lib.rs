@@ -1,0 +1,52 @@
+//! A bounding volume hierarchy over points: exact k-NN, and interpolation on top of it.
+//!
+//! Points are `[f32; 2]` or `[f32; 3]`. One cloud, a batch of equal clouds and a ragged batch all go
+//! through the same functions, as `&points` or `(&points, &offsets)`. The clouds are called *samples*.
+//!
+//! ```
+//! use cuscratch_alloc::{Context, Stream};
+//! use cuscratch_bvh::{self as bvh, KnnOptions};
+//!
+//! let cx = Context::new(Stream::host());
+//! let tree = bvh::build(&cx, &cx.upload(&[[0.0, 0.0], [1.0, 0.0], [5.0, 0.0]])?)?;
+//! let nearest = bvh::knn(&cx, &tree, &cx.upload(&[[4.0, 0.0]])?, 2, KnnOptions::default())?;
+//! assert_eq!(nearest.indices.to_vec()?, [2, 1]);
+//! assert_eq!(nearest.squared_distances.to_vec()?, [1.0, 9.0]);
+//! # Ok::<(), cuscratch_alloc::Error>(())
+//! ```
+//!
+//! A function that is given coordinates or indices checks them, and waits for the host once to do so.
+//! With [`with_value_checks(false)`](cuscratch_alloc::Context::with_value_checks) none waits, and all
+//! can be captured in a [`Graph`](cuscratch_alloc::Graph).
+
+mod blend;
+mod build;
+mod checks;
+mod displaced;
+mod knn;
+mod mls;
+mod samples;
+mod tree;
+
+pub use build::build;
+use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
+pub use displaced::{
+    Displaced, Heads, displaced_knn, gather_neighbor_values, gather_neighbor_values_backward,
+    interpolate_displaced, interpolate_displaced_backward,
+};
+pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
+pub use mls::{Features, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward};
+pub use tree::Bvh;
+
+/// Memory whose buffer type is hidden.
+type AnyArray<T> = Buffer<T, AnyBuffer>;
+
+/// A buffer that the caller goes on to fill. It is zeroed only on the host, where safe code can see
+/// it before then.
+fn blank<T: bytemuck::Pod>(allocator: &Allocator<AnyBuffer>, len: usize) -> Result<AnyArray<T>> {
+    match allocator.stream().queue() {
+        None => allocator.zeros(len),
+        // SAFETY: only kernels read device memory, and each launch answers for what it reads.
+        Some(_) => unsafe { allocator.uninit(len) },
+    }
+}

@@ -1,0 +1,105 @@
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+
+use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
+use crate::displaced::HIT;
+use crate::samples::{self, Cloud, Points};
+use crate::{AnyArray, blank};
+
+const THREADS: u32 = 128;
+
+device_struct! {
+    /// A [`Problem`] with its neighbours' rows. The samples are not filled in.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Fits {
+        points: Points,
+        queries: Points,
+        rows: Ptr<u32>,
+        k: u32,
+        slope_parts: u16,
+        scale_free: u16,
+    }
+}
+
+kernels! {
+    struct Kernels {
+        fn weigh(fits: Fits, values: PtrMut<f32>, slopes: PtrMut<f32>);
+        fn pull_neighbors(fits: Fits, features: Ptr<f32>, channels: u64, for_values: Ptr<f32>, for_slopes: Ptr<f32>, pulls: PtrMut<f64>);
+        fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<f32>);
+    }
+}
+
+static MLS: Program<Kernels> = Program::new("mls", || {
+    samples::source()
+        .constant("HIT", HIT)
+        .constant("RIDGE", RIDGE)
+        .constant("RELATIVE_RIDGE", RELATIVE_RIDGE)
+        .constant("LEAST_PIVOT", LEAST_PIVOT)
+        .code("mls.cu", include_str!("mls.cu"))
+});
+
+impl Fits {
+    fn new(problem: &Problem<'_>, rows: &AnyArray<u32>) -> Self {
+        let bare = |cloud: &Cloud<'_>| Points {
+            coordinates: (&cloud.coordinates).into(),
+            rows: cloud.len() as u32,
+            dimensions: cloud.dimensions as u32,
+            ..Points::zeroed()
+        };
+        Self {
+            points: bare(&problem.points),
+            queries: bare(problem.queries),
+            rows: rows.into(),
+            k: problem.options.k as u32,
+            slope_parts: problem.slope_parts() as u16,
+            scale_free: problem.options.scale_free.into(),
+        }
+    }
+}
+
+pub(super) fn weigh(
+    cx: &AnyContext,
+    problem: &Problem<'_>,
+    Weights { rows, values, slopes }: &mut Weights,
+) -> Result<()> {
+    let launch = Launch::over(cx.stream(), problem.queries.len(), THREADS);
+    // SAFETY: every row is a point's, and there are weights for all parts of all rows.
+    unsafe {
+        MLS.load(cx.stream())?.weigh(launch, Fits::new(problem, rows), values.into(), slopes.into())
+    }
+}
+
+pub(super) fn pull_queries(
+    cx: &AnyContext,
+    problem: &Problem<'_>,
+    rows: &AnyArray<u32>,
+    [for_values, for_slopes]: &Gradients<'_>,
+    result: &mut AnyArray<f32>,
+) -> Result<()> {
+    let (kernels, fits, channels) =
+        (MLS.load(cx.stream())?, Fits::new(problem, rows), problem.channels as u64);
+    let mut pulls = blank(cx.scratch(), rows.len() * (1 + problem.slope_parts()))?;
+    let [per_neighbor, per_query] =
+        [rows.len(), problem.queries.len()].map(|n| Launch::over(cx.stream(), n, THREADS));
+    // SAFETY: every row is a point's, the gradients' shapes are checked, and the first kernel writes
+    // all the pulls.
+    unsafe {
+        kernels.pull_neighbors(
+            per_neighbor,
+            fits,
+            (&problem.features).into(),
+            channels,
+            for_values.into(),
+            for_slopes.into(),
+            (&mut pulls).into(),
+        )?;
+        kernels.pull_queries(per_query, fits, (&pulls).into(), result.into())
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_mls() {
+    cuscratch_kernel::internal::assert_compiles(&MLS);
+}

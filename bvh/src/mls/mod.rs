@@ -1,0 +1,312 @@
+//! Moving least squares: a linear fit to each query's neighbours.
+//!
+//! The fit is linear in the features. So each query's small system is solved once, in f64, into a
+//! weight for each neighbour, and all channels are then blended with those.
+
+mod cpu;
+mod cuda;
+
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Fenced, Ragged, Result, ScratchBuffer, View,
+};
+
+use crate::blend::{Blend, Neighbors};
+use crate::checks::{Alarm, check_len};
+use crate::knn::{check_k, check_samples, search};
+use crate::samples::Cloud;
+use crate::tree::Tree;
+use crate::{AnyArray, Bvh, KnnOptions, blank};
+
+/// What is added to the system's diagonal.
+const RIDGE: f64 = 1e-6;
+/// The same, for the slopes alone and as a share of the bandwidth, in a scale-free fit.
+const RELATIVE_RIDGE: f64 = 1e-8;
+/// A pivot below this share of its diagonal entry is rounding error.
+const LEAST_PIVOT: f64 = 1e-13;
+
+/// Settings of [`mls`] and [`mls_backward`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MlsOptions {
+    /// The number of neighbours. The default is 8.
+    pub k: usize,
+    /// Also return the spatial gradient of the fit.
+    pub field_gradient: bool,
+    /// Use no constant that has a unit of length, so that a linear field is reproduced at any scale.
+    ///
+    /// Only the slopes are regularized, by `1e-8 h`. A query on a point is fitted like any other,
+    /// unless `h` is 0.
+    pub scale_free: bool,
+}
+
+impl Default for MlsOptions {
+    fn default() -> Self {
+        Self { k: 8, field_gradient: false, scale_free: false }
+    }
+}
+
+impl MlsOptions {
+    /// Sets [`Self::k`].
+    #[must_use]
+    pub fn with_k(self, k: usize) -> Self {
+        Self { k, ..self }
+    }
+
+    /// Sets [`Self::field_gradient`].
+    #[must_use]
+    pub fn with_field_gradient(self) -> Self {
+        Self { field_gradient: true, ..self }
+    }
+
+    /// Sets [`Self::scale_free`].
+    #[must_use]
+    pub fn scale_free(self) -> Self {
+        Self { scale_free: true, ..self }
+    }
+}
+
+/// A row of `channels` values for each point of a tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Features<'a> {
+    values: View<'a, f32>,
+    channels: usize,
+}
+
+impl<'a> Features<'a> {
+    /// `values` is `(N, channels)`, in the order in which the points were given.
+    pub fn new(values: impl Into<View<'a, f32>>, channels: usize) -> Self {
+        Self { values: values.into(), channels }
+    }
+}
+
+/// The result of [`mls`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Interpolated<O: ScratchBuffer = DeviceBuffer> {
+    /// `(M, channels)`.
+    pub values: Buffer<f32, O>,
+    /// `(M, D, channels)`, if [`MlsOptions::field_gradient`] asked for it.
+    pub field_gradient: Option<Buffer<f32, O>>,
+    /// The `(M, k)` neighbours, for [`mls_backward`].
+    pub indices: Buffer<i64, O>,
+}
+
+/// The gradient of a loss for the results of [`mls`], and the neighbours that those came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Upstream<'a> {
+    indices: View<'a, i64>,
+    values: View<'a, f32>,
+    field_gradient: Option<View<'a, f32>>,
+}
+
+impl<'a> Upstream<'a> {
+    /// With [`Interpolated::indices`], and the gradient for [`Interpolated::values`].
+    pub fn new(indices: impl Into<View<'a, i64>>, values: impl Into<View<'a, f32>>) -> Self {
+        Self { indices: indices.into(), values: values.into(), field_gradient: None }
+    }
+
+    /// Adds the gradient for [`Interpolated::field_gradient`].
+    #[must_use]
+    pub fn with_field_gradient(self, gradient: impl Into<View<'a, f32>>) -> Self {
+        Self { field_gradient: Some(gradient.into()), ..self }
+    }
+}
+
+/// The result of [`mls_backward`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
+    /// `(N, channels)`. A GPU sums it by atomics, so its rounding differs from run to run.
+    pub features: Buffer<f32, O>,
+    /// One for each query.
+    pub queries: Buffer<[f32; D], O>,
+}
+
+/// The features at each query `q`, from a weighted linear fit to its `k` nearest points `p_j`.
+///
+/// With `d_j = q - p_j` and `s_j = |d_j|²`, the bandwidth is `h = max(s_[(k - 1) / 2], 1e-12)`, the
+/// weights are `w_j = exp(-s_j / 2h)`, and the basis is `b_j = (1, d_j)`. The value is `c_0` of
+/// `(Σ w_j b_j b_jᵀ + 1e-6 I) c = Σ w_j b_j f_j`, and the field gradient is `-c_1..`. If any `s_j` is at
+/// most 1e-12, the value is the mean of those neighbours and the gradient is 0.
+///
+/// It fails as [`knn`](crate::knn) does, and takes up to 24 bytes of scratch for each neighbour.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, Features, MlsOptions};
+/// # let cx = Context::new(Stream::host());
+/// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
+/// let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
+/// let fit = bvh::mls(&cx, &tree, &[[0.3, 0.6]], ten_x, MlsOptions::default().with_k(4))?;
+/// assert!((fit.values.to_vec()?[0] - 3.0).abs() < 1e-4);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    tree: &Bvh<D, impl ScratchBuffer>,
+    queries: impl Into<Ragged<'a, [f32; D]>>,
+    features: Features<'_>,
+    options: MlsOptions,
+) -> Result<Interpolated<O>> {
+    let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
+    let (values, slopes, indices) =
+        Problem::new(cx, &tree.tree, &queries, features, options)?.forward(cx, &tree.tree)?;
+    Ok(Interpolated {
+        values: values.downcast()?,
+        field_gradient: options.field_gradient.then(|| slopes.downcast()).transpose()?,
+        indices: indices.downcast()?,
+    })
+}
+
+/// The gradients of [`mls`] for its features and its queries, through the bandwidth too. The choice of
+/// neighbours is held fixed, and no gradient reaches the points.
+///
+/// The other arguments must be those of the forward call. It takes up to 52 bytes of scratch for each
+/// neighbour.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, Features, MlsOptions, Upstream};
+/// # let cx = Context::new(Stream::host());
+/// # let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
+/// # let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
+/// let (queries, options) = ([[0.3, 0.6]], MlsOptions::default().with_k(4));
+/// let fit = bvh::mls(&cx, &tree, &queries, ten_x, options)?;
+/// let upstream = Upstream::new(&fit.indices, &[1.0]);
+/// let gradients = bvh::mls_backward(&cx, &tree, &queries, ten_x, options, upstream)?;
+/// assert!((gradients.queries.to_vec()?[0][0] - 10.0).abs() < 1e-3);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn mls_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    tree: &Bvh<D, impl ScratchBuffer>,
+    queries: impl Into<Ragged<'a, [f32; D]>>,
+    features: Features<'_>,
+    options: MlsOptions,
+    upstream: Upstream<'_>,
+) -> Result<MlsGradients<D, O>> {
+    let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
+    let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
+    let (features, queries) =
+        Problem::new(cx, &tree.tree, &queries, features, options)?.backward(cx, upstream)?;
+    Ok(MlsGradients { features: features.downcast()?, queries: queries.cast()?.downcast()? })
+}
+
+/// Checked and fenced arguments.
+struct Problem<'a> {
+    points: Cloud<'a>,
+    queries: &'a Cloud<'a>,
+    features: Fenced<'a, f32>,
+    channels: usize,
+    options: MlsOptions,
+}
+
+/// Each neighbour's row, and its weight in the value and, if that is wanted, in the field gradient.
+struct Weights {
+    rows: AnyArray<u32>,
+    values: AnyArray<f32>,
+    slopes: AnyArray<f32>,
+}
+
+/// The fenced gradients for the values and for the field gradient, which may be empty.
+type Gradients<'a> = [Fenced<'a, f32>; 2];
+
+impl<'a> Problem<'a> {
+    fn new(
+        cx: &'a AnyContext,
+        tree: &'a Tree,
+        queries: &'a Cloud<'a>,
+        Features { values, channels }: Features<'a>,
+        options: MlsOptions,
+    ) -> Result<Self> {
+        let points = tree.points(cx.stream())?;
+        check_k(options.k)?;
+        check_samples(&points, queries, options.k)?;
+        check_len("features", values.len(), &[points.len(), channels])?;
+        Ok(Self {
+            points,
+            queries,
+            features: values.fence("features", cx.stream())?,
+            channels,
+            options,
+        })
+    }
+
+    fn slope_parts(&self) -> usize {
+        if self.options.field_gradient { self.points.dimensions } else { 0 }
+    }
+
+    fn neighbors<'s>(&'s self, indices: View<'s, i64>) -> Neighbors<'s> {
+        Neighbors {
+            indices,
+            k: self.options.k,
+            points: &self.points.offsets,
+            queries: &self.queries.offsets,
+            heads: 1,
+        }
+    }
+
+    fn weights(&self, cx: &AnyContext, rows: AnyArray<u32>) -> Result<Weights> {
+        let (values, slopes) = (
+            blank(cx.scratch(), rows.len())?,
+            blank(cx.scratch(), rows.len() * self.slope_parts())?,
+        );
+        let mut weights = Weights { rows, values, slopes };
+        match cx.stream().queue() {
+            None => cpu::weigh(self, &mut weights),
+            Some(_) => cuda::weigh(cx, self, &mut weights)?,
+        }
+        Ok(weights)
+    }
+
+    /// For the values, and for the field gradient.
+    fn blends<'w>(&self, weights: &'w Weights) -> [Blend<'w>; 2] {
+        let (rows, k, channels) = (&weights.rows, self.options.k, self.channels);
+        [(&weights.values, 1), (&weights.slopes, self.slope_parts())]
+            .map(|(weights, parts)| Blend { rows, weights: Some(weights), k, parts, channels })
+    }
+
+    fn forward(
+        &self,
+        cx: &AnyContext,
+        tree: &Tree,
+    ) -> Result<(AnyArray<f32>, AnyArray<f32>, AnyArray<i64>)> {
+        let mut alarm = Alarm::new(cx)?;
+        let (queries, k) = (Some(self.queries), self.options.k);
+        let indices =
+            search(cx, tree, queries, k, KnnOptions::default(), cx.scratch(), &mut alarm)?.indices;
+        let weights = self.weights(cx, self.neighbors(indices.view()).rows(cx, &mut alarm)?)?;
+        let [values, slopes] = self.blends(&weights).map(|blend| blend.apply(cx, &self.features));
+        alarm.wait(|| self.queries.find_non_finite())?;
+        Ok((values?, slopes?, indices))
+    }
+
+    fn backward(
+        &self,
+        cx: &AnyContext,
+        upstream: Upstream<'_>,
+    ) -> Result<(AnyArray<f32>, AnyArray<f32>)> {
+        let (stream, rows) = (cx.stream(), self.queries.len());
+        let slopes = upstream.field_gradient.map_or_else(|| upstream.values.slice(..0), Ok)?;
+        check_len("indices", upstream.indices.len(), &[rows, self.options.k])?;
+        check_len("upstream", upstream.values.len(), &[rows, self.channels])?;
+        check_len("field_gradient", slopes.len(), &[rows, self.slope_parts(), self.channels])?;
+        let gradients =
+            [upstream.values.fence("upstream", stream)?, slopes.fence("field_gradient", stream)?];
+        let (indices, mut alarm) = (upstream.indices.fence("indices", stream)?, Alarm::new(cx)?);
+
+        let neighbors = self.neighbors(*indices);
+        let weights = self.weights(cx, neighbors.rows(cx, &mut alarm)?)?;
+        let mut for_features = cx.output().zeros(self.features.len())?;
+        for (blend, gradient) in self.blends(&weights).iter().zip(&gradients) {
+            blend.add_transposed(cx, gradient, &mut for_features)?;
+        }
+        let mut for_queries = blank(cx.output(), self.queries.coordinates.len())?;
+        match stream.queue() {
+            None => cpu::pull_queries(self, &weights.rows, &gradients, for_queries.host_mut()),
+            Some(_) => cuda::pull_queries(cx, self, &weights.rows, &gradients, &mut for_queries)?,
+        }
+        alarm.wait(|| neighbors.find_bad_index())?;
+        Ok((for_features, for_queries))
+    }
+}
