@@ -52,6 +52,8 @@ mod manual {
     struct Grids;
     #[doc = include_str!("../docs/blocks.md")]
     struct Blocks;
+    #[doc = include_str!("../docs/points.md")]
+    struct Points;
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/torch.md")]
     struct Torch;

@@ -3,10 +3,10 @@
 use std::{ptr, slice};
 
 use bytemuck::Pod;
-use cudarc::driver::sys;
+use cudarc::driver::{CudaEvent, sys};
 
 use crate::Result;
-use crate::driver::check_allocation;
+use crate::driver::{Check, check_allocation};
 use crate::gpu::Gpu;
 use crate::stream::Queue;
 
@@ -49,6 +49,8 @@ pub struct Mailbox<'a> {
     address: usize,
     bytes: usize,
     settled: bool,
+    /// Recorded after the last kernel that writes here, if others follow it.
+    sealed: Option<CudaEvent>,
 }
 
 impl<'a> Mailbox<'a> {
@@ -59,18 +61,36 @@ impl<'a> Mailbox<'a> {
         let block = idle.map_or_else(|| Pinned::new(queue.gpu, bytes.max(KEPT_BYTES)), Ok)?;
         // SAFETY: the block is that large, and idle.
         unsafe { (block.address as *mut u8).write_bytes(0, bytes) };
-        Ok(Self { queue, address: block.address, block: Some(block), bytes, settled: false })
+        Ok(Self {
+            queue,
+            address: block.address,
+            block: Some(block),
+            bytes,
+            settled: false,
+            sealed: None,
+        })
     }
 
     /// The address for kernels. Under unified addressing it is the host's too.
     pub fn device_ptr(&mut self) -> u64 {
-        self.settled = false;
+        (self.settled, self.sealed) = (false, None);
         self.address as u64
+    }
+
+    /// Says that no kernel queued from now on writes here, so that `wait` need not wait for those.
+    pub fn seal(&mut self) -> Result<()> {
+        let _bound = self.queue.bind()?;
+        self.sealed = Some(self.queue.record_event()?);
+        Ok(())
     }
 
     /// Waits for the stream, and returns what its kernels wrote.
     pub fn wait<T: Pod>(&mut self) -> Result<&[T]> {
-        self.queue.synchronize()?;
+        let _bound = self.queue.bind()?;
+        match self.sealed.take() {
+            Some(event) => event.synchronize().check("cuEventSynchronize")?,
+            None => self.queue.synchronize()?,
+        }
         self.settled = true;
         // SAFETY: the block is initialized, page-aligned and large enough, and no kernel is
         // writing it.
@@ -80,6 +100,8 @@ impl<'a> Mailbox<'a> {
 
 impl Drop for Mailbox<'_> {
     fn drop(&mut self) {
+        let _bound = self.queue.bind();
+        self.sealed = None;
         if !self.settled {
             let _ = self.queue.synchronize();
         }

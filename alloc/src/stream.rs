@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{self, CUresult, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{self, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::{CudaEvent, CudaStream};
 
 use crate::driver::{Bound, Check};
 use crate::gpu::Gpu;
@@ -172,21 +172,17 @@ impl Queue {
             queue.refuse_capture("memory of another stream")?;
         }
         let _bound = other.bind()?;
-        let mut event = ptr::null_mut();
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        // SAFETY: both streams are alive, and each call is made in its stream's context. The driver
-        // keeps a destroyed event until the waits on it are over.
-        unsafe {
-            sys::cuEventCreate(&mut event, flags).check("cuEventCreate")?;
-            let waited = sys::cuEventRecord(event, other.handle())
-                .check("cuEventRecord")
-                .and_then(|()| self.bind())
-                .and_then(|_bound| {
-                    sys::cuStreamWaitEvent(self.handle(), event, 0).check("cuStreamWaitEvent")
-                });
-            let destroyed: CUresult = sys::cuEventDestroy_v2(event);
-            waited.and(destroyed.check("cuEventDestroy"))
-        }
+        let event = other.record_event()?;
+        let _bound = self.bind()?;
+        // SAFETY: the stream and the event are alive. The driver keeps an event until the waits on it
+        // are over.
+        unsafe { sys::cuStreamWaitEvent(self.handle(), event.cu_event(), 0) }
+            .check("cuStreamWaitEvent")
+    }
+
+    /// The stream's GPU must be bound until the event is dropped.
+    pub(crate) fn record_event(&self) -> Result<CudaEvent> {
+        self.stream.record_event(None).check("cuEventRecord")
     }
 }
 

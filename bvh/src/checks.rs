@@ -31,6 +31,11 @@ impl<'a> Alarm<'a> {
         self.mailbox.as_mut().map_or(PtrMut::NULL, |mailbox| PtrMut::at(mailbox.device_ptr()))
     }
 
+    /// Says that no later kernel raises the flag, so that those keep the GPU busy past the wait.
+    pub(crate) fn seal(&mut self) -> Result<()> {
+        self.mailbox.as_mut().map_or(Ok(()), Mailbox::seal)
+    }
+
     /// Waits for the host if values are checked, and then has `find` name the bad one, if any.
     pub(crate) fn wait(mut self, find: impl FnOnce() -> Result<()>) -> Result<()> {
         let suspect = match &mut self.mailbox {

@@ -188,7 +188,13 @@ impl Grids {
     pub fn directory(&self, members: Range<usize>) -> Directory {
         let bytes = Ptr::from(&self.buffer);
         let first = Ptr::at(bytes.offset(self.layout.grid_bytes).address());
-        Directory { bytes, members: first.offset(members.start), len: members.len() as u64 }
+        let leaf_sizes = Ptr::at(bytes.offset(self.layout.leaf_sizes_offset()).address());
+        Directory {
+            bytes,
+            members: first.offset(members.start),
+            leaf_sizes,
+            len: members.len() as u64,
+        }
     }
 
     /// One member, for the CPU back end.

@@ -16,6 +16,7 @@ device_struct! {
     pub struct BlockView {
         grid_bytes: Ptr<u8>,
         members: Ptr<u8>,
+        leaf_sizes: Ptr<u16>,
         member_count: u64,
         first_leaf_ids: Ptr<u32>,
         jump_map: Ptr<u64>,
@@ -84,6 +85,7 @@ impl<'a> Binding<'a> {
         BlockView {
             grid_bytes: directory.bytes,
             members: Ptr::at(directory.members.address()),
+            leaf_sizes: directory.leaf_sizes,
             member_count: directory.len,
             first_leaf_ids: (&self.blocks.first_leaf_ids).into(),
             jump_map: (&self.blocks.jump_map).into(),

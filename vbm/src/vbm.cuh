@@ -3,7 +3,8 @@
 namespace vbm::detail {
 
 inline __device__ Directory directory_of(const BlockView& view) {
-    return {view.grid_bytes, reinterpret_cast<const Member*>(view.members), view.member_count};
+    return {view.grid_bytes, reinterpret_cast<const Member*>(view.members), view.leaf_sizes,
+            view.member_count};
 }
 
 // One member's rows, and the position of the first, where a block has 2^L positions.

@@ -28,6 +28,7 @@ KERNEL frame_samples(DeviceTree tree, Points points) {
     for (u32 axis = 0; axis < 3; ++axis) {
         const f32 mine = isfinite(position[axis]) ? position[axis] : 0;
         u32 rank = 0;
+#pragma unroll 4
         for (u32 lane = 0; lane < WARP; ++lane) {
             const f32 other = __shfl_sync(ALL_LANES, mine, lane);
             rank += other < mine || (other == mine && lane < lane_index());

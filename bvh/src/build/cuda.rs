@@ -3,6 +3,7 @@ use cuscratch_kernel::internal::sort_pairs;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::blank;
+use crate::checks::Alarm;
 use crate::samples::{Cloud, Points};
 use crate::tree::{self, DeviceTree, Tree};
 
@@ -25,7 +26,7 @@ pub(super) fn fill(
     cx: &AnyContext,
     tree: &Tree,
     cloud: &Cloud<'_>,
-    alarm: PtrMut<u32>,
+    alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (stream, scratch, kernels) = (cx.stream(), cx.scratch(), BUILD.load(cx.stream())?);
     let _fence = tree.coordinates.view().fence("tree", stream)?;
@@ -42,8 +43,9 @@ pub(super) fn fill(
             points,
             (&mut keys).into(),
             (&mut order).into(),
-            alarm,
+            alarm.flag(),
         )?;
+        alarm.seal()?;
         sort_pairs(scratch, &mut keys, &mut order, device.morton_bits + tree.sample_bits())?;
 
         let mut per_slot = blank::<u32>(scratch, 2 * slots)?;

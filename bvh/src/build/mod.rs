@@ -66,7 +66,7 @@ fn fill(cx: &AnyContext, tree: &mut Tree, points: &Cloud<'_>) -> Result<()> {
     tree.is_built = false;
     match cx.stream().queue() {
         None => cpu::fill(tree, points),
-        Some(_) => cuda::fill(cx, tree, points, alarm.flag())?,
+        Some(_) => cuda::fill(cx, tree, points, &mut alarm)?,
     }
     alarm.wait(|| points.find_non_finite())?;
     tree.is_built = true;

@@ -5,6 +5,8 @@
 
 // A level for each bit of a key, and for each bit of a slot among equal keys.
 constexpr u32 MAX_DEPTH = 3 * AXIS_BITS + 32;
+// A warp turns to its leaves when at most one lane in this many is still walking.
+constexpr u32 STRAGGLER_SHARE = 4;
 constexpr u32 DONE = 0xffffffff;
 constexpr u32 NO_INDEX = 0xffffffff;
 
@@ -48,30 +50,40 @@ struct Best {
 };
 
 __device__ void search(const DeviceTree& tree, u32 link, float3 query, u32 excluded, Best& best) {
-    // Links put off for later, under their squared distances' bits.
+    // Links put off for later. With each go the high halves of its squared distance and of the
+    // least among those below it, so that a search ends without emptying the stack.
     uint2 stack[MAX_DEPTH];
-    u32 depth = 0;
+    u32 depth = 0, least = 0xffff;
+    const auto push = [&](u32 link, u64 nearest) {
+        stack[depth++] = {link, u32(nearest >> 48) << 16 | least};
+        least = min(least, u32(nearest >> 48));
+    };
     const auto pop = [&] {
-        while (depth > 0) {
+        const u32 bound = best.bound() >> 48;
+        while (least <= bound) {
             const uint2 entry = stack[--depth];
-            if (entry.y <= best.bound() >> 32) return entry.x;
+            least = entry.y & 0xffff;
+            if (entry.y >> 16 <= bound) return entry.x;
         }
         return DONE;
     };
 
-    // All lanes first walk to a leaf, and then scan their leaves together.
-    while (true) {
-        while (!(link & LEAF)) {
+    // Lanes walk until most have reached a leaf, and those then scan their leaves together.
+    for (u32 lanes = __activemask();;) {
+        lanes = __ballot_sync(lanes, link != DONE);
+        if (link == DONE) return;
+        const u32 stragglers = __popc(lanes) / STRAGGLER_SHARE;
+        while (__popc(__ballot_sync(lanes, !(link & LEAF))) > stragglers) {
+            if (link & LEAF) continue;
             const float4* node = reinterpret_cast<const float4*>(tree.nodes + link);
             const float4 low_a = __ldg(node), high_a = __ldg(node + 1), low_b = __ldg(node + 2),
                          high_b = __ldg(node + 3);
             const u64 a = least_in(low_a, high_a, query), b = least_in(low_b, high_b, query);
             const u64 near = min(a, b), far = max(a, b);
-            if (far < best.bound())
-                stack[depth++] = {__float_as_uint(a < b ? low_b.w : low_a.w), u32(far >> 32)};
+            if (far < best.bound()) push(__float_as_uint(a < b ? low_b.w : low_a.w), far);
             link = near < best.bound() ? __float_as_uint(a < b ? low_a.w : low_b.w) : pop();
         }
-        if (link == DONE) return;
+        if (!(link & LEAF) || link == DONE) continue;
 
         // Inserting is costly and lanes want it for different points. So each first notes which of
         // its points may count, and then they all insert their n-th at once.

@@ -58,6 +58,9 @@ __device__ u32 lanes_with_digit(u32 digit) {
 __device__ u32 look_back(const u32* tiles, u32 tile) {
     u32 before = 0;
     for (i32 at = i32(tile) - 1;;) {
+        // Waiting on one word keeps the waiting tiles from crowding out those that they wait for.
+        while (at >= 0 && load_shared_by_blocks(tiles + at * DIGITS + threadIdx.x) == 0) {
+        }
         u32 states[LOOK_BACK_TILES];
 #pragma unroll
         for (i32 i = 0; i < LOOK_BACK_TILES; ++i) {

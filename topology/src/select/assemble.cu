@@ -13,5 +13,12 @@ KERNEL assemble(const Order* orders, u32 members, u64 grid_bytes, u8* batch) {
         *reinterpret_cast<uint4*>(batch + at) = *reinterpret_cast<const uint4*>(from + within);
         if (within == 0)
             reinterpret_cast<Member*>(batch + grid_bytes)[member] = order.preamble.member;
+
+        // A grid has more pieces than leaves, so the same threads can copy their sizes.
+        const Member& copied = order.preamble.member;
+        u16* leaf_sizes = reinterpret_cast<u16*>(batch + grid_bytes + members * sizeof(Member));
+        const u64 leaf = within / sizeof(uint4);
+        if (leaf < copied.census.counts.leaves)
+            leaf_sizes[copied.before.leaves + leaf] = order.leaf_sizes[leaf];
     }
 }

@@ -1,4 +1,4 @@
-use bytemuck::{bytes_of, cast_slice};
+use bytemuck::bytes_of;
 use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
@@ -13,12 +13,12 @@ pub(super) fn assemble(
     layout: &Layout,
 ) -> Result<AnyArray<u8>> {
     let mut buffer = cx.output().zeros(layout.buffer_bytes())?;
-    let (grids, directory) = buffer.host_mut().split_at_mut(layout.grid_bytes);
-    directory.copy_from_slice(cast_slice(&layout.members));
-    let grids = runs_of(grids, layout.members.iter().map(|member| member.byte_range().len()));
+    let grids =
+        runs_of(buffer.host_mut(), layout.members.iter().map(|member| member.byte_range().len()));
     grids.into_par_iter().zip(picks).enumerate().for_each(|(index, (grid, pick))| {
         grid.copy_from_slice(&pick.grids.bytes().host()[pick.member().byte_range()]);
         grid[..size_of::<Header>()].copy_from_slice(bytes_of(&layout.preamble(index).header));
     });
+    layout.write_tail(buffer.host_mut(), 0..picks.len());
     Ok(buffer)
 }

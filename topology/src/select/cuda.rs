@@ -16,7 +16,8 @@ device_struct! {
         preamble: Preamble,
         /// The grid to copy.
         grid: Ptr<u8>,
-        padding: u64,
+        /// Its first leaf's size.
+        leaf_sizes: Ptr<u16>,
     }
 }
 
@@ -38,7 +39,11 @@ pub(super) fn assemble(
     let orders = picks.iter().enumerate().map(|(index, pick)| Order {
         preamble: layout.preamble(index),
         grid: Ptr::at(pick.grids.bytes().device_ptr() + pick.member().offset),
-        padding: 0,
+        leaf_sizes: pick
+            .grids
+            .directory(0..0)
+            .leaf_sizes
+            .offset(pick.member().before.leaves as usize),
     });
     let orders = cx.scratch().stage(orders.collect())?;
     let launch = Launch::over(cx.stream(), layout.grid_bytes / BYTES_PER_THREAD, THREADS)

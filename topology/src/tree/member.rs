@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{Error, Result};
 use cuscratch_kernel::{Ptr, device_struct};
 
-use super::{Header, Leaf, LowerNode, Preamble, RootTile, UpperNode};
+use super::{Header, Leaf, LowerNode, Preamble, RootTile, Tree, UpperNode};
 use crate::{IndexBox, Transform};
 
 device_struct! {
@@ -40,6 +40,8 @@ device_struct! {
     pub struct Directory {
         pub bytes: Ptr<u8>,
         pub members: Ptr<Member>,
+        /// The number of voxels in each leaf of the whole batch.
+        pub leaf_sizes: Ptr<u16>,
         pub len: u64,
     }
 }
@@ -99,7 +101,8 @@ impl Member {
     }
 }
 
-/// A batch's buffer is its grids back to back, and then its [`Member`]s, for kernels to read.
+/// A batch's buffer is its grids back to back, then its [`Member`]s, and then each leaf's number of
+/// voxels as a `u16`. Those spare a sweep that needs only the sizes from reading 48 times as much.
 #[derive(Clone)]
 pub struct Layout {
     pub members: Vec<Member>,
@@ -130,8 +133,27 @@ impl Layout {
         Ok(Self { members, transforms, total, grid_bytes })
     }
 
-    pub fn buffer_bytes(&self) -> usize {
+    pub fn leaf_sizes_offset(&self) -> usize {
         self.grid_bytes + size_of_val(self.members.as_slice())
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.leaf_sizes_offset() + self.total.leaves as usize * size_of::<u16>()
+    }
+
+    /// On the host: writes all that follows the grids for `members`, whose grids are in `buffer`.
+    pub fn write_tail(&self, buffer: &mut [u8], members: std::ops::Range<usize>) {
+        let (grids, tail) = buffer.split_at_mut(self.grid_bytes);
+        let (directory, sizes) = tail.split_at_mut(size_of_val(self.members.as_slice()));
+        for index in members {
+            let member = &self.members[index];
+            bytemuck::cast_slice_mut(directory)[index] = *member;
+            let sizes: &mut [u16] =
+                &mut bytemuck::cast_slice_mut(sizes)[member.before.leaves as usize..];
+            for (size, leaf) in sizes.iter_mut().zip(Tree::new(grids, member).leaves) {
+                *size = leaf.mask.count() as u16;
+            }
+        }
     }
 
     pub fn preamble(&self, index: usize) -> Preamble {

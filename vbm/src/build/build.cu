@@ -19,17 +19,24 @@ struct Starts {
     u64 first, second;
 };
 
-// One sector of a leaf tells where it starts and where it ends, which halves what is read. It is
-// read as streaming, so that the jump map can stay in the L2 cache.
-__device__ Starts starts_at(const Tree& tree, const Share& share, u64 index) {
-    const u64 end = share.end_row - share.first_row;
-    if (index >= tree.counts().leaves) return {end, end};
-    const Leaf& leaf = tree.leaves()[index];
-    const ulonglong2 tail = __ldcs(reinterpret_cast<const ulonglong2*>(&leaf.first_index));
-    const u64 row = tree.member->before.voxels + tail.x - 1;
-    const u32 voxels = (tail.y >> 6 * PREFIX_BITS) + __popcll(__ldcs(&leaf.mask.planes[7]));
-    return {share.position_of(row) - share.first_position,
-            share.position_of(row + voxels) - share.first_position};
+// For the run from `first_leaf` on, whose first row is `row`, which moves on to the next run's. It
+// is called by a whole warp. Leaves past the member's last start at its end.
+__device__ Starts starts_of_run(const BlockView& view, const Tree& tree, const Share& share,
+                                u64 first_leaf, u64& row) {
+    const auto size = [&](u64 index) -> u32 {
+        return index < tree.counts().leaves
+                   ? __ldg(view.leaf_sizes + tree.member->before.leaves + index)
+                   : 0;
+    };
+    const u32 first = size(first_leaf + 2 * lane_index()),
+              second = size(first_leaf + 2 * lane_index() + 1);
+    const u32 through = warp_inclusive_sum(first + second);
+    const auto start = [&](u32 before) {
+        return share.position_of(row + before) - share.first_position;
+    };
+    const Starts starts = {start(through - second - first), start(through - second)};
+    row += __shfl_sync(ALL_LANES, through, WARP - 1);
+    return starts;
 }
 
 __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32* first_leaf_ids,
@@ -37,8 +44,10 @@ __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32
     const Tree tree(directory_of(view), member);
     if (first_leaf >= tree.counts().leaves) return;
     const Share share(view, member);
-    const Starts mine = starts_at(tree, share, first_leaf + 2 * lane_index());
-    Starts later = starts_at(tree, share, first_leaf + RUN);
+    u64 row = tree.first_row(tree.leaves()[first_leaf]);
+    const Starts mine = starts_of_run(view, tree, share, first_leaf, row);
+    // Up to 63 leaves of the next run may start in this run's last word.
+    const Starts later = starts_of_run(view, tree, share, first_leaf + RUN, row);
     for (u32 i = lane_index(); i < MOST_WORDS / 2; i += WARP)
         reinterpret_cast<uint4*>(staged.words)[i] = {};
     __syncwarp();
@@ -47,15 +56,12 @@ __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32
     const u32 log2_width = view.log2_width, within_block = (1u << log2_width) - 1;
     const u64 origin = __shfl_sync(ALL_LANES, mine.first, 0) & ~u64(within_block);
     const u32 first = mine.first - origin, second = mine.second - origin,
-              end = later.first - origin;
+              end = __shfl_sync(ALL_LANES, u32(later.first - origin), 0);
     const u32 begin = __shfl_sync(ALL_LANES, first, 0),
               next = __shfl_down_sync(ALL_LANES, first, 1);
     const u32 first_word = (begin + 63) / 64, words = (end + 63) / 64 - first_word;
     const u64 member_end = share.end_row - share.first_row;
 
-    // Up to 63 leaves of the next run may start in this run's last word.
-    if (later.second - origin < 64 * (first_word + words))
-        later = starts_at(tree, share, first_leaf + RUN + 2 * lane_index());
     const auto mark = [&](u64 start) {
         const u32 position = start - origin, bit = position - 64 * first_word;
         if (start < member_end && (position & within_block) != 0 && bit < 64 * words) {
@@ -63,7 +69,7 @@ __device__ void build_run(const BlockView& view, u32 member, u64 first_leaf, u32
         }
     };
     mark(mine.first), mark(mine.second);
-    if (lane_index() == 0 || later.first - origin != end) mark(later.first), mark(later.second);
+    mark(later.first), mark(later.second);
 
     const auto block_from = [&](u32 position) { return (position + within_block) >> log2_width; };
     const u32 first_block = block_from(begin), middle = block_from(second);

@@ -10,8 +10,7 @@ use rayon::prelude::*;
 use super::{Cpu, runs_of};
 use crate::engine::Counted;
 use crate::tree::{
-    HAS_BOUNDS, Header, Layout, Leaf, LowerNode, Member, Preamble, RootTile, UPPER_LOG2, UpperNode,
-    slot_of,
+    HAS_BOUNDS, Header, Layout, Leaf, LowerNode, Preamble, RootTile, UPPER_LOG2, UpperNode, slot_of,
 };
 use crate::{AnyArray, IndexBox};
 
@@ -26,14 +25,12 @@ pub(super) fn write(
         unsafe { fill(buffer.stream(), buffer.device_ptr(), 0, buffer.len())? };
     }
     let members = &layout.members[indices.clone()];
-    let (grids, directory) = buffer.host_mut().split_at_mut(layout.grid_bytes);
-    cast_slice_mut::<u8, Member>(directory)[indices.clone()].copy_from_slice(members);
-
-    let grids = &mut grids[members[0].offset as usize..];
+    let grids = &mut buffer.host_mut()[members[0].offset as usize..];
     let grids = runs_of(grids, members.iter().map(|member| member.byte_range().len()));
-    grids.into_par_iter().zip(indices).enumerate().for_each(|(member, (grid, index))| {
+    grids.into_par_iter().zip(indices.clone()).enumerate().for_each(|(member, (grid, index))| {
         write_grid(counted, member, &layout.preamble(index), grid);
     });
+    layout.write_tail(buffer.host_mut(), indices);
     Ok(())
 }
 

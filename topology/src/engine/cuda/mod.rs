@@ -71,6 +71,7 @@ kernels! {
             preambles: Ptr<Preamble>,
             placements: Ptr<Counts>,
             batch: PtrMut<u8>,
+            leaf_sizes: PtrMut<u16>,
         );
     }
 }
@@ -175,6 +176,7 @@ impl Backend for Cuda {
 
         let batch = PtrMut::from(buffer);
         let directory = PtrMut::at(batch.offset(layout.grid_bytes).address()).offset(members.start);
+        let leaf_sizes = PtrMut::at(batch.offset(layout.leaf_sizes_offset()).address());
         let uppers: usize = censuses.iter().map(|census| census.counts.uppers as usize).sum();
         let frame_blocks = members.len() + uppers * BLOCKS_PER_UPPER as usize;
         let frame = Launch::new(stream, frame_blocks, FRAME_THREADS);
@@ -189,7 +191,15 @@ impl Backend for Cuda {
                 directory,
             )?;
             let launch = block_per_draft(stream, drafts.len);
-            kernels.write(launch, drafts.table, *rule, (&preambles).into(), placements_ptr, batch)
+            kernels.write(
+                launch,
+                drafts.table,
+                *rule,
+                (&preambles).into(),
+                placements_ptr,
+                batch,
+                leaf_sizes,
+            )
         }
     }
 }

@@ -207,7 +207,7 @@ __device__ void write_lower(LowerNode* lower, const IndexBox& bounds, const Chil
 // `placements` may be null. There is a block for each draft.
 KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
     write(__grid_constant__ const Table table, __grid_constant__ const Rule rule,
-          const Preamble* preambles, const Counts* placements, u8* batch) {
+          const Preamble* preambles, const Counts* placements, u8* batch, u16* leaf_sizes) {
     __shared__ Children children;
     __shared__ Counts before;
     const Summary summary = table.summaries[blockIdx.x];
@@ -231,6 +231,7 @@ KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
         link_lower(grid, upper, before.uppers, lower, summary, draft.bounds);
     write_lower(lower, draft.bounds, children, leaves);
 
+    leaf_sizes += member.before.leaves + before.leaves;
     u64 first_index = 1 + before.voxels;
     for (u32 first = 0; first < children.count; first += blockDim.x) {
         const u32 rank = first + threadIdx.x;
@@ -241,7 +242,10 @@ KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
             mask = gather(at);
         }
         const PrefixSum<u32> voxels = block_prefix_sum(count_voxels(mask));
-        if (rank < children.count) store_leaf(leaves + rank, at, mask, first_index + voxels.before);
+        if (rank < children.count) {
+            store_leaf(leaves + rank, at, mask, first_index + voxels.before);
+            leaf_sizes[rank] = count_voxels(mask);
+        }
         first_index += voxels.total;
     }
 }
