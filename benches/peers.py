@@ -1,4 +1,4 @@
-"""Times torchbvh and torch-fps on the workloads of points.tsv, the way the Rust benchmarks time ours.
+"""Times torchbvh and torch-fps on the workloads of points.tsv, by the Rust benchmarks' method.
 
 Usage: peers.py POINTS.tsv [OP_PREFIX...], with CUSCRATCH_DATA set, after
 `pip install torchbvh==0.3.4 torch-fps==0.6.0`. Random inputs have the same distributions as ours,

@@ -57,7 +57,8 @@ impl<B: ScratchBuffer> Allocator<B> {
             (Device::Cpu, Device::Cuda(ordinal)) => Stream::cuda(ordinal)?,
             _ => self.stream.clone(),
         };
-        // SAFETY: the copy covers exactly the new buffer, and the fence keeps `source` valid for it.
+        // SAFETY: the copy covers exactly the new buffer, and the fence keeps `source` valid for
+        // it.
         let buffer = unsafe {
             let buffer = self.uninit::<T>(source.len())?;
             let source = source.fence_across_devices(&home)?;

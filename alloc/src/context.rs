@@ -89,9 +89,9 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
 
     /// The same context with the checks of values on or off. They are on by default.
     ///
-    /// They find coordinates that are not finite and indices out of range, at the cost of a wait for
-    /// the host. Without them, bad values give meaningless results, but no hang or stray access.
-    /// Operators that wait anyway always check.
+    /// They find coordinates that are not finite and indices out of range, at the cost of a wait
+    /// for the host. Without them, bad values give meaningless results, but no hang or stray
+    /// access. Operators that wait anyway always check.
     pub fn with_value_checks(&self, on: bool) -> Self {
         Self { settings: Settings { trusts_values: !on, ..self.settings }, ..self.clone() }
     }

@@ -12,7 +12,8 @@ use crate::{Error, Result};
 const OLDEST_VERSION: i32 = 12_000;
 const REMEDY: &str = "install NVIDIA's driver, release 525 or newer, or use the CPU back end";
 
-/// Loads and initializes the driver, and returns the CUDA version that it supports (13000 for 13.0).
+/// Loads and initializes the driver, and returns the CUDA version that it supports (13000 for
+/// 13.0).
 pub(crate) fn version() -> Result<i32> {
     static VERSION: OnceCell<i32> = OnceCell::new();
     let load = || {

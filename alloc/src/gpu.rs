@@ -62,7 +62,8 @@ impl GpuInfo {
     }
 }
 
-/// One GPU's primary context, which PyTorch and the CUDA runtime share. Lives as long as the process.
+/// One GPU's primary context, which PyTorch and the CUDA runtime share. Lives as long as the
+/// process.
 pub struct Gpu {
     /// What the driver says about the card.
     pub info: GpuInfo,

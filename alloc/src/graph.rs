@@ -12,8 +12,9 @@ use crate::{ArenaPool, DeviceBuffer, Error, Result, ScratchBuffer};
 /// A CUDA graph, and the arena that holds the memory of its work.
 ///
 /// Any operator that does not wait for the host or upload can be captured. A replay writes to
-/// addresses that were freed during the capture, which no other allocator would know to keep. So all
-/// memory must come from one [`ArenaPool`], which serves nobody else until the graph is dropped.
+/// addresses that were freed during the capture, which no other allocator would know to keep. So
+/// all memory must come from one [`ArenaPool`], which serves nobody else until the graph is
+/// dropped.
 pub struct Graph<B: ScratchBuffer = DeviceBuffer> {
     arena: ArenaPool<B>,
     executable: usize,

@@ -41,7 +41,8 @@ pub unsafe trait ScratchBuffer: Sized + Send + Sync + 'static {
     fn clear(&mut self, stream: &Stream) -> Result<()>;
 }
 
-/// Implements `Debug` for a buffer type, so that results that are generic over it can derive theirs.
+/// Implements `Debug` for a buffer type, so that results that are generic over it can derive
+/// theirs.
 macro_rules! debug_by_address {
     ($name:ident $(<$inner:ident>)?) => {
         impl$(<$inner: ScratchBuffer>)? std::fmt::Debug for $name$(<$inner>)? {

@@ -174,8 +174,8 @@ impl Queue {
         let _bound = other.bind()?;
         let event = other.record_event()?;
         let _bound = self.bind()?;
-        // SAFETY: the stream and the event are alive. The driver keeps an event until the waits on it
-        // are over.
+        // SAFETY: the stream and the event are alive. The driver keeps an event until the waits on
+        // it are over.
         unsafe { sys::cuStreamWaitEvent(self.handle(), event.cu_event(), 0) }
             .check("cuStreamWaitEvent")
     }

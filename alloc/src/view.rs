@@ -42,7 +42,8 @@ static HOST: Stream = Stream::host();
 trait CudarcMemory: Sync {
     fn home(&self) -> &Arc<CudaStream>;
 
-    /// Makes the home stream wait for tracked writes, records a read there, and returns the address.
+    /// Makes the home stream wait for tracked writes, records a read there, and returns the
+    /// address.
     fn touch(&self) -> u64;
 }
 

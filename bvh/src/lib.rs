@@ -1,7 +1,8 @@
 //! A bounding volume hierarchy over points: exact k-NN, and interpolation on top of it.
 //!
-//! Points are `[f32; 2]` or `[f32; 3]`. One cloud, a batch of equal clouds and a ragged batch all go
-//! through the same functions, as `&points` or `(&points, &offsets)`. The clouds are called *samples*.
+//! Points are `[f32; 2]` or `[f32; 3]`. One cloud, a batch of equal clouds and a ragged batch all
+//! go through the same functions, as `&points` or `(&points, &offsets)`. The clouds are called
+//! *samples*.
 //!
 //! ```
 //! use cuscratch_alloc::{Context, Stream};
@@ -15,9 +16,9 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 //!
-//! A function that is given coordinates or indices checks them, and waits for the host once to do so.
-//! With [`with_value_checks(false)`](cuscratch_alloc::Context::with_value_checks) none waits, and all
-//! can be captured in a [`Graph`](cuscratch_alloc::Graph).
+//! A function that is given coordinates or indices checks them, and waits for the host once to do
+//! so. With [`with_value_checks(false)`](cuscratch_alloc::Context::with_value_checks) none waits,
+//! and all can be captured in a [`Graph`](cuscratch_alloc::Graph).
 
 mod blend;
 mod build;

@@ -45,6 +45,9 @@ fn main() -> ExitCode {
 }
 
 fn fail(message: &str, code: u8) -> ExitCode {
-    eprintln!("cuscratch: {}", Vec::from_iter(message.lines().map(str::trim)).join(" "));
+    eprintln!(
+        "cuscratch: {}",
+        Vec::from_iter(message.split(char::is_control).map(str::trim)).join(" ")
+    );
     ExitCode::from(code)
 }

@@ -249,6 +249,9 @@ fn a_failure_is_one_line_and_leaves_no_file() {
     folder.write("good.xyz", "0 0 0\n100 0 0\n");
     folder.write("word.xyz", "1 2 3\n4 five 6\n");
     folder.write("comma.xyz", "1,5 2,5 3,5\n");
+    folder.write("shifted.csv", "1,2,3\n1,234.5,6,7\n");
+    folder.write("quoted.csv", "1,2,3\n\"1,234.5\",6,7\n");
+    folder.write("cell.csv", "1,2,3\n#DIV/0!,6,7\n");
     folder.write("nan.xyz", "1 2 3\nnan 0 0\n");
     folder.write("junk.nvdb", "junk");
     folder.write("l.obj", CONCAVE);
@@ -265,6 +268,9 @@ fn a_failure_is_one_line_and_leaves_no_file() {
         ("voxelize none.xyz -o out.nvdb", "none.xyz: No such file"),
         ("voxelize good.xyz word.xyz -o out.nvdb", "word.xyz: line 2: `five` is not a number"),
         ("voxelize comma.xyz -o out.nvdb", "comma.xyz: line 1: `1,5` has a comma"),
+        ("info shifted.csv", "shifted.csv: line 2 has 4 fields"),
+        ("info quoted.csv", "quoted.csv: line 2: `1,234.5` has a comma"),
+        ("info cell.csv", "cell.csv: line 2: `#DIV/0!` is not a number"),
         ("voxelize nan.xyz -o out.nvdb", "nan.xyz: row 1 is not finite"),
         ("voxelize flat.npy -o out.nvdb", "flat.npy: its shape is [1, 2]"),
         ("voxelize wide.npy -o out.nvdb", "wide.npy: row 0: 1099511627776 does not fit"),

@@ -9,8 +9,9 @@ use sha2::{Digest, Sha256};
 
 const DIGEST_BYTES: usize = 32;
 
-/// The folder of compiled kernels: `CUSCRATCH_CACHE_DIR`, or `cuscratch/kernels` in the user's cache
-/// folder. `None`, and nothing is cached, if that variable is empty or the user has no such folder.
+/// The folder of compiled kernels: `CUSCRATCH_CACHE_DIR`, or `cuscratch/kernels` in the user's
+/// cache folder. `None`, and nothing is cached, if that variable is empty or the user has no such
+/// folder.
 pub fn cache_dir() -> Option<PathBuf> {
     match env::var_os("CUSCRATCH_CACHE_DIR") {
         Some(folder) => (!folder.is_empty()).then(|| folder.into()),

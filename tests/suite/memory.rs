@@ -8,7 +8,8 @@ use crate::support::*;
 
 pub(crate) type Fallible = Context<Failing<Tracked>, Failing<Tracked>>;
 
-/// Fails each allocation of `operator` in turn. `operator` returns something that identifies its result.
+/// Fails each allocation of `operator` in turn. `operator` returns something that identifies its
+/// result.
 pub(crate) fn assert_survives_each_failure<T: PartialEq>(
     stream: &Stream,
     operator: &dyn Fn(&Fallible) -> cuscratch::Result<T>,

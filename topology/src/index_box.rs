@@ -8,7 +8,8 @@ use cuscratch_kernel::device_struct;
 use crate::Coord;
 
 device_struct! {
-    /// The voxels from `min` to `max`, both included. It is empty if `min` exceeds `max` on any axis.
+    /// The voxels from `min` to `max`, both included. It is empty if `min` exceeds `max` on any
+    /// axis.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
     pub struct IndexBox {
         /// The lowest corner.

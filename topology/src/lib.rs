@@ -24,8 +24,8 @@
 //! # How a pass fails
 //!
 //! With [`OutOfRange`] if a coordinate would not fit an `i32`, with [`TooLarge`] if the result
-//! cannot fit the machine, with [`OutOfMemory`] if a pool refuses, and with [`DeviceMismatch`] if an
-//! input is not on the context's device.
+//! cannot fit the machine, with [`OutOfMemory`] if a pool refuses, and with [`DeviceMismatch`] if
+//! an input is not on the context's device.
 //!
 //! [`OutOfRange`]: cuscratch_alloc::Error::OutOfRange
 //! [`TooLarge`]: cuscratch_alloc::Error::TooLarge

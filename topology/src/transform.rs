@@ -72,8 +72,8 @@ impl Transform {
         self.at(ijk.map(f64::from))
     }
 
-    /// The voxel that holds `point`: `floor((point - origin) / voxel_size + 0.5)`. `None` if that is
-    /// not a number or does not fit an `i32`.
+    /// The voxel that holds `point`: `floor((point - origin) / voxel_size + 0.5)`. `None` if that
+    /// is not a number or does not fit an `i32`.
     pub fn to_voxel(&self, point: [f64; 3]) -> Option<[i32; 3]> {
         let cell: [f64; 3] = array::from_fn(|axis| {
             ((point[axis] - self.origin[axis]) / self.voxel_size[axis] + 0.5).floor()

@@ -1,7 +1,7 @@
 //! NanoVDB's VoxelBlockManager: from a row to its voxel, without a search through the leaves.
 //!
-//! A [`BlockManager`] cuts a grid's rows into blocks of 2^L. For each block it holds the leaf of the
-//! first voxel, and a bit for each place where another leaf starts. A kernel can then give each
+//! A [`BlockManager`] cuts a grid's rows into blocks of 2^L. For each block it holds the leaf of
+//! the first voxel, and a bit for each place where another leaf starts. A kernel can then give each
 //! thread one active voxel, however full or empty the leaves are.
 //!
 //! ```

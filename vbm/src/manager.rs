@@ -19,8 +19,8 @@ pub struct BlockManager<O: ScratchBuffer = DeviceBuffer> {
 
 /// A [`BlockManager`] of any buffer type.
 ///
-/// Each member of the batch has its own run of blocks, which is byte for byte what NanoVDB builds for
-/// it alone. All other entries, between members and up to the capacity, are zero.
+/// Each member of the batch has its own run of blocks, which is byte for byte what NanoVDB builds
+/// for it alone. All other entries, between members and up to the capacity, are zero.
 pub struct Blocks {
     pub(crate) first_leaf_ids: AnyArray<u32>,
     pub(crate) jump_map: AnyArray<u64>,
@@ -46,8 +46,8 @@ pub(crate) struct Share {
 }
 
 impl Tiling {
-    /// A member starts at the block that its first row would fall in, plus one for each member before
-    /// it. That leaves room for their last, partial blocks, and needs no table.
+    /// A member starts at the block that its first row would fall in, plus one for each member
+    /// before it. That leaves room for their last, partial blocks, and needs no table.
     pub(crate) fn share(&self, grids: &Grids, member: usize) -> Share {
         let cut = |member: usize| {
             grids.offsets().as_slice()[member].clamp(self.rows.start, self.rows.end)
@@ -92,7 +92,8 @@ impl Blocks {
         self.bound_to == Some(grids.id())
     }
 
-    /// A member's run of blocks. `None` unless the blocks are bound to `grids`, and it has that member.
+    /// A member's run of blocks. `None` unless the blocks are bound to `grids`, and it has that
+    /// member.
     pub fn blocks_of(&self, grids: &Grids, member: usize) -> Option<Range<usize>> {
         (self.is_bound_to(grids) && member < grids.len())
             .then(|| self.tiling.share(grids, member).blocks)
@@ -104,8 +105,8 @@ impl Blocks {
         self.first_leaf_ids.view()
     }
 
-    /// NanoVDB's `jumpMap`, up to the capacity: for each block, 2^L bits, of which bit `p` is set if a
-    /// leaf starts at position `p > 0`.
+    /// NanoVDB's `jumpMap`, up to the capacity: for each block, 2^L bits, of which bit `p` is set
+    /// if a leaf starts at position `p > 0`.
     pub fn jump_map(&self) -> View<'_, u64> {
         self.jump_map.view()
     }

@@ -58,7 +58,8 @@ fn address_is_stable<B: ScratchBuffer>(pool: &B::Pool, stream: &Stream) -> Resul
     require::<B>(stable, "the address changes when the buffer moves")
 }
 
-/// Releases a buffer that a stalled stream has yet to read, and has another stream write to new ones.
+/// Releases a buffer that a stalled stream has yet to read, and has another stream write to new
+/// ones.
 fn release_follows_queued_work<B: ScratchBuffer>(allocator: &Allocator<B>) -> Result<()> {
     extern "C" fn stall(_: *mut c_void) {
         std::thread::sleep(STALL);

@@ -29,8 +29,8 @@ impl Neighbors<'_> {
         Some(((points[0] + index) * self.heads + query % self.heads) as u32)
     }
 
-    /// The row for each index, in scratch. A bad one raises `alarm`, and gets row 0. The indices must
-    /// be fenced, and all rows must be countable in 32 bits.
+    /// The row for each index, in scratch. A bad one raises `alarm`, and gets row 0. The indices
+    /// must be fenced, and all rows must be countable in 32 bits.
     pub(crate) fn rows(&self, cx: &AnyContext, alarm: &mut Alarm<'_>) -> Result<AnyArray<u32>> {
         let mut rows = blank(cx.scratch(), self.indices.len())?;
         match cx.stream().queue() {

@@ -14,8 +14,9 @@ use crate::tree::Tree;
 
 /// A tree over each sample's points. A sample may be empty, and a batch has fewer than 2^27 points.
 ///
-/// It launches the same kernels for any number of samples, and takes about 27 bytes of scratch for
-/// each point. A point that is not finite is an error that names its row.
+/// A batch adds at most two passes of the sort to the launches, however many samples it has. It
+/// takes about 27 bytes of scratch for each point. A point that is not finite is an error that
+/// names its row.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Offsets, Stream};
@@ -38,7 +39,8 @@ pub fn build<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 impl<const D: usize, T: ScratchBuffer> Bvh<D, T> {
     /// Builds the tree again in its own memory, over new points with the same offsets.
     ///
-    /// If the points are bad or scratch runs out, the tree refuses queries until a rebuild succeeds.
+    /// If the points are bad or scratch runs out, the tree refuses queries until a rebuild
+    /// succeeds.
     ///
     /// ```
     /// # use cuscratch_alloc::{Context, Stream};

@@ -89,8 +89,8 @@ pub fn displaced_knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// Each neighbour's values for the query's head, as `(N, heads, k, channels)`.
 ///
-/// An index that is not in its sample is an error that names the row. It takes 4 bytes of scratch for
-/// each index.
+/// An index that is not in its sample is an error that names the row. It takes 4 bytes of scratch
+/// for each index.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Offsets, Stream};
@@ -126,8 +126,9 @@ pub fn gather_neighbor_values_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(
     backward(&cx.erase(), shape, indices.into(), None, upstream.into())?.downcast()
 }
 
-/// At each query, the mean of its neighbours' values for its head, with weights `1 / (s + 1e-12)` for
-/// a squared distance `s`. If any `s` is at most 1e-12, it is the plain mean of those neighbours.
+/// At each query, the mean of its neighbours' values for its head, with weights `1 / (s + 1e-12)`
+/// for a squared distance `s`. If any `s` is at most 1e-12, it is the plain mean of those
+/// neighbours.
 ///
 /// It takes 8 bytes of scratch for each neighbour.
 ///
@@ -164,8 +165,9 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
     Ok(Displaced { values: values.downcast()?, nearest: found.into_nearest(options)? })
 }
 
-/// The gradient of [`interpolate_displaced`] for its values, given that of its result and the indices
-/// and squared distances of its [`Displaced::nearest`]. No gradient reaches the points or the queries.
+/// The gradient of [`interpolate_displaced`] for its values, given that of its result and the
+/// indices and squared distances of its [`Displaced::nearest`]. No gradient reaches the points or
+/// the queries.
 ///
 /// On a GPU it adds by atomics, so its rounding differs from run to run.
 pub fn interpolate_displaced_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(

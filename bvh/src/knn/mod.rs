@@ -82,9 +82,9 @@ pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 
 /// The `k` points nearest to each query, among those of its own sample, for `k` up to [`MAX_K`].
 ///
-/// The result equals a full scan, bit for bit. Without a radius, a sample that has queries and fewer
-/// than `k` points is an error that names it. Sorting takes about 18 bytes of scratch for each query.
-/// See the [crate]'s example.
+/// The result equals a full scan, bit for bit. Without a radius, a sample that has queries and
+/// fewer than `k` points is an error that names it. Sorting takes about 18 bytes of scratch for
+/// each query. See the [crate]'s example.
 pub fn knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     tree: &Bvh<D, impl ScratchBuffer>,

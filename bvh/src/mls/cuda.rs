@@ -82,8 +82,8 @@ pub(super) fn pull_queries(
     let mut pulls = blank(cx.scratch(), rows.len() * (1 + problem.slope_parts()))?;
     let [per_neighbor, per_query] =
         [rows.len(), problem.queries.len()].map(|n| Launch::over(cx.stream(), n, THREADS));
-    // SAFETY: every row is a point's, the gradients' shapes are checked, and the first kernel writes
-    // all the pulls.
+    // SAFETY: every row is a point's, the gradients' shapes are checked, and the first kernel
+    // writes all the pulls.
     unsafe {
         kernels.pull_neighbors(
             per_neighbor,

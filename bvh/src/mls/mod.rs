@@ -32,7 +32,8 @@ pub struct MlsOptions {
     pub k: usize,
     /// Also return the spatial gradient of the fit.
     pub field_gradient: bool,
-    /// Use no constant that has a unit of length, so that a linear field is reproduced at any scale.
+    /// Use no constant that has a unit of length, so that a linear field is reproduced at any
+    /// scale.
     ///
     /// Only the slopes are regularized, by `1e-8 h`. A query on a point is fitted like any other,
     /// unless `h` is 0.
@@ -126,8 +127,8 @@ pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 ///
 /// With `d_j = q - p_j` and `s_j = |d_j|²`, the bandwidth is `h = max(s_[(k - 1) / 2], 1e-12)`, the
 /// weights are `w_j = exp(-s_j / 2h)`, and the basis is `b_j = (1, d_j)`. The value is `c_0` of
-/// `(Σ w_j b_j b_jᵀ + 1e-6 I) c = Σ w_j b_j f_j`, and the field gradient is `-c_1..`. If any `s_j` is at
-/// most 1e-12, the value is the mean of those neighbours and the gradient is 0.
+/// `(Σ w_j b_j b_jᵀ + 1e-6 I) c = Σ w_j b_j f_j`, and the field gradient is `-c_1..`. If any `s_j`
+/// is at most 1e-12, the value is the mean of those neighbours and the gradient is 0.
 ///
 /// It fails as [`knn`](crate::knn) does, and takes up to 24 bytes of scratch for each neighbour.
 ///
@@ -158,11 +159,11 @@ pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     })
 }
 
-/// The gradients of [`mls`] for its features and its queries, through the bandwidth too. The choice of
-/// neighbours is held fixed, and no gradient reaches the points.
+/// The gradients of [`mls`] for its features and its queries, through the bandwidth too. The choice
+/// of neighbours is held fixed, and no gradient reaches the points.
 ///
-/// The other arguments must be those of the forward call. It takes up to 52 bytes of scratch for each
-/// neighbour.
+/// The other arguments must be those of the forward call, which has checked the queries. It takes
+/// up to 52 bytes of scratch for each neighbour.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};

@@ -16,7 +16,8 @@ use crate::write;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Voxel coordinates (integer .npy), points (float .npy, .xyz, .csv, .ply), or meshes (.obj, .stl, .ply)
+    /// Voxel coordinates (integer .npy), points (float .npy, .xyz, .csv, .ply), or meshes (.obj,
+    /// .stl, .ply)
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     #[arg(short, long, value_name = "OUT.nvdb")]

@@ -7,8 +7,8 @@ use tobj::{LoadError, LoadOptions};
 
 use super::{Geometry, polygons, text};
 
-/// The `v` and `f` lines alone, whole and without comments, so that tobj sees a single model. A last
-/// face of all vertices keeps it from dropping the unused ones.
+/// The `v` and `f` lines alone, whole and without comments, so that tobj sees a single model. A
+/// last face of all vertices keeps it from dropping the unused ones.
 fn essentials(text: &str) -> Result<(String, usize)> {
     let (mut kept, mut vertices) = (String::new(), 0);
     for line in text.replace("\\\n", " ").lines() {

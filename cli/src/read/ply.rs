@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use ply_rs_bw::parser::{Parser, Reader};
 use ply_rs_bw::ply::{Property, PropertyAccess, PropertyAccessResult};
 
-use super::{Geometry, polygons};
+use super::{Geometry, polygons, text};
 
 /// What we take from an element of any kind.
 struct Element {
@@ -54,7 +54,12 @@ impl PropertyAccess for Element {
 }
 
 pub(super) fn geometry(bytes: &[u8]) -> Result<Geometry> {
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+    // Any other start can only be text in another encoding, or with other line ends.
+    let decoded = (!bytes.starts_with(b"ply\n") && !bytes.starts_with(b"ply\r\n"))
+        .then(|| text::decode(bytes));
+    let bytes = decoded.as_ref().map_or(bytes, String::as_bytes);
+    let is_text = |text: &String| text.starts_with("ply") && text.contains("format ascii");
+    ensure!(decoded.as_ref().is_none_or(is_text), "it does not start as PLY does");
     let (parser, mut reader) = (Parser::<Element>::new(), Reader::new(bytes));
     let header = parser.read_header(&mut reader)?;
     for (name, element) in &header.elements {

@@ -9,8 +9,8 @@ use super::{Geometry, text};
 const HEADER_BYTES: usize = 80;
 const FACET_BYTES: u64 = 50;
 
-/// The file in the plain form that stl_io takes: a binary header cannot be trusted not to start with
-/// `solid`, and text may have any case, several solids, and normals that are not numbers.
+/// The file in the plain form that stl_io takes: a binary header cannot be trusted not to start
+/// with `solid`, and text may have any case, several solids, and normals that are not numbers.
 fn normalized(bytes: &[u8]) -> Result<Vec<u8>> {
     let count = bytes
         .get(HEADER_BYTES..)

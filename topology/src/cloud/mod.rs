@@ -146,7 +146,8 @@ impl<'a> Cloud<'a> {
         Ok((rows, spans))
     }
 
-    /// On the host: each row's member, counted from the first of `members`, its number and its voxel.
+    /// On the host: each row's member, counted from the first of `members`, its number and its
+    /// voxel.
     pub(crate) fn par_rows(
         &self,
         members: Range<usize>,

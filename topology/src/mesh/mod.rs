@@ -130,7 +130,8 @@ pub fn from_mesh<S: ScratchBuffer, O: ScratchBuffer>(
 
 /// [`from_mesh`], and each voxel's distance, within 0.001 voxel, in a buffer from `sidecar`.
 ///
-/// `sidecar` must be on the context's stream: pass `cx.output()`, or that of a context made from it.
+/// `sidecar` must be on the context's stream: pass `cx.output()`, or that of a context made from
+/// it.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream, UnifiedBuffer};

@@ -24,7 +24,8 @@ use crate::{GridBatch, Grids};
 type Parsed<T> = std::result::Result<T, String>;
 
 impl Grids {
-    /// Writes an uncompressed `.nvdb` file, which appears whole or not at all. Waits for the stream.
+    /// Writes an uncompressed `.nvdb` file, which appears whole or not at all. Waits for the
+    /// stream.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let bytes = self.to_bytes()?;
         write_whole(path.as_ref(), |file| file::write(file, &self.layout, &bytes))

@@ -78,7 +78,8 @@ pub fn box_dilate<S: ScratchBuffer, O: ScratchBuffer>(
 /// The outputs of a convolution: every `c` for which some `stride * c + t - (kernel - 1) / 2` is
 /// active, with `t` in `[0, kernel)`. Voxels grow by `stride`, and the origin stays.
 ///
-/// One pass, unless the kernel or the stride is as wide as splits a [`box_dilate`] or a [`coarsen`].
+/// One pass, unless the kernel or the stride is as wide as splits a [`box_dilate`] or a
+/// [`coarsen`].
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};

@@ -18,8 +18,8 @@ const LOG2_WIDTHS: RangeInclusive<u32> = 6..=12;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BlockOptions {
-    /// A block has 2 to this power of voxels, from 6 to 12. The default is 7. Wider blocks take less
-    /// memory, and narrower ones decode faster.
+    /// A block has 2 to this power of voxels, from 6 to 12. The default is 7. Wider blocks take
+    /// less memory, and narrower ones decode faster.
     pub log2_width: u32,
     /// Cover only these rows of the batch, instead of all.
     pub rows: Option<Range<usize>>,

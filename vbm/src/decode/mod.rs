@@ -8,8 +8,8 @@ use cuscratch_topology::{Grids, Neighbors};
 
 use crate::{AnyArray, Blocks};
 
-/// For each of the blocks' [rows](Blocks::rows): its leaf, counted through the batch, and its offset
-/// in that leaf, `64 x + 8 y + z`.
+/// For each of the blocks' [rows](Blocks::rows): its leaf, counted through the batch, and its
+/// offset in that leaf, `64 x + 8 y + z`.
 ///
 /// Like all decoding, it fails unless the blocks were last built for `grids`.
 ///
@@ -51,8 +51,8 @@ pub fn coordinates<S: ScratchBuffer, O: ScratchBuffer>(
     decode(&cx.erase(), grids, blocks, Field::Coordinates)?.cast()?.downcast()
 }
 
-/// For each of the blocks' [rows](Blocks::rows), the rows of its 6, 18 or 26 neighbours, with -1 for
-/// one that is not active. They stand in the order of [`Neighbors::offsets`].
+/// For each of the blocks' [rows](Blocks::rows), the rows of its 6, 18 or 26 neighbours, with -1
+/// for one that is not active. They stand in the order of [`Neighbors::offsets`].
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};

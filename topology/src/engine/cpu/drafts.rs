@@ -79,7 +79,8 @@ pub(super) fn set_shared_bits(word: &AtomicU64, bits: u64) {
 }
 
 impl Drafts {
-    /// Marks each member's boxes of leaves. `marks` is swept twice: for the keys, then for the bits.
+    /// Marks each member's boxes of leaves. `marks` is swept twice: for the keys, then for the
+    /// bits.
     pub(super) fn marked<M>(cx: &AnyContext, marks: impl Fn() -> M, limit: Limit) -> Result<Self>
     where
         M: ParallelIterator<Item = (usize, IndexBox)>,

@@ -52,7 +52,8 @@ device_struct! {
         data: Ptr<u8>,
     }
 
-    /// How the threads share one seed: as powers of two, its voxels, and the three axes of its image.
+    /// How the threads share one seed: as powers of two, its voxels, and the three axes of its
+    /// image.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Split {
         voxels_log2: u32,
@@ -146,7 +147,8 @@ impl Backend for Cuda {
     fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {
         let Counted { step, drafts: State { drafts, rule, .. }, censuses } = &counted;
         let leaf_count = censuses.iter().map(|census| census.counts.leaves as usize).sum();
-        // SAFETY: the kernel writes as many leaves as were counted, and the step's inputs are alive.
+        // SAFETY: the kernel writes as many leaves as were counted, and the step's inputs are
+        // alive.
         let leaves = unsafe {
             let mut leaves = cx.scratch().uninit(leaf_count)?;
             let kernels = step.rule.program().load(cx.stream())?;

@@ -48,8 +48,9 @@ pub(super) fn by_sorting(
     }
     let (scratch, kernels) = (cx.scratch(), PLACE.load(cx.stream())?);
     let launch = Launch::over(cx.stream(), len, THREADS);
-    // SAFETY: each array has its elements for every draft, and one kernel writes them all before the
-    // next reads them. `write` reads only the placements of drafts with leaves, which `place` writes.
+    // SAFETY: each array has its elements for every draft, and one kernel writes them all before
+    // the next reads them. `write` reads only the placements of drafts with leaves, which `place`
+    // writes.
     unsafe {
         let (mut keys, mut ids) = (scratch.uninit(len)?, scratch.uninit(len)?);
         kernels.low_keys(launch, table, (&mut keys).into(), (&mut ids).into())?;
