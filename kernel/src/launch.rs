@@ -14,13 +14,12 @@ pub struct Launch<'a> {
     stream: &'a Stream,
     blocks: usize,
     threads: u32,
-    shared_bytes: u32,
 }
 
 impl<'a> Launch<'a> {
     /// `blocks` blocks of `threads` threads each.
     pub fn new(stream: &'a Stream, blocks: usize, threads: u32) -> Self {
-        Self { stream, blocks, threads, shared_bytes: 0 }
+        Self { stream, blocks, threads }
     }
 
     /// Enough blocks of `threads` threads to give each of `items` items a thread.
@@ -32,11 +31,6 @@ impl<'a> Launch<'a> {
     pub fn at_most_per_multiprocessor(self, blocks: usize) -> Self {
         let processors = self.stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors);
         Self { blocks: self.blocks.min(blocks.saturating_mul(processors as usize)), ..self }
-    }
-
-    /// With `bytes` of dynamic shared memory for each block.
-    pub fn with_shared_bytes(self, bytes: u32) -> Self {
-        Self { shared_bytes: bytes, ..self }
     }
 }
 
@@ -52,7 +46,7 @@ impl Function {
     /// `arguments` must point to values of the kernel's parameter types, with which it stays within
     /// memory that is valid on the stream.
     pub unsafe fn launch(&self, launch: Launch<'_>, arguments: &mut [*const c_void]) -> Result<()> {
-        let Launch { stream, blocks, threads, shared_bytes } = launch;
+        let Launch { stream, blocks, threads } = launch;
         let Some(queue) = stream.queue().filter(|queue| ptr::eq(queue.gpu, self.gpu)) else {
             return Err(Error::invalid("launch", "its stream is not on the kernel's GPU"));
         };
@@ -68,19 +62,7 @@ impl Function {
         let (arguments, extra) = (arguments.as_mut_ptr().cast(), ptr::null_mut());
         // SAFETY: the function and the stream are alive; the rest is the caller's promise.
         let status = unsafe {
-            sys::cuLaunchKernel(
-                function,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                stream,
-                arguments,
-                extra,
-            )
+            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra)
         };
         status.check(self.name)
     }

@@ -25,11 +25,6 @@ impl<B: ScratchBuffer> FailingPool<B> {
     pub fn fail_after(&self, requests: usize) {
         *self.countdown.lock() = Some(requests);
     }
-
-    /// Whether the refusal is still to come.
-    pub fn is_armed(&self) -> bool {
-        self.countdown.lock().is_some()
-    }
 }
 
 impl<B: ScratchBuffer> Clone for FailingPool<B> {
