@@ -1,9 +1,10 @@
-//! The k-NN and interpolation workloads of `points.tsv`, each with its tree's build. It needs
-//! `CUSCRATCH_DATA`.
+//! The workloads of `points.tsv`, each with its tree's build. It needs `CUSCRATCH_DATA`.
 
 mod support;
 
-use cuscratch::bvh::{Features, Heads, KnnOptions, MlsOptions, Nearest, Upstream};
+use cuscratch::bvh::{
+    Features, FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Nearest, Sampled, Upstream,
+};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};
 use support::random::Random;
@@ -50,7 +51,11 @@ fn main() -> anyhow::Result<()> {
                 &samples(parts[0]),
                 [setting('h'), setting('c'), setting('k')],
             )?,
-            _ => None,
+            "fps" => fps(&mut bench, &name, case, FpsMode::ExactBucketed)?,
+            "fps_approximate" => {
+                fps(&mut bench, &name, case, FpsMode::ApproxBucketed(Default::default()))?
+            }
+            other => panic!("no operator is called {other}"),
         };
         let Some(measured) = measured else { continue };
         bench.record(&[
@@ -74,6 +79,7 @@ fn samples(case: &str) -> Offsets {
         "uniform1m" | "plane1m" => Offsets::uniform(1, 1_000_000),
         "uniform10m" => Offsets::uniform(1, 10_000_000),
         "batch16x16k" => Offsets::uniform(16, 16_384),
+        "batch32x1k" => Offsets::uniform(32, 1024),
         "batch8x16k" => Offsets::uniform(8, 16_384),
         "ragged64" => Offsets::from_counts((0..64).map(|i| 1000 + 7919 * i % 15_000)),
         other => panic!("no case is called {other}"),
@@ -197,4 +203,28 @@ fn displaced(
         )
     };
     Ok(bench.measure(name, call, |gradient| assert_same_sum(gradient, &upstream)))
+}
+
+fn fps(
+    bench: &mut Bench,
+    name: &str,
+    case: &str,
+    mode: FpsMode,
+) -> anyhow::Result<Option<Measured>> {
+    let (cloud, count) = case.split_once("_to_").unwrap();
+    let (count, random): (usize, _) = (count.parse()?, &mut Random(1));
+    let (points, offsets) = match own_points(cloud, random) {
+        Some(points) => (points.clone(), Offsets::uniform(1, points.len())?),
+        None => (random.points(samples(cloud).total()), samples(cloud)),
+    };
+    let (stored, options) = (bench.cx.upload(&points)?, FpsOptions::default().with_mode(mode));
+    let check = |sampled: &Sampled<3, AnyBuffer>| {
+        let last = &points[offsets.ranges().last().unwrap()];
+        let indices = sampled.indices.to_vec().unwrap().split_off(sampled.indices.len() - count);
+        let exact = if mode == FpsMode::ExactBucketed { 256 } else { CHECKED };
+        assert_eq!(indices[..exact], scan::farthest(last, 0, exact));
+        let counts = sampled.anchor_counts.to_vec().unwrap();
+        assert_eq!(counts.iter().sum::<i32>() as usize, points.len());
+    };
+    Ok(bench.measure(name, |cx| bvh::fps(cx, (&stored, &offsets), count, options), check))
 }

@@ -1,4 +1,4 @@
-//! A bounding volume hierarchy over points: exact k-NN, and interpolation on top of it.
+//! A bounding volume hierarchy over points: exact k-NN, interpolation, and farthest point sampling.
 //!
 //! Points are `[f32; 2]` or `[f32; 3]`. One cloud, a batch of equal clouds and a ragged batch all
 //! go through the same functions, as `&points` or `(&points, &offsets)`. The clouds are called
@@ -24,6 +24,7 @@ mod blend;
 mod build;
 mod checks;
 mod displaced;
+mod fps;
 mod knn;
 mod mls;
 mod samples;
@@ -35,6 +36,7 @@ pub use displaced::{
     Displaced, Heads, displaced_knn, gather_neighbor_values, gather_neighbor_values_backward,
     interpolate_displaced, interpolate_displaced_backward,
 };
+pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps};
 pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
 pub use mls::{Features, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward};
 pub use tree::Bvh;

@@ -179,6 +179,36 @@ fn meshes_become_bands_with_distances(#[case] device: &str) {
 #[case::cpu("cpu")]
 #[ignore = "needs a GPU"]
 #[case::gpu("cuda:0")]
+fn points_are_sampled(#[case] device: &str) {
+    let folder = Folder::new();
+    let lines = [0.0f32, 1.0, 4.0, 9.0, 9.0, 0.0, 8.0, 5.0].map(|x| [x, 0.0]);
+    folder.write_npy("lines.npy", Order::C, &[2, 4, 2], lines.as_flattened());
+    for mode in ["exact-bucketed", "exact-full-scan", "approx-bucketed"] {
+        folder
+            .json(&format!("fps lines.npy -n 2 -o out --seed -1 --mode {mode} --device {device}"));
+        assert_eq!(folder.read_npy::<i64>("out/indices.npy"), (vec![2, 2], vec![2, 3, 3, 1]));
+    }
+    assert_eq!(fs::read_dir(folder.path("out")).unwrap().count(), 8);
+    assert_eq!(folder.read_npy::<f32>("out/points.npy").0, [2, 2, 2]);
+    assert_eq!(
+        folder.read_npy::<i32>("out/nearest_anchor.npy"),
+        (vec![2, 4], vec![0, 0, 0, 1, 0, 1, 0, 0])
+    );
+
+    folder.write("far.xyz", "4500000.01 0 0\n4500000.02 0 0\n4500000.04 0 0\n");
+    folder.json(&format!("fps far.xyz -n 2 -o far --device {device}"));
+    assert_eq!(folder.read_npy::<f64>("far/points.npy").1[3], 4_500_000.04);
+    folder.assert_fails(
+        "fps far.xyz -n 4 -o none",
+        "far.xyz: invalid `counts`: sample 0 has 3 points",
+    );
+    assert!(!folder.path("none").exists());
+}
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
 fn points_are_searched_and_interpolated(#[case] device: &str) {
     let folder = Folder::new();
     let run = |line: &str| folder.json(&format!("{line} --device {device}"));

@@ -20,4 +20,5 @@ mod nanovdb;
 mod nearest;
 mod primitives;
 mod properties;
+mod sampling;
 mod streams;

@@ -54,6 +54,7 @@ fn every_operator<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Res
     crate::meshes::check_batch(cx)?;
     crate::blocks::check_batch(cx, &grids, &members)?;
     crate::nearest::check_batch(cx)?;
+    crate::sampling::check_batch(cx)?;
     crate::interpolation::check_batch(cx)?;
     crate::nanovdb::assert_all_rows_match(cx)
 }

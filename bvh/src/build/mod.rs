@@ -30,10 +30,16 @@ pub fn build<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     points: impl Into<Ragged<'a, [f32; D]>>,
 ) -> Result<Bvh<D, O>> {
-    let (points, cx) = (Cloud::new("points", points.into(), cx.stream())?, cx.erase());
-    let mut tree = Tree::allocate(&cx, &points)?;
-    fill(&cx, &mut tree, &points)?;
-    Ok(Bvh { tree, buffer_type: PhantomData })
+    let points = Cloud::new("points", points.into(), cx.stream())?;
+    Ok(Bvh { tree: Tree::build(&cx.erase(), &points)?, buffer_type: PhantomData })
+}
+
+impl Tree {
+    pub(crate) fn build(cx: &AnyContext, points: &Cloud<'_>) -> Result<Self> {
+        let mut tree = Self::allocate(cx, points)?;
+        fill(cx, &mut tree, points)?;
+        Ok(tree)
+    }
 }
 
 impl<const D: usize, T: ScratchBuffer> Bvh<D, T> {

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use clap::ValueEnum;
-use cuscratch::bvh::{Features, KnnOptions, MlsOptions};
+use cuscratch::bvh::{Features, FpsOptions, KnnOptions, MlsOptions};
 use cuscratch::prelude::*;
 use cuscratch::vbm::{BlockManager, BlockOptions};
 use cuscratch::{AnyBuffer, topology::Rasterized};
@@ -16,6 +16,7 @@ use crate::runner::{CliContext, PoolChoice, Runner};
 const AROUND: u32 = 120;
 const ACROSS: u32 = 40;
 const VOXEL_SIZE: f64 = 0.015;
+const ANCHORS: usize = 512;
 const CENTRE: f32 = 2.0;
 
 fn torus() -> (Vec<[f32; 3]>, Vec<[u32; 3]>) {
@@ -74,8 +75,8 @@ fn grid_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<u8>, Vec<f32>)> {
     Ok((merged.to_bytes()?, smoothed.to_vec()?))
 }
 
-/// The vertices' neighbours, and their heights interpolated a little to the side.
-fn point_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<i64>, Vec<f32>)> {
+/// The vertices' neighbours, their heights interpolated a little to the side, and a sample of them.
+fn point_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<i64>, Vec<f32>, Vec<i64>)> {
     let (cx, (vertices, _)) = (stages.runner.cx.clone(), torus());
     let heights = cx.upload(&Vec::from_iter(vertices.iter().map(|vertex| vertex[2])))?;
     let queries = cx.upload(&Vec::from_iter(vertices.iter().map(|&[x, y, z]| [x + 0.01, y, z])))?;
@@ -87,7 +88,9 @@ fn point_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<i64>, Vec<f32>)> {
     let fitted = stages.run("interpolate", |cx| {
         Ok(bvh::mls(cx, &tree, &queries, heights, MlsOptions::default())?.values)
     })?;
-    Ok((nearest.to_vec()?, fitted.to_vec()?))
+    let anchors = stages
+        .run("fps", |cx| Ok(bvh::fps(cx, &points, ANCHORS, FpsOptions::default())?.indices))?;
+    Ok((nearest.to_vec()?, fitted.to_vec()?, anchors.to_vec()?))
 }
 
 /// Times each stage under one allocator, and adds its row to the table.

@@ -1,9 +1,8 @@
 //! `cuscratch knn`
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use clap::Args;
 use cuscratch::bvh::KnnOptions;
 use cuscratch::prelude::*;
@@ -11,7 +10,7 @@ use cuscratch::prelude::*;
 use crate::read::points::{Rows, points_and_queries};
 use crate::report::Report;
 use crate::runner::Runner;
-use crate::write;
+use crate::write::Folder;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -51,8 +50,7 @@ fn search<const D: usize>(
     points: &Rows,
     queries: &Rows,
 ) -> Result<Report> {
-    let Arguments { k, output, .. } = arguments;
-    ensure!(!output.is_file(), "{}: it is a file, not a folder", output.display());
+    let (k, mut folder) = (&arguments.k, Folder::new(&arguments.output)?);
     let offsets = points.offsets(arguments.offsets.as_deref())?;
     let stored = runner.cx.upload(&points.singles())?.cast::<[f32; D]>()?;
     let asked = match arguments.queries {
@@ -73,13 +71,8 @@ fn search<const D: usize>(
     });
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
 
-    let (indices, distances) =
-        (timed.result.indices.to_vec()?, timed.result.squared_distances.to_vec()?);
     let shape = [&queries.shape[..], &[*k]].concat();
-    fs::create_dir_all(output).with_context(|| super::listed(&[output]))?;
-    write::check_folder(&output.join("squared_distances.npy"))?;
-    write::npy(&output.join("indices.npy"), &shape, &indices)?;
-    write::npy(&output.join("squared_distances.npy"), &shape, &distances)?;
-    let timing = timed.report(size_of_val(&indices[..]) + size_of_val(&distances[..]));
-    Ok(runner.device_report().and(timing).with("shape", shape))
+    folder.add("indices", &shape, &timed.result.indices.to_vec()?)?;
+    folder.add("squared_distances", &shape, &timed.result.squared_distances.to_vec()?)?;
+    Ok(runner.device_report().and(timed.report(folder.finish()?)).with("shape", shape))
 }

@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod fps;
 mod info;
 mod interpolate;
 mod knn;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Merge(merge::Arguments),
     /// Find each query's nearest points
     Knn(knn::Arguments),
+    /// Pick the points that are farthest from each other
+    Fps(fps::Arguments),
     /// Interpolate features at queries by moving least squares
     Interpolate(interpolate::Arguments),
 }
@@ -49,6 +52,7 @@ impl Command {
             Self::Topology(arguments) => topology::run(&runner()?, &arguments),
             Self::Merge(arguments) => merge::run(&runner()?, &arguments),
             Self::Knn(arguments) => knn::run(&runner()?, &arguments),
+            Self::Fps(arguments) => fps::run(&runner()?, &arguments),
             Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
         }
     }

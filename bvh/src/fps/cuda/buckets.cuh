@@ -1,0 +1,124 @@
+// Each point's distance to the anchors so far, for large samples. Along the tree's curve, 32 points
+// make a bucket, 32 buckets a group, and 32 groups a region, so that a warp reads any one's parts
+// at once. A bucket's farthest point is its champion. A warp owns a bucket, a group or a region.
+
+// The start's distance: negative, and of a greater magnitude than any other.
+constexpr i32 START_BITS = -1;
+constexpr u32 SIGN = 1u << 31;
+
+// An anchor, and the distance within which it can be the nearest.
+struct alignas(16) Ball {
+    float3 centre;
+    f32 reach;
+
+    __device__ bool holds(float3 point) const { return squared_distance(point, centre) < reach; }
+    __device__ bool touches(const Bounds& bounds) const {
+        return Box{vector(bounds.min), vector(bounds.max)}.distance_to(centre) < reach;
+    }
+};
+
+inline __device__ u32 warp_number() { return thread_index() / WARP; }
+inline __device__ u32 warp_count() { return thread_count() / WARP; }
+inline __device__ u32 first_bucket(const Field& field, u32 sample) {
+    return first_row(field.groups, sample) * WARP;
+}
+
+// The anchors that a sample gains in one round. It gains at most one from each bucket.
+inline __device__ Ball* fresh_anchors(const Field& field, u32 sample) {
+    return reinterpret_cast<Ball*>(field.fresh) + first_bucket(field, sample);
+}
+
+// This lane's point of a bucket.
+struct Member {
+    Packed point = {{}, NO_INDEX};
+    f32 distance = PICKED;
+
+    __device__ Member(const Field& field, const Bounds& bucket) {
+        if (lane_index() >= bucket.rows) return;
+        point = field.points[bucket.first_row + lane_index()];
+        distance = field.distances[bucket.first_row + lane_index()];
+    }
+};
+
+// Stores the distances and their champion, and returns the bits of its distance.
+inline __device__ i32 elect(const Field& field, u32 bucket, u32 sample, const Bounds& bounds,
+                            const Member& member) {
+    const u32 lane = lane_index();
+    if (lane < bounds.rows) field.distances[bounds.first_row + lane] = member.distance;
+    const i32 farthest = warp_max(bits_of(member.distance));
+    const u32 index = bits_of(member.distance) == farthest ? member.point.index : NO_INDEX;
+    if (lane == first_lane(__ballot_sync(ALL_LANES, index == warp_min(index)))) {
+        const f32 distance = farthest < 0 ? PICKED : member.distance;
+        field.champions[bucket] = {member.point.position, distance, index, sample, lane, false};
+    }
+    return farthest;
+}
+
+// Retires the champion if it was picked, and lowers the distances to `anchors`. Returns as `elect`.
+inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champion& champion,
+                                    const Ball* anchors, u32 len) {
+    const Bounds bounds = field.bucket_bounds[bucket];
+    Member member(field, bounds);
+    const i32 before = bits_of(member.distance);
+    if (champion.is_picked && lane_index() == champion.lane) {
+        member.distance = __uint_as_float(before | SIGN);
+    }
+    for (u32 first = 0; first < len; first += WARP) {
+        Ball ball = first + lane_index() < len ? anchors[first + lane_index()] : Ball{};
+        ball.reach = fminf(ball.reach, champion.distance);
+        for (u32 near = __ballot_sync(ALL_LANES, ball.touches(bounds)); near; near &= near - 1) {
+            const Ball anchor = anchors[first + first_lane(near)];
+            const f32 distance = squared_distance(vector(member.point.position), anchor.centre);
+            if (distance < anchor.reach && distance < member.distance) member.distance = distance;
+        }
+    }
+    if (!__any_sync(ALL_LANES, bits_of(member.distance) != before))
+        return bits_of(champion.distance);
+    return elect(field, bucket, champion.sample, bounds, member);
+}
+
+// All buckets of a group report in the same round, which outranks what the group had.
+inline __device__ void report_to_group(const Field& field, u32 bucket, u32 round, i32 farthest) {
+    if (lane_index() > 0) return;
+    atomicMax(&field.group_states[bucket / WARP].farthest, u64(round) << 32 | max(farthest, 0));
+}
+
+inline __device__ void store_bounds(Bounds* bounds, Box box, u32 first_row = 0, u32 rows = 0) {
+    box = box.joined_across_warp();
+    if (lane_index() > 0) return;
+    *bounds = {
+        {box.low.x, box.low.y, box.low.z}, first_row, {box.high.x, box.high.y, box.high.z}, rows};
+}
+
+// Starts the field off with each sample's first anchor.
+KERNEL fill_buckets(DeviceJob job, Field field, const u64* starts) {
+    const u32 bucket = warp_number();
+    if (bucket >= field.buckets) return;
+    const u32 sample = sample_of(field.groups, bucket / WARP),
+              start = start_of(job, starts, sample);
+    const u32 end = first_row(job.points.samples, sample + 1);
+    const u32 first =
+        first_row(job.points.samples, sample) + (bucket - first_bucket(field, sample)) * WARP;
+    const Bounds places = {{}, first, {}, min(end - min(first, end), WARP)};
+
+    Member member(field, {});
+    Box box = Box::empty();
+    if (lane_index() < places.rows) {
+        member.point = field.points[first + lane_index()];
+        const float3 position = vector(member.point.position);
+        member.distance =
+            fminf(squared_distance(position, point_in(job, sample, start)), infinity());
+        if (member.point.index == start) member.distance = __int_as_float(START_BITS);
+        box = {position, position};
+    }
+    store_bounds(field.bucket_bounds + bucket, box, first, places.rows);
+    report_to_group(field, bucket, 0, elect(field, bucket, sample, places, member));
+}
+
+KERNEL join_bounds(const Bounds* parts, u32 len, Bounds* wholes) {
+    if (warp_number() * WARP >= len) return;
+    Box box = Box::empty();
+    if (thread_index() < len)
+        box = {vector(parts[thread_index()].min), vector(parts[thread_index()].max)};
+    store_bounds(wholes + warp_number(), box);
+}

@@ -1,0 +1,178 @@
+// Exact sampling, many anchors at a time.
+//
+// Ranks only fall, so the sequence of anchors is in descending order of the rank that each has when
+// it is picked. Call the open ball around a point, out to its nearest anchor, its ball. If no point
+// in there outranks it, then no anchor that comes before it can be in there either, and its rank is
+// final. And it changes no distance outside its ball, since at its turn none is greater than its
+// own. So each round settles all such champions at once, in any part of the sample, and a sort by
+// rank puts them in order afterwards.
+//
+// A histogram of the settled distances gives a floor, under which no point can be among those
+// wanted. The rounds end when one settles nothing.
+
+constexpr u32 BIN_SHIFT = 31 - BIN_BITS;
+constexpr u32 BINS_PER_LANE = (1 << BIN_BITS) / WARP;
+
+// Tries `test(lane)` for each lane that has `wanted`, until it holds.
+template <class Test>
+__device__ bool any_lane(bool wanted, Test test) {
+    for (u32 lanes = __ballot_sync(ALL_LANES, wanted); lanes; lanes &= lanes - 1) {
+        if (test(first_lane(lanes))) return true;
+    }
+    return false;
+}
+
+// For each region that `ball` touches, tries `test(group, is_touched)` with a group for each lane.
+template <class Test>
+__device__ bool any_region(const Field& field, u32 sample, const Ball& ball, Test test) {
+    const u32 first = first_row(field.groups, sample), end = first_row(field.groups, sample + 1);
+    for (u32 base = first / WARP; base * WARP < end; base += WARP) {
+        const u32 region = base + lane_index();
+        const auto test_groups = [&](u32 lane) {
+            const u32 group = (base + lane) * WARP + lane_index();
+            return test(group,
+                        group >= first && group < end && ball.touches(field.group_bounds[group]));
+        };
+        if (any_lane(region * WARP < end && ball.touches(field.region_bounds[region]), test_groups))
+            return true;
+    }
+    return false;
+}
+
+// A champion that asks to be settled.
+struct Candidate {
+    Ball ball;
+    i64 rank;
+
+    __device__ bool loses_to(const Array<f32, 3>& position, f32 distance, u32 index) const {
+        return __any_sync(ALL_LANES,
+                          rank_of(distance, index) > rank && ball.holds(vector(position)));
+    }
+
+    __device__ bool loses_in_group(const Field& field, u32 group) const {
+        const Champion rival = field.champions[group * WARP + lane_index()];
+        const bool is_near = ball.touches(field.bucket_bounds[group * WARP + lane_index()]);
+        return loses_to(rival.position, rival.distance, rival.index) ||
+               any_lane(is_near && rank_of(rival.distance, rival.index) > rank, [&](u32 lane) {
+                   const Member member(field, field.bucket_bounds[group * WARP + lane]);
+                   return loses_to(member.point.position, member.distance, member.point.index);
+               });
+    }
+
+    __device__ bool loses_anywhere(const Field& field, u32 sample) const {
+        return any_region(field, sample, ball, [&](u32 group, bool is_near) {
+            const bool may_win =
+                is_near && i32(field.group_states[group].farthest) >= bits_of(ball.reach);
+            return any_lane(may_win, [&](u32 lane) {
+                return loses_in_group(field, group - lane_index() + lane);
+            });
+        });
+    }
+};
+
+__device__ Tally& tally_of(const Field& field, const Rounds& rounds, u32 sample) {
+    return rounds.tallies[first_row(field.groups, sample) / GROUPS_PER_TALLY];
+}
+
+__device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
+    return reinterpret_cast<Ball*>(rounds.inboxes) + u64(group) * INBOX;
+}
+
+__device__ void try_to_settle(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
+    const Champion mine = field.champions[bucket];
+    const Champion sibling = field.champions[bucket / WARP * WARP + lane_index()];
+    const Candidate candidate = {{vector(mine.position), mine.distance},
+                                 rank_of(mine.distance, mine.index)};
+    if (!(mine.distance > 0) ||
+        candidate.loses_to(sibling.position, sibling.distance, sibling.index))
+        return;
+    Tally& tally = tally_of(field, rounds, mine.sample);
+    const u32 bin = bits_of(mine.distance) >> BIN_SHIFT;
+    if (bin < tally.floor || candidate.loses_anywhere(field, mine.sample)) return;
+
+    any_region(field, mine.sample, candidate.ball, [&](u32 group, bool is_near) {
+        const u32 place =
+            is_near ? atomicAdd(&field.group_states[group].mail[round % 2], 1) : INBOX;
+        if (place < INBOX) inbox_of(rounds, group)[place] = candidate.ball;
+        return false;
+    });
+    if (lane_index() > 0) return;
+    fresh_anchors(field, mine.sample)[atomicAdd(&tally.fresh[round % 2], 1)] = candidate.ball;
+    atomicAdd(&tally.histogram[bin], 1);
+    field.champions[bucket].is_picked = true;
+    field.control->last_busy_round = round;
+}
+
+__device__ void read_mail(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
+    const u32 group = bucket / WARP;
+    const Champion champion = field.champions[bucket];
+    u32 len = field.group_states[group].mail[round % 2];
+    if (bucket % WARP == 0 && lane_index() == 0)
+        field.group_states[group].mail[(round + 1) % 2] = 0;
+    if (len == 0 && !champion.is_picked) return;
+
+    const bool has_mail = len > 0, overflowed = len > INBOX;
+    if (overflowed) len = tally_of(field, rounds, champion.sample).fresh[round % 2];
+    const Ball* anchors =
+        overflowed ? fresh_anchors(field, champion.sample) : inbox_of(rounds, group);
+    const i32 farthest = update_bucket(field, bucket, champion, anchors, len);
+    if (has_mail) report_to_group(field, bucket, round, farthest);
+}
+
+// The floor is the highest bin that, with those above it, holds all the anchors that are wanted.
+__device__ void raise_floor(Tally& tally, u32 wanted, u32 round) {
+    const u32 settled = tally.settled + tally.fresh[round % 2];
+    __syncwarp();
+    if (lane_index() == 0) tally.settled = settled, tally.fresh[(round + 1) % 2] = 0;
+    if (settled < wanted) return;
+
+    u32 bin = (WARP - lane_index()) * BINS_PER_LANE, mine = 0;
+#pragma unroll 16
+    for (u32 i = 1; i <= BINS_PER_LANE; ++i) mine += tally.histogram[bin - i];
+    u32 above = warp_inclusive_sum(mine) - mine;
+    if (lane_index() != first_lane(__ballot_sync(ALL_LANES, above + mine >= wanted))) return;
+    while (above < wanted) above += tally.histogram[--bin];
+    tally.floor = bin;
+}
+
+KERNEL __launch_bounds__(EXACT_THREADS) settle_anchors(DeviceJob job, Field field, Rounds rounds) {
+    GridBarrier barrier = {&field.control->arrivals};
+    for (u32 round = 1;; ++round) {
+        for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count()) {
+            try_to_settle(field, rounds, bucket, round);
+        }
+        barrier.wait();
+        if (field.control->last_busy_round != round) return;
+
+        // The last warps have the fewest buckets.
+        for (u32 sample = warp_count() - 1 - warp_number(); sample < field.groups.len;
+             sample += warp_count()) {
+            if (rows_in(field.groups, sample) == 0) continue;
+            raise_floor(tally_of(field, rounds, sample), rows_in(job.anchors, sample) - 1, round);
+        }
+        for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count()) {
+            read_mail(field, rounds, bucket, round);
+        }
+        barrier.wait();
+    }
+}
+
+// A thread owns a point. Keys go in the order of the indices, which a stable sort keeps among ties.
+KERNEL key_by_rank(DeviceJob job, Field field, u64* keys, u32* indices) {
+    const u32 place = thread_index();
+    if (place >= job.points.rows) return;
+    const u32 sample = sample_of(job.points.samples, place), index = field.points[place].index;
+    const u32 row = first_row(job.points.samples, sample) + index;
+    const u32 bits = rows_in(field.groups, sample) ? bits_of(field.distances[place]) : 0;
+    keys[row] = u64(sample) << 31 | (~bits & ~SIGN);
+    indices[row] = index;
+}
+
+// A thread owns an anchor.
+KERNEL take_highest(DeviceJob job, const u32* sorted, i64* indices) {
+    const u32 anchor = thread_index();
+    if (anchor >= job.anchor_count) return;
+    const u32 sample = sample_of(job.anchors, anchor),
+              number = anchor - first_row(job.anchors, sample);
+    indices[anchor] = sorted[first_row(job.points.samples, sample) + number];
+}

@@ -1,0 +1,106 @@
+// What all sampling kernels share. A distance is always squared, and negative once its point is an
+// anchor. As i32, the bits of such distances compare as the distances do.
+
+constexpr u32 NO_INDEX = 0xffffffff;
+constexpr f32 PICKED = -1;
+
+inline __device__ f32 infinity() { return __int_as_float(0x7f800000); }
+inline __device__ i32 bits_of(f32 distance) { return __float_as_int(distance); }
+inline __device__ u32 first_lane(u32 lanes) { return __ffs(lanes) - 1; }
+inline __device__ float3 vector(const Array<f32, 3>& a) { return {a[0], a[1], a[2]}; }
+
+// The next anchor is the point with the highest rank.
+inline __device__ i64 rank_of(f32 distance, u32 index) {
+    return i64(u64(u32(bits_of(distance))) << 32 | ~index);
+}
+
+inline __device__ f32 squared_distance(float3 a, float3 b) {
+    const f32 x = a.x - b.x, y = a.y - b.y, z = a.z - b.z;
+    return __fadd_rn(__fadd_rn(__fmul_rn(x, x), __fmul_rn(y, y)), __fmul_rn(z, z));
+}
+
+inline __device__ float3 point_in(const DeviceJob& job, u32 sample, u32 index) {
+    return point_at(job.points, first_row(job.points.samples, sample) + index);
+}
+
+struct Box {
+    float3 low, high;
+
+    static __device__ Box empty() {
+        return {{infinity(), infinity(), infinity()}, {-infinity(), -infinity(), -infinity()}};
+    }
+
+    __device__ Box joined(const Box& other) const {
+        return {{fminf(low.x, other.low.x), fminf(low.y, other.low.y), fminf(low.z, other.low.z)},
+                {fmaxf(high.x, other.high.x), fmaxf(high.y, other.high.y),
+                 fmaxf(high.z, other.high.z)}};
+    }
+
+    __device__ Box joined_across_warp() const {
+        return {{warp_min(low.x), warp_min(low.y), warp_min(low.z)},
+                {warp_max(high.x), warp_max(high.y), warp_max(high.z)}};
+    }
+
+    __device__ float3 centre() const {
+        const auto middle = [](f32 a, f32 b) { return __fmul_rn(a, 0.5f) + __fmul_rn(b, 0.5f); };
+        return {middle(low.x, high.x), middle(low.y, high.y), middle(low.z, high.z)};
+    }
+
+    // Rounding keeps order, so no point in the box is nearer than this.
+    __device__ f32 distance_to(float3 at) const {
+        const auto clamp = [](f32 at, f32 low, f32 high) { return fminf(fmaxf(at, low), high); };
+        return squared_distance(at, {clamp(at.x, low.x, high.x), clamp(at.y, low.y, high.y),
+                                     clamp(at.z, low.z, high.z)});
+    }
+};
+
+// Empty for a sample of one leaf, whose results come from elsewhere.
+inline __device__ Box box_of(const DeviceTree& tree, u32 sample) {
+    const u32 root = tree.roots[sample].link;
+    if (root & LEAF) return Box::empty();
+    const auto of_child = [](const Child& child) {
+        return Box{vector(child.min), vector(child.max)};
+    };
+    return of_child(tree.nodes[root][0]).joined(of_child(tree.nodes[root][1]));
+}
+
+inline __device__ u32 morton_code(float3 point, const Box& box, u32 dimensions) {
+    const u32 bits = MORTON_BITS / dimensions;
+    const auto cell = [&](f64 at, f64 low, f64 high) -> u32 {
+        return fmin(fmax((at - low) / (high - low) * (1 << bits), 0.0), f64((1 << bits) - 1));
+    };
+    const u32 x = cell(point.x, box.low.x, box.high.x), y = cell(point.y, box.low.y, box.high.y),
+              z = cell(point.z, box.low.z, box.high.z);
+    u32 code = 0;
+    for (u32 bit = bits; bit-- > 0;) {
+        code = code << 2 | (x >> bit & 1) << 1 | (y >> bit & 1);
+        if (dimensions == 3) code = code << 1 | (z >> bit & 1);
+    }
+    return code;
+}
+
+inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields& fields, u32 sample,
+                                       u32 anchor, u32 index) {
+    const float3 point = point_in(job, sample, index);
+    f32* position = fields.points + u64(anchor) * job.points.dimensions;
+    position[0] = point.x, position[1] = point.y;
+    if (job.points.dimensions == 3) position[2] = point.z;
+    fields.selection_order[anchor] = index;
+    fields.anchor_radius[anchor] = 0;
+    fields.anchor_counts[anchor] = 0;
+}
+
+// Lanes with the same anchor add to its count together, in case there are very few anchors.
+inline __device__ void assign_point(const DeviceFields& fields, u32 row, u32 first_anchor,
+                                    u32 number, f32 distance) {
+    fields.nearest_anchor[row] = number;
+    fields.distances[row] = distance;
+    const u32 anchor = first_anchor + number, peers = __match_any_sync(__activemask(), anchor);
+    if (lane_index() == first_lane(peers)) atomicAdd(fields.anchor_counts + anchor, __popc(peers));
+    i32* radius = reinterpret_cast<i32*>(fields.anchor_radius + anchor);
+    if (bits_of(distance) > load_shared_by_blocks(radius)) atomicMax(radius, bits_of(distance));
+}
+
+inline __device__ u32 start_of(const DeviceJob& job, const u64* starts, u32 sample) {
+    return job.start == NO_INDEX ? ~u32(starts[sample]) : job.start;
+}

@@ -1,0 +1,120 @@
+//! What the kernels share, and the choice among them.
+
+mod buckets;
+mod scan;
+mod small;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::{PtrMut, Source, device_struct};
+pub(super) use small::sample_small;
+
+use super::{CANDIDATE_SHARE, Fields, FpsMode, Job, MORTON_BITS, RAMP, SECTIONS, Start};
+use crate::AnyArray;
+use crate::samples::{Points, Samples};
+use crate::tree::{self, Tree};
+
+device_struct! {
+    /// A [`Job`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct DeviceJob {
+        points: Points,
+        anchors: Samples,
+        anchor_count: u32,
+        /// All ones for the point nearest to the centre.
+        start: u32,
+    }
+
+    /// [`Fields`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct DeviceFields {
+        indices: PtrMut<i64>,
+        points: PtrMut<f32>,
+        nearest_anchor: PtrMut<i32>,
+        distances: PtrMut<f32>,
+        anchor_radius: PtrMut<f32>,
+        anchor_counts: PtrMut<i32>,
+        coarse_order: PtrMut<i64>,
+        selection_order: PtrMut<i64>,
+    }
+
+    /// What one step over a pool takes.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Steps {
+        anchors: u32,
+        candidates: u32,
+        alpha: f32,
+    }
+}
+
+pub(super) fn source() -> Source {
+    tree::source()
+        .declare::<DeviceJob>()
+        .declare::<DeviceFields>()
+        .constant("MORTON_BITS", MORTON_BITS)
+        .code("job.cuh", include_str!("job.cuh"))
+}
+
+fn with_pool(source: Source) -> Source {
+    source
+        .declare::<Steps>()
+        .constant("SECTIONS", SECTIONS as u32)
+        .constant("CANDIDATE_SHARE", CANDIDATE_SHARE)
+        .constant("RAMP", RAMP as u32)
+        .code("pool.cuh", include_str!("pool.cuh"))
+}
+
+impl Job<'_> {
+    /// The buffers must outlive the launches.
+    pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [AnyArray<u32>; 2])> {
+        let (points, point_offsets) = self.points.upload(cx)?;
+        let (anchors, anchor_offsets) = Samples::upload(cx, self.anchors)?;
+        let start = match self.start {
+            Start::Index(index) => index as u32,
+            Start::Center => u32::MAX,
+        };
+        let anchor_count = self.anchors.total() as u32;
+        Ok((DeviceJob { points, anchors, anchor_count, start }, [point_offsets, anchor_offsets]))
+    }
+
+    fn steps(&self) -> Steps {
+        match self.mode {
+            FpsMode::ApproxBucketed(settings) => Steps {
+                anchors: settings.r as u32,
+                candidates: (settings.r * settings.c) as u32,
+                alpha: settings.alpha,
+            },
+            _ => Steps { anchors: 1, candidates: 1, alpha: 1.0 },
+        }
+    }
+}
+
+impl Fields {
+    pub(super) fn on_device(&mut self) -> DeviceFields {
+        DeviceFields {
+            indices: (&mut self.indices).into(),
+            points: (&mut self.points).into(),
+            nearest_anchor: (&mut self.nearest_anchor).into(),
+            distances: (&mut self.distances).into(),
+            anchor_radius: (&mut self.anchor_radius).into(),
+            anchor_counts: (&mut self.anchor_counts).into(),
+            coarse_order: (&mut self.coarse_order).into(),
+            selection_order: (&mut self.selection_order).into(),
+        }
+    }
+}
+
+/// The anchors of all samples but the small ones, which get indices that are merely valid.
+pub(super) fn pick_large(
+    cx: &AnyContext,
+    job: &Job<'_>,
+    tree: &Tree,
+    indices: &mut AnyArray<i64>,
+) -> Result<()> {
+    let starts = scan::find_starts(cx, job, tree)?;
+    match job.mode {
+        FpsMode::ExactBucketed => buckets::pick_exactly(cx, job, tree, &starts, indices),
+        FpsMode::ExactFullScan => scan::pick(cx, job, &starts, indices),
+        FpsMode::ApproxBucketed(_) => buckets::pick_approximately(cx, job, tree, &starts, indices),
+    }
+}

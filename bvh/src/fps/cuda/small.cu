@@ -1,0 +1,103 @@
+// All of the sampling for small samples. A block owns a sample, which stays in its registers.
+
+constexpr u32 THREADS = WARPS * WARP;
+using Sample = Pool<WARPS, SLOTS>;
+
+__device__ Box box_around(const Sample& pool) {
+    __shared__ Box of_warps[WARPS];
+    Box box = Box::empty();
+#pragma unroll
+    for (u32 slot = 0; slot < SLOTS; ++slot) {
+        if (slot < pool.len) box = box.joined({pool.positions[slot], pool.positions[slot]});
+    }
+    box = box.joined_across_warp();
+    if (lane_index() == 0) of_warps[warp_index()] = box;
+    __syncthreads();
+    for (u32 warp = 0; warp < WARPS; ++warp) box = box.joined(of_warps[warp]);
+    return box;
+}
+
+__device__ u32 nearest_to(const Sample& pool, float3 centre) {
+    __shared__ u64 of_warps[WARPS];
+    u64 nearest = ~0ull;
+#pragma unroll
+    for (u32 slot = 0; slot < SLOTS; ++slot) {
+        const u64 bits = __float_as_uint(squared_distance(pool.positions[slot], centre));
+        if (slot < pool.len) nearest = min(nearest, bits << 32 | (pool.first + slot));
+    }
+    nearest = warp_min(nearest);
+    if (lane_index() == 0) of_warps[warp_index()] = nearest;
+    __syncthreads();
+    for (u32 warp = 0; warp < WARPS; ++warp) nearest = min(nearest, of_warps[warp]);
+    return nearest;
+}
+
+// An anchor's place in the order is the number of keys below its own.
+__device__ void order_anchors(const u64* keys, u32 len, i64* order) {
+    constexpr u32 AT_ONCE = 4;
+    for (u32 first = threadIdx.x * AT_ONCE; first < len; first += THREADS * AT_ONCE) {
+        u64 mine[AT_ONCE];
+        u32 below[AT_ONCE] = {};
+#pragma unroll
+        for (u32 i = 0; i < AT_ONCE; ++i) mine[i] = keys[min(first + i, len - 1)];
+#pragma unroll 4
+        for (u32 other = 0; other < len; ++other) {
+#pragma unroll
+            for (u32 i = 0; i < AT_ONCE; ++i) below[i] += keys[other] < mine[i];
+        }
+#pragma unroll
+        for (u32 i = 0; i < AT_ONCE; ++i) {
+            if (first + i < len) order[below[i]] = first + i;
+        }
+    }
+}
+
+KERNEL __launch_bounds__(THREADS)
+    sample_small(DeviceJob job, Steps steps, DeviceFields fields, u32* alarm) {
+    // The anchors' indices, and later their Morton codes above those.
+    __shared__ u64 keys[THREADS * SLOTS];
+    const u32 sample = blockIdx.x, rows = rows_in(job.points.samples, sample);
+    if (rows == 0 || rows > THREADS * SLOTS) return;
+    const u32 first_anchor = first_row(job.anchors, sample), wanted = rows_in(job.anchors, sample);
+
+    Sample pool(rows);
+    u32 owners[SLOTS] = {};
+#pragma unroll
+    for (u32 slot = 0; slot < SLOTS; ++slot) {
+        if (slot >= pool.len) continue;
+        pool.positions[slot] = point_in(job, sample, pool.first + slot);
+        pool.distances[slot] = infinity();
+        if (!is_finite(pool.positions[slot])) raise(alarm);
+    }
+    const Box box = box_around(pool);
+
+    u32 picked = 0;
+    const auto take = [&](const Entry& anchor) {
+        pool.add(anchor, [&](u32 slot) { owners[slot] = picked; });
+        if (threadIdx.x == 0) keys[picked] = anchor.number;
+        ++picked;
+    };
+    const u32 start = job.start == NO_INDEX ? nearest_to(pool, box.centre()) : job.start;
+    take({point_in(job, sample, start), start});
+    while (picked < wanted) {
+        f32 bound = -1;
+        pool.step(steps, bound, allowance(picked, wanted), take);
+    }
+    __syncthreads();
+
+    for (u32 number = threadIdx.x; number < wanted; number += THREADS) {
+        const u32 index = keys[number];
+        fields.indices[first_anchor + number] = index;
+        describe_anchor(job, fields, sample, first_anchor + number, index);
+        keys[number] |= u64(morton_code(point_in(job, sample, index), box, job.points.dimensions))
+                        << 32;
+    }
+    __syncthreads();
+#pragma unroll
+    for (u32 slot = 0; slot < SLOTS; ++slot) {
+        if (slot >= pool.len) continue;
+        assign_point(fields, first_row(job.points.samples, sample) + pool.first + slot,
+                     first_anchor, owners[slot], fmaxf(pool.distances[slot], 0));
+    }
+    order_anchors(keys, wanted, fields.coarse_order + first_anchor);
+}

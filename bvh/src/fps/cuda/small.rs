@@ -1,0 +1,58 @@
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::{Launch, Program, PtrMut, Source, kernels};
+
+use super::{DeviceFields, DeviceJob, Steps, with_pool};
+use crate::checks::Alarm;
+use crate::fps::{Fields, Job, SMALL_SAMPLE};
+
+/// Threads, and points for each.
+const SHAPES: [(u32, u32); 3] = [(128, 8), (128, 16), (256, 16)];
+const _: () = assert!(capacity(2) == SMALL_SAMPLE);
+
+const fn capacity(shape: usize) -> usize {
+    (SHAPES[shape].0 * SHAPES[shape].1) as usize
+}
+
+kernels! {
+    struct Kernels {
+        fn sample_small(job: DeviceJob, steps: Steps, fields: DeviceFields, alarm: PtrMut<u32>);
+    }
+}
+
+static SMALL: [Program<Kernels>; 3] = [
+    Program::new("fps_1024", source::<0>),
+    Program::new("fps_2048", source::<1>),
+    Program::new("fps_4096", source::<2>),
+];
+
+fn source<const SHAPE: usize>() -> Source {
+    let (threads, slots) = SHAPES[SHAPE];
+    with_pool(super::source())
+        .constant("WARPS", threads / 32)
+        .constant("SLOTS", slots)
+        .code("small.cu", include_str!("small.cu"))
+}
+
+/// Writes all fields of the small samples, and leaves the others alone.
+pub(in crate::fps) fn sample_small(
+    cx: &AnyContext,
+    job: &Job<'_>,
+    fields: &mut Fields,
+) -> Result<()> {
+    let Some(largest) = job.sizes().filter(|len| (1..=SMALL_SAMPLE).contains(len)).max() else {
+        return Ok(());
+    };
+    let shape = (0..SHAPES.len()).take_while(|&shape| capacity(shape) < largest).count();
+    let launch = Launch::new(cx.stream(), job.anchors.members(), SHAPES[shape].0);
+    let (kernels, (device, _offsets)) = (SMALL[shape].load(cx.stream())?, job.upload(cx)?);
+    let mut alarm = Alarm::new(cx)?;
+    // SAFETY: the points are fenced, the counts and the start are checked, and the fields fit them.
+    unsafe { kernels.sample_small(launch, device, job.steps(), fields.on_device(), alarm.flag())? };
+    alarm.wait(|| job.points.find_non_finite())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_small() {
+    SMALL.iter().for_each(cuscratch_kernel::internal::assert_compiles);
+}

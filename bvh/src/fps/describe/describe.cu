@@ -1,0 +1,42 @@
+// The fields that follow from the anchors' indices. A thread owns an anchor, or at last a point.
+
+KERNEL list_anchors(DeviceJob job, DeviceFields fields, u64* keys, u32* order) {
+    const u32 anchor = thread_index();
+    if (anchor >= job.anchor_count) return;
+    const u32 index = fields.indices[anchor], sample = sample_of(job.anchors, anchor);
+    describe_anchor(job, fields, sample, anchor, index);
+    keys[anchor] = index;
+    order[anchor] = anchor;
+}
+
+KERNEL key_anchors(DeviceJob job, DeviceTree tree, DeviceFields fields, u64* keys,
+                   const u32* order) {
+    if (thread_index() >= job.anchor_count) return;
+    const u32 anchor = order[thread_index()], sample = sample_of(job.anchors, anchor);
+    const float3 point = point_in(job, sample, fields.indices[anchor]);
+    keys[thread_index()] = u64(sample) << MORTON_BITS |
+                           morton_code(point, box_of(tree, sample), job.points.dimensions);
+}
+
+KERNEL number_anchors(DeviceJob job, DeviceFields fields, const u32* order) {
+    const u32 place = thread_index();
+    if (place >= job.anchor_count) return;
+    fields.coarse_order[place] =
+        order[place] - first_row(job.anchors, sample_of(job.anchors, place));
+}
+
+KERNEL claim_anchors(DeviceJob job, DeviceFields fields, i64* numbers) {
+    const u32 anchor = thread_index();
+    if (anchor >= job.anchor_count) return;
+    const u32 sample = sample_of(job.anchors, anchor);
+    numbers[first_row(job.points.samples, sample) + fields.indices[anchor]] =
+        anchor - first_row(job.anchors, sample);
+}
+
+KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, const f32* distances) {
+    const u32 row = thread_index();
+    if (row >= job.points.rows) return;
+    const u32 first_anchor = first_row(job.anchors, sample_of(job.points.samples, row));
+    // A point that is not finite has no neighbour.
+    assign_point(fields, row, first_anchor, max(numbers[row], i64(0)), distances[row]);
+}

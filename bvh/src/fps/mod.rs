@@ -1,0 +1,163 @@
+//! Farthest point sampling.
+
+mod cpu;
+mod cuda;
+mod describe;
+mod options;
+
+use cuscratch_alloc::{
+    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Offsets, Ragged, Result, ScratchBuffer,
+};
+pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
+
+use crate::samples::Cloud;
+use crate::tree::Tree;
+use crate::{AnyArray, blank};
+
+/// A sample up to this size is its own pool of candidates, and fits one block's registers.
+const SMALL_SAMPLE: usize = 4096;
+/// The most candidates in the pool of a larger sample.
+const POOL_SIZE: usize = 1024;
+/// A pool has this many parts, and each offers a step its farthest point.
+const SECTIONS: usize = 32;
+/// A candidate's squared distance is at least this share of its pool's best.
+const CANDIDATE_SHARE: f32 = 0.9;
+/// A pool gives one more anchor for every so many that the sample has. The first anchors decide
+/// most about the covering radius, and this keeps them exact.
+const RAMP: usize = 16;
+/// The bits of a Morton code, for all axes together.
+const MORTON_BITS: u32 = 30;
+
+/// The result of [`fps`]. Of its fields, two have a row for each point, and the others one for
+/// each anchor. Indices and anchors' numbers count from the first of their sample.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
+    /// Where each sample's anchors start.
+    pub offsets: Offsets,
+    /// The anchors' indices, in the order in which they were picked.
+    pub indices: Buffer<i64, O>,
+    /// Their positions.
+    pub points: Buffer<[f32; D], O>,
+    /// For each point, the number of its nearest anchor. An anchor belongs to itself, and other
+    /// ties go to the earliest.
+    pub nearest_anchor: Buffer<i32, O>,
+    /// For each point, its squared distance to that anchor.
+    pub nearest_anchor_dist_sq: Buffer<f32, O>,
+    /// The largest squared distance among each anchor's points.
+    pub anchor_radius: Buffer<f32, O>,
+    /// The number of each anchor's points, itself included.
+    pub anchor_counts: Buffer<i32, O>,
+    /// The anchors' numbers, sorted by Morton code and then by index. The code cuts each axis of
+    /// the sample's box into 2^(30 / D) cells, and has x highest.
+    pub coarse_order: Buffer<i64, O>,
+    /// The same as `indices`.
+    pub selection_order_indices: Buffer<i64, O>,
+}
+
+/// Picks anchors from each sample: the start, and then again and again the point that is farthest
+/// from all anchors so far, or the lowest index among several. Distances are as in
+/// [`knn`](crate::knn).
+///
+/// A count is from 1 to its sample's size, or 0 for an empty sample. A point that is not finite is
+/// an error that names its row. On a GPU, samples of up to 4,096 points take one launch and no
+/// scratch, and larger ones up to 100 bytes of scratch for each point and 70 for each anchor.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, FpsOptions};
+/// # let cx = Context::new(Stream::host());
+/// let line = [[0.0, 0.0], [1.0, 0.0], [4.0, 0.0], [9.0, 0.0]];
+/// let sampled = bvh::fps(&cx, &line, 3, FpsOptions::default())?;
+/// assert_eq!(sampled.indices.to_vec()?, [0, 3, 2]);
+/// assert_eq!(sampled.nearest_anchor.to_vec()?, [0, 0, 2, 1]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn fps<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    points: impl Into<Ragged<'a, [f32; D]>>,
+    counts: impl Into<Counts<'a>>,
+    options: FpsOptions,
+) -> Result<Sampled<D, O>> {
+    let points = Cloud::new("points", points.into(), cx.stream())?;
+    let offsets = counts.into().offsets(&points.offsets, options.start)?;
+    let (start, mode) = (options.start, options.mode.checked()?);
+    let fields = Job { points: &points, anchors: &offsets, start, mode }.run(&cx.erase())?;
+    Ok(Sampled {
+        offsets,
+        indices: fields.indices.downcast()?,
+        points: fields.points.cast()?.downcast()?,
+        nearest_anchor: fields.nearest_anchor.downcast()?,
+        nearest_anchor_dist_sq: fields.distances.downcast()?,
+        anchor_radius: fields.anchor_radius.downcast()?,
+        anchor_counts: fields.anchor_counts.downcast()?,
+        coarse_order: fields.coarse_order.downcast()?,
+        selection_order_indices: fields.selection_order.downcast()?,
+    })
+}
+
+/// Checked and fenced arguments.
+struct Job<'a> {
+    points: &'a Cloud<'a>,
+    anchors: &'a Offsets,
+    start: Start,
+    mode: FpsMode,
+}
+
+/// The buffers of a [`Sampled`].
+struct Fields {
+    indices: AnyArray<i64>,
+    points: AnyArray<f32>,
+    nearest_anchor: AnyArray<i32>,
+    distances: AnyArray<f32>,
+    anchor_radius: AnyArray<f32>,
+    anchor_counts: AnyArray<i32>,
+    coarse_order: AnyArray<i64>,
+    selection_order: AnyArray<i64>,
+}
+
+impl Job<'_> {
+    fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.points.offsets.ranges().map(|rows| rows.len())
+    }
+
+    fn run(&self, cx: &AnyContext) -> Result<Fields> {
+        let (output, rows, anchors) = (cx.output(), self.points.len(), self.anchors.total());
+        let mut fields = Fields {
+            indices: blank(output, anchors)?,
+            points: blank(output, anchors * self.points.dimensions)?,
+            nearest_anchor: blank(output, rows)?,
+            distances: blank(output, rows)?,
+            anchor_radius: blank(output, anchors)?,
+            anchor_counts: blank(output, anchors)?,
+            coarse_order: blank(output, anchors)?,
+            selection_order: blank(output, anchors)?,
+        };
+        let on_gpu = cx.stream().queue().is_some();
+        if !on_gpu || self.sizes().any(|len| len > SMALL_SAMPLE) {
+            let cx = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+            let tree = Tree::build(&cx, self.points)?;
+            match on_gpu {
+                false => cpu::pick(&cx, self, &tree, fields.indices.host_mut())?,
+                true => cuda::pick_large(&cx, self, &tree, &mut fields.indices)?,
+            }
+            describe::from_indices(&cx.with_value_checks(false), self, &tree, &mut fields)?;
+        }
+        if on_gpu {
+            cuda::sample_small(cx, self, &mut fields)?;
+        }
+        Ok(fields)
+    }
+}
+
+fn squared_distance(a: [f32; 3], b: [f32; 3]) -> f32 {
+    let [x, y, z] = [0, 1, 2].map(|axis| a[axis] - b[axis]);
+    x * x + y * y + z * z
+}
+
+/// On the host: the least and the greatest corner of the box around `rows`.
+fn corners(points: &Cloud<'_>, rows: std::ops::Range<usize>) -> [[f32; 3]; 2] {
+    rows.map(|row| points.point(row)).fold([[f32::MAX; 3], [f32::MIN; 3]], |[low, high], point| {
+        [[0, 1, 2].map(|i| low[i].min(point[i])), [0, 1, 2].map(|i| high[i].max(point[i]))]
+    })
+}

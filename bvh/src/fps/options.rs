@@ -1,0 +1,164 @@
+//! What a caller can choose about sampling.
+
+use cuscratch_alloc::{Error, Offsets, Result};
+
+/// Settings of [`fps`](crate::fps).
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct FpsOptions {
+    /// The first anchor of each sample.
+    pub start: Start,
+    /// How the others are found.
+    pub mode: FpsMode,
+}
+
+impl FpsOptions {
+    /// Sets [`Self::start`].
+    #[must_use]
+    pub fn with_start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Sets [`Self::mode`].
+    #[must_use]
+    pub fn with_mode(self, mode: FpsMode) -> Self {
+        Self { mode, ..self }
+    }
+}
+
+/// The first anchor. The default is the point with the index 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// The point with this index in its sample.
+    Index(usize),
+    /// The point nearest to the centre of its sample's box, or the lowest index among several.
+    Center,
+}
+
+impl Default for Start {
+    fn default() -> Self {
+        Self::Index(0)
+    }
+}
+
+/// How anchors are found. Both exact modes give the same result.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum FpsMode {
+    /// Exact, and the fastest on large samples: it visits only the points near each anchor, and a
+    /// GPU settles many anchors at once.
+    #[default]
+    ExactBucketed,
+    /// Exact, by visiting every point for every anchor.
+    ExactFullScan,
+    /// Takes several anchors in each step, some of them short of the farthest.
+    ApproxBucketed(Approximation),
+}
+
+/// Settings of [`FpsMode::ApproxBucketed`].
+///
+/// A step takes up to `r * c` candidates: the farthest points of different parts of the sample,
+/// each at least 0.9 times as far as the best. It commits the best, and then up to `r - 1` more,
+/// each the farthest that is left. It skips one whose distance the step's own anchors have brought
+/// down to `alpha` times the best. All these distances are squared.
+///
+/// With an `r` of 1, or an `alpha` of 1 or more, only the best qualifies, and the result is exact.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Approximation {
+    /// The most anchors that a step commits, from 1 to 8. The default is 4.
+    pub r: usize,
+    /// The number of candidates for each of those. `r * c` is from 1 to 32. The default is 2.
+    pub c: usize,
+    /// 0 or more. A larger one skips more, and stays closer to exact. The default is 0.25.
+    pub alpha: f32,
+}
+
+impl Default for Approximation {
+    fn default() -> Self {
+        Self::new(4, 2, 0.25)
+    }
+}
+
+impl Approximation {
+    /// With these settings, which [`fps`](crate::fps) checks.
+    pub fn new(r: usize, c: usize, alpha: f32) -> Self {
+        Self { r, c, alpha }
+    }
+
+    fn check(self) -> Result<()> {
+        let Self { r, c, alpha } = self;
+        if !(1..=8).contains(&r) {
+            Err(Error::invalid("r", format!("{r} is not from 1 to 8")))
+        } else if !(1..=32 / r).contains(&c) {
+            Err(Error::invalid("c", format!("{c} is not from 1 to 32 / r")))
+        } else if alpha.is_nan() || alpha < 0.0 {
+            Err(Error::invalid("alpha", format!("{alpha} is not 0 or more")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl FpsMode {
+    /// The mode that does the work, or an error if its settings are out of range.
+    pub(super) fn checked(self) -> Result<Self> {
+        let Self::ApproxBucketed(settings) = self else { return Ok(self) };
+        settings.check()?;
+        Ok(if settings.r == 1 || settings.alpha >= 1.0 { Self::ExactBucketed } else { self })
+    }
+}
+
+/// How many anchors to pick: one number for all samples, or a slice with one for each.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts<'a>(Given<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Given<'a> {
+    All(usize),
+    Each(&'a [usize]),
+}
+
+impl From<usize> for Counts<'_> {
+    fn from(count: usize) -> Self {
+        Self(Given::All(count))
+    }
+}
+
+impl<'a, T: AsRef<[usize]> + ?Sized> From<&'a T> for Counts<'a> {
+    fn from(counts: &'a T) -> Self {
+        Self(Given::Each(counts.as_ref()))
+    }
+}
+
+impl Counts<'_> {
+    /// The anchors' offsets, if each sample of `points` has that many, and the start.
+    pub(super) fn offsets(self, points: &Offsets, start: Start) -> Result<Offsets> {
+        let samples = points.members();
+        if let Given::Each(counts) = self.0
+            && counts.len() != samples
+        {
+            let reason = format!("there are {} for {samples} samples", counts.len());
+            return Err(Error::invalid("counts", reason));
+        }
+        let count_of = |sample: usize| match self.0 {
+            Given::All(count) => count,
+            Given::Each(counts) => counts[sample],
+        };
+        for (sample, len) in points.ranges().map(|rows| rows.len()).enumerate() {
+            let count = count_of(sample);
+            if !(len.min(1)..=len).contains(&count) {
+                let reason = format!("sample {sample} has {len} points, and cannot give {count}");
+                return Err(Error::invalid("counts", reason));
+            }
+            if let Start::Index(index) = start
+                && (1..=index).contains(&len)
+            {
+                let reason = format!("sample {sample} has {len} points, and no index {index}");
+                return Err(Error::invalid("start", reason));
+            }
+        }
+        Offsets::from_counts((0..samples).map(count_of))
+    }
+}
