@@ -3,7 +3,7 @@
 mod support;
 
 use cuscratch::bvh::{
-    Features, FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Nearest, Sampled, Upstream,
+    FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Nearest, Sampled, Upstream,
 };
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};

@@ -36,8 +36,8 @@ pub mod prelude {
     #[cfg(feature = "torch")]
     pub use crate::torch::TorchBuffer;
     pub use crate::{
-        Buffer, Context, Device, DeviceBuffer, Offsets, ScratchBuffer, Stream, UnifiedBuffer, bvh,
-        vbm,
+        Buffer, Context, Device, DeviceBuffer, Features, Offsets, ScratchBuffer, Stream,
+        UnifiedBuffer, bvh, vbm,
     };
 }
 

@@ -99,6 +99,12 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         self.view().to_vec()
     }
 
+    /// Gives up the memory, which the caller must then release. `None` if there are no bytes.
+    #[doc(hidden)]
+    pub fn into_memory(mut self) -> Option<B> {
+        self.memory.take()
+    }
+
     /// The same bytes as elements of another type, such as `[f32; 3]` as `f32`.
     ///
     /// Fails if they do not make a whole number of `U`.

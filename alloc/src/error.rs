@@ -131,6 +131,14 @@ pub enum Error {
         cause: io::Error,
     },
 
+    /// A call to libtorch failed.
+    #[error("libtorch: {message}")]
+    #[non_exhaustive]
+    Torch {
+        /// What it said.
+        message: String,
+    },
+
     /// An allocator failed for a reason of its own.
     #[error("allocator failed: {0:#}")]
     Allocator(anyhow::Error),
@@ -175,6 +183,10 @@ impl Error {
 
     pub fn format(path: Option<PathBuf>, reason: impl Display) -> Self {
         Self::Format { path, reason: reason.to_string() }
+    }
+
+    pub fn torch(message: impl Display) -> Self {
+        Self::Torch { message: message.to_string() }
     }
 
     pub fn io(path: impl Into<PathBuf>, cause: io::Error) -> Self {

@@ -22,6 +22,7 @@ mod buffers;
 mod context;
 mod driver;
 mod error;
+mod features;
 mod gpu;
 mod graph;
 mod mailbox;
@@ -42,6 +43,7 @@ pub use context::{AnyContext, Context};
 /// The version of cudarc whose streams and slices this crate accepts.
 pub use cudarc;
 pub use error::{Error, Result};
+pub use features::Features;
 pub use gpu::{Device, GpuInfo};
 pub use graph::Graph;
 pub use offsets::{Offsets, Ragged};

@@ -20,36 +20,26 @@
 //! so. With [`with_value_checks(false)`](cuscratch_alloc::Context::with_value_checks) none waits,
 //! and all can be captured in a [`Graph`](cuscratch_alloc::Graph).
 
-mod blend;
 mod build;
-mod checks;
 mod displaced;
 mod fps;
 mod knn;
 mod mls;
+mod neighbors;
 mod samples;
 mod tree;
 
 pub use build::build;
-use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
+use cuscratch_alloc::{AnyBuffer, Buffer};
+use cuscratch_kernel::internal::blank;
 pub use displaced::{
     Displaced, Heads, displaced_knn, gather_neighbor_values, gather_neighbor_values_backward,
     interpolate_displaced, interpolate_displaced_backward,
 };
 pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps};
 pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
-pub use mls::{Features, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward};
+pub use mls::{Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward};
 pub use tree::Bvh;
 
 /// Memory whose buffer type is hidden.
 type AnyArray<T> = Buffer<T, AnyBuffer>;
-
-/// A buffer that the caller goes on to fill. It is zeroed only on the host, where safe code can see
-/// it before then.
-fn blank<T: bytemuck::Pod>(allocator: &Allocator<AnyBuffer>, len: usize) -> Result<AnyArray<T>> {
-    match allocator.stream().queue() {
-        None => allocator.zeros(len),
-        // SAFETY: only kernels read device memory, and each launch answers for what it reads.
-        Some(_) => unsafe { allocator.uninit(len) },
-    }
-}

@@ -24,8 +24,3 @@ inline __device__ float3 point_at(const Points& points, u32 row) {
 inline __device__ bool is_finite(float3 point) {
     return isfinite(point.x) && isfinite(point.y) && isfinite(point.z);
 }
-
-// `alarm` is host memory, or null if values are not checked. One lane of a warp writes it.
-inline __device__ void raise(u32* alarm) {
-    if (alarm && lane_index() == __ffs(__activemask()) - 1) *alarm = 1;
-}

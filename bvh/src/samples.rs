@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Ragged, Result, Stream};
+use cuscratch_kernel::internal::Alarm;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 use crate::AnyArray;
@@ -45,7 +46,9 @@ static OFFSETS: Program<Kernels> = Program::new("offsets", || {
 });
 
 pub(crate) fn source() -> Source {
-    Source::new().declare::<Points>().code("samples.cuh", include_str!("samples.cuh"))
+    Alarm::source(Source::new())
+        .declare::<Points>()
+        .code("samples.cuh", include_str!("samples.cuh"))
 }
 
 impl Samples {

@@ -6,6 +6,7 @@ use std::ptr;
 use cudarc::driver::sys;
 use cuscratch_alloc::internal::{Check, Gpu};
 use cuscratch_alloc::{Error, Result, Stream};
+use parking_lot::Mutex;
 
 /// A stream, and a one-dimensional grid of blocks. Launching no blocks does nothing.
 #[derive(Clone, Copy, Debug)]
@@ -14,13 +15,14 @@ pub struct Launch<'a> {
     stream: &'a Stream,
     blocks: usize,
     threads: u32,
+    shared_bytes: usize,
     is_cooperative: bool,
 }
 
 impl<'a> Launch<'a> {
     /// `blocks` blocks of `threads` threads each.
     pub fn new(stream: &'a Stream, blocks: usize, threads: u32) -> Self {
-        Self { stream, blocks, threads, is_cooperative: false }
+        Self { stream, blocks, threads, shared_bytes: 0, is_cooperative: false }
     }
 
     /// Enough blocks of `threads` threads to give each of `items` items a thread.
@@ -32,6 +34,11 @@ impl<'a> Launch<'a> {
     pub fn at_most_per_multiprocessor(self, blocks: usize) -> Self {
         let processors = self.stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors);
         Self { blocks: self.blocks.min(blocks.saturating_mul(processors as usize)), ..self }
+    }
+
+    /// With this much `extern __shared__` memory for each block.
+    pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
     }
 
     /// At most as many blocks as the GPU holds at once, all started together, for a kernel that
@@ -46,6 +53,7 @@ pub struct Function {
     pub(crate) name: &'static str,
     pub(crate) handle: usize,
     pub(crate) gpu: &'static Gpu,
+    pub(crate) allowed_shared_bytes: Mutex<u32>,
 }
 
 impl Function {
@@ -53,7 +61,7 @@ impl Function {
     /// `arguments` must point to values of the kernel's parameter types, with which it stays within
     /// memory that is valid on the stream.
     pub unsafe fn launch(&self, launch: Launch<'_>, arguments: &mut [*const c_void]) -> Result<()> {
-        let Launch { stream, blocks, threads, is_cooperative } = launch;
+        let Launch { stream, blocks, threads, shared_bytes, is_cooperative } = launch;
         let Some(queue) = stream.queue().filter(|queue| ptr::eq(queue.gpu, self.gpu)) else {
             return Err(Error::invalid("launch", "its stream is not on the kernel's GPU"));
         };
@@ -67,27 +75,44 @@ impl Function {
         let _bound = queue.bind()?;
         let (function, stream) = (self.handle as sys::CUfunction, queue.handle());
         let (arguments, extra) = (arguments.as_mut_ptr().cast(), ptr::null_mut());
+        let shared = u32::try_from(shared_bytes).unwrap_or(u32::MAX);
         // SAFETY: the function and the stream are alive; the rest is the caller's promise.
         let status = unsafe {
+            if shared > 0 {
+                self.allow_shared_bytes(shared)?;
+            }
             if is_cooperative {
                 let mut each = 0;
                 sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(
                     &mut each,
                     function,
                     threads as i32,
-                    0,
+                    shared_bytes,
                 )
                 .check(self.name)?;
                 let blocks = blocks.min(each as u32 * self.gpu.info.multiprocessors);
                 sys::cuLaunchCooperativeKernel(
-                    function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments,
+                    function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
                 )
             } else {
                 sys::cuLaunchKernel(
-                    function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra,
+                    function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments, extra,
                 )
             }
         };
         status.check(self.name)
+    }
+
+    /// A kernel must opt in to more than 48 KiB in all. Its GPU must be bound.
+    fn allow_shared_bytes(&self, bytes: u32) -> Result<()> {
+        let mut allowed = self.allowed_shared_bytes.lock();
+        if bytes > *allowed {
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the function is alive.
+            unsafe { sys::cuFuncSetAttribute(self.handle as _, limit, bytes as i32) }
+                .check(self.name)?;
+            *allowed = bytes;
+        }
+        Ok(())
     }
 }

@@ -29,7 +29,9 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
+mod blend;
 mod cache;
+mod checks;
 mod launch;
 mod nvrtc;
 mod program;
@@ -39,6 +41,7 @@ mod source;
 mod types;
 
 pub use cache::cache_dir;
+use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
 pub use launch::Launch;
 pub use nvrtc::nvrtc_version;
 pub use program::Program;
@@ -50,9 +53,29 @@ pub use types::{DeviceType, Ptr, PtrMut};
 pub mod internal {
     pub use cuscratch_alloc::Result;
 
+    pub use crate::blank;
+    pub use crate::blend::{Blend, NO_ROW};
+    pub use crate::checks::{Alarm, check_len};
     pub use crate::launch::Function;
     pub use crate::program::{Kernels, Module, assert_compiles};
     pub use crate::scan::exclusive_sum;
     pub use crate::sort::{SortKey, sort_pairs};
     pub use crate::types::Declarations;
+}
+
+/// Memory whose buffer type is hidden.
+type AnyArray<T> = Buffer<T, AnyBuffer>;
+
+/// A buffer that the caller goes on to fill. It is zeroed only on the host, where safe code can see
+/// it before then.
+#[doc(hidden)]
+pub fn blank<T: bytemuck::Pod>(
+    allocator: &Allocator<AnyBuffer>,
+    len: usize,
+) -> Result<AnyArray<T>> {
+    match allocator.stream().queue() {
+        None => allocator.zeros(len),
+        // SAFETY: only kernels read device memory, and each launch answers for what it reads.
+        Some(_) => unsafe { allocator.uninit(len) },
+    }
 }

@@ -35,7 +35,12 @@ impl Module {
         // SAFETY: the module is loaded, and both pointers are valid.
         unsafe { sys::cuModuleGetFunction(&mut handle, self.handle, c_name.as_ptr()) }
             .check("cuModuleGetFunction")?;
-        Ok(Function { name, handle: handle as usize, gpu: self.gpu })
+        Ok(Function {
+            name,
+            handle: handle as usize,
+            gpu: self.gpu,
+            allowed_shared_bytes: 0.into(),
+        })
     }
 }
 

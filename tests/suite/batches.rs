@@ -183,8 +183,13 @@ fn rows_of_any_width_and_alignment_are_injected(stream: Stream) -> Result<()> {
             let values: Vec<T> = bytemuck::pod_collect_to_vec(&Vec::from_iter(bytes));
             let (stored, fill) = (cx.upload(&values)?, values[0]);
             let (from, to) = (build(cx, &from)?, build(cx, &to)?);
-            let carried =
-                topology::inject(cx, &from, &to, stored.view().slice(skip..)?, channels, fill)?;
+            let carried = topology::inject(
+                cx,
+                &from,
+                &to,
+                Features::new(stored.view().slice(skip..)?, channels),
+                fill,
+            )?;
             let expected =
                 to_rows.iter().flat_map(|voxel| match from_rows.iter().position(|v| v == voxel) {
                     Some(row) => values[skip + row * channels..][..channels].to_vec(),

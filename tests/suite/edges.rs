@@ -43,7 +43,10 @@ fn nothing_goes_through_every_operator(
         ];
         results.iter().for_each(|result| assert_holds(result, &members));
         assert!(topology::lookup(cx, &empty, (&ijk, &offsets))?.is_empty());
-        assert!(topology::inject(cx, &empty, &empty, &cx.upload::<f32>(&[])?, 4, 0.0)?.is_empty());
+        assert!(
+            topology::inject(cx, &empty, &empty, Features::new(&cx.upload::<f32>(&[])?, 4), 0.0)?
+                .is_empty()
+        );
         assert_holds(&*build(cx, &mixed_members(1))?, &mixed_members(1));
         Ok(())
     })
@@ -289,10 +292,13 @@ fn bad_arguments_are_named() -> Result<()> {
     assert_fails(topology::merge(&cx, &[&grid, &pair]), "a batch of 2 meets one of 1");
     assert_fails(topology::merge(&cx, &[&grid, &moved]), "transforms of member 0 differ");
     assert_fails(
-        topology::inject(&cx, &grid, &moved, &[1u8], 1, 0),
+        topology::inject(&cx, &grid, &moved, Features::new(&[1u8], 1), 0),
         "transforms of member 0 differ",
     );
-    assert_fails(topology::inject(&cx, &grid, &grid, &[1u8], usize::MAX, 0), "`values`");
+    assert_fails(
+        topology::inject(&cx, &grid, &grid, Features::new(&[1u8], usize::MAX), 0),
+        "`features`",
+    );
     assert_fails(topology::select(&cx, &pair, &[0, 2]), "entry 1 is 2");
     assert_fails(topology::lookup(&cx, &pair, &[[0; 3]]), "1 members for 2 grids");
     assert_fails(topology::from_ijk(&cx, &[[0; 3]], [Transform::IDENTITY; 2]), "2 for 1 members");
@@ -320,7 +326,7 @@ fn gpu_large_counts_pass_32_bits() -> Result<()> {
     let grid = topology::from_dense(&cx, &[IndexBox::new([0; 3], [207; 3])], Transform::IDENTITY)?;
     let (rows, channels) = (grid.voxel_count(), 256);
     let values = cx.upload(&Vec::from_iter((0..rows * channels).map(|i| (i % 251) as u8)))?;
-    let carried = topology::inject(&cx, &grid, &grid, &values, channels, 0)?;
+    let carried = topology::inject(&cx, &grid, &grid, Features::new(&values, channels), 0)?;
     let last = (rows - 1) * channels;
     assert!(last > i32::MAX as usize);
     assert_eq!(carried.view().slice(last..)?.to_vec()?, values.view().slice(last..)?.to_vec()?);

@@ -1,6 +1,6 @@
 //! MLS and displaced interpolation, against the same mathematics in f64 and its finite differences.
 
-use cuscratch::bvh::{Features, Heads, KnnOptions, MlsOptions, Upstream};
+use cuscratch::bvh::{Heads, KnnOptions, MlsOptions, Upstream};
 use cuscratch::{Arena, ArenaPool, Graph};
 
 use crate::nearest::upload;

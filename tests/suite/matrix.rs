@@ -195,7 +195,7 @@ fn rows<S: ScratchBuffer, O: ScratchBuffer>(
     );
 
     let values = cx.upload(&Vec::from_iter((0..3 * grids.voxel_count()).map(|i| i as f32)))?;
-    let carried = topology::inject(cx, grids, &to, &values, 3, -7.0)?.to_vec()?;
+    let carried = topology::inject(cx, grids, &to, Features::new(&values, 3), -7.0)?.to_vec()?;
     let row = |&row: &i64| {
         [0, 1, 2].map(|channel| if row < 0 { -7.0 } else { (3 * row + channel) as f32 })
     };

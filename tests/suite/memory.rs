@@ -74,7 +74,7 @@ fn every_allocation_may_fail(stream: Stream) -> Result<()> {
         &|cx| topology::concat(cx, &[&grids, &grids])?.to_bytes(),
         &|cx| topology::coordinates(cx, &grids)?.cast()?.to_vec(),
         &|cx| topology::lookup(cx, &grids, (&ijk, offsets))?.cast()?.to_vec(),
-        &|cx| topology::inject(cx, &grids, &grids, &keep, 1, 0)?.to_vec(),
+        &|cx| topology::inject(cx, &grids, &grids, Features::new(&keep, 1), 0)?.to_vec(),
         &|cx| GridBatch::from_bytes(cx, &bytes)?.to_bytes(),
         &|cx| grids.copy_to(cx)?.to_bytes(),
     ];

@@ -1,9 +1,8 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::sort_pairs;
+use cuscratch_kernel::internal::{Alarm, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::blank;
-use crate::checks::Alarm;
 use crate::samples::{Cloud, Points};
 use crate::tree::{self, DeviceTree, Tree};
 

@@ -6,9 +6,9 @@ mod cuda;
 use std::marker::PhantomData;
 
 use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer};
+use cuscratch_kernel::internal::Alarm;
 
 use crate::Bvh;
-use crate::checks::Alarm;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 

@@ -7,10 +7,10 @@ mod cuda;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, View,
 };
+use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
-use crate::blend::{Blend, Neighbors};
-use crate::checks::{Alarm, check_len};
 use crate::knn::{check_k, search};
+use crate::neighbors::Neighbors;
 use crate::samples::Cloud;
 use crate::{AnyArray, Bvh, KnnOptions, Nearest, blank, knn};
 

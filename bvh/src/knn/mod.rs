@@ -7,8 +7,8 @@ use cuscratch_alloc::{
     Allocator, AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result,
     ScratchBuffer,
 };
+use cuscratch_kernel::internal::Alarm;
 
-use crate::checks::Alarm;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};

@@ -7,12 +7,13 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Fenced, Ragged, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Features, Fenced, Ragged, Result, ScratchBuffer,
+    View,
 };
+use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
-use crate::blend::{Blend, Neighbors};
-use crate::checks::{Alarm, check_len};
 use crate::knn::{check_k, check_samples, search};
+use crate::neighbors::Neighbors;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, KnnOptions, blank};
@@ -63,20 +64,6 @@ impl MlsOptions {
     #[must_use]
     pub fn scale_free(self) -> Self {
         Self { scale_free: true, ..self }
-    }
-}
-
-/// A row of `channels` values for each point of a tree.
-#[derive(Clone, Copy, Debug)]
-pub struct Features<'a> {
-    values: View<'a, f32>,
-    channels: usize,
-}
-
-impl<'a> Features<'a> {
-    /// `values` is `(N, channels)`, in the order in which the points were given.
-    pub fn new(values: impl Into<View<'a, f32>>, channels: usize) -> Self {
-        Self { values: values.into(), channels }
     }
 }
 
@@ -133,8 +120,8 @@ pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// It fails as [`knn`](crate::knn) does, and takes up to 24 bytes of scratch for each neighbour.
 ///
 /// ```
-/// # use cuscratch_alloc::{Context, Stream};
-/// # use cuscratch_bvh::{self as bvh, Features, MlsOptions};
+/// # use cuscratch_alloc::{Context, Features, Stream};
+/// # use cuscratch_bvh::{self as bvh, MlsOptions};
 /// # let cx = Context::new(Stream::host());
 /// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
 /// let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
@@ -166,8 +153,8 @@ pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 /// up to 52 bytes of scratch for each neighbour.
 ///
 /// ```
-/// # use cuscratch_alloc::{Context, Stream};
-/// # use cuscratch_bvh::{self as bvh, Features, MlsOptions, Upstream};
+/// # use cuscratch_alloc::{Context, Features, Stream};
+/// # use cuscratch_bvh::{self as bvh, MlsOptions, Upstream};
 /// # let cx = Context::new(Stream::host());
 /// # let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
 /// # let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
@@ -217,20 +204,15 @@ impl<'a> Problem<'a> {
         cx: &'a AnyContext,
         tree: &'a Tree,
         queries: &'a Cloud<'a>,
-        Features { values, channels }: Features<'a>,
+        features: Features<'a>,
         options: MlsOptions,
     ) -> Result<Self> {
         let points = tree.points(cx.stream())?;
         check_k(options.k)?;
         check_samples(&points, queries, options.k)?;
-        check_len("features", values.len(), &[points.len(), channels])?;
-        Ok(Self {
-            points,
-            queries,
-            features: values.fence("features", cx.stream())?,
-            channels,
-            options,
-        })
+        let (channels, features) =
+            (features.channels(), features.fence("features", points.len(), cx.stream())?);
+        Ok(Self { points, queries, features, channels, options })
     }
 
     fn slope_parts(&self) -> usize {

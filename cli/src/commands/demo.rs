@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use clap::ValueEnum;
-use cuscratch::bvh::{Features, FpsOptions, KnnOptions, MlsOptions};
+use cuscratch::bvh::{FpsOptions, KnnOptions, MlsOptions};
 use cuscratch::prelude::*;
 use cuscratch::vbm::{BlockManager, BlockOptions};
 use cuscratch::{AnyBuffer, topology::Rasterized};
@@ -67,8 +67,9 @@ fn grid_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<u8>, Vec<f32>)> {
     let merged = stages.run("merge", |cx| topology::merge(cx, &[&pruned, &band.grids]))?;
 
     let (far, mean) = ((options.band * VOXEL_SIZE) as f32, [[[1.0 / 27.0; 3]; 3]; 3]);
-    let field = stages
-        .run("inject", |cx| topology::inject(cx, &band.grids, &merged, &band.distances, 1, far))?;
+    let field = stages.run("inject", |cx| {
+        topology::inject(cx, &band.grids, &merged, Features::new(&band.distances, 1), far)
+    })?;
     let blocks = stages.run("blocks", |cx| vbm::build(cx, &merged, BlockOptions::default()))?;
     let smoothed =
         stages.run("stencil", |cx| vbm::stencil(cx, &merged, &blocks, &field, &mean, far))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use cuscratch::bvh::{Features, MlsOptions};
+use cuscratch::bvh::MlsOptions;
 use cuscratch::prelude::*;
 
 use crate::read::points::{Rows, points_and_queries};

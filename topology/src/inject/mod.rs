@@ -4,46 +4,39 @@ mod cpu;
 mod cuda;
 
 use bytemuck::Pod;
-use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Result, ScratchBuffer, View};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Features, Result, ScratchBuffer, View};
 
 use crate::{AnyArray, Grids};
 
 /// The size of the widest element.
 const MAX_FILL_BYTES: usize = 64;
 
-/// Rows for the voxels of `to`: the row of `values` where `from` has the voxel, and else `fill`.
+/// Rows for the voxels of `to`: the row of `features` where `from` has the voxel, and else `fill`.
 ///
-/// `values` has `channels` elements for each voxel of `from`, and an element is at most 64 bytes.
-/// The batches must have as many members, with transforms that
+/// An element is at most 64 bytes. The batches must have as many members, with transforms that
 /// [agree](crate::Transform::agrees_with). It takes no scratch, and does not wait for the host.
 ///
 /// ```
-/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_alloc::{Context, Features, Stream};
 /// # use cuscratch_topology::{self as topology, Transform};
 /// # let cx = Context::new(Stream::host());
 /// let from = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
 /// let to = topology::from_ijk(&cx, &[[1, 0, 0], [2, 0, 0]], Transform::IDENTITY)?;
 /// let values = cx.upload(&[1.0f32, 2.0, 3.0, 4.0])?;
-/// let carried = topology::inject(&cx, &from, &to, &values, 2, -1.0)?;
+/// let carried = topology::inject(&cx, &from, &to, Features::new(&values, 2), -1.0)?;
 /// assert_eq!(carried.to_vec()?, [3.0, 4.0, -1.0, -1.0]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn inject<'a, T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn inject<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     from: &Grids,
     to: &Grids,
-    values: impl Into<View<'a, T>>,
-    channels: usize,
+    features: Features<'_, T>,
     fill: T,
 ) -> Result<Buffer<T, O>> {
     const { assert!(size_of::<T>() > 0 && size_of::<T>() <= MAX_FILL_BYTES) };
-    let values = values.into();
-    if from.voxel_count().checked_mul(channels) != Some(values.len()) {
-        let (len, voxels) = (values.len(), from.voxel_count());
-        let reason = format!("{len} elements are not {channels} for each of {voxels} voxels");
-        return Err(Error::invalid("values", reason));
-    }
-    let row_bytes = channels.saturating_mul(size_of::<T>());
+    let values = features.fence("features", from.voxel_count(), cx.stream())?;
+    let row_bytes = features.channels().saturating_mul(size_of::<T>());
     let injection =
         Injection { from, to, values: values.cast()?, row_bytes, fill: bytemuck::bytes_of(&fill) };
     run(&cx.erase(), injection)?.cast()?.downcast()
@@ -60,10 +53,9 @@ struct Injection<'a> {
 }
 
 fn run(cx: &AnyContext, injection: Injection<'_>) -> Result<AnyArray<u8>> {
-    let (Injection { from, to, values, row_bytes, .. }, stream) = (injection, cx.stream());
+    let (Injection { from, to, row_bytes, .. }, stream) = (injection, cx.stream());
     from.check_aligned_with(to, "to")?;
-    let _fences =
-        [from.fence("from", stream)?, to.fence("to", stream)?, values.fence("values", stream)?];
+    let _fences = [from.fence("from", stream)?, to.fence("to", stream)?];
     match (to.voxel_count().saturating_mul(row_bytes), stream.queue()) {
         (0, _) => cx.output().zeros(0),
         (bytes, None) => cpu::inject(cx, injection, bytes),

@@ -2,6 +2,7 @@
 // the farthest champion of each run of buckets. Then all warps bring the buckets up to date.
 
 constexpr u32 WARPS = APPROXIMATE_THREADS / WARP, SLOTS = POOL_SIZE / APPROXIMATE_THREADS;
+using Candidates = Pool<WARPS, SLOTS>;
 
 // Returns the number of anchors taken, which are the sample's fresh ones.
 __device__ u32 drain_pool(const Field& field, const Steps& steps, u32 sample, u32 allowed,
@@ -11,7 +12,9 @@ __device__ u32 drain_pool(const Field& field, const Steps& steps, u32 sample, u3
     const u32 run = (buckets + POOL_SIZE - 1) / POOL_SIZE;
     Champion* champions = field.champions + first_bucket(field, sample);
 
-    Pool<WARPS, SLOTS> pool((buckets + run - 1) / run);
+    __shared__ Candidates::Table table;
+    const u32 entries = (buckets + run - 1) / run;
+    Candidates pool(table, entries);
     u32 best[SLOTS] = {};
 #pragma unroll 2
     for (u32 i = 0; i < run; ++i) {
@@ -26,16 +29,20 @@ __device__ u32 drain_pool(const Field& field, const Steps& steps, u32 sample, u3
     }
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
-        pool.positions[slot] = vector(champions[best[slot]].position);
-        if (slot < pool.len) bucket_of[pool.first + slot] = best[slot];
+        if (slot >= pool.len) continue;
+        pool.fill(slot, vector(champions[best[slot]].position), pool.distances[slot]);
+        bucket_of[pool.first + slot] = best[slot];
     }
+    __syncthreads();
 
     u32 taken = 0;
-    const auto take = [&](const Entry& anchor) {
-        pool.add(anchor, [](u32) {});
-        if (threadIdx.x == 0) taken_entries[taken] = anchor.number;
+    const auto take = [&](u32 entry) {
+        pool.add(entry, [](u32) {});
+        if (pool.first == 0) taken_entries[taken] = entry;
         ++taken;
     };
+    // A point that is not finite could be taken again and again.
+    allowed = min(allowed, entries);
     for (f32 bound = -1; taken < allowed && pool.step(steps, bound, allowed - taken, take);) {
     }
     __syncthreads();

@@ -6,119 +6,147 @@
 
 static_assert(SECTIONS == WARP);
 
-struct Entry {
-    float3 position;
-    u32 number;
+struct alignas(8) Entry {
     f32 distance;
+    u32 number;
 
-    __device__ Entry of_lane(u32 lane) const {
-        const auto get = [&](auto value) { return __shfl_sync(ALL_LANES, value, lane); };
-        return {{get(position.x), get(position.y), get(position.z)}, get(number), get(distance)};
+    // The first of two that are equally far.
+    __device__ Entry or_farther(Entry later) const {
+        return later.distance > distance ? later : *this;
     }
 };
 
 template <u32 WARPS, u32 SLOTS>
 struct Pool {
-    float3 positions[SLOTS];
-    f32 distances[SLOTS];
+    static constexpr u32 CAPACITY = WARPS * WARP * SLOTS;
+    // All entries' positions, in shared memory.
+    using Table = f32[3][CAPACITY];
+
+    Table& table;
     // This thread's entries.
     u32 first, len;
+    float3 positions[SLOTS];
+    f32 distances[SLOTS];
+    // The slots that are anchors. Their distance of 0 keeps them from being picked again, so they
+    // are marked only once no entry has more.
+    u32 anchors = 0;
+    bool is_covered = false;
     u32 turn = 0;
+    // Kept, since reading them from their special register would stall each step.
+    u32 lane = lane_index(), warp = warp_index();
 
-    // The caller fills in the slots below `len`.
-    __device__ explicit Pool(u32 entries) {
+    // The caller must `fill` the slots below `len`, and then wait at a barrier.
+    __device__ Pool(Table& table, u32 entries) : table(table) {
+        asm("" : "+r"(lane), "+r"(warp));
         const u32 section = (entries + SECTIONS - 1) / SECTIONS;
-        const u32 end = min(entries, (lane_index() + 1) * section);
-        first = lane_index() * section + warp_index() * SLOTS;
+        const u32 end = min(entries, (lane + 1) * section);
+        first = lane * section + warp * SLOTS;
         len = min(end - min(first, end), SLOTS);
 #pragma unroll
         for (u32 slot = 0; slot < SLOTS; ++slot) positions[slot] = {}, distances[slot] = PICKED;
     }
 
-    // The first of this thread's farthest entries in a range of slots.
+    __device__ void fill(u32 slot, float3 at, f32 distance) {
+        positions[slot] = at, distances[slot] = distance;
+        table[0][first + slot] = at.x, table[1][first + slot] = at.y, table[2][first + slot] = at.z;
+    }
+
+    __device__ float3 position(u32 number) const {
+        return {table[0][number], table[1][number], table[2][number]};
+    }
+
     template <u32 FROM, u32 COUNT>
-    __device__ Entry farthest() const {
+    __device__ Entry farthest_slot() const {
         if constexpr (COUNT == 1) {
-            return {positions[FROM], first + FROM, distances[FROM]};
+            return {distances[FROM], FROM};
         } else {
-            const Entry a = farthest<FROM, COUNT / 2>(),
-                        b = farthest<FROM + COUNT / 2, COUNT / 2>();
-            return b.distance > a.distance ? b : a;
+            return farthest_slot<FROM, COUNT / 2>().or_farther(
+                farthest_slot<FROM + COUNT / 2, COUNT / 2>());
         }
     }
 
-    // The first of the farthest entries in this lane's section. It is a barrier.
+    // The farthest entry of this lane's section. It is a barrier.
     __device__ Entry champion() {
-        __shared__ f32 offered_distances[2][WARPS][WARP];
-        __shared__ float4 offered[2][WARPS][WARP];
-        const Entry mine = farthest<0, SLOTS>();
-        const u32 lane = lane_index();
+        __shared__ Entry offers[2][WARPS][WARP];
+        const auto [distance, slot] = farthest_slot<0, SLOTS>();
         turn ^= 1;
-        offered_distances[turn][warp_index()][lane] = mine.distance;
-        offered[turn][warp_index()][lane] = {mine.position.x, mine.position.y, mine.position.z,
-                                             __uint_as_float(mine.number)};
+        offers[turn][warp][lane] = {distance, first + slot};
         __syncthreads();
-        f32 distance = offered_distances[turn][0][lane];
-        u32 winner = 0;
+        Entry best = offers[turn][0][lane];
 #pragma unroll
-        for (u32 warp = 1; warp < WARPS; ++warp) {
-            const f32 other = offered_distances[turn][warp][lane];
-            if (other > distance) distance = other, winner = warp;
-        }
-        const float4 best = offered[turn][winner][lane];
-        return {{best.x, best.y, best.z}, __float_as_uint(best.w), distance};
+        for (u32 other = 1; other < WARPS; ++other)
+            best = best.or_farther(offers[turn][other][lane]);
+        return best;
     }
 
-    // Calls `claim(slot)` for each entry whose nearest anchor this is from now on.
+    // The farthest of all lanes' entries, of which some must be no anchor.
+    static __device__ Entry leader(Entry mine) {
+        const i32 bits = warp_max(bits_of(mine.distance));
+        return {__int_as_float(bits),
+                warp_min(bits_of(mine.distance) == bits ? mine.number : NO_INDEX)};
+    }
+
     template <class Claim>
-    __device__ void add(const Entry& anchor, Claim claim) {
+    __device__ void mark(u32 slots, Claim claim) {
 #pragma unroll
         for (u32 slot = 0; slot < SLOTS; ++slot) {
-            const f32 distance = squared_distance(positions[slot], anchor.position);
+            if (slots >> slot & 1) distances[slot] = PICKED, claim(slot);
+        }
+    }
+
+    // Makes an entry an anchor, and calls `claim(slot)` for each that belongs to it from now on.
+    template <class Claim>
+    __device__ void add(u32 number, Claim claim) {
+        const float3 anchor = position(number);
+#pragma unroll
+        for (u32 slot = 0; slot < SLOTS; ++slot) {
+            const f32 distance = squared_distance(positions[slot], anchor);
             if (distance < distances[slot]) distances[slot] = distance, claim(slot);
         }
-        if (anchor.number - first >= len) return;
-#pragma unroll
-        for (u32 slot = 0; slot < SLOTS; ++slot) {
-            if (anchor.number - first == slot) distances[slot] = PICKED, claim(slot);
+        const u32 own = number - first < len ? 1 << (number - first) : 0;
+        anchors |= own;
+        if (is_covered) mark(own, claim);
+    }
+
+    __device__ Entry champion_and_leader(Entry& next) {
+        for (;; is_covered = true, mark(anchors, [](u32) {})) {
+            const Entry mine = champion();
+            next = leader(mine);
+            if (next.distance != 0 || is_covered) return mine;
         }
     }
 
-    // Calls `take(entry)`, which must `add` it, for up to `allowed` anchors, and returns how many.
+    // Calls `take(number)`, which must `add` it, for up to `allowed` anchors, and returns how many.
     // None is nearer than `bound`, which it first sets if that is negative.
     template <class Take>
     __device__ u32 step(const Steps& steps, f32& bound, u32 allowed, Take take) {
-        Entry mine = champion();
-        const auto leader = [&] {
-            const i32 bits = bits_of(mine.distance);
-            return mine.of_lane(first_lane(__ballot_sync(ALL_LANES, bits == warp_max(bits))));
-        };
-        Entry next = leader();
+        Entry next;
+        const Entry offered = champion_and_leader(next);
         if (bound < 0) bound = CANDIDATE_SHARE * next.distance;
         if (next.distance < bound) return 0;
-        take(next);
-        allowed = min(allowed, steps.anchors);
-        if (allowed == 1) return 1;
 
-        if (mine.distance < bound) mine.distance = PICKED;
-        if (__popc(__ballot_sync(ALL_LANES, mine.distance >= 0)) > steps.candidates) {
-            u32 ahead = 0;
-#pragma unroll
-            for (u32 lane = 0; lane < WARP; ++lane) {
-                const i32 other = __shfl_sync(ALL_LANES, bits_of(mine.distance), lane);
-                ahead += other + (lane < lane_index()) > bits_of(mine.distance);
-            }
-            if (ahead >= steps.candidates) mine.distance = PICKED;
-        }
         const f32 least = steps.alpha * next.distance;
-        for (u32 taken = 1; taken < allowed; ++taken) {
-            mine.distance = fminf(mine.distance, squared_distance(mine.position, next.position));
-            if (mine.number == next.number) mine.distance = PICKED;
-            next = leader();
-            if (!(next.distance > least)) return taken;
-            take(next);
+        const bool is_candidate = offered.distance >= bound;
+        Entry mine = {is_candidate ? offered.distance : PICKED, offered.number};
+        const float3 at = position(is_candidate ? offered.number : 0);
+        allowed = min(allowed, steps.anchors);
+        for (u32 taken = 1;; ++taken) {
+            const u32 number = next.number;
+            mine.distance = fminf(mine.distance, squared_distance(at, position(number)));
+            next = leader(mine);
+            take(number);
+            if (taken == allowed) return taken;
+            // Only the farthest few champions are candidates, and the leader rarely is not one.
+            for (;; next = leader(mine)) {
+                if (!(next.distance > least)) return taken;
+                const bool leads = mine.number == next.number && mine.distance >= 0;
+                const i32 bits = warp_max(leads ? bits_of(offered.distance) : -1);
+                const bool is_ahead =
+                    bits_of(offered.distance) + (offered.number < next.number) > bits;
+                if (leads) mine.distance = PICKED;
+                if (__popc(__ballot_sync(ALL_LANES, is_ahead)) < steps.candidates) break;
+            }
         }
-        return allowed;
     }
 };
 

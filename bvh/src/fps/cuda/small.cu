@@ -52,33 +52,37 @@ __device__ void order_anchors(const u64* keys, u32 len, i64* order) {
     }
 }
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, 1)
     sample_small(DeviceJob job, Steps steps, DeviceFields fields, u32* alarm) {
-    // The anchors' indices, and later their Morton codes above those.
-    __shared__ u64 keys[THREADS * SLOTS];
+    // The pool's table, and later each anchor's Morton code above its index.
+    extern __shared__ u64 keys[];
     const u32 sample = blockIdx.x, rows = rows_in(job.points.samples, sample);
-    if (rows == 0 || rows > THREADS * SLOTS) return;
+    if (rows == 0 || rows > Sample::CAPACITY) return;
     const u32 first_anchor = first_row(job.anchors, sample), wanted = rows_in(job.anchors, sample);
 
-    Sample pool(rows);
+    Sample pool(reinterpret_cast<Sample::Table&>(keys), rows);
     u32 owners[SLOTS] = {};
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
         if (slot >= pool.len) continue;
-        pool.positions[slot] = point_in(job, sample, pool.first + slot);
-        pool.distances[slot] = infinity();
+        pool.fill(slot, point_in(job, sample, pool.first + slot), infinity());
         if (!is_finite(pool.positions[slot])) raise(alarm);
     }
     const Box box = box_around(pool);
 
     u32 picked = 0;
-    const auto take = [&](const Entry& anchor) {
-        pool.add(anchor, [&](u32 slot) { owners[slot] = picked; });
-        if (threadIdx.x == 0) keys[picked] = anchor.number;
+    i64* indices = fields.indices + first_anchor;
+    const auto take = [&](u32 index) {
+        pool.add(index, [&](u32 slot) { owners[slot] = picked; });
+        if (pool.first == 0) indices[picked] = index;
         ++picked;
     };
-    const u32 start = job.start == NO_INDEX ? nearest_to(pool, box.centre()) : job.start;
-    take({point_in(job, sample, start), start});
+    take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : job.start);
+    while (steps.anchors == 1 && picked < wanted) {
+        Entry next;
+        pool.champion_and_leader(next);
+        take(next.number);
+    }
     while (picked < wanted) {
         f32 bound = -1;
         pool.step(steps, bound, allowance(picked, wanted), take);
@@ -86,11 +90,11 @@ KERNEL __launch_bounds__(THREADS)
     __syncthreads();
 
     for (u32 number = threadIdx.x; number < wanted; number += THREADS) {
-        const u32 index = keys[number];
-        fields.indices[first_anchor + number] = index;
+        const u32 index = indices[number];
         describe_anchor(job, fields, sample, first_anchor + number, index);
-        keys[number] |= u64(morton_code(point_in(job, sample, index), box, job.points.dimensions))
-                        << 32;
+        keys[number] = u64(morton_code(point_in(job, sample, index), box, job.points.dimensions))
+                           << 32 |
+                       index;
     }
     __syncthreads();
 #pragma unroll

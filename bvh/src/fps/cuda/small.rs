@@ -1,8 +1,8 @@
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Alarm;
 use cuscratch_kernel::{Launch, Program, PtrMut, Source, kernels};
 
 use super::{DeviceFields, DeviceJob, Steps, with_pool};
-use crate::checks::Alarm;
 use crate::fps::{Fields, Job, SMALL_SAMPLE};
 
 /// Threads, and points for each.
@@ -43,7 +43,8 @@ pub(in crate::fps) fn sample_small(
         return Ok(());
     };
     let shape = (0..SHAPES.len()).take_while(|&shape| capacity(shape) < largest).count();
-    let launch = Launch::new(cx.stream(), job.anchors.members(), SHAPES[shape].0);
+    let launch = Launch::new(cx.stream(), job.anchors.members(), SHAPES[shape].0)
+        .with_shared_bytes(capacity(shape) * size_of::<[f32; 3]>());
     let (kernels, (device, _offsets)) = (SMALL[shape].load(cx.stream())?, job.upload(cx)?);
     let mut alarm = Alarm::new(cx)?;
     // SAFETY: the points are fenced, the counts and the start are checked, and the fields fit them.

@@ -6,10 +6,10 @@ mod cuda;
 use std::borrow::Cow;
 
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Alarm;
 
 use super::{Fields, Job};
 use crate::KnnOptions;
-use crate::checks::Alarm;
 use crate::knn::search;
 use crate::samples::Cloud;
 use crate::tree::Tree;

@@ -99,7 +99,11 @@ KERNEL __launch_bounds__(WIDE_BLOCK, Gather::WIDE_BLOCKS)
     const u32 drafts = usable_drafts(table);
     const u32 blocks = min(gridDim.x, max(drafts, 1));
     if (blockIdx.x >= blocks) return;
-    for (u32 id = blockIdx.x; id < drafts; id += gridDim.x) count_draft(table, rule, id);
+    for (u32 id = blockIdx.x; id < drafts; id += gridDim.x) {
+        // The last draft's sums may still be being read.
+        if (id != blockIdx.x) __syncthreads();
+        count_draft(table, rule, id);
+    }
     send_report(table, blocks, report);
 }
 

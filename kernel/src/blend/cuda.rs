@@ -1,10 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Fenced, Result};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
-use super::{Blend, Neighbors};
-use crate::AnyArray;
-use crate::samples::{self, Samples};
+use super::{Blend, NO_ROW};
+use crate::{AnyArray, Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 const THREADS: u32 = 256;
 
@@ -24,41 +22,14 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn resolve_rows(indices: Ptr<i64>, len: u64, k: u32, heads: u32, points: Samples, queries: Samples, rows: PtrMut<u32>, alarm: PtrMut<u32>);
         fn blend(terms: Terms, features: Ptr<f32>, result: PtrMut<f32>);
         fn blend_transposed(terms: Terms, upstream: Ptr<f32>, features: PtrMut<f32>);
     }
 }
 
-static BLEND: Program<Kernels> =
-    Program::new("blend", || samples::source().code("blend.cu", include_str!("blend.cu")));
-
-pub(super) fn rows(
-    cx: &AnyContext,
-    neighbors: &Neighbors<'_>,
-    rows: &mut AnyArray<u32>,
-    alarm: PtrMut<u32>,
-) -> Result<()> {
-    let (points, _offsets) = Samples::upload(cx, neighbors.points)?;
-    let (queries, _offsets) = Samples::upload(cx, neighbors.queries)?;
-    let (indices, len) = (Ptr::at(neighbors.indices.device_ptr()), rows.len());
-    let (launch, k, heads) =
-        (Launch::over(cx.stream(), len, THREADS), neighbors.k as u32, neighbors.heads as u32);
-    // SAFETY: the indices are fenced, and there are k for each query, as there are rows.
-    unsafe {
-        BLEND.load(cx.stream())?.resolve_rows(
-            launch,
-            indices,
-            len as u64,
-            k,
-            heads,
-            points,
-            queries,
-            rows.into(),
-            alarm,
-        )
-    }
-}
+static BLEND: Program<Kernels> = Program::new("blend", || {
+    Source::new().constant("NO_ROW", NO_ROW).code("blend.cu", include_str!("blend.cu"))
+});
 
 impl Terms {
     /// Four channels go together if they fill 16 aligned bytes of `input`.
@@ -112,5 +83,5 @@ pub(super) fn add_transposed(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_blend() {
-    cuscratch_kernel::internal::assert_compiles(&BLEND);
+    crate::program::assert_compiles(&BLEND);
 }

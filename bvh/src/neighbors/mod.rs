@@ -1,11 +1,11 @@
-//! Weighted sums of rows of features, and their transpose. Every interpolation ends in these.
+//! From neighbours' indices to rows of features.
 
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result, View};
+use cuscratch_alloc::{AnyContext, Error, Offsets, Result, View};
+use cuscratch_kernel::internal::Alarm;
 
-use crate::checks::Alarm;
 use crate::samples::sample_of;
 use crate::{AnyArray, blank};
 
@@ -52,51 +52,5 @@ impl Neighbors<'_> {
                 ))
             },
         )
-    }
-}
-
-/// `result[q][part][c]` is the sum over `j < k` of `weights[q][part][j] * features[rows[q][j]][c]`.
-#[derive(Clone, Copy)]
-pub(crate) struct Blend<'a> {
-    pub(crate) rows: &'a AnyArray<u32>,
-    /// `None` copies single rows: `k` and `parts` must then be 1.
-    pub(crate) weights: Option<&'a AnyArray<f32>>,
-    pub(crate) k: usize,
-    pub(crate) parts: usize,
-    pub(crate) channels: usize,
-}
-
-impl Blend<'_> {
-    fn result_rows(&self) -> usize {
-        self.rows.len() / self.k * self.parts
-    }
-
-    pub(crate) fn apply(
-        &self,
-        cx: &AnyContext,
-        features: &Fenced<'_, f32>,
-    ) -> Result<AnyArray<f32>> {
-        let mut result = blank(cx.output(), self.result_rows().saturating_mul(self.channels))?;
-        match cx.stream().queue() {
-            _ if result.is_empty() => {}
-            None => cpu::apply(self, features.host(), result.host_mut()),
-            Some(_) => cuda::apply(cx, self, features, &mut result)?,
-        }
-        Ok(result)
-    }
-
-    /// Adds to `features` the gradient for the result's gradient `upstream`. A GPU adds by atomics.
-    pub(crate) fn add_transposed(
-        &self,
-        cx: &AnyContext,
-        upstream: &Fenced<'_, f32>,
-        features: &mut AnyArray<f32>,
-    ) -> Result<()> {
-        match cx.stream().queue() {
-            _ if upstream.is_empty() => {}
-            None => cpu::add_transposed(self, upstream.host(), features.host_mut()),
-            Some(_) => cuda::add_transposed(cx, self, upstream, features)?,
-        }
-        Ok(())
     }
 }

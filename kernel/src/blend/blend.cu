@@ -1,17 +1,6 @@
 // Weighted sums of rows of features, and their transpose. A thread owns one group of channels of
 // one row of the result.
 
-KERNEL resolve_rows(const i64* indices, u64 len, u32 k, u32 heads, Samples points, Samples queries,
-                    u32* rows, u32* alarm) {
-    const u64 place = thread_index();
-    if (place >= len) return;
-    const u32 query = place / k, sample = sample_of(queries, query);
-    const u64 index = indices[place];
-    const bool is_good = index < rows_in(points, sample);
-    if (!is_good) raise(alarm);
-    rows[place] = is_good ? (first_row(points, sample) + index) * heads + query % heads : 0;
-}
-
 __device__ f32 plus_scaled(f32 sum, f32 weight, f32 value) { return fmaf(weight, value, sum); }
 __device__ float4 plus_scaled(float4 sum, f32 weight, float4 value) {
     return {fmaf(weight, value.x, sum.x), fmaf(weight, value.y, sum.y),
@@ -35,8 +24,9 @@ __device__ void for_each_term(const Terms& terms, Visit visit) {
     const u32* rows = terms.rows + result_row / terms.parts * terms.k;
 #pragma unroll 4
     for (u32 j = 0; j < terms.k; ++j) {
-        visit(terms.weights ? __ldg(terms.weights + result_row * terms.k + j) : 1,
-              __ldg(rows + j) * terms.groups + group);
+        const u32 row = __ldg(rows + j);
+        const f32 weight = terms.weights ? __ldg(terms.weights + result_row * terms.k + j) : 1;
+        if (row != NO_ROW) visit(weight, row * terms.groups + group);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use cuscratch_alloc::internal::Mailbox;
 use cuscratch_alloc::{AnyContext, Error, Result};
-use cuscratch_kernel::PtrMut;
+
+use crate::{PtrMut, Source};
 
 /// Fails unless `len` is the product of `factors`.
-pub(crate) fn check_len(argument: &'static str, len: usize, factors: &[usize]) -> Result<()> {
+pub fn check_len(argument: &'static str, len: usize, factors: &[usize]) -> Result<()> {
     if factors.iter().try_fold(1usize, |product, &factor| product.checked_mul(factor)) == Some(len)
     {
         return Ok(());
@@ -14,30 +15,36 @@ pub(crate) fn check_len(argument: &'static str, len: usize, factors: &[usize]) -
 }
 
 /// A flag that kernels raise on a bad value. The host then looks for the value itself.
-pub(crate) struct Alarm<'a> {
+pub struct Alarm<'a> {
     mailbox: Option<Mailbox<'a>>,
     enabled: bool,
 }
 
 impl<'a> Alarm<'a> {
-    pub(crate) fn new(cx: &'a AnyContext) -> Result<Self> {
+    /// Adds the kernels' side: `raise(alarm)`.
+    pub fn source(base: Source) -> Source {
+        base.code("alarm.cuh", include_str!("alarm.cuh"))
+    }
+
+    /// It is off if the context checks no values.
+    pub fn new(cx: &'a AnyContext) -> Result<Self> {
         let queue = cx.stream().queue().filter(|_| cx.checks_values());
         let mailbox = queue.map(|queue| Mailbox::new(queue, size_of::<u32>())).transpose()?;
         Ok(Self { mailbox, enabled: cx.checks_values() })
     }
 
     /// Null if values are not checked.
-    pub(crate) fn flag(&mut self) -> PtrMut<u32> {
+    pub fn flag(&mut self) -> PtrMut<u32> {
         self.mailbox.as_mut().map_or(PtrMut::NULL, |mailbox| PtrMut::at(mailbox.device_ptr()))
     }
 
     /// Says that no later kernel raises the flag, so that those keep the GPU busy past the wait.
-    pub(crate) fn seal(&mut self) -> Result<()> {
+    pub fn seal(&mut self) -> Result<()> {
         self.mailbox.as_mut().map_or(Ok(()), Mailbox::seal)
     }
 
     /// Waits for the host if values are checked, and then has `find` name the bad one, if any.
-    pub(crate) fn wait(mut self, find: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn wait(mut self, find: impl FnOnce() -> Result<()>) -> Result<()> {
         let suspect = match &mut self.mailbox {
             Some(mailbox) => mailbox.wait::<u32>()?[0] != 0,
             None => self.enabled,

@@ -1,19 +1,11 @@
 use rayon::prelude::*;
 
-use super::{Blend, Neighbors};
-
-pub(super) fn rows(neighbors: &Neighbors<'_>, rows: &mut [u32]) {
-    rows.par_iter_mut().zip(neighbors.indices.host()).enumerate().for_each(
-        |(place, (row, &index))| {
-            *row = neighbors.row(place, index).unwrap_or(0);
-        },
-    );
-}
+use super::{Blend, NO_ROW};
 
 /// The weight of each term of one row of the result, and where its features start.
 fn terms(blend: &Blend<'_>, result_row: usize) -> impl Iterator<Item = (f32, usize)> {
     let rows = &blend.rows.host()[result_row / blend.parts * blend.k..][..blend.k];
-    rows.iter().enumerate().map(move |(j, &row)| {
+    rows.iter().enumerate().filter(|(_, row)| **row != NO_ROW).map(move |(j, &row)| {
         let weight = blend.weights.map_or(1.0, |weights| weights.host()[result_row * blend.k + j]);
         (weight, row as usize * blend.channels)
     })
