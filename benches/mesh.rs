@@ -32,8 +32,9 @@ fn main() -> anyhow::Result<()> {
             Transform::new(row["voxel_size"].parse::<f64>()?, 0.0)?,
         );
         let (expected, voxels) = (row["voxels"].parse::<f64>()?, std::cell::Cell::new(0));
+        let name = format!("{}/{}", row["mesh"], row["voxel_size"]);
         let measured = bench.measure(
-            &format!("{}/{}", row["mesh"], row["voxel_size"]),
+            &name,
             |cx| {
                 topology::from_mesh_with_distances(
                     cx,
@@ -48,6 +49,21 @@ fn main() -> anyhow::Result<()> {
                 assert!((band.grids.voxel_count() as f64 / expected - 1.0).abs() < COUNT_TOLERANCE);
             },
         );
+        #[cfg(feature = "torch")]
+        bench.through_tensors(&name, &measured, |bench| {
+            let (vertices, triangles) = (
+                bench.tensor::<f32>(&vertices, &[-1, 3]),
+                bench.tensor::<i32>(&triangles, &[-1, 3]),
+            );
+            move |ops| {
+                ops.from_mesh_with_distances(
+                    &vertices,
+                    &triangles,
+                    transform,
+                    MeshOptions::default(),
+                )
+            }
+        });
         let Some(measured) = measured else { continue };
         let peak_mib = measured.peak_bytes as f64 / MIB;
         bench.record(&[

@@ -6,6 +6,8 @@ use cuscratch::bvh::{
     FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Nearest, Sampled, Upstream,
 };
 use cuscratch::prelude::*;
+#[cfg(feature = "torch")]
+use cuscratch::torch::tch::Tensor;
 use cuscratch::{AnyBuffer, AnyContext};
 use support::random::Random;
 use support::{Bench, MIB, Measured, data, milliseconds, scan, verdict};
@@ -136,7 +138,21 @@ fn knn<const D: usize>(
             );
         }
     };
-    Ok(bench.measure(name, call, check))
+    let measured = bench.measure(name, call, check);
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let [points, queries] = [&stored_points, &stored_queries]
+            .map(|rows| bench.tensor::<f32>(rows, &[-1, D as i64]));
+        move |ops| {
+            ops.knn(
+                &ops.build_bvh((&points, offsets))?,
+                (&queries, offsets),
+                K,
+                KnnOptions::default(),
+            )
+        }
+    });
+    Ok(measured)
 }
 
 /// Each point `times` times, with noise.
@@ -175,7 +191,22 @@ fn mls(
         let upstream = Upstream::new(&fit.indices, &upstream);
         Ok(bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?.features)
     };
-    Ok(bench.measure(name, call, |result| assert_same_sum(result, &upstream)))
+    let measured = bench.measure(name, call, |result| assert_same_sum(result, &upstream));
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let (points, learns) = (bench.tensor::<f32>(&points, &[-1, 3]), name.ends_with("backward"));
+        let queries = bench.tensor::<f32>(&queries, &[-1, 3]).set_requires_grad(learns);
+        let values = bench.tensor::<f32>(&values, &[-1, channels as i64]).set_requires_grad(learns);
+        move |ops| {
+            let fit = ops
+                .mls_interpolate((&points, offsets), (&queries, offsets), &values, options)?
+                .values;
+            let gradients =
+                learns.then(|| Tensor::run_backward(&[&fit], &[&values, &queries], false, false));
+            Ok((fit, gradients))
+        }
+    });
+    Ok(measured)
 }
 
 fn displaced(
@@ -202,7 +233,22 @@ fn displaced(
             &upstream,
         )
     };
-    Ok(bench.measure(name, call, |gradient| assert_same_sum(gradient, &upstream)))
+    let measured = bench.measure(name, call, |gradient| assert_same_sum(gradient, &upstream));
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let [b, n, h] =
+            [offsets.members(), offsets.total() / offsets.members(), heads].map(|len| len as i64);
+        let (points, queries) = (
+            bench.tensor::<f32>(&points, &[b, n, 3]),
+            bench.tensor::<f32>(&queries, &[b, n, h, 3]),
+        );
+        let values = bench.tensor::<f32>(&values, &[b, n, h, -1]).set_requires_grad(true);
+        move |ops| {
+            let mixed = ops.interpolate_displaced(&points, &queries, &values, k)?;
+            Ok(Tensor::run_backward(&[mixed], &[&values], false, false))
+        }
+    });
+    Ok(measured)
 }
 
 fn fps(
@@ -226,5 +272,12 @@ fn fps(
         let counts = sampled.anchor_counts.to_vec().unwrap();
         assert_eq!(counts.iter().sum::<i32>() as usize, points.len());
     };
-    Ok(bench.measure(name, |cx| bvh::fps(cx, (&stored, &offsets), count, options), check))
+    let measured =
+        bench.measure(name, |cx| bvh::fps(cx, (&stored, &offsets), count, options), check);
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let points = bench.tensor::<f32>(&stored, &[offsets.members() as i64, -1, 3]);
+        move |ops| ops.fps(&points, count, options)
+    });
+    Ok(measured)
 }

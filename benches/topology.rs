@@ -66,7 +66,22 @@ fn run(
     };
 
     let name = format!("{}/{}/{}", row["case"], row["batch"], row["op"]);
-    let Some(measured) = bench.measure(&name, call, check) else { return Ok(()) };
+    let measured = bench.measure(&name, call, check);
+    #[cfg(feature = "torch")]
+    bench.through_tensors(&name, &measured, |bench| {
+        let ijk = (row["op"] == "from_ijk").then(|| bench.tensor::<i32>(&shells.ijk, &[-1, 3]));
+        let (keep, second) =
+            ((row["op"] == "prune").then(|| bench.tensor::<u8>(&keep, &[-1])), &second);
+        move |ops| match (row["op"], &ijk, &keep) {
+            (_, Some(ijk), _) => ops.from_ijk((ijk, &shells.offsets), Transform::IDENTITY),
+            (_, _, Some(keep)) => ops.prune(&shells.grids, keep),
+            ("refine", ..) => ops.refine(&shells.grids, 2),
+            ("coarsen", ..) => ops.coarsen(&shells.grids, 2),
+            ("dilate", ..) => ops.dilate(&shells.grids, Neighbors::Vertex),
+            _ => ops.merge(&[&shells.grids, second]),
+        }
+    });
+    let Some(measured) = measured else { return Ok(()) };
     let limit = (1 << 20) + shells.grids.bytes().len().max(expected[2]) / 2;
     bench.record(&[
         row["case"].into(),

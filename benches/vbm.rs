@@ -19,6 +19,10 @@ fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
     let cx = bench.cx.clone();
     let grid = Shells::new(&cx, "thick2048", 1)?.grids;
+    #[cfg(feature = "torch")]
+    let (ops, device) = (cuscratch::torch::Ops::new(), bench.device());
+    #[cfg(feature = "torch")]
+    let shared = ops.copy_to(&grid, device)?;
     let rows = grid.voxel_count();
     assert_eq!(rows, 313_981_696);
 
@@ -45,6 +49,16 @@ fn main() -> anyhow::Result<()> {
             |cx| (0..PIPELINED).try_for_each(|_| blocks.borrow_mut().rebuild(cx, &grid)),
             |()| assert!(blocks.borrow().jump_map().to_vec().unwrap() == built),
         );
+        #[cfg(feature = "torch")]
+        bench.through_tensors(&format!("{PIPELINED} rebuilds/{log2_width}"), &rebuilds, |_| {
+            let options = BlockOptions::default().with_log2_width(log2_width);
+            let (blocks, shared) =
+                (RefCell::new(ops.build_blocks(&shared, options).unwrap()), &shared);
+            move |ops| {
+                (0..PIPELINED)
+                    .try_for_each(|_| ops.rebuild_blocks(&mut blocks.borrow_mut(), shared))
+            }
+        });
         let (Some(memsets), Some(rebuilds)) = (memsets, rebuilds) else { continue };
         let each = |ms: f64| ms / PIPELINED as f64;
         let one = Measured {
@@ -72,6 +86,12 @@ fn main() -> anyhow::Result<()> {
             assert!(found.to_vec().unwrap().into_iter().eq(rows as i64 - 1000..rows as i64));
         },
     );
+    #[cfg(feature = "torch")]
+    let shared_blocks = ops.build_blocks(&shared, BlockOptions::default())?;
+    #[cfg(feature = "torch")]
+    bench.through_tensors("coordinates", &measured, |_| {
+        |ops| ops.block_coordinates(&shared, &shared_blocks)
+    });
     record(&mut bench, "coordinates", measured, 1.75, String::new());
 
     let values = cx.upload(&Vec::from_iter((0..rows).map(|row| (row % 1021) as f32)))?;
@@ -95,6 +115,11 @@ fn main() -> anyhow::Result<()> {
             );
         },
     );
+    #[cfg(feature = "torch")]
+    bench.through_tensors("stencil", &measured, |bench| {
+        let (values, grid, blocks) = (bench.tensor::<f32>(&values, &[-1]), &shared, &shared_blocks);
+        move |ops| ops.stencil(grid, blocks, &values, &weights, 0.0)
+    });
     record(&mut bench, "27-neighbour sum", measured, 5.3, String::new());
     bench.finish();
     Ok(())

@@ -34,7 +34,7 @@ pub mod prelude {
         self, GridBatch, Grids, IndexBox, Mesh, MeshOptions, Neighbors, Pass, Transform,
     };
     #[cfg(feature = "torch")]
-    pub use crate::torch::TorchBuffer;
+    pub use crate::torch::{Grid, Ops, TorchBuffer};
     pub use crate::{
         Buffer, Context, Device, DeviceBuffer, Features, Offsets, ScratchBuffer, Stream,
         UnifiedBuffer, bvh, vbm,

@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 fn main() {
-    println!("cargo:rerun-if-changed=src/shim.cpp");
+    println!("cargo:rerun-if-changed=src/shim");
     println!("cargo:rerun-if-env-changed=LIBTORCH_INCLUDE");
     // Without a libtorch, as when only the docs are built, there is nothing to compile against.
     let Some(lib) = env::var_os("DEP_TCH_LIBTORCH_LIB") else { return };
@@ -15,6 +15,6 @@ fn main() {
         .std("c++20")
         .flag("-isystem")
         .flag(root.join("include"))
-        .file("src/shim.cpp")
+        .files(["src/shim/autograd.cpp", "src/shim/memory.cpp", "src/shim/tensor.cpp"])
         .compile("cuscratch_torch_shim");
 }

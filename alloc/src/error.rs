@@ -62,7 +62,7 @@ pub enum Error {
     },
 
     /// An input is not on the context's device.
-    #[error("`{argument}` is on {found}, but the context is on {expected}")]
+    #[error("`{argument}` is on {found}, but the call runs on {expected}")]
     #[non_exhaustive]
     DeviceMismatch {
         /// The argument's name.
@@ -183,6 +183,10 @@ impl Error {
 
     pub fn format(path: Option<PathBuf>, reason: impl Display) -> Self {
         Self::Format { path, reason: reason.to_string() }
+    }
+
+    pub fn device_mismatch(argument: &'static str, expected: Device, found: Device) -> Self {
+        Self::DeviceMismatch { argument, expected, found }
     }
 
     pub fn torch(message: impl Display) -> Self {

@@ -6,6 +6,8 @@ pub(crate) mod data;
 pub(crate) mod random;
 pub(crate) mod scan;
 pub(crate) mod shells;
+#[cfg(feature = "torch")]
+mod tensors;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -29,6 +31,8 @@ pub(crate) struct Bench {
     criterion: Criterion,
     pub(crate) cx: Context,
     report: Vec<String>,
+    /// The same workloads through tensors.
+    appendix: Vec<String>,
 }
 
 /// What one workload took.
@@ -55,7 +59,7 @@ impl Bench {
             .nresamples(1001)
             .configure_from_args();
         let report = vec![format!("# on {name}"), columns.join("\t")];
-        Ok(Self { criterion, cx: Context::new(stream), report })
+        Ok(Self { criterion, cx: Context::new(stream), report, appendix: Vec::new() })
     }
 
     /// Times single calls through a synchronize, with their results allocated but not yet dropped.
@@ -96,15 +100,25 @@ impl Bench {
     ) -> Option<f64> {
         let pool = AnyPool::new::<B>(B::Pool::default());
         let cx = self.cx.with_scratch_in::<AnyBuffer>(pool.clone()).with_output_in(pool);
+        self.time(name, cx.stream(), || call(&cx), first)
+    }
+
+    fn time<T>(
+        &mut self,
+        name: &str,
+        stream: &Stream,
+        call: impl Fn() -> cuscratch::Result<T>,
+        first: impl FnOnce(),
+    ) -> Option<f64> {
         let (mut times, mut first) = (Vec::new(), Some(first));
         self.criterion.bench_function(name, |bencher| {
             first.take().into_iter().for_each(|first| first());
             bencher.iter_custom(|calls| {
                 let timed = (0..calls).map(|_| {
-                    cx.stream().synchronize().unwrap();
+                    stream.synchronize().unwrap();
                     let start = Instant::now();
-                    let _result = call(&cx).unwrap();
-                    cx.stream().synchronize().unwrap();
+                    let _result = call().unwrap();
+                    stream.synchronize().unwrap();
                     start.elapsed()
                 });
                 timed.inspect(|&time| times.push(time)).sum()
@@ -121,7 +135,7 @@ impl Bench {
     /// Prints all rows as tab-separated values.
     pub(crate) fn finish(self) {
         self.criterion.final_summary();
-        println!("{}", self.report.join("\n"));
+        println!("{}", [self.report, self.appendix].concat().join("\n"));
     }
 }
 

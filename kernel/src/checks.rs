@@ -33,6 +33,11 @@ impl<'a> Alarm<'a> {
         Ok(Self { mailbox, enabled: cx.checks_values() })
     }
 
+    /// One that nothing raises, for values that need no check.
+    pub fn off() -> Self {
+        Self { mailbox: None, enabled: false }
+    }
+
     /// Null if values are not checked.
     pub fn flag(&mut self) -> PtrMut<u32> {
         self.mailbox.as_mut().map_or(PtrMut::NULL, |mailbox| PtrMut::at(mailbox.device_ptr()))

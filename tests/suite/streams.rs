@@ -140,7 +140,7 @@ fn gpu_and_host_exchange_grids_only_when_asked() -> Result<()> {
     let on_host = build(&host, &members)?;
     assert_fails(
         topology::refine(&cuda, &on_host, 2),
-        "`grids` is on cpu, but the context is on cuda:0",
+        "`grids` is on cpu, but the call runs on cuda:0",
     );
     assert_fails(topology::from_ijk(&cuda, &[[0; 3]], Transform::IDENTITY), "`ijk` is on cpu");
     let on_gpu = on_host.copy_to(&cuda)?;

@@ -32,6 +32,12 @@ pub struct TorchUsage {
     pub reserved_bytes: usize,
 }
 
+impl TorchBuffer {
+    pub(crate) fn into_block(self) -> Option<Block> {
+        self.block
+    }
+}
+
 impl TorchPool {
     /// The counters of the GPU with this ordinal.
     pub fn usage(&self, ordinal: usize) -> Result<TorchUsage> {

@@ -1,32 +1,35 @@
-//! cuscratch in PyTorch's memory pool and on its streams, for programs that use [`tch`].
+//! cuscratch on [`tch`] tensors: in PyTorch's memory pool, on its streams, and with autograd.
+//!
+//! The operators are methods of [`Ops`].
 //!
 //! ```
-//! let cx = cuscratch_torch::context(tch::Device::cuda_if_available())?;
-//! let shared_with_tensors = cx.upload(&[1.0f32, 2.0])?;
+//! use cuscratch_bvh::MlsOptions;
+//! use cuscratch_torch::Ops;
+//! use tch::{Device, Kind, Tensor};
+//!
+//! let random = |shape| Tensor::rand(shape, (Kind::Float, Device::cuda_if_available()));
+//! let (points, queries) = (random([100, 3]), random([10, 3]));
+//! let features = random([100, 8]).set_requires_grad(true);
+//! let fit = Ops::new().mls_interpolate(&points, &queries, &features, MlsOptions::default())?;
+//! fit.values.sum(Kind::Float).backward();
+//! assert_eq!(features.grad().size(), [100, 8]);
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
+mod batch;
 mod buffer;
+mod call;
+mod grids;
+mod ops;
+mod points;
 mod shim;
+mod streams;
 
+pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-use cuscratch_alloc::{Context, Error, Result, Stream};
+pub use grids::{Grid, Rasterized, Voxelized};
+pub use ops::Ops;
+pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
+pub use streams::{SideStream, context, current_stream};
 /// The version of tch that this crate was built with.
 pub use tch;
-
-/// The stream on which torch queues this thread's work for `device`, which may be the CPU.
-pub fn current_stream(device: tch::Device) -> Result<Stream> {
-    match device {
-        tch::Device::Cpu => Ok(Stream::host()),
-        // SAFETY: torch uses the primary context, and never destroys its streams.
-        tch::Device::Cuda(ordinal) => unsafe {
-            Stream::from_raw(ordinal, shim::current_stream(ordinal)?)
-        },
-        other => Err(Error::invalid("device", format!("{other:?} is neither the CPU nor CUDA"))),
-    }
-}
-
-/// A context on torch's [`current_stream`], with scratch and results from torch's pool.
-pub fn context(device: tch::Device) -> Result<Context<TorchBuffer, TorchBuffer>> {
-    Ok(Context::new(current_stream(device)?).with_scratch().with_output())
-}

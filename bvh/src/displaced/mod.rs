@@ -158,7 +158,8 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
 
     let (mut alarm, options) = (Alarm::new(cx)?, KnnOptions::default());
     let found = search(cx, &tree.tree, Some(&queries), shape.k, options, cx.output(), &mut alarm)?;
-    let rows = shape.neighbors(found.indices.view()).rows(cx, &mut alarm)?;
+    alarm.seal()?;
+    let rows = shape.neighbors(found.indices.view()).rows(cx, &mut Alarm::off())?;
     let weights = weights(cx, found.squared_distances.view(), shape.k)?;
     let values = shape.blend(&rows, Some(&weights)).apply(cx, &values)?;
     alarm.wait(|| queries.find_non_finite())?;

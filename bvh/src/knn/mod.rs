@@ -116,9 +116,8 @@ pub fn knn_of_points<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     k: usize,
     options: KnnOptions,
 ) -> Result<Nearest<D, O>> {
-    let cx = cx.with_value_checks(false).erase();
-    search(&cx, &tree.tree, None, k, options, cx.output(), &mut Alarm::new(&cx)?)?
-        .into_nearest(options)
+    let cx = cx.erase();
+    search(&cx, &tree.tree, None, k, options, cx.output(), &mut Alarm::off())?.into_nearest(options)
 }
 
 /// What was not asked for is empty.

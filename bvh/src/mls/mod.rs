@@ -258,7 +258,9 @@ impl<'a> Problem<'a> {
         let (queries, k) = (Some(self.queries), self.options.k);
         let indices =
             search(cx, tree, queries, k, KnnOptions::default(), cx.scratch(), &mut alarm)?.indices;
-        let weights = self.weights(cx, self.neighbors(indices.view()).rows(cx, &mut alarm)?)?;
+        alarm.seal()?;
+        let weights =
+            self.weights(cx, self.neighbors(indices.view()).rows(cx, &mut Alarm::off())?)?;
         let [values, slopes] = self.blends(&weights).map(|blend| blend.apply(cx, &self.features));
         alarm.wait(|| self.queries.find_non_finite())?;
         Ok((values?, slopes?, indices))

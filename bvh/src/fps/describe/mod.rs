@@ -34,7 +34,7 @@ pub(super) fn from_indices(
             ..*job.points
         };
         let (anchors, options) = (Tree::build(cx, &anchors)?, KnnOptions::default());
-        search(cx, &anchors, Some(job.points), 1, options, cx.scratch(), &mut Alarm::new(cx)?)?
+        search(cx, &anchors, Some(job.points), 1, options, cx.scratch(), &mut Alarm::off())?
     };
     match on_gpu {
         false => cpu::assign_points(job, &mut nearest, fields),

@@ -1,5 +1,4 @@
-// What tch does not expose: torch's allocators and streams. It needs no CUDA header, because it
-// reaches the GPU only through c10's device-neutral interfaces. No exception leaves this file.
+// Torch's allocators and streams.
 
 #include <ATen/Context.h>
 #include <c10/core/CPUAllocator.h>
@@ -8,34 +7,11 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
 
-#include <cstdint>
-#include <string>
+#include "guard.h"
+
+using namespace cuscratch;
 
 namespace {
-
-// The same as in shim.rs.
-enum Status : int32_t { OK, OUT_OF_MEMORY, FAILED };
-
-thread_local std::string last_error;
-
-template <class Call>
-Status guarded(Call call) noexcept {
-    try {
-        call();
-        return OK;
-    } catch (const c10::OutOfMemoryError&) {
-        return OUT_OF_MEMORY;
-    } catch (const std::bad_alloc&) {
-        return OUT_OF_MEMORY;
-    } catch (const c10::Error& error) {
-        last_error = error.what_without_backtrace();
-    } catch (const std::exception& error) {
-        last_error = error.what();
-    } catch (...) {
-        last_error = "an unknown C++ exception";
-    }
-    return FAILED;
-}
 
 c10::Device initialized_gpu(int32_t ordinal) {
     at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
@@ -89,6 +65,21 @@ Status cuscratch_torch_current_stream(int32_t ordinal, void** stream) noexcept {
     return guarded([&] {
         const c10::Device device = initialized_gpu(ordinal);
         *stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device).native_handle();
+    });
+}
+
+Status cuscratch_torch_stream_from_pool(int32_t ordinal, int64_t* id) noexcept {
+    return guarded([&] {
+        const c10::Device device = initialized_gpu(ordinal);
+        *id = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device).id();
+    });
+}
+
+// Makes the stream `id` current, and leaves there the one that was.
+Status cuscratch_torch_exchange_stream(int32_t ordinal, int64_t* id) noexcept {
+    return guarded([&] {
+        const c10::Stream stream(c10::Stream::UNSAFE, initialized_gpu(ordinal), *id);
+        *id = c10::impl::VirtualGuardImpl(stream.device_type()).exchangeStream(stream).id();
     });
 }
 

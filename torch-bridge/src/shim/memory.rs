@@ -1,23 +1,15 @@
-//! Safe calls into `shim.cpp`.
+//! Torch's allocators and streams.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::ptr;
 
 use cuscratch_alloc::{Error, Result};
 
-/// The same as in `shim.cpp`.
-#[repr(i32)]
-#[expect(dead_code, reason = "C++ makes the values")]
-enum Status {
-    Ok,
-    OutOfMemory,
-    Failed,
-}
+use super::Status;
 
 type Place = *mut *mut c_void;
 
 unsafe extern "C" {
-    safe fn cuscratch_torch_last_error() -> *const c_char;
     safe fn cuscratch_torch_load_cuda();
     fn cuscratch_torch_allocate_on_host(bytes: usize, block: Place, address: Place) -> Status;
     fn cuscratch_torch_allocate(
@@ -29,6 +21,8 @@ unsafe extern "C" {
     ) -> Status;
     fn cuscratch_torch_free(block: *mut c_void) -> Status;
     safe fn cuscratch_torch_current_stream(ordinal: i32, stream: &mut *mut c_void) -> Status;
+    safe fn cuscratch_torch_stream_from_pool(ordinal: i32, id: &mut i64) -> Status;
+    fn cuscratch_torch_exchange_stream(ordinal: i32, id: &mut i64) -> Status;
     safe fn cuscratch_torch_memory(
         ordinal: i32,
         allocated: &mut i64,
@@ -43,22 +37,6 @@ unsafe extern "C" {
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
 static LOAD_CUDA: extern "C" fn() = cuscratch_torch_load_cuda;
 
-impl Status {
-    /// `bytes` is what the call tried to allocate.
-    fn check(self, bytes: usize) -> Result<()> {
-        match self {
-            Self::Ok => Ok(()),
-            Self::OutOfMemory => Err(Error::out_of_memory(bytes)),
-            Self::Failed => {
-                // SAFETY: the string is this thread's, and lasts until its next failed call.
-                let message = unsafe { CStr::from_ptr(cuscratch_torch_last_error()) };
-                let message = message.to_string_lossy();
-                Err(Error::Allocator(anyhow::anyhow!("libtorch: {}", message.trim_end())))
-            }
-        }
-    }
-}
-
 /// `ordinal` as torch takes it, if torch has that GPU.
 fn torch_ordinal(ordinal: usize) -> Result<i32> {
     if (ordinal as u64) < tch::Cuda::device_count().max(0) as u64 {
@@ -70,7 +48,7 @@ fn torch_ordinal(ordinal: usize) -> Result<i32> {
 
 /// A `c10::DataPtr`.
 pub(crate) struct Block {
-    handle: *mut c_void,
+    pub(super) handle: *mut c_void,
     pub(crate) address: u64,
 }
 
@@ -111,6 +89,28 @@ pub(crate) fn current_stream(ordinal: usize) -> Result<*mut c_void> {
     let mut stream = ptr::null_mut();
     cuscratch_torch_current_stream(torch_ordinal(ordinal)?, &mut stream).check(0)?;
     Ok(stream)
+}
+
+/// One of torch's streams, which it never destroys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StreamId {
+    ordinal: i32,
+    id: i64,
+}
+
+impl StreamId {
+    pub(crate) fn from_pool(ordinal: usize) -> Result<Self> {
+        let (ordinal, mut id) = (torch_ordinal(ordinal)?, 0);
+        cuscratch_torch_stream_from_pool(ordinal, &mut id).check(0)?;
+        Ok(Self { ordinal, id })
+    }
+
+    /// Makes it this thread's current stream, and returns the one that was.
+    pub(crate) fn make_current(mut self) -> Result<Self> {
+        // SAFETY: torch gave this id.
+        unsafe { cuscratch_torch_exchange_stream(self.ordinal, &mut self.id) }.check(0)?;
+        Ok(self)
+    }
 }
 
 /// Allocated bytes, their peak, and reserved bytes.

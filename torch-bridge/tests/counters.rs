@@ -3,10 +3,29 @@
 use anyhow::Result;
 use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
 use cuscratch_topology::{self as topology, IndexBox, Neighbors, Transform};
-use cuscratch_torch::{TorchBuffer, TorchPool, context, current_stream};
+use cuscratch_torch::{Ops, TorchBuffer, TorchPool, context, current_stream};
+use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Kind, Tensor};
 
 const CUBE: [IndexBox; 1] = [IndexBox::new([-100; 3], [100; 3])];
+
+fn assert_training_is_flat() -> Result<()> {
+    let (ops, store) = (Ops::new(), nn::VarStore::new(Device::Cuda(0)));
+    let points = Tensor::rand([2, 500, 3], (Kind::Float, Device::Cuda(0)));
+    let (features, shift) =
+        (store.root().ones("features", &[2, 500, 4]), store.root().zeros("shift", &[3]));
+    let (mut optimizer, mut allocated) = (nn::Adam::default().build(&store, 1e-3)?, Vec::new());
+    for _ in 0..1000 {
+        let queries = &points + &shift + 0.01;
+        let fit = ops.mls_interpolate(&points, &queries, &features, Default::default())?.values;
+        let mixed =
+            ops.interpolate_displaced(&points, &queries.unsqueeze(2), &fit.unsqueeze(2), 4)?;
+        optimizer.backward_step(&mixed.square().mean(Kind::Float));
+        allocated.push(TorchPool::default().usage(0)?.allocated_bytes);
+    }
+    assert!(allocated[1..].iter().all(|&bytes| bytes == allocated[1]));
+    Ok(())
+}
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -31,6 +50,8 @@ fn gpu_memory_is_torchs_alone() -> Result<()> {
     assert!(usage()?.peak_allocated_bytes >= before + ours.usage().peak_bytes);
     drop(wide);
     assert_eq!(usage()?.allocated_bytes, before);
+
+    assert_training_is_flat()?;
 
     // Streams that come and go leave no cache behind.
     let mut reserved = Vec::new();

@@ -1,0 +1,105 @@
+//! Tensors of rows that belong to one or more members.
+
+use bytemuck::Pod;
+use cuscratch_alloc::{Error, Offsets, Ragged, Result};
+use tch::{Kind, Tensor};
+
+use crate::Ops;
+use crate::call::{Call, Input};
+
+/// A tensor with no elements can claim any number of members, and each would cost host memory.
+const MOST_EMPTY_MEMBERS: usize = 1 << 20;
+
+/// Rows of points, voxels or triangles. Operators take `impl Into<Batch>`:
+///
+/// | Argument | Shape | Members |
+/// |---|---|---|
+/// | `&tensor` | `(N, D)` | One |
+/// | `&tensor` | `(B, N, D)` | B of equal size |
+/// | `(&tensor, &offsets)` | `(N, D)` | Ragged |
+///
+/// A result with a row for each of these has the same leading axes.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    pub(crate) tensor: &'a Tensor,
+    offsets: Option<&'a Offsets>,
+}
+
+impl<'a> From<&'a Tensor> for Batch<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self { tensor, offsets: None }
+    }
+}
+
+impl<'a> From<(&'a Tensor, &'a Offsets)> for Batch<'a> {
+    fn from((tensor, offsets): (&'a Tensor, &'a Offsets)) -> Self {
+        Self { tensor, offsets: Some(offsets) }
+    }
+}
+
+/// Checks a `(B + 1,)` tensor of int32 or int64, as [`Offsets::new`] does. On a GPU it waits for
+/// the host, so keep the result.
+pub fn offsets(tensor: &Tensor) -> Result<Offsets> {
+    let call = Ops::new().beside("offsets", tensor)?;
+    let input = call.input("offsets", tensor, &[Kind::Int64, Kind::Int])?;
+    input.last_after(&[])?;
+    let entries = match input.kind {
+        Kind::Int => input.view::<i32>()?.to_vec()?.into_iter().map(i64::from).collect(),
+        _ => input.view::<i64>()?.to_vec()?,
+    };
+    if let Some(entry) = entries.iter().position(|&entry| entry < 0) {
+        return Err(Error::invalid("offsets", format!("entry {entry} is negative")));
+    }
+    Offsets::new(entries.into_iter().map(|entry| entry as usize))
+}
+
+pub(crate) fn uniform(argument: &'static str, members: usize, rows: usize) -> Result<Offsets> {
+    if members > MOST_EMPTY_MEMBERS && rows == 0 {
+        return Err(Error::invalid(argument, format!("{members} empty members are too many")));
+    }
+    Offsets::uniform(members, rows)
+}
+
+/// A checked [`Batch`].
+pub(crate) struct Rows<'a> {
+    pub(crate) input: Input<'a>,
+    pub(crate) offsets: Offsets,
+    pub(crate) leading: Vec<usize>,
+    pub(crate) width: usize,
+}
+
+impl Call {
+    pub(crate) fn rows(
+        &self,
+        argument: &'static str,
+        batch: Batch<'_>,
+        kinds: &[Kind],
+        widths: &[usize],
+    ) -> Result<Rows<'_>> {
+        let input = self.input(argument, batch.tensor, kinds)?;
+        let (width, leading) =
+            input.shape.split_last().map_or((0, &[][..]), |(&last, others)| (last, others));
+        let offsets = match (leading, batch.offsets) {
+            _ if !widths.contains(&width) => {
+                return Err(input.wrong_shape(format!("rows of a width in {widths:?}")));
+            }
+            (&[rows], None) => uniform(argument, 1, rows)?,
+            (&[members, rows], None) => uniform(argument, members, rows)?,
+            (&[rows], Some(offsets)) if rows == offsets.total() => offsets.clone(),
+            (_, Some(offsets)) => {
+                return Err(
+                    input.wrong_shape(format!("[{}, D], as its offsets say", offsets.total()))
+                );
+            }
+            _ => return Err(input.wrong_shape("[N, D] or [B, N, D]")),
+        };
+        Ok(Rows { leading: leading.to_vec(), input, offsets, width })
+    }
+}
+
+impl Rows<'_> {
+    /// `T` is a whole row.
+    pub(crate) fn ragged<T: Pod>(&self) -> Result<Ragged<'_, T>> {
+        Ok((self.input.view()?, &self.offsets).into())
+    }
+}

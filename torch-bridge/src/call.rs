@@ -1,0 +1,194 @@
+//! From tensors to views, and from buffers to tensors.
+
+use bytemuck::Pod;
+use cuscratch_alloc::{AnyBuffer, Buffer, Context, Error, Features, Result, Stream, View};
+use tch::{Kind, TchError, Tensor};
+
+use crate::TorchBuffer;
+use crate::shim::{self, Facts, ScalarType};
+
+/// What features and values may be.
+pub(crate) const FLOATS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16];
+
+/// Turns tch's errors into ours. Its calls that take a `Scalar` panic instead, so we make none.
+pub(crate) trait OrError<T> {
+    fn or_error(self) -> Result<T>;
+}
+
+impl<T> OrError<T> for Result<T, TchError> {
+    fn or_error(self) -> Result<T> {
+        self.map_err(|error| {
+            let text = if let TchError::Torch(text) = error { text } else { error.to_string() };
+            let message = text.lines().next().unwrap_or_default();
+            refused_bytes(message).map_or_else(|| Error::torch(message), Error::out_of_memory)
+        })
+    }
+}
+
+/// tch passes on only the text of an exception.
+fn refused_bytes(message: &str) -> Option<usize> {
+    let mut words = message.split_once("ried to allocate ")?.1.split([' ', ',']);
+    let (amount, unit) = (words.next()?.parse::<f64>().ok()?, words.next()?);
+    let power = ["bytes", "KiB", "MiB", "GiB"].iter().position(|name| unit.starts_with(name))?;
+    Some((amount * 1024f64.powi(power as i32)) as usize)
+}
+
+/// An element of a result.
+pub(crate) trait Element: Pod {
+    const SCALAR_TYPE: ScalarType;
+}
+
+macro_rules! elements {
+    ($($kind:ty => $name:ident),*) => {$(
+        impl Element for $kind {
+            const SCALAR_TYPE: ScalarType = ScalarType::$name;
+        }
+    )*};
+}
+
+elements!(u8 => U8, i32 => I32, i64 => I64, f32 => F32);
+
+/// One call of an operator.
+pub(crate) struct Call {
+    pub(crate) cx: Context<AnyBuffer, TorchBuffer>,
+}
+
+/// A contiguous tensor on a call's device.
+pub(crate) struct Input<'a> {
+    argument: &'static str,
+    tensor: Tensor,
+    stream: &'a Stream,
+    pub(crate) shape: Vec<usize>,
+    /// As it was given.
+    pub(crate) kind: Kind,
+    pub(crate) scalar_type: ScalarType,
+}
+
+impl Call {
+    /// Fails unless the tensor is on this device, and of one of `kinds` if any are named.
+    pub(crate) fn input(
+        &self,
+        argument: &'static str,
+        tensor: &Tensor,
+        kinds: &[Kind],
+    ) -> Result<Input<'_>> {
+        let facts = Facts::of(argument, tensor)?;
+        if facts.device() != self.cx.device() {
+            return Err(Error::device_mismatch(argument, self.cx.device(), facts.device()));
+        }
+        let kind = tensor.f_kind().map_err(|error| Error::invalid(argument, error))?;
+        if !kinds.is_empty() && !kinds.contains(&kind) {
+            return Err(Error::invalid(
+                argument,
+                format!("its dtype is {kind:?}, not one of {kinds:?}"),
+            ));
+        }
+        let tensor = match facts.is_plain {
+            true => tensor.shallow_clone(),
+            false => {
+                let mut copy =
+                    Tensor::f_empty(tensor.size(), (kind, tensor.device())).or_error()?;
+                copy.f_copy_(&tensor.f_detach().or_error()?).or_error()?;
+                copy
+            }
+        };
+        let shape = tensor.size().into_iter().map(|len| len as usize).collect();
+        Ok(Input {
+            argument,
+            tensor,
+            stream: self.cx.stream(),
+            shape,
+            kind,
+            scalar_type: facts.scalar_type,
+        })
+    }
+
+    /// Any of [`FLOATS`], as f32.
+    pub(crate) fn floats(&self, argument: &'static str, tensor: &Tensor) -> Result<Input<'_>> {
+        let mut input = self.input(argument, tensor, FLOATS)?;
+        if input.kind != Kind::Float {
+            input.tensor =
+                input.tensor.f_detach().and_then(|t| t.f_to_kind(Kind::Float)).or_error()?;
+        }
+        Ok(input)
+    }
+}
+
+impl Input<'_> {
+    /// The elements, or for an array type, groups of them.
+    pub(crate) fn view<T: Pod>(&self) -> Result<View<'_, T>> {
+        let bytes = self.tensor.numel() * self.tensor.kind().elt_size_in_bytes();
+        // SAFETY: the tensor is contiguous and alive, and torch orders it on the current stream.
+        unsafe { View::<u8>::from_raw(self.tensor.data_ptr() as u64, bytes, self.stream) }.cast()
+    }
+
+    pub(crate) fn wrong_shape(&self, expected: impl std::fmt::Display) -> Error {
+        Error::invalid(self.argument, format!("its shape is {:?}, not {expected}", self.shape))
+    }
+
+    pub(crate) fn check_shape(&self, expected: &[usize]) -> Result<()> {
+        (self.shape == expected)
+            .then_some(())
+            .ok_or_else(|| self.wrong_shape(format!("{expected:?}")))
+    }
+
+    /// The size of the last axis, if the others are `leading`.
+    pub(crate) fn last_after(&self, leading: &[usize]) -> Result<usize> {
+        match self.shape.split_last() {
+            Some((&last, others)) if others == leading => Ok(last),
+            _ => Err(self.wrong_shape(format!("{leading:?} and one more axis"))),
+        }
+    }
+
+    /// The last axis as channels, if the others are `leading`.
+    pub(crate) fn features(&self, leading: &[usize]) -> Result<Features<'_>> {
+        Ok(Features::new(self.view()?, self.last_after(leading)?))
+    }
+}
+
+/// A tensor that owns the buffer's memory, with the shape `leading` and then `trailing`.
+pub(crate) fn tensor<T: Element>(
+    buffer: Buffer<T, TorchBuffer>,
+    leading: &[usize],
+    trailing: &[usize],
+) -> Result<Tensor> {
+    // SAFETY: `T` is that scalar type.
+    unsafe { tensor_of(T::SCALAR_TYPE, buffer, &[leading, trailing].concat()) }
+}
+
+/// [`tensor`], converted to `kind`.
+pub(crate) fn floats(
+    buffer: Buffer<f32, TorchBuffer>,
+    kind: Kind,
+    leading: &[usize],
+    trailing: &[usize],
+) -> Result<Tensor> {
+    let singles = tensor(buffer, leading, trailing)?;
+    if kind == Kind::Float { Ok(singles) } else { singles.f_to_kind(kind).or_error() }
+}
+
+/// # Safety
+/// `T` must be as large as `scalar_type`.
+pub(crate) unsafe fn tensor_of<T: Pod>(
+    scalar_type: ScalarType,
+    buffer: Buffer<T, TorchBuffer>,
+    shape: &[usize],
+) -> Result<Tensor> {
+    assert_eq!(shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis)), buffer.len());
+    let (device, address, bytes) =
+        (buffer.stream().device(), buffer.device_ptr(), buffer.len() * size_of::<T>());
+    let shape = Vec::from_iter(shape.iter().map(|&len| len as i64));
+    let block = buffer.into_memory().and_then(TorchBuffer::into_block);
+    // SAFETY: the buffer held the bytes of that shape, by the assertion and the caller's promise.
+    unsafe { shim::adopt(block, device, address, bytes, scalar_type, &shape) }
+}
+
+#[test]
+fn torchs_refusals_give_their_size() {
+    assert_eq!(
+        refused_bytes("CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0"),
+        Some(3 << 29)
+    );
+    let refused = Tensor::f_empty([1 << 50], (Kind::Uint8, tch::Device::Cpu)).or_error();
+    assert!(matches!(refused, Err(Error::OutOfMemory { bytes, .. }) if bytes == 1 << 50));
+}

@@ -1,0 +1,136 @@
+//! Making grids.
+
+use cuscratch_alloc::Result;
+use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, PointOptions, Transform};
+use tch::{Kind, TchError, Tensor};
+
+use crate::call::{Call, OrError, tensor};
+use crate::streams::from_tch;
+use crate::{Batch, Grid, Ops};
+
+/// The result of [`Ops::from_points_with`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Voxelized {
+    /// One grid for each member.
+    pub grids: Grid,
+    /// The int64 row of each point's voxel, if [`PointOptions::rows`] asked for it.
+    pub rows: Option<Tensor>,
+}
+
+/// The result of [`Ops::from_mesh_with_distances`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Rasterized {
+    /// One grid for each member.
+    pub grids: Grid,
+    /// `(V,)` f32.
+    pub distances: Tensor,
+}
+
+/// Making grids. Voxels are int32, and positions f32 or f64.
+impl Ops {
+    /// As [`topology::from_ijk`].
+    pub fn from_ijk<'a>(
+        &self,
+        ijk: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+    ) -> Result<Grid> {
+        let ijk = ijk.into();
+        let call = self.beside("ijk", ijk.tensor)?;
+        Ok(topology::from_ijk(&call.cx, call.voxels(ijk)?.ragged()?, transforms)?.into())
+    }
+
+    /// As [`topology::from_points`].
+    ///
+    /// ```
+    /// # use cuscratch_topology::{Neighbors, Transform};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let points = tch::Tensor::from_slice2(&[[0.0f32, 0.0, 0.0], [1.0, 2.0, 3.0]]);
+    /// let grid = ops.from_points(&points, Transform::new(0.1, 0.0)?)?;
+    /// assert_eq!(ops.coordinates(&*ops.dilate(&grid, Neighbors::Vertex)?)?.size(), [54, 3]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn from_points<'a>(
+        &self,
+        points: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+    ) -> Result<Grid> {
+        Ok(self.from_points_with(points, transforms, PointOptions::default())?.grids)
+    }
+
+    /// As [`topology::from_points_with`].
+    pub fn from_points_with<'a>(
+        &self,
+        points: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+        options: PointOptions,
+    ) -> Result<Voxelized> {
+        let points = points.into();
+        let call = self.beside("points", points.tensor)?;
+        let points = call.positions("points", points)?;
+        let made = with_points!(points, rows => topology::from_points_with(&call.cx, rows, transforms, options))?;
+        let rows = made.rows.map(|rows| tensor(rows, &points.leading, &[])).transpose()?;
+        Ok(Voxelized { grids: made.grids.into(), rows })
+    }
+
+    /// As [`topology::from_dense`].
+    pub fn from_dense(
+        &self,
+        boxes: &[IndexBox],
+        transforms: impl AsRef<[Transform]>,
+        device: tch::Device,
+    ) -> Result<Grid> {
+        Ok(topology::from_dense(&self.on(from_tch(device)?)?.cx, boxes, transforms)?.into())
+    }
+
+    /// As [`topology::from_mesh`]. Triangles are int32 or int64.
+    pub fn from_mesh<'a>(
+        &self,
+        vertices: impl Into<Batch<'a>>,
+        triangles: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+        options: MeshOptions,
+    ) -> Result<Grid> {
+        self.with_mesh(vertices.into(), triangles.into(), |call, mesh| {
+            Ok(topology::from_mesh(&call.cx, mesh, transforms, options)?.into())
+        })
+    }
+
+    /// As [`topology::from_mesh_with_distances`]. No gradient reaches the vertices.
+    pub fn from_mesh_with_distances<'a>(
+        &self,
+        vertices: impl Into<Batch<'a>>,
+        triangles: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+        options: MeshOptions,
+    ) -> Result<Rasterized> {
+        self.with_mesh(vertices.into(), triangles.into(), |Call { cx }, mesh| {
+            let band =
+                topology::from_mesh_with_distances(cx, mesh, transforms, options, cx.output())?;
+            let distances = tensor(band.distances, &[band.grids.voxel_count()], &[])?;
+            Ok(Rasterized { grids: band.grids.into(), distances })
+        })
+    }
+
+    fn with_mesh<T>(
+        &self,
+        vertices: Batch<'_>,
+        triangles: Batch<'_>,
+        work: impl FnOnce(&Call, &Mesh<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let call = self.beside("vertices", vertices.tensor)?;
+        let vertices = call.positions("vertices", vertices)?;
+        let mut corners = call.rows("triangles", triangles, &[Kind::Int, Kind::Int64], &[3])?;
+        if corners.input.kind == Kind::Int64 {
+            corners.input = call.input("triangles", &narrowed(triangles.tensor).or_error()?, &[])?;
+        }
+        work(&call, &with_points!(vertices, rows => Mesh::new(rows, corners.ragged()?))?)
+    }
+}
+
+/// As int32, with -1 for an index that does not fit, so that it stays a bad one.
+fn narrowed(indices: &Tensor) -> Result<Tensor, TchError> {
+    let narrow = indices.f_to_kind(Kind::Int)?;
+    narrow.f_bitwise_or_tensor(&narrow.f_ne_tensor(indices)?.f_to_kind(Kind::Int)?.f_neg()?)
+}

@@ -1,0 +1,87 @@
+//! The settings that all operators on tensors share.
+
+use cuscratch_alloc::{AnyBuffer, AnyPool, Context, Device, Result, ScratchBuffer, Stream};
+use tch::Tensor;
+
+use crate::TorchBuffer;
+use crate::call::Call;
+use crate::shim::{Backward, Facts};
+use crate::streams::current_on;
+
+/// The operators on tensors, and where their scratch comes from: by default, torch's pool.
+///
+/// A call runs on its inputs' device, on torch's current stream. It reads a contiguous tensor in
+/// place, and its results are ordinary tensors. A wrong shape, dtype or device is an
+/// [`Error`](cuscratch_alloc::Error) that names the argument. Otherwise a method costs, waits and
+/// fails as the function on buffers that its docs link to.
+///
+/// Features may be f32, f16 or bf16. They are summed in f32, and come back in their own type.
+///
+/// ```
+/// # use cuscratch_alloc::DeviceBuffer;
+/// # use cuscratch_torch::Ops;
+/// let points = tch::Tensor::rand([100, 3], tch::kind::FLOAT_CPU);
+/// let ops = Ops::new();
+/// let sampled = ops.with_scratch::<DeviceBuffer>().fps(&points, 10, Default::default())?;
+/// assert_eq!(sampled.points.size(), [10, 3]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Ops {
+    /// Each call puts it on another stream.
+    cx: Context<AnyBuffer, TorchBuffer>,
+}
+
+impl Default for Ops {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Ops {
+    /// With scratch from torch's pool, and value checks on.
+    pub fn new() -> Self {
+        let pool = AnyPool::new::<TorchBuffer>(Default::default());
+        Self { cx: Context::new(Stream::host()).with_scratch_in(pool).with_output() }
+    }
+
+    /// The same with temporaries from `B`'s default pool, in backward passes too.
+    #[must_use]
+    pub fn with_scratch<B: ScratchBuffer<Pool: Default>>(&self) -> Self {
+        self.with_scratch_in::<B>(B::Pool::default())
+    }
+
+    /// The same with temporaries from `pool`, in backward passes too.
+    #[must_use]
+    pub fn with_scratch_in<B: ScratchBuffer>(&self, pool: B::Pool) -> Self {
+        Self { cx: self.cx.with_scratch_in(AnyPool::new::<B>(pool)) }
+    }
+
+    /// As [`Context::with_scratch_budget`].
+    #[must_use]
+    pub fn with_scratch_budget(&self, bytes: usize) -> Self {
+        Self { cx: self.cx.with_scratch_budget(bytes) }
+    }
+
+    /// As [`Context::with_value_checks`]. A backward pass never checks, and so never waits.
+    #[must_use]
+    pub fn with_value_checks(&self, on: bool) -> Self {
+        Self { cx: self.cx.with_value_checks(on) }
+    }
+
+    pub(crate) fn on(&self, device: Device) -> Result<Call> {
+        Ok(Call { cx: self.cx.with_stream(current_on(device)?) })
+    }
+
+    pub(crate) fn beside(&self, argument: &'static str, tensor: &Tensor) -> Result<Call> {
+        self.on(Facts::of(argument, tensor)?.device())
+    }
+}
+
+impl Backward {
+    /// For an operator with one output: a call on its gradient's device, and that gradient.
+    pub(crate) fn single(&self, ops: &Ops) -> Result<(Call, &Tensor)> {
+        let upstream = self.upstream[0].as_ref().expect("some output has a gradient");
+        Ok((ops.beside("upstream", upstream)?, upstream))
+    }
+}

@@ -1,0 +1,76 @@
+//! The nearest points.
+
+use cuscratch_alloc::Result;
+use cuscratch_bvh::{self as bvh, KnnOptions};
+use tch::Tensor;
+
+use crate::call::tensor;
+use crate::{Batch, Bvh, Ops, TorchBuffer};
+
+/// A [`bvh::Nearest`] as tensors, whose leading axes are the queries'. None has a gradient.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Nearest {
+    /// `(..., k)` int64, local to the sample.
+    pub indices: Tensor,
+    /// `(..., k)` f32.
+    pub squared_distances: Tensor,
+    /// `(..., k, D)` f32, if [`KnnOptions::positions`] asked for them.
+    pub positions: Option<Tensor>,
+    /// `(...)` int32, with a [`KnnOptions::radius`].
+    pub counts: Option<Tensor>,
+}
+
+impl Nearest {
+    pub(super) fn new<const D: usize>(
+        found: bvh::Nearest<D, TorchBuffer>,
+        leading: &[usize],
+        k: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            indices: tensor(found.indices, leading, &[k])?,
+            squared_distances: tensor(found.squared_distances, leading, &[k])?,
+            positions: found
+                .positions
+                .map(|all| tensor::<f32>(all.cast()?, leading, &[k, D]))
+                .transpose()?,
+            counts: found.counts.map(|all| tensor::<i32>(all.cast()?, leading, &[])).transpose()?,
+        })
+    }
+}
+
+impl Ops {
+    /// As [`bvh::knn`].
+    ///
+    /// ```
+    /// # use cuscratch_bvh::KnnOptions;
+    /// # use tch::{Tensor, kind::FLOAT_CPU};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let bvh = ops.build_bvh(&Tensor::rand([2, 100, 3], FLOAT_CPU))?;
+    /// let nearest = ops.knn(&bvh, &Tensor::rand([2, 5, 3], FLOAT_CPU), 8, KnnOptions::default())?;
+    /// assert_eq!(nearest.indices.size(), [2, 5, 8]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn knn<'a>(
+        &self,
+        bvh: &Bvh,
+        queries: impl Into<Batch<'a>>,
+        k: usize,
+        options: KnnOptions,
+    ) -> Result<Nearest> {
+        let call = self.on(bvh.device())?;
+        let queries = call.queries(bvh, queries.into())?;
+        with_tree!(&*bvh.tree, tree => {
+            let found = bvh::knn(&call.cx, tree, queries.ragged()?, k, options)?;
+            Nearest::new(found, &queries.leading, k)
+        })
+    }
+
+    /// As [`bvh::knn_of_points`].
+    pub fn knn_of_points(&self, bvh: &Bvh, k: usize, options: KnnOptions) -> Result<Nearest> {
+        let call = self.on(bvh.device())?;
+        with_tree!(&*bvh.tree, tree => {
+            Nearest::new(bvh::knn_of_points(&call.cx, tree, k, options)?, &bvh.leading, k)
+        })
+    }
+}

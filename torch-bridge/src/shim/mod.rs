@@ -1,0 +1,40 @@
+//! Safe calls into the C++ files beside this one.
+
+mod autograd;
+mod memory;
+mod tensor;
+
+use std::ffi::{CStr, c_char};
+
+pub(crate) use autograd::{Backward, attach};
+use cuscratch_alloc::{Error, Result};
+pub(crate) use memory::{Block, StreamId, current_stream, memory};
+pub(crate) use tensor::{Facts, ScalarType, adopt};
+
+/// The same as in `guard.h`.
+#[repr(i32)]
+#[expect(dead_code, reason = "C++ makes the values")]
+enum Status {
+    Ok,
+    OutOfMemory,
+    Failed,
+}
+
+unsafe extern "C" {
+    safe fn cuscratch_torch_last_error() -> *const c_char;
+}
+
+impl Status {
+    /// `bytes` is what the call tried to allocate.
+    fn check(self, bytes: usize) -> Result<()> {
+        match self {
+            Self::Ok => Ok(()),
+            Self::OutOfMemory => Err(Error::out_of_memory(bytes)),
+            Self::Failed => {
+                // SAFETY: the string is this thread's, and lasts until its next failed call.
+                let message = unsafe { CStr::from_ptr(cuscratch_torch_last_error()) };
+                Err(Error::torch(message.to_string_lossy().trim_end()))
+            }
+        }
+    }
+}

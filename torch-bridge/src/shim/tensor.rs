@@ -1,0 +1,98 @@
+//! Looking at a tensor without the panics of tch, and making one out of a block.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cuscratch_alloc::{Device, Error, Result};
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+use super::{Block, Status};
+
+/// A `c10::ScalarType`.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(crate) struct ScalarType(i8);
+
+impl ScalarType {
+    pub(crate) const U8: Self = Self(0);
+    pub(crate) const I32: Self = Self(3);
+    pub(crate) const I64: Self = Self(4);
+    pub(crate) const F32: Self = Self(6);
+}
+
+/// The same as in `tensor.cpp`.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Facts {
+    /// -1 for the CPU.
+    ordinal: i32,
+    pub(crate) scalar_type: ScalarType,
+    is_usable: bool,
+    /// Whether its elements lie in memory as they read, in order.
+    pub(crate) is_plain: bool,
+}
+
+unsafe extern "C" {
+    fn cuscratch_torch_facts(tensor: *const C_tensor, facts: &mut Facts) -> Status;
+    fn cuscratch_torch_adopt(
+        block: *mut c_void,
+        ordinal: i32,
+        skipped: usize,
+        bytes: usize,
+        scalar_type: ScalarType,
+        shape: *const i64,
+        rank: usize,
+        tensor: &mut *mut C_tensor,
+    ) -> Status;
+}
+
+impl Facts {
+    /// Fails unless `tensor` is an ordinary one, on which tch's getters do not panic.
+    pub(crate) fn of(argument: &'static str, tensor: &Tensor) -> Result<Self> {
+        let mut facts = Self::default();
+        // SAFETY: the tensor is alive.
+        unsafe { cuscratch_torch_facts(tensor.as_ptr(), &mut facts) }.check(0)?;
+        let error = || Error::invalid(argument, "it is not a dense tensor on the CPU or CUDA");
+        facts.is_usable.then_some(facts).ok_or_else(error)
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        usize::try_from(self.ordinal).map_or(Device::Cpu, Device::Cuda)
+    }
+}
+
+/// A tensor that owns `block`.
+///
+/// # Safety
+/// `bytes` must be what `shape` and `scalar_type` make, and lie at `address` in a block of
+/// `device`. Only without bytes may there be no block.
+pub(crate) unsafe fn adopt(
+    block: Option<Block>,
+    device: Device,
+    address: u64,
+    bytes: usize,
+    scalar_type: ScalarType,
+    shape: &[i64],
+) -> Result<Tensor> {
+    let (handle, skipped) = block
+        .as_ref()
+        .map_or((ptr::null_mut(), 0), |block| (block.handle, address - block.address));
+    let ordinal = if let Device::Cuda(ordinal) = device { ordinal as i32 } else { -1 };
+    let (mut tensor, rank) = (ptr::null_mut(), shape.len());
+    // SAFETY: the caller's promise. The new tensor is nobody else's.
+    unsafe {
+        cuscratch_torch_adopt(
+            handle,
+            ordinal,
+            skipped as usize,
+            bytes,
+            scalar_type,
+            shape.as_ptr(),
+            rank,
+            &mut tensor,
+        )
+        .check(0)?;
+        Ok(Tensor::from_ptr(tensor))
+    }
+}

@@ -1,0 +1,10 @@
+//! The operators on tensors, against the same mathematics in f64 tensor operations.
+
+#[macro_use]
+mod support;
+
+mod errors;
+mod gradients;
+mod grids;
+mod points;
+mod streams;

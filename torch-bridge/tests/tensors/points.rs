@@ -1,0 +1,137 @@
+//! Shapes, dtypes and values of the point operators.
+
+use cuscratch_alloc::{DeviceBuffer, Tracked, TrackedPool};
+
+use crate::support::*;
+
+/// For `(B, N, D)` points and `(B, M, D)` queries.
+pub(crate) fn nearest(points: &Tensor, queries: &Tensor, k: i64) -> (Tensor, Tensor) {
+    let gaps = wide(queries).unsqueeze(2) - wide(points).unsqueeze(1);
+    gaps.square().sum_dim_intlist(-1, false, None).topk(k, -1, false, true)
+}
+
+/// `(B, M, k, C)` from `(B, N, C)` rows and `(B, M, k)` indices.
+pub(crate) fn gathered(rows: &Tensor, indices: &Tensor) -> Tensor {
+    let samples = Tensor::arange(rows.size()[0], (Kind::Int64, rows.device())).view([-1, 1, 1]);
+    rows.index(&[Some(samples), Some(indices.shallow_clone())])
+}
+
+#[apply(devices)]
+fn all_three_forms_find_the_same_neighbours(device: Device, #[values(2, 3)] d: i64) -> Result<()> {
+    let (ops, random) = (Ops::new(), &mut Random::new(1, device));
+    let (points, queries) = (random.unit(&[2, 60, d]), random.unit(&[2, 9, d]));
+    let (options, (distances, indices)) =
+        (KnnOptions::default().with_positions(), nearest(&points, &queries, 4));
+    let found = ops.knn(&ops.build_bvh(&strided(&points))?, &strided(&queries), 4, options)?;
+    assert_equal(&found.indices, &indices);
+    assert_equal(&found.positions.unwrap(), &gathered(&points, &indices));
+    assert_close(&found.squared_distances, &distances, 1e-6);
+
+    let second = ops.knn(&ops.build_bvh(&points.get(1))?, &queries.get(1), 4, options)?;
+    assert_equal(&second.indices, &indices.get(1));
+
+    let offsets =
+        |entries: &[i64]| cuscratch_torch::offsets(&Tensor::from_slice(entries).to(device));
+    let bvh = ops.build_bvh((&points.view([-1, d]), &offsets(&[0, 60, 60, 120])?))?;
+    let ragged = ops.knn(&bvh, (&queries.view([-1, d]), &offsets(&[0, 9, 9, 18])?), 4, options)?;
+    assert_equal(&ragged.indices, &indices.view([18, 4]));
+    let own = ops.knn_of_points(&bvh, 2, KnnOptions::default().with_radius(0.0))?;
+    assert_equal(&own.counts.unwrap(), &Tensor::ones([120], (Kind::Int, device)));
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_rebuild_leaves_clones_as_they_were(device: Device) -> Result<()> {
+    let (ops, random) = (Ops::new(), &mut Random::new(2, device));
+    let clouds = [30, 30, 30, 20].map(|len| random.unit(&[len, 3]));
+    let holds = |bvh, cloud: &Tensor| -> Result<()> {
+        let own = ops.knn_of_points(&bvh, 1, KnnOptions::default().with_positions())?;
+        assert_equal(&own.positions.unwrap().squeeze_dim(1), cloud);
+        Ok(())
+    };
+    let mut bvh = ops.build_bvh(&clouds[0])?;
+    let first = bvh.clone();
+    for cloud in &clouds[1..] {
+        ops.rebuild_bvh(&mut bvh, cloud)?;
+        holds(bvh.clone(), cloud)?;
+    }
+    holds(first, &clouds[0])
+}
+
+#[apply(devices)]
+fn sampling_has_its_shapes_and_types(device: Device) -> Result<()> {
+    let (ops, points) = (Ops::new(), Random::new(3, device).variable(&[2, 50, 3]));
+    let sampled = ops.fps(&points, 7, FpsOptions::default())?;
+    assert_equal(&sampled.points, &gathered(&points, &sampled.indices.unsqueeze(2)).squeeze_dim(2));
+    assert_equal(
+        &sampled.nearest_anchor,
+        &nearest(&sampled.points, &points, 1).1.squeeze_dim(2).to_kind(Kind::Int),
+    );
+    assert_equal(&sampled.selection_order_indices, &sampled.indices);
+    for (field, len, kind) in [
+        (&sampled.nearest_anchor_dist_sq, 50, Kind::Float),
+        (&sampled.anchor_radius, 7, Kind::Float),
+        (&sampled.anchor_counts, 7, Kind::Int),
+        (&sampled.coarse_order, 7, Kind::Int64),
+    ] {
+        assert_eq!(
+            (field.size(), field.kind(), field.requires_grad()),
+            (vec![2, len], kind, false)
+        );
+    }
+    assert_equal(
+        &ops.fps(&points.get(1), 7, FpsOptions::default())?.indices,
+        &sampled.indices.get(1),
+    );
+    let ragged = ops.fps(
+        (&points.view([-1, 3]), &Offsets::uniform(2, 50)?),
+        &[7, 2],
+        FpsOptions::default(),
+    )?;
+    assert_equal(&ragged.indices, &sampled.indices.view([-1]).narrow(0, 0, 9));
+    assert_fails(ops.fps(&points, &[7, 2], FpsOptions::default()), "`counts`");
+    Ok(())
+}
+
+#[apply(devices)]
+fn results_are_ordinary_tensors(device: Device) -> Result<()> {
+    let (ops, random) = (Ops::new(), &mut Random::new(4, device));
+    let (points, features) = (random.unit(&[40, 3]), random.variable(&[40, 2]));
+    let mut values =
+        ops.mls_interpolate(&points, &points, &features, MlsOptions::default())?.values;
+    values *= 2;
+    assert_same_function(&values, &(&features * 2), &[&features], 1e-6);
+
+    let mut indices = ops.fps(&points, 3, FpsOptions::default())?.indices;
+    let before = indices.copy();
+    assert_equal(&indices.resize_([100_000]).narrow(0, 0, 3), &before);
+
+    let none = ops
+        .mls_interpolate(&points, &points.narrow(0, 0, 0), &features, MlsOptions::default())?
+        .values;
+    assert_eq!((none.size(), none.device()), (vec![0, 2], device));
+    none.sum(None).backward();
+    assert_equal(&features.grad(), &features.zeros_like());
+    Ok(())
+}
+
+#[apply(devices)]
+fn any_call_can_take_other_scratch(device: Device) -> Result<()> {
+    let (pool, random) = (TrackedPool::default(), &mut Random::new(5, device));
+    let ops = Ops::new().with_scratch_in::<Tracked<DeviceBuffer>>(pool.clone());
+    let (points, features) = (random.unit(&[40, 3]), random.variable(&[40, 2]));
+    let values = ops.mls_interpolate(&points, &points, &features, MlsOptions::default())?.values;
+    let forward = pool.usage().allocations;
+    values.sum(None).backward();
+    assert!(forward > 0 && pool.usage().allocations > forward && pool.usage().current_bytes == 0);
+    assert_fails(
+        ops.with_scratch_budget(1).mls_interpolate(
+            &points,
+            &points,
+            &features,
+            MlsOptions::default(),
+        ),
+        "out of memory",
+    );
+    Ok(())
+}
