@@ -103,7 +103,7 @@ impl Bench {
         self.time(name, cx.stream(), || call(&cx), first)
     }
 
-    fn time<T>(
+    pub(crate) fn time<T>(
         &mut self,
         name: &str,
         stream: &Stream,

@@ -55,6 +55,8 @@ fn every_operator<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Res
     crate::blocks::check_batch(cx, &grids, &members)?;
     crate::nearest::check_batch(cx)?;
     crate::sampling::check_batch(cx)?;
+    crate::maps::check_batch(cx)?;
+    crate::transfer::check_batch(cx)?;
     crate::interpolation::check_batch(cx)?;
     crate::nanovdb::assert_all_rows_match(cx)
 }
@@ -203,7 +205,7 @@ fn rows<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-fn row_map(members: &[Voxels]) -> HashMap<(usize, Coord), i64> {
+pub(crate) fn row_map(members: &[Voxels]) -> HashMap<(usize, Coord), i64> {
     let member_of =
         members.iter().enumerate().flat_map(|(member, voxels)| voxels.iter().map(move |_| member));
     member_of.zip(oracle::rows(members)).zip(0..).collect()

@@ -66,7 +66,7 @@ impl Pass {
     }
 
     /// The box that one voxel makes, or that bounds what it makes.
-    fn reach(self) -> Result<Reach> {
+    pub(crate) fn reach(self) -> Result<Reach> {
         let positive = |argument, values: [u32; 3]| match values.contains(&0) {
             true => Err(Error::invalid(argument, format!("{values:?} is not positive"))),
             false => Ok(values.map(i64::from)),
@@ -94,7 +94,7 @@ impl Pass {
         }
     }
 
-    fn transform(self, from: &Transform) -> Result<Transform> {
+    pub(crate) fn transform(self, from: &Transform) -> Result<Transform> {
         let scaled = |by: [u32; 3], scale: fn(f64, f64) -> f64| -> [f64; 3] {
             array::from_fn(|i| scale(from.voxel_size()[i], by[i].into()))
         };

@@ -223,13 +223,17 @@ impl Grids {
         });
     }
 
-    /// Fails unless `other` has as many members, with transforms that agree.
-    pub(crate) fn check_aligned_with(&self, other: &Self, argument: &'static str) -> Result<()> {
-        if self.len() != other.len() {
-            let reason = format!("a batch of {} meets one of {}", other.len(), self.len());
+    /// Fails unless there is a member for each of `expected`, with a transform that agrees.
+    pub(crate) fn check_transforms(
+        &self,
+        expected: &[Transform],
+        argument: &'static str,
+    ) -> Result<()> {
+        if self.len() != expected.len() {
+            let reason = format!("a batch of {} meets one of {}", self.len(), expected.len());
             return Err(Error::invalid(argument, reason));
         }
-        let mut pairs = self.transforms().iter().zip(other.transforms()).enumerate();
+        let mut pairs = expected.iter().zip(self.transforms()).enumerate();
         pairs.find(|(_, (a, b))| !a.agrees_with(b)).map_or(Ok(()), |(member, (a, b))| {
             let reason = format!("the transforms of member {member} differ: {a:?} and {b:?}");
             Err(Error::invalid(argument, reason))

@@ -41,15 +41,19 @@ mod engine;
 mod grids;
 mod index_box;
 mod inject;
+mod kernel_map;
 mod lookup;
 mod merge;
 mod mesh;
 mod nvdb;
+mod pool;
 mod prune;
+mod row_map;
 mod select;
 mod transform;
 #[doc(hidden)]
 pub mod tree;
+mod trilinear;
 mod voxelize;
 mod window;
 
@@ -61,12 +65,16 @@ pub use dilate::{Neighbors, dilate, dilate_by};
 pub use grids::{GridBatch, Grids, MemberInfo};
 pub use index_box::IndexBox;
 pub use inject::inject;
+pub use kernel_map::{KernelMap, kernel_map};
 pub use lookup::{lookup, lookup_points};
-pub use merge::merge;
+pub use merge::{Merged, merge, merge_with_rows};
 pub use mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
-pub use prune::{prune, prune_leaves};
+pub use pool::{Pooled, Pooling, Reduction, pool, pool_backward};
+pub use prune::{Pruned, prune, prune_leaves, prune_with_rows};
+pub use row_map::row_map;
 pub use select::{concat, select};
 pub use transform::{PerAxis, Transform};
+pub use trilinear::{sample, sample_backward, splat};
 pub use voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
 pub use window::{box_dilate, coarsen, conv_grid, conv_transpose_grid, refine};
 

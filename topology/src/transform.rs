@@ -75,9 +75,7 @@ impl Transform {
     /// The voxel that holds `point`: `floor((point - origin) / voxel_size + 0.5)`. `None` if that
     /// is not a number or does not fit an `i32`.
     pub fn to_voxel(&self, point: [f64; 3]) -> Option<[i32; 3]> {
-        let cell: [f64; 3] = array::from_fn(|axis| {
-            ((point[axis] - self.origin[axis]) / self.voxel_size[axis] + 0.5).floor()
-        });
+        let cell = self.to_index(point).map(|c| (c + 0.5).floor());
         let range = f64::from(i32::MIN)..=f64::from(i32::MAX);
         cell.iter().all(|c| range.contains(c)).then(|| cell.map(|c| c as i32))
     }
@@ -90,6 +88,11 @@ impl Transform {
                 && (self.origin[axis] - other.origin[axis]).abs()
                     <= ORIGIN_TOLERANCE_IN_VOXELS * size
         })
+    }
+
+    /// The inverse of [`Self::at`].
+    pub(crate) fn to_index(self, point: [f64; 3]) -> [f64; 3] {
+        array::from_fn(|axis| (point[axis] - self.origin[axis]) / self.voxel_size[axis])
     }
 
     /// The world position of fractional voxel coordinates.

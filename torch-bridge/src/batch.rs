@@ -22,7 +22,7 @@ const MOST_EMPTY_MEMBERS: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Batch<'a> {
     pub(crate) tensor: &'a Tensor,
-    offsets: Option<&'a Offsets>,
+    pub(crate) offsets: Option<&'a Offsets>,
 }
 
 impl<'a> From<&'a Tensor> for Batch<'a> {

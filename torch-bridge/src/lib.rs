@@ -19,6 +19,7 @@
 mod batch;
 mod buffer;
 mod call;
+mod convolution;
 mod grids;
 mod ops;
 mod points;
@@ -27,7 +28,8 @@ mod streams;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use grids::{Grid, Rasterized, Voxelized};
+pub use convolution::KernelMap;
+pub use grids::{Grid, Merged, Pruned, Rasterized, Voxelized};
 pub use ops::Ops;
 pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
 pub use streams::{SideStream, context, current_stream};

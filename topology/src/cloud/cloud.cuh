@@ -8,23 +8,38 @@ struct Located {
     Fault fault;
 };
 
-inline __device__ Located locate(const Rows& rows, u64 row) {
+inline __device__ u32 member_of_row(const Rows& rows, u64 row) {
     const auto first_row = [&](u32 member) { return rows.spans[member].first_row; };
-    Located found = {last_start_at_or_before(row, rows.members, first_row), {}, Fault::NONE};
+    return last_start_at_or_before(row, rows.members, first_row);
+}
+
+inline __device__ const Span& span_of(const Rows& rows, u32 member) {
+    return rows.spans ? rows.spans[member] : rows.first;
+}
+
+inline __device__ f64 coordinate_of(const Rows& points, u64 row, u32 axis) {
+    return points.kind == ROWS_OF_F32 ? reinterpret_cast<const f32*>(points.bytes)[3 * row + axis]
+                                      : reinterpret_cast<const f64*>(points.bytes)[3 * row + axis];
+}
+
+// A true division, as on the host: a reciprocal would move points that lie on a border.
+inline __device__ f64 to_index(const Span& span, f64 world, u32 axis) {
+    return (world - span.origin[axis]) / span.voxel_size[axis];
+}
+
+inline __device__ Located locate(const Rows& rows, u64 row) {
+    Located found = {member_of_row(rows, row), {}, Fault::NONE};
     if (rows.kind == ROWS_OF_IJK) {
         found.voxel = reinterpret_cast<const Coord*>(rows.bytes)[row];
         return found;
     }
 
-    const Span& span = rows.spans ? rows.spans[found.member] : rows.first;
+    const Span& span = span_of(rows, found.member);
     bool finite = true, in_range = true;
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
-        const f64 position = rows.kind == ROWS_OF_F32
-                                 ? reinterpret_cast<const f32*>(rows.bytes)[3 * row + axis]
-                                 : reinterpret_cast<const f64*>(rows.bytes)[3 * row + axis];
-        // A true division, as on the host: a reciprocal would move points that lie on a border.
-        const f64 cell = floor((position - span.origin[axis]) / span.voxel_size[axis] + 0.5);
+        const f64 position = coordinate_of(rows, row, axis);
+        const f64 cell = floor(to_index(span, position, axis) + 0.5);
         finite &= isfinite(position);
         in_range &= cell >= I32_MIN && cell <= I32_MAX;
         found.voxel[axis] = i32(cell);

@@ -1,10 +1,13 @@
 //! Ragged rows that each name a voxel: its coordinates, or a point in it.
 
+mod placed;
+
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result, Stream, View};
 use cuscratch_kernel::{Ptr, Source, device_struct};
+pub(crate) use placed::Placed;
 use rayon::prelude::*;
 
 use crate::{AnyArray, Coord, Transform};
@@ -41,6 +44,12 @@ pub(crate) mod sealed {
 }
 
 use sealed::{Kind, Row};
+
+impl Kind {
+    fn argument(self) -> &'static str {
+        if self == Self::Ijk { "ijk" } else { "points" }
+    }
+}
 
 /// Why a point has no voxel.
 #[derive(Clone, Copy)]
@@ -109,9 +118,8 @@ impl<'a> Cloud<'a> {
         stream: &'a Stream,
     ) -> Result<Self> {
         debug_assert_eq!(offsets.members(), transforms.len());
-        let argument = if R::KIND == Kind::Ijk { "ijk" } else { "points" };
         Ok(Self {
-            bytes: rows.cast()?.fence(argument, stream)?,
+            bytes: rows.cast()?.fence(R::KIND.argument(), stream)?,
             kind: R::KIND,
             offsets,
             transforms,
@@ -163,12 +171,24 @@ impl<'a> Cloud<'a> {
             };
             let voxel = match kind {
                 Kind::Ijk => Ok(bytemuck::cast_slice(bytes)[row]),
-                Kind::F32 => {
-                    voxel_of(bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from))
-                }
-                Kind::F64 => voxel_of(bytemuck::cast_slice(bytes)[row]),
+                _ => voxel_of(point_at(bytes, kind, row)),
             };
             (member, row, voxel)
         })
+    }
+
+    /// On the host: each point's member and position.
+    pub(crate) fn par_points(&self) -> impl IndexedParallelIterator<Item = (usize, [f64; 3])> {
+        let (offsets, bytes, kind) = (self.offsets.as_slice(), self.bytes.host(), self.kind);
+        (0..self.len()).into_par_iter().map(move |row| {
+            (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
+        })
+    }
+}
+
+fn point_at(bytes: &[u8], kind: Kind, row: usize) -> [f64; 3] {
+    match kind {
+        Kind::F64 => bytemuck::cast_slice(bytes)[row],
+        _ => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
     }
 }

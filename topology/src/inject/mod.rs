@@ -54,7 +54,7 @@ struct Injection<'a> {
 
 fn run(cx: &AnyContext, injection: Injection<'_>) -> Result<AnyArray<u8>> {
     let (Injection { from, to, row_bytes, .. }, stream) = (injection, cx.stream());
-    from.check_aligned_with(to, "to")?;
+    to.check_transforms(from.transforms(), "to")?;
     let _fences = [from.fence("from", stream)?, to.fence("to", stream)?];
     match (to.voxel_count().saturating_mul(row_bytes), stream.queue()) {
         (0, _) => cx.output().zeros(0),

@@ -3,10 +3,9 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Ragged, Result, ScratchBuffer};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Ragged, Result, ScratchBuffer};
 
-use crate::cloud::Cloud;
-use crate::cloud::sealed::Row;
+use crate::cloud::Placed;
 use crate::{AnyArray, Grids, Point};
 
 /// The row of each voxel of `ijk` in its member's grid, or -1 where it is not active.
@@ -27,7 +26,7 @@ pub fn lookup<'a, S: ScratchBuffer, O: ScratchBuffer>(
     grids: &Grids,
     ijk: impl Into<Ragged<'a, [i32; 3]>>,
 ) -> Result<Buffer<i64, O>> {
-    run(&cx.erase(), grids, ijk.into())?.downcast()
+    run(&cx.erase(), &Placed::new(grids, ijk.into())?)?.downcast()
 }
 
 /// [`lookup`] of the voxel that holds each point. A point that is not finite gets -1.
@@ -46,20 +45,13 @@ pub fn lookup_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     grids: &Grids,
     points: impl Into<Ragged<'a, P>>,
 ) -> Result<Buffer<i64, O>> {
-    run(&cx.erase(), grids, points.into())?.downcast()
+    run(&cx.erase(), &Placed::new(grids, points.into())?)?.downcast()
 }
 
-fn run<R: Row>(cx: &AnyContext, grids: &Grids, queries: Ragged<'_, R>) -> Result<AnyArray<i64>> {
-    let (queries, offsets) = queries.split()?;
-    if offsets.members() != grids.len() {
-        let reason = format!("they make {} members for {} grids", offsets.members(), grids.len());
-        return Err(Error::invalid("offsets", reason));
-    }
-    let _fence = grids.fence("grids", cx.stream())?;
-    let cloud = Cloud::new(queries, &offsets, grids.transforms(), cx.stream())?;
-    match cx.stream().queue() {
-        Some(_) if cloud.len() > 0 => cuda::lookup(cx, grids, &cloud),
+fn run(cx: &AnyContext, queries: &Placed<'_>) -> Result<AnyArray<i64>> {
+    queries.fenced(cx, |cloud| match cx.stream().queue() {
+        Some(_) if cloud.len() > 0 => cuda::lookup(cx, queries.grids, cloud),
         Some(_) => cx.output().zeros(0),
-        None => cpu::lookup(cx, grids, &cloud),
-    }
+        None => cpu::lookup(cx, queries.grids, cloud),
+    })
 }

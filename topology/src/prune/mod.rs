@@ -3,14 +3,16 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer, View};
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, View,
+};
 use cuscratch_kernel::{Program, Ptr};
 
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
 use crate::engine::{self, Input, Rule, SinglePass};
 use crate::tree::Mask;
-use crate::{Coord, GridBatch, Grids};
+use crate::{Coord, GridBatch, Grids, row_map};
 
 /// The voxels whose byte in `keep`, one for each row, is not zero. One pass.
 ///
@@ -31,6 +33,26 @@ pub fn prune<'a, S: ScratchBuffer, O: ScratchBuffer>(
     let keep = keep.into().fence("keep", cx.stream())?;
     check_len(keep.len(), grids.voxel_count(), "voxels")?;
     run(&cx.erase(), grids, &Keep::Rows(*keep)).map(GridBatch::new)
+}
+
+/// The result of [`prune_with_rows`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pruned<O: ScratchBuffer = DeviceBuffer> {
+    /// The voxels that were kept.
+    pub grids: GridBatch<O>,
+    /// For each of them, the row that it had.
+    pub rows: Buffer<i64, O>,
+}
+
+/// [`prune`], and the [`row_map`] from the result to `grids`.
+pub fn prune_with_rows<'a, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    keep: impl Into<View<'a, u8>>,
+) -> Result<Pruned<O>> {
+    let kept = prune(cx, grids, keep)?;
+    Ok(Pruned { rows: row_map(cx, &kept, grids)?, grids: kept })
 }
 
 /// The voxels whose bit in `keep`, which has a mask for each leaf, is set. One pass.

@@ -123,7 +123,8 @@ impl Ops {
         let vertices = call.positions("vertices", vertices)?;
         let mut corners = call.rows("triangles", triangles, &[Kind::Int, Kind::Int64], &[3])?;
         if corners.input.kind == Kind::Int64 {
-            corners.input = call.input("triangles", &narrowed(triangles.tensor).or_error()?, &[])?;
+            corners.input =
+                call.input("triangles", &narrowed(triangles.tensor).or_error()?, &[])?;
         }
         work(&call, &with_points!(vertices, rows => Mesh::new(rows, corners.ragged()?))?)
     }

@@ -18,6 +18,7 @@ mod build;
 mod passes;
 mod rows;
 mod store;
+mod transfer;
 
 use std::fmt;
 use std::ops::Deref;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 pub use build::{Rasterized, Voxelized};
 use cuscratch_alloc::{Result, ScratchBuffer};
 use cuscratch_topology::{GridBatch, Grids};
+pub use passes::{Merged, Pruned};
 use tch::Kind;
 
 use crate::Batch;

@@ -7,6 +7,26 @@ use tch::{Kind, Tensor};
 use crate::call::Call;
 use crate::{Grid, Ops};
 
+/// The result of [`Ops::prune_with_rows`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// The voxels that were kept.
+    pub grids: Grid,
+    /// For each of them, the row that it had, so that `features.index_select(0, &rows)` follows.
+    pub rows: Tensor,
+}
+
+/// The result of [`Ops::merge_with_rows`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Merged {
+    /// The union.
+    pub grids: Grid,
+    /// For each of the batches, where each of its rows is in the union, as `index_add` takes them.
+    pub rows: Vec<Tensor>,
+}
+
 /// Grids from grids.
 impl Ops {
     /// As [`topology::chain`].
@@ -72,6 +92,12 @@ impl Ops {
         Ok(topology::prune(&call.cx, grids, keep.view()?)?.into())
     }
 
+    /// As [`topology::prune_with_rows`].
+    pub fn prune_with_rows(&self, grids: &Grids, keep: &Tensor) -> Result<Pruned> {
+        let kept = self.prune(grids, keep)?;
+        Ok(Pruned { rows: self.row_map(&kept, grids)?, grids: kept })
+    }
+
     /// As [`topology::prune_leaves`]. `keep` is `(leaves, 8)` int64.
     pub fn prune_leaves(&self, grids: &Grids, keep: &Tensor) -> Result<Grid> {
         let call = self.on(grids.device())?;
@@ -83,6 +109,14 @@ impl Ops {
     /// As [`topology::merge`].
     pub fn merge(&self, batches: &[&Grids]) -> Result<Grid> {
         Ok(topology::merge(&self.on_first(batches)?.cx, batches)?.into())
+    }
+
+    /// As [`topology::merge_with_rows`].
+    pub fn merge_with_rows(&self, batches: &[&Grids]) -> Result<Merged> {
+        let grids = self.merge(batches)?;
+        let rows =
+            batches.iter().map(|batch| self.row_map(batch, &grids)).collect::<Result<_>>()?;
+        Ok(Merged { grids, rows })
     }
 
     /// As [`topology::select`].

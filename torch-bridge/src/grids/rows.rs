@@ -32,14 +32,17 @@ impl Ops {
         tensor(found, &points.leading, &[])
     }
 
+    /// As [`topology::row_map`]: `(V,)` int64.
+    pub fn row_map(&self, from: &Grids, to: &Grids) -> Result<Tensor> {
+        tensor(
+            topology::row_map(&self.on(from.device())?.cx, from, to)?,
+            &[from.voxel_count()],
+            &[],
+        )
+    }
+
     /// As [`topology::inject`], for `(V, ...)` features of any dtype. The gradient reaches them.
-    pub fn inject(
-        &self,
-        from: &Grid,
-        to: &Grid,
-        features: &Tensor,
-        fill: f64,
-    ) -> Result<Tensor> {
+    pub fn inject(&self, from: &Grid, to: &Grid, features: &Tensor, fill: f64) -> Result<Tensor> {
         let call = self.on(from.device())?;
         let given = call.input("features", features, &[])?;
         if given.shape.first() != Some(&from.voxel_count()) {
@@ -47,8 +50,11 @@ impl Ops {
         }
         let exact = Tensor::from_slice(&[fill]);
         let fill = exact.f_to_kind(given.kind).or_error()?;
-        let is_integer = matches!(given.kind, Kind::Uint8 | Kind::Int8 | Kind::Int16 | Kind::Int | Kind::Int64);
-        if is_integer && !fill.f_to_kind(Kind::Double).and_then(|kept| kept.f_equal(&exact)).or_error()? {
+        let is_integer =
+            matches!(given.kind, Kind::Uint8 | Kind::Int8 | Kind::Int16 | Kind::Int | Kind::Int64);
+        if is_integer
+            && !fill.f_to_kind(Kind::Double).and_then(|kept| kept.f_equal(&exact)).or_error()?
+        {
             return Err(Error::invalid("fill", format!("it does not fit {:?}", given.kind)));
         }
         let mut carried = match given.kind.elt_size_in_bytes() {
@@ -63,7 +69,8 @@ impl Ops {
             Ok(vec![Some(ops.inject(
                 &to,
                 &from,
-                &backward.single(&ops)?.1.f_detach().or_error()?, 0.0,
+                &backward.single(&ops)?.1.f_detach().or_error()?,
+                0.0,
             )?)])
         })?;
         Ok(carried)

@@ -6,5 +6,6 @@ mod support;
 mod errors;
 mod gradients;
 mod grids;
+mod networks;
 mod points;
 mod streams;

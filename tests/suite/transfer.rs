@@ -1,0 +1,202 @@
+//! Pooling, sampling and splatting, against sums in f64.
+
+use cuscratch::topology::Reduction;
+
+use crate::matrix::row_map;
+use crate::support::*;
+
+const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
+
+#[track_caller]
+fn assert_near(found: &[f32], expected: &[f64]) {
+    assert_eq!(found.len(), expected.len());
+    assert!(expected.iter().any(|&value| value != 0.0));
+    for (at, (&found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(
+            (f64::from(found) - expected).abs() < 1e-4 * expected.abs().max(1.0),
+            "{found} for {expected} at {at}"
+        );
+    }
+}
+
+fn check<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    channels: usize,
+    seed: u64,
+) -> Result<()> {
+    let (random, transform) = (&mut Random(seed), Transform::new([0.5, 1.0, 2.0], 4_500_000.25)?);
+    let members = [random.blob([0; 3], 4, 400), Voxels::new(), random.blob([0; 3], 3, 90)];
+    let (grids, row_of) = (build_at(cx, &members, &[transform])?, row_map(&members));
+    let (offsets, size) = (Offsets::from_counts([500, 3, 200])?, transform.voxel_size());
+    let indices = Vec::from_iter(
+        random.points::<3>(703).into_iter().map(|p| p.map(|c| f64::from(9.0 * c - 5.0))),
+    );
+    let points = cx.upload(&Vec::from_iter(
+        indices.iter().map(|p| [0, 1, 2].map(|i| 4_500_000.25 + size[i] * p[i])),
+    ))?;
+    let (of_voxels, of_points) =
+        (random.numbers(grids.voxel_count() * channels), random.numbers(703 * channels));
+    let stored = [cx.upload(&of_voxels)?, cx.upload(&of_points)?];
+    let ([on_voxels, on_points], points) =
+        (stored.each_ref().map(|all| Features::new(all, channels)), (&points, &offsets));
+    let row_at = |point: usize, voxel: Coord| {
+        row_of
+            .get(&(offsets.as_slice().partition_point(|&first| first <= point) - 1, voxel))
+            .map(|&row| row as usize)
+    };
+
+    let (mut sampled, mut spread, mut slopes) =
+        (vec![0.0; of_points.len()], vec![0.0; of_voxels.len()], vec![0.0; 3 * 703]);
+    for (point, at) in indices.iter().enumerate() {
+        let low = at.map(|c| c.floor() as i32);
+        for voxel in oracle::cube(low, low.map(|c| c + 1)) {
+            let Some(row) = row_at(point, voxel) else { continue };
+            let weights = [0, 1, 2].map(|i| 1.0 - (at[i] - f64::from(voxel[i])).abs());
+            for (p, v) in (point * channels..).zip(row * channels..).take(channels) {
+                let (up, value, weight) = (
+                    f64::from(of_points[p]),
+                    f64::from(of_voxels[v]),
+                    weights.iter().product::<f64>(),
+                );
+                sampled[p] += weight * value;
+                spread[v] += weight * up;
+                for i in 0..3 {
+                    let sign = f64::from(2 * (voxel[i] - low[i]) - 1);
+                    slopes[3 * point + i] +=
+                        up * value * sign * weights[(i + 1) % 3] * weights[(i + 2) % 3] / size[i];
+                }
+            }
+        }
+    }
+    assert_near(&topology::sample(cx, &grids, points, on_voxels)?.to_vec()?, &sampled);
+    assert_near(&topology::splat(cx, &grids, points, on_points)?.to_vec()?, &spread);
+    assert_near(
+        topology::sample_backward(cx, &grids, points, on_voxels, on_points)?
+            .to_vec()?
+            .as_flattened(),
+        &slopes,
+    );
+
+    let mut inside = vec![Vec::new(); grids.voxel_count()];
+    for (point, at) in indices.iter().enumerate() {
+        row_at(point, at.map(|c| (c + 0.5).floor() as i32))
+            .into_iter()
+            .for_each(|row| inside[row].push(point));
+    }
+    for reduction in REDUCTIONS {
+        let (mut values, mut gradient) = (vec![0.0; of_voxels.len()], vec![0.0; of_points.len()]);
+        for (v, value) in values.iter_mut().enumerate() {
+            let places = Vec::from_iter(
+                inside[v / channels].iter().map(|point| point * channels + v % channels),
+            );
+            for &p in &places {
+                let share = match reduction {
+                    Reduction::Sum => 1.0,
+                    Reduction::Mean => 1.0 / places.len() as f64,
+                    _ => places.iter().all(|&other| of_points[other] <= of_points[p]).into(),
+                };
+                *value += share * f64::from(of_points[p]);
+                gradient[p] = share * f64::from(of_voxels[v]);
+            }
+        }
+        let pooled = topology::pool(cx, &grids, points, on_points, reduction)?;
+        assert_near(&pooled.values.to_vec()?, &values);
+        assert_same(
+            &pooled.counts.to_vec()?,
+            &Vec::from_iter(inside.iter().map(|all| all.len() as u32)),
+        );
+        assert_near(
+            &topology::pool_backward(cx, &pooled.pooling, &stored[0])?.to_vec()?,
+            &gradient,
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
+    check(cx, 4, 1)
+}
+
+#[apply(backends)]
+fn transfer_of_any_number_of_channels(
+    stream: Stream,
+    #[values(1, 3, 8)] channels: usize,
+) -> Result<()> {
+    on_poisoned_memory(stream, |cx| check(cx, channels, channels as u64))
+}
+
+#[apply(backends)]
+fn transfer_by_maximum_has_one_winner(stream: Stream) -> Result<()> {
+    let cx = Context::new(stream);
+    let (grid, points) = (build(&cx, &[[[0; 3]].into()])?, cx.upload(&[[0.0f32; 3]; 2])?);
+    let features =
+        cx.upload(&[-3.0, -0.0, 5.0, f32::NEG_INFINITY, -3.0, 0.0, -f32::NAN, f32::NEG_INFINITY])?;
+    let pooled = topology::pool(&cx, &grid, &points, Features::new(&features, 4), Reduction::Max)?;
+    assert_eq!(format!("{:?}", pooled.values.to_vec()?), "[-3.0, -0.0, NaN, -inf]");
+    let gradient = topology::pool_backward(&cx, &pooled.pooling, &cx.upload(&[1.0; 4])?)?;
+    assert_eq!(gradient.to_vec()?, [1.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0]);
+    Ok(())
+}
+
+/// The results of all operators, with two channels of ones.
+fn all_results<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    points: &[[f32; 3]],
+) -> [cuscratch::Result<Vec<f32>>; 6] {
+    std::array::from_fn(|which| {
+        let stored = (
+            cx.upload(points)?,
+            cx.upload(&vec![1.0; 2 * grids.voxel_count()])?,
+            cx.upload(&vec![1.0; 2 * points.len()])?,
+        );
+        let (points, on_voxels, on_points) =
+            (&stored.0, Features::new(&stored.1, 2), Features::new(&stored.2, 2));
+        match which {
+            0 => topology::sample(cx, grids, points, on_voxels)?.to_vec(),
+            1 => topology::splat(cx, grids, points, on_points)?.to_vec(),
+            2 => {
+                topology::sample_backward(cx, grids, points, on_voxels, on_points)?.cast()?.to_vec()
+            }
+            _ => {
+                let pooled = topology::pool(cx, grids, points, on_points, REDUCTIONS[which - 3])?;
+                topology::pool_backward(cx, &pooled.pooling, &pooled.values)?.to_vec()
+            }
+        }
+    })
+}
+
+#[apply(backends)]
+fn transfer_of_nothing_and_of_bad_points(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream.clone(), |cx| {
+        let (none, corner) =
+            (build(cx, &[Voxels::new()])?, build(cx, &[[[i32::MAX; 3], [0; 3]].into()])?);
+        let (far, bad) = (
+            [[3e9, 3e9, 3e9], [f32::MIN, 0.0, 0.0]],
+            [[7.0; 3], [0.0, f32::NAN, 0.0], [f32::INFINITY; 3]],
+        );
+        let unchecked = all_results(&cx.with_value_checks(false), &corner, &bad);
+        let results = [
+            all_results(cx, &none, &far),
+            all_results(cx, &corner, &[]),
+            all_results(cx, &corner, &far),
+            unchecked,
+        ];
+        for result in results.into_iter().flatten() {
+            assert!(result?.iter().all(|&value| value == 0.0));
+        }
+        all_results(cx, &corner, &bad)
+            .into_iter()
+            .for_each(|result| assert_fails(result, "row 1 of `points` is not finite"));
+        let (points, three) = (cx.upload(&far)?, cx.upload(&[0.0; 3])?);
+        assert_fails(
+            topology::sample(cx, &corner, &points, Features::new(&three, 1)),
+            "`features`",
+        );
+        Ok(())
+    })?;
+    let grid = build(&Context::new(stream.clone()), &[[[0; 3]].into()])?;
+    crate::memory::assert_survives_each_failure(&stream, &|cx| {
+        all_results(cx, &grid, &[[0.25; 3]]).into_iter().collect::<cuscratch::Result<Vec<_>>>()
+    })
+}

@@ -1,0 +1,127 @@
+//! Which rows meet in a convolution.
+
+mod cpu;
+mod cuda;
+
+use std::array;
+
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
+};
+
+use crate::{AnyArray, Grids, Pass, PerAxis};
+
+const MAX_TAPS: u64 = 1 << 20;
+
+/// For each tap of a convolution, the pairs of rows that it joins. Made by [`kernel_map`].
+///
+/// Tap (x, y, z) has the number `(x * kernel[1] + y) * kernel[2] + z`. Within a tap no row occurs
+/// twice on either side, and the targets ascend. With the two sides swapped, the same pairs are the
+/// map of the transposed convolution.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
+    /// Where each tap's pairs start.
+    pub taps: Offsets,
+    /// Each pair's row in the source.
+    pub sources: Buffer<i32, O>,
+    /// Each pair's row in the target.
+    pub targets: Buffer<i32, O>,
+}
+
+/// Pairs voxel `c` of `target` with voxel `stride * c + t - (kernel - 1) / 2` of `source`, for each
+/// tap `0 <= t < kernel` at which both are active.
+///
+/// The batches may hold any voxels, fewer than 2^31 each, but `target` must have the transforms
+/// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead have
+/// those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
+///
+/// It waits for the host once, and takes 8 bytes of scratch for each tap and leaf of `target`.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let grid = topology::from_ijk(&cx, &[[0, 0, 0], [0, 0, 1]], Transform::IDENTITY)?;
+/// let map = topology::kernel_map(&cx, &grid, &grid, [1, 1, 3], 1)?;
+/// assert_eq!(map.taps.as_slice(), [0, 1, 3, 4]);
+/// assert_eq!((map.sources.to_vec()?, map.targets.to_vec()?), (vec![0, 0, 1, 1], vec![1, 0, 1, 0]));
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn kernel_map<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    source: &Grids,
+    target: &Grids,
+    kernel: impl PerAxis<u32>,
+    stride: impl PerAxis<u32>,
+) -> Result<KernelMap<O>> {
+    let pairing = Pairing::new(source, target, kernel.per_axis(), stride.per_axis())?;
+    let (taps, [sources, targets]) = pairing.run(&cx.erase())?;
+    Ok(KernelMap { taps, sources: sources.downcast()?, targets: targets.downcast()? })
+}
+
+/// Checked arguments.
+struct Pairing<'a> {
+    source: &'a Grids,
+    target: &'a Grids,
+    kernel: [u32; 3],
+    stride: [u32; 3],
+    /// How far tap 0 lies before `stride * c`.
+    padding: [u32; 3],
+}
+
+type Pairs = (Offsets, [AnyArray<i32>; 2]);
+
+impl<'a> Pairing<'a> {
+    fn new(
+        source: &'a Grids,
+        target: &'a Grids,
+        kernel: [u32; 3],
+        stride: [u32; 3],
+    ) -> Result<Self> {
+        let conv = Pass::conv(kernel, stride);
+        conv.reach()?;
+        if kernel.iter().fold(1, |taps: u64, &side| taps.saturating_mul(side.into())) > MAX_TAPS {
+            return Err(Error::invalid("kernel", format!("{kernel:?} has over {MAX_TAPS} taps")));
+        }
+        for (argument, grids) in [("source", source), ("target", target)] {
+            if grids.voxel_count() > i32::MAX as usize {
+                return Err(Error::invalid(argument, "it has 2^31 voxels or more"));
+            }
+        }
+        let fits = |pass: Pass| {
+            let expected = source.transforms().iter().map(|transform| pass.transform(transform));
+            target.check_transforms(&expected.collect::<Result<Vec<_>>>()?, "target")
+        };
+        let padding = match fits(conv) {
+            Ok(()) => kernel.map(|side| (side - 1) / 2),
+            Err(_) if kernel == stride && fits(Pass::coarsen(stride)).is_ok() => [0; 3],
+            Err(error) => return Err(error),
+        };
+        Ok(Self { source, target, kernel, stride, padding })
+    }
+
+    fn taps(&self) -> usize {
+        self.kernel.iter().product::<u32>() as usize
+    }
+
+    /// `None` past the range of coordinates.
+    fn source_of(&self, voxel: [i32; 3], tap: usize) -> Option<[i32; 3]> {
+        let [_, ny, nz] = self.kernel.map(|side| side as usize);
+        let tap = [tap / nz / ny, tap / nz % ny, tap % nz];
+        let wide: [i64; 3] = array::from_fn(|i| {
+            i64::from(self.stride[i]) * i64::from(voxel[i]) + tap[i] as i64
+                - i64::from(self.padding[i])
+        });
+        wide.iter().all(|&c| i32::try_from(c).is_ok()).then(|| wide.map(|c| c as i32))
+    }
+
+    fn run(&self, cx: &AnyContext) -> Result<Pairs> {
+        let _fences =
+            [self.source.fence("source", cx.stream())?, self.target.fence("target", cx.stream())?];
+        match cx.stream().queue() {
+            None => cpu::pair(cx, self),
+            Some(queue) => cuda::pair(cx, queue, self),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Features from points to voxels, and back.
+
+use cuscratch_alloc::{Features, Offsets, Result};
+use cuscratch_topology::{self as topology, Grids, Reduction};
+use tch::Tensor;
+
+use crate::call::floats;
+use crate::shim::{Backward, attach};
+use crate::{Batch, Grid, Ops};
+
+/// Between points and voxels. Features of points have their leading axes and then C channels, and
+/// those of voxels are `(V, C)`.
+impl Ops {
+    /// As [`topology::pool`]. The gradient reaches `features`.
+    pub fn pool<'a>(
+        &self,
+        grids: &Grids,
+        points: impl Into<Batch<'a>>,
+        features: &Tensor,
+        reduction: Reduction,
+    ) -> Result<Tensor> {
+        let call = self.on(grids.device())?;
+        let (points, given) =
+            (call.positions("points", points.into())?, call.floats("features", features)?);
+        let rows = given.features(&points.leading)?;
+        let pooled =
+            with_points!(points, all => topology::pool(&call.cx, grids, all, rows, reduction))?;
+
+        let mut values =
+            floats(pooled.values, given.kind, &[grids.voxel_count()], &[rows.channels()])?;
+        let (ops, shape, pooling) = (self.clone(), given.shape.clone(), pooled.pooling);
+        attach(&[features], &[], &mut [&mut values], move |backward| {
+            let (call, upstream) = backward.single(&ops)?;
+            let upstream = call.floats("upstream", upstream)?;
+            let gradient = topology::pool_backward(&call.cx, &pooling, upstream.view()?)?;
+            Ok(vec![Some(floats(gradient, upstream.kind, &shape, &[])?)])
+        })?;
+        Ok(values)
+    }
+
+    /// As [`topology::sample`]. Gradients reach `features` and `points`.
+    ///
+    /// ```
+    /// # use cuscratch_topology::{Reduction, Transform};
+    /// # use tch::{Tensor, kind::FLOAT_CPU};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let (points, colours) = (Tensor::rand([500, 3], FLOAT_CPU), Tensor::rand([500, 3], FLOAT_CPU));
+    /// let grid = ops.from_points(&points, Transform::new(0.25, 0.0)?)?;
+    /// let means = ops.pool(&grid, &points, &colours, Reduction::Mean)?;
+    /// assert_eq!(ops.sample(&grid, &points, &means)?.size(), [500, 3]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn sample<'a>(
+        &self,
+        grids: &Grid,
+        points: impl Into<Batch<'a>>,
+        features: &Tensor,
+    ) -> Result<Tensor> {
+        self.trilinear(Direction::ToPoints, grids, points.into(), features)
+    }
+
+    /// As [`topology::splat`]. Gradients reach `features` and `points`.
+    pub fn splat<'a>(
+        &self,
+        grids: &Grid,
+        points: impl Into<Batch<'a>>,
+        features: &Tensor,
+    ) -> Result<Tensor> {
+        self.trilinear(Direction::ToVoxels, grids, points.into(), features)
+    }
+
+    fn trilinear(
+        &self,
+        direction: Direction,
+        grids: &Grid,
+        points: Batch<'_>,
+        features: &Tensor,
+    ) -> Result<Tensor> {
+        let call = self.on(grids.device())?;
+        let (placed, given) =
+            (call.positions("points", points)?, call.floats("features", features)?);
+        let voxels = &[grids.voxel_count()][..];
+        let (from, to) = direction.order(voxels, &placed.leading);
+        let rows = given.features(from)?;
+        let values = with_points!(placed, all => match direction {
+            Direction::ToPoints => topology::sample(&call.cx, grids, all, rows),
+            Direction::ToVoxels => topology::splat(&call.cx, grids, all, rows),
+        })?;
+
+        let mut values = floats(values, given.kind, to, &[rows.channels()])?;
+        let (ops, grids) = (self.with_value_checks(false), grids.clone());
+        let offsets = (placed.leading.len() == 1).then(|| placed.offsets.clone());
+        let inputs = [features, points.tensor];
+        attach(&inputs, &inputs, &mut [&mut values], move |backward| {
+            ops.trilinear_backward(direction, &grids, offsets.as_ref(), &backward)
+        })?;
+        Ok(values)
+    }
+
+    fn trilinear_backward(
+        &self,
+        direction: Direction,
+        grids: &Grid,
+        offsets: Option<&Offsets>,
+        backward: &Backward,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let ((call, upstream), features) = (backward.single(self)?, &backward.saved[0]);
+        let points = Batch { tensor: &backward.saved[1], offsets };
+        let for_features = || self.trilinear(direction.reversed(), grids, points, upstream);
+        let for_points = || {
+            let (of_voxels, of_points) = direction.order(features, upstream);
+            let (of_voxels, of_points) =
+                (call.floats("features", of_voxels)?, call.floats("upstream", of_points)?);
+            let (placed, features) =
+                (call.positions("points", points)?, of_voxels.features(&[grids.voxel_count()])?);
+            let upstream = Features::new(of_points.view()?, features.channels());
+            let gradient = with_points!(placed, all => topology::sample_backward(&call.cx, grids, all, features, upstream))?;
+            floats(gradient.cast()?, placed.input.kind, &placed.leading, &[3])
+        };
+        Ok(vec![
+            backward.is_needed[0].then(for_features).transpose()?,
+            backward.is_needed[1].then(for_points).transpose()?,
+        ])
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    ToPoints,
+    ToVoxels,
+}
+
+impl Direction {
+    fn reversed(self) -> Self {
+        self.order(Self::ToVoxels, Self::ToPoints).0
+    }
+
+    /// Turns (of voxels, of points) into (input, output), and back.
+    fn order<T>(self, a: T, b: T) -> (T, T) {
+        match self {
+            Self::ToPoints => (a, b),
+            Self::ToVoxels => (b, a),
+        }
+    }
+}
