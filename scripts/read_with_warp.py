@@ -1,9 +1,11 @@
-"""Checks that NVIDIA Warp, an independent client, reads the voxels that cuscratch wrote.
+"""Checks that NVIDIA Warp, an independent client, agrees with cuscratch about files.
 
-Usage: read_with_warp.py CUSCRATCH [FILE.nvdb]. Without a file, it makes a batch of three.
+Usage: read_with_warp.py CUSCRATCH [FILE.nvdb]. Without a file, it makes a batch of three and a
+band of distances, and also takes the float grids under CUSCRATCH_DATA.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -42,12 +44,53 @@ def check(cuscratch: str, batch: Path, folder: Path) -> int:
     return len(volumes)
 
 
+@wp.kernel
+def look_up(volume: wp.uint64, ijk: wp.array[wp.vec3i], values: wp.array[float]) -> None:
+    row = wp.tid()
+    values[row] = wp.volume_lookup_f(volume, ijk[row][0], ijk[row][1], ijk[row][2])
+
+
+def values_at(path: Path, ijk: np.ndarray) -> np.ndarray:
+    """In the file's first grid."""
+    with path.open("rb") as file:
+        volume = wp.Volume.load_from_nvdb(file, device="cpu")
+    values = wp.zeros(len(ijk), dtype=float, device="cpu")
+    voxels = wp.array(ijk, dtype=wp.vec3i, device="cpu")
+    wp.launch(look_up, len(ijk), [volume.id, voxels, values], device="cpu")
+    return values.numpy()
+
+
+def check_values(cuscratch: str, path: Path, folder: Path) -> np.ndarray:
+    ijk, values = folder / "ijk.npy", folder / "values.npy"
+    run(cuscratch, "info", path, "--ijk", ijk, "--values", values)
+    np.testing.assert_array_equal(values_at(path, np.load(ijk)), np.load(values))
+    print(f"Warp read the same values in {path.name}")
+    return np.load(values)
+
+
+def check_distances(cuscratch: str, folder: Path) -> None:
+    mesh, floats, rows = folder / "mesh.obj", folder / "distances.nvdb", folder / "distances.npy"
+    mesh.write_text("v -40 -3 1\nv 90 5 -2\nv 3 70 20\nf 1 2 3\n")
+    for distances in [floats, rows]:
+        output = ["-o", str(folder / "band.nvdb"), "--distances", str(distances)]
+        run(cuscratch, "voxelize", mesh, "--voxel-size", "0.5", *output)
+    np.testing.assert_array_equal(check_values(cuscratch, floats, folder), np.load(rows))
+    # Beside the band in a leaf, a lower node and an upper node, and outside all tiles.
+    outside = np.array([[-87, -7, 7], [0, 0, 100], [0, 0, 1000], [0, 0, 9000]], dtype=np.int32)
+    np.testing.assert_array_equal(values_at(floats, outside), 1.5)
+
+
 def main() -> None:
     cuscratch = sys.argv[1]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         batch = Path(sys.argv[2]) if len(sys.argv) > 2 else make_batch(cuscratch, folder)
         print(f"Warp read the same voxels in {check(cuscratch, batch, folder)} grids")
+        if len(sys.argv) == 2:
+            check_distances(cuscratch, folder)
+            if data := os.environ.get("CUSCRATCH_DATA"):
+                for grid in ["torus", "nebula_density"]:
+                    check_values(cuscratch, Path(data, "nvdb", f"{grid}.nvdb"), folder)
 
 
 if __name__ == "__main__":

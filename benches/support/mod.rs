@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 pub(crate) mod data;
+pub(crate) mod operators;
 pub(crate) mod random;
 pub(crate) mod scan;
 pub(crate) mod shells;

@@ -1,6 +1,7 @@
 //! The `cuscratch` command line: a thin shell for trying the library on one's own files.
 
 mod commands;
+mod progress;
 mod read;
 mod report;
 mod runner;
@@ -38,7 +39,8 @@ fn main() -> ExitCode {
             return fail(cause.trim_start_matches("error: "), 2);
         }
     };
-    match command.run(&flags).and_then(|report| report.print(flags.json)) {
+    let outcome = progress::shown_during(|| command.run(&flags));
+    match outcome.and_then(|report| report.print(flags.json)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => fail(&format!("{error:#}"), 1),
     }

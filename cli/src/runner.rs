@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyPool, GpuInfo, Tracked, TrackedPool, kernel};
 
+use crate::progress;
 use crate::report::Report;
 
 #[derive(Args)]
@@ -115,9 +116,11 @@ impl Runner {
         work: impl Fn(&CliContext) -> cuscratch::Result<T>,
     ) -> Result<Timed<T>> {
         let (stream, scratch) = (self.cx.stream(), self.cx.scratch().pool());
+        progress::say("warming up, and compiling any new kernels");
         let (mut result, mut times) = (work(&self.cx)?, Vec::new());
         scratch.reset();
-        for _ in 0..self.repeat.get() {
+        for run in 1..=self.repeat.get() {
+            progress::say(format!("run {run} of {}", self.repeat));
             drop(result);
             stream.synchronize()?;
             let start = Instant::now();
@@ -125,6 +128,7 @@ impl Runner {
             stream.synchronize()?;
             times.push(start.elapsed());
         }
+        progress::say("finishing");
         times.sort();
         let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
         let median_ms = (median.as_secs_f64() * 1e7).round() / 1e4;

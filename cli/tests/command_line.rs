@@ -250,6 +250,31 @@ fn points_are_searched_and_interpolated(#[case] device: &str) {
 mod data {
     use super::*;
 
+    /// ZIP and BLOSC, versions 32.3 to 32.5, vectors, and four grids in one entry.
+    #[rstest]
+    #[case("torus", json!([3001]), [-10, -5, -10], true)]
+    #[case("test_vec_grid", json!([9261]), [-10; 3], false)]
+    #[case("batch", json!([774, 764, 622, 548]), [-6, -10, -6], true)]
+    #[case("nebula_density", json!([593_674]), [1; 3], true)]
+    #[ignore = "needs CUSCRATCH_DATA"]
+    fn other_programs_grids_open(
+        #[case] name: &str,
+        #[case] voxels: Value,
+        #[case] min: [i32; 3],
+        #[case] has_floats: bool,
+    ) {
+        let (data, folder) = (PathBuf::from(env::var_os("CUSCRATCH_DATA").unwrap()), Folder::new());
+        folder.write("in.nvdb", fs::read(data.join(format!("nvdb/{name}.nvdb"))).unwrap());
+        let info = folder.json("info in.nvdb");
+        assert_eq!((&info["voxels"], &info["grids"][0]["min"]), (&voxels, &json!(min)));
+        assert_eq!(folder.json("merge in.nvdb in.nvdb -o out.nvdb --device cpu")["voxels"], voxels);
+        let status = folder.command("info in.nvdb --values values.npy").output().unwrap().status;
+        assert_eq!(
+            (status.success(), folder.path("values.npy").exists()),
+            (has_floats, has_floats)
+        );
+    }
+
     #[test]
     #[ignore = "needs CUSCRATCH_DATA"]
     fn other_programs_files_give_their_counts_and_boxes() {
@@ -291,10 +316,15 @@ fn a_failure_is_one_line_and_leaves_no_file() {
     folder.write_npy("wide.npy", Order::C, &[1, 3], &[0, 1i64 << 40, 0]);
     let wide = fs::read(folder.path("wide.npy")).unwrap();
     folder.write("cut.npy", &wide[..wide.len() - 1]);
+    folder.write("deep.npy", [&b"\x93NUMPY\x01\0\x40\0"[..], &[b'['; 64]].concat());
+    folder.write("long.npy", b"\x93NUMPY\x02\0\xff\xff\xff\xff");
     folder.json("voxelize good.xyz -o one.nvdb --voxel-size 1");
     folder.json("voxelize good.xyz -o two.nvdb --resolution 50");
 
     for (line, message) in [
+        ("info deep.npy", "deep.npy: its elements are records, not numbers, or its header"),
+        ("info long.npy", "long.npy: its header is over"),
+        ("voxelize l.obj -o out.nvdb --distances out.nvdb", "named for both outputs"),
         ("voxelize none.xyz -o out.nvdb", "none.xyz: No such file"),
         ("voxelize good.xyz word.xyz -o out.nvdb", "word.xyz: line 2: `five` is not a number"),
         ("voxelize comma.xyz -o out.nvdb", "comma.xyz: line 1: `1,5` has a comma"),

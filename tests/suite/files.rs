@@ -53,12 +53,12 @@ fn a_file_cut_anywhere_is_an_error_that_names_it() -> Result<()> {
 }
 
 #[rstest]
-#[case::magic(0, 7, "not a NanoVDB grid")]
+#[case::magic(0, 7, "not a NanoVDB file")]
 #[case::version(16, 33 << 21, "version 33")]
 #[case::size(32, i64::MAX, "its size")]
-#[case::shear(392, 1, "rotates or shears")]
+#[case::matrix(392, -1, "voxel_size")]
 #[case::voxel_size(384, 0, "voxel_size")]
-#[case::value_grid(636, 1, "not ValueOnIndex")]
+#[case::value_type(636, 99, "type, 99, is unknown")]
 #[case::root_offset(696, 1 << 40, "root does not follow")]
 #[case::voxel_count(728, 3, "claims 3 voxels")]
 #[case::tile_count(760, u32::MAX.into(), "cut short")]

@@ -24,3 +24,4 @@ mod properties;
 mod sampling;
 mod streams;
 mod transfer;
+mod value_grids;

@@ -90,7 +90,7 @@ fn kernel_maps_of_random_windows(stream: Stream) {
 #[apply(backends)]
 fn kernel_maps_pair_blocks_with_their_parents(
     stream: Stream,
-    #[values([2; 3], [3, 4, 5], [6; 3], [9; 3])] factor: [u32; 3],
+    #[values([2; 3], [3, 4, 5], [4; 3], [9; 3])] factor: [u32; 3],
 ) -> Result<()> {
     let sources = mixed_members(3);
     let parents = each(&sources, |voxels| oracle::coarsen(voxels, factor));

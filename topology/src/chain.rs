@@ -100,18 +100,16 @@ impl Pass {
         };
         // A block of voxels and the voxel that it equals have their lowest corner in common.
         let tiling = |size: [f64; 3]| {
-            let origin =
-                array::from_fn(|i| from.origin()[i] + (size[i] - from.voxel_size()[i]) / 2.0);
-            Transform::new(size, origin)
+            from.resized(size, array::from_fn(|i| (size[i] - from.voxel_size()[i]) / 2.0))
         };
         match self.0 {
             Kind::Refine { factor } => tiling(scaled(factor, |size, by| size / by)),
             Kind::Coarsen { factor } => tiling(scaled(factor, |size, by| size * by)),
             Kind::Conv { stride, .. } => {
-                Transform::new(scaled(stride, |size, by| size * by), from.origin())
+                from.resized(scaled(stride, |size, by| size * by), [0.0; 3])
             }
             Kind::ConvTranspose { stride, .. } => {
-                Transform::new(scaled(stride, |size, by| size / by), from.origin())
+                from.resized(scaled(stride, |size, by| size / by), [0.0; 3])
             }
             Kind::Dilate { .. } | Kind::BoxDilate { .. } => Ok(*from),
         }

@@ -69,6 +69,7 @@ pub use kernel_map::{KernelMap, kernel_map};
 pub use lookup::{lookup, lookup_points};
 pub use merge::{Merged, merge, merge_with_rows};
 pub use mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
+pub use nvdb::{LoadOptions, Loaded, SaveOptions};
 pub use pool::{Pooled, Pooling, Reduction, pool, pool_backward};
 pub use prune::{Pruned, prune, prune_leaves, prune_with_rows};
 pub use row_map::row_map;

@@ -7,6 +7,8 @@ use cuscratch_alloc::{Error, Result};
 const SIZE_TOLERANCE: f64 = 1e-9;
 const ORIGIN_TOLERANCE_IN_VOXELS: f64 = 1e-6;
 
+const ALIGNED: [[f64; 3]; 3] = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
+
 /// One value for all three axes, or `[x, y, z]`.
 pub trait PerAxis<T> {
     /// The value of each axis.
@@ -33,16 +35,19 @@ per_axis!(u32 i32 f64);
 
 /// The centre of voxel `ijk` is at `origin + voxel_size * ijk`.
 ///
+/// A grid from a file may also be turned in the world; see [`Self::axes`].
+///
 /// Functions that take `impl AsRef<[Transform]>` accept one for each member, or one for all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transform {
     voxel_size: [f64; 3],
     origin: [f64; 3],
+    axes: [[f64; 3]; 3],
 }
 
 impl Transform {
     /// Voxels of size 1, with voxel (0, 0, 0) centred on the world's origin.
-    pub const IDENTITY: Self = Self { voxel_size: [1.0; 3], origin: [0.0; 3] };
+    pub const IDENTITY: Self = Self { voxel_size: [1.0; 3], origin: [0.0; 3], axes: ALIGNED };
 
     /// Fails unless each size is positive and everything is finite.
     pub fn new(voxel_size: impl PerAxis<f64>, origin: impl PerAxis<f64>) -> Result<Self> {
@@ -54,7 +59,7 @@ impl Transform {
         if !origin.iter().all(|c| c.is_finite()) {
             return Err(Error::invalid("origin", format!("{origin:?} is not finite")));
         }
-        Ok(Self { voxel_size, origin })
+        Ok(Self { voxel_size, origin, axes: ALIGNED })
     }
 
     /// The width of a voxel along each axis.
@@ -65,6 +70,15 @@ impl Transform {
     /// The centre of voxel (0, 0, 0).
     pub fn origin(&self) -> [f64; 3] {
         self.origin
+    }
+
+    /// The unit vectors along which i, j and k run in the world. They are x, y and z unless a file
+    /// said otherwise.
+    ///
+    /// Other axes are kept by every pass and by saving, and [`Self::to_world`] and
+    /// [`Self::to_voxel`] follow them. Operators that take positions refuse them.
+    pub fn axes(&self) -> [[f64; 3]; 3] {
+        self.axes
     }
 
     /// The centre of a voxel.
@@ -80,24 +94,75 @@ impl Transform {
         cell.iter().all(|c| range.contains(c)).then(|| cell.map(|c| c as i32))
     }
 
-    /// Whether the sizes match to 1e-9, relatively, and the origins to 1e-6 voxel.
+    /// Whether the sizes and axes match to 1e-9, relatively, and the origins to 1e-6 voxel.
     pub fn agrees_with(&self, other: &Self) -> bool {
         (0..3).all(|axis| {
             let size = self.voxel_size[axis].max(other.voxel_size[axis]);
             (self.voxel_size[axis] - other.voxel_size[axis]).abs() <= SIZE_TOLERANCE * size
                 && (self.origin[axis] - other.origin[axis]).abs()
                     <= ORIGIN_TOLERANCE_IN_VOXELS * size
+                && (0..3)
+                    .all(|i| (self.axes[axis][i] - other.axes[axis][i]).abs() <= SIZE_TOLERANCE)
+        })
+    }
+
+    /// From NanoVDB's row-major matrix, whose columns are one voxel's steps along i, j and k.
+    pub(crate) fn from_matrix(matrix: [f64; 9], origin: [f64; 3]) -> Result<Self> {
+        let steps = [0, 1, 2].map(|i| [matrix[i], matrix[3 + i], matrix[6 + i]]);
+        let sizes = steps.map(|[x, y, z]| x.hypot(y).hypot(z));
+        let axes = array::from_fn(|i| steps[i].map(|c| c / sizes[i]));
+        let transform = Self { axes, ..Self::new(sizes, origin)? };
+        let is_invertible = transform.inverse_matrix().iter().all(|entry| entry.is_finite());
+        is_invertible.then_some(transform).ok_or_else(|| Error::invalid("transform", "it is flat"))
+    }
+
+    /// The inverse of [`Self::from_matrix`].
+    pub(crate) fn matrix(&self) -> [f64; 9] {
+        array::from_fn(|at| self.axes[at % 3][at / 3] * self.voxel_size[at % 3])
+    }
+
+    /// From world to index, row-major.
+    pub(crate) fn inverse_matrix(&self) -> [f64; 9] {
+        let cross = |i: usize, c: usize| {
+            let (a, b) = (self.axes[(i + 1) % 3], self.axes[(i + 2) % 3]);
+            a[(c + 1) % 3] * b[(c + 2) % 3] - a[(c + 2) % 3] * b[(c + 1) % 3]
+        };
+        let volume: f64 = (0..3).map(|c| self.axes[0][c] * cross(0, c)).sum();
+        array::from_fn(|at| cross(at / 3, at % 3) / volume / self.voxel_size[at / 3])
+    }
+
+    /// The same axes with other voxels, and the origin moved along them by `shift`.
+    pub(crate) fn resized(&self, voxel_size: [f64; 3], shift: [f64; 3]) -> Result<Self> {
+        Ok(Self { axes: self.axes, ..Self::new(voxel_size, self.along_axes(shift))? })
+    }
+
+    fn along_axes(&self, lengths: [f64; 3]) -> [f64; 3] {
+        array::from_fn(|c| match self.axes == ALIGNED {
+            true => self.origin[c] + lengths[c],
+            false => self.origin[c] + (0..3).map(|i| self.axes[i][c] * lengths[i]).sum::<f64>(),
         })
     }
 
     /// The inverse of [`Self::at`].
     pub(crate) fn to_index(self, point: [f64; 3]) -> [f64; 3] {
-        array::from_fn(|axis| (point[axis] - self.origin[axis]) / self.voxel_size[axis])
+        let gap: [f64; 3] = array::from_fn(|c| point[c] - self.origin[c]);
+        if self.axes == ALIGNED {
+            return array::from_fn(|i| gap[i] / self.voxel_size[i]);
+        }
+        let inverse = self.inverse_matrix();
+        array::from_fn(|i| (0..3).map(|c| inverse[3 * i + c] * gap[c]).sum())
     }
 
     /// The world position of fractional voxel coordinates.
     pub(crate) fn at(&self, index: [f64; 3]) -> [f64; 3] {
-        array::from_fn(|axis| self.origin[axis] + self.voxel_size[axis] * index[axis])
+        self.along_axes(array::from_fn(|i| self.voxel_size[i] * index[i]))
+    }
+
+    /// Fails if one of `transforms` is turned.
+    pub(crate) fn check_aligned(transforms: &[Self], argument: &'static str) -> Result<()> {
+        transforms.iter().position(|transform| transform.axes != ALIGNED).map_or(Ok(()), |member| {
+            Err(Error::invalid(argument, format!("the axes of member {member} are not x, y and z")))
+        })
     }
 
     /// One transform for each of `members` members, from as many or from one.

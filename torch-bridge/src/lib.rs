@@ -29,7 +29,7 @@ mod streams;
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
 pub use convolution::KernelMap;
-pub use grids::{Grid, Merged, Pruned, Rasterized, Voxelized};
+pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
 pub use ops::Ops;
 pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
 pub use streams::{SideStream, context, current_stream};

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use clap::Args;
 use cuscratch::prelude::*;
 
+use crate::read;
 use crate::report::Report;
 use crate::runner::Runner;
 
@@ -19,8 +20,8 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(runner: &Runner, Arguments { inputs, output }: &Arguments) -> Result<Report> {
-    let loaded = inputs.iter().map(|path| GridBatch::load(&runner.cx, path));
-    let loaded = loaded.collect::<cuscratch::Result<Vec<_>>>()?;
+    let loaded = inputs.iter().map(|path| Ok(read::grids(&runner.cx, path, false)?.grids));
+    let loaded = loaded.collect::<Result<Vec<_>>>()?;
     let batches = Vec::from_iter(loaded.iter().map(AsRef::as_ref));
     let timed =
         runner.time(|cx| topology::merge(cx, &batches)).with_context(|| super::listed(inputs))?;

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use clap::Args;
 use cuscratch::prelude::*;
 
+use crate::read;
 use crate::report::Report;
 use crate::runner::Runner;
 
@@ -40,7 +41,7 @@ pub(super) fn run(
     runner: &Runner,
     Arguments { input, output, passes }: &Arguments,
 ) -> Result<Report> {
-    let grids = GridBatch::load(&runner.cx, input)?;
+    let grids = read::grids(&runner.cx, input, false)?.grids;
     let timed = runner
         .time(|cx| topology::chain(cx, &grids, passes))
         .with_context(|| super::listed(&[input]))?;

@@ -8,8 +8,9 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
+use cuscratch::topology::SaveOptions;
 
-use crate::read::Geometry;
+use crate::read::{self, Geometry};
 use crate::report::Report;
 use crate::runner::{CliContext, Runner, Timed};
 use crate::write;
@@ -31,7 +32,8 @@ pub(crate) struct Arguments {
     /// How far from a mesh a voxel may be, in voxels
     #[arg(long, value_name = "W", default_value = "3", allow_negative_numbers = true, value_parser = positive)]
     band: f64,
-    /// Write each voxel's distance to its mesh as (V,) float32, in row order
+    /// Write each voxel's distance to its mesh as (V,) float32 in row order, or, to a .nvdb file,
+    /// as float grids
     #[arg(long, value_name = "OUT.npy")]
     distances: Option<PathBuf>,
 }
@@ -154,6 +156,13 @@ fn voxelize(
 }
 
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
+    let [output, distances] = [Some(&arguments.output), arguments.distances.as_ref()]
+        .map(|path| path.and_then(|path| std::path::absolute(path).ok()));
+    ensure!(
+        distances.is_none() || output != distances,
+        "{}: it is named for both outputs",
+        arguments.output.display()
+    );
     let read = |path: &PathBuf| {
         let input = Geometry::read(path)?;
         let has_distances = matches!(input, Geometry::Mesh { .. });
@@ -171,7 +180,21 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let distances = distances.as_ref().map(Buffer::to_vec).transpose()?.unwrap_or_default();
     if let Some(path) = &arguments.distances {
         write::check_folder(&arguments.output)?;
-        write::npy(path, &[distances.len()], &distances)?;
+        if read::extension(path) == "nvdb" {
+            let widest = grids
+                .transforms()
+                .iter()
+                .map(|transform| transform.voxel_size()[0])
+                .fold(0.0, f64::max);
+            let options = SaveOptions::default().with_name("distance");
+            grids.save_values(
+                path,
+                &distances,
+                options.with_background((arguments.band * widest) as f32),
+            )?;
+        } else {
+            write::npy(path, &[distances.len()], &distances)?;
+        }
     }
     let timing = timed.report(grids.bytes().len() + size_of_val(&distances[..]));
     super::save(runner, timing, grids, &arguments.output)

@@ -13,6 +13,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use cuscratch::topology::{GridBatch, LoadOptions, Loaded};
+use cuscratch::{Error, ScratchBuffer};
 
 /// What a file holds. Every position is finite.
 pub(crate) enum Geometry {
@@ -24,6 +26,20 @@ pub(crate) enum Geometry {
 
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Reads a `.nvdb` file. Every error names it.
+pub(crate) fn grids<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &cuscratch::Context<S, O>,
+    path: &Path,
+    with_values: bool,
+) -> Result<Loaded<O>> {
+    let mut options = LoadOptions::default();
+    options.values = with_values;
+    GridBatch::load_with(cx, path, options).map_err(|error| match error {
+        Error::Format { .. } | Error::Io { .. } => error.into(),
+        _ => anyhow::Error::new(error).context(path.display().to_string()),
+    })
 }
 
 fn check_finite(mut positions: impl Iterator<Item = [f64; 3]>) -> Result<()> {
@@ -38,15 +54,19 @@ impl Geometry {
         Self::parse(path).with_context(|| path.display().to_string())
     }
 
-    fn parse(path: &Path) -> Result<Self> {
-        let parse = match extension(path).as_str() {
+    pub(crate) fn parser(extension: &str) -> Result<fn(&[u8]) -> Result<Self>> {
+        Ok(match extension {
             "npy" => npy::geometry,
             "obj" => obj::geometry,
             "ply" => ply::geometry,
             "stl" => stl::geometry,
             "xyz" | "csv" | "tsv" | "txt" => xyz::geometry,
             _ => bail!("its extension is none of npy, obj, ply, stl, xyz, csv, tsv and txt"),
-        };
+        })
+    }
+
+    fn parse(path: &Path) -> Result<Self> {
+        let parse = Self::parser(&extension(path))?;
         let bytes = fs::read(path)?;
         ensure!(!bytes.is_empty(), "it is empty");
         let geometry = parse(&bytes)?;

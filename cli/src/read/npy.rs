@@ -17,7 +17,22 @@ pub(crate) enum Values {
     Doubles(Vec<f64>),
 }
 
+/// npyz allocates what a header claims, and takes time exponential in how deep it nests.
+fn check_header(bytes: &[u8]) -> Result<()> {
+    let (len, rest) = match *bytes.strip_prefix(b"\x93NUMPY").context("it is not a NumPy file")? {
+        [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
+        [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
+        _ => bail!("it is cut short"),
+    };
+    ensure!(len <= u16::MAX.into(), "its header is over 65,535 bytes");
+    let text = rest.get(..len as usize).context("it is cut short")?;
+    let brackets = text.iter().filter(|letter| b"([{".contains(letter)).count();
+    ensure!(brackets <= 2, "its elements are records, not numbers, or its header is damaged");
+    Ok(())
+}
+
 pub(crate) fn array(mut bytes: &[u8]) -> Result<Array> {
+    check_header(bytes)?;
     let header = NpyHeader::from_reader(&mut bytes).context("it is not a NumPy file")?;
     let DType::Plain(kind) = header.dtype() else { bail!("its elements are records, not numbers") };
     let size =

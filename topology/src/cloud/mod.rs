@@ -46,6 +46,10 @@ pub(crate) mod sealed {
 use sealed::{Kind, Row};
 
 impl Kind {
+    fn check(self, transforms: &[Transform], argument: &'static str) -> Result<()> {
+        if self == Self::Ijk { Ok(()) } else { Transform::check_aligned(transforms, argument) }
+    }
+
     fn argument(self) -> &'static str {
         if self == Self::Ijk { "ijk" } else { "points" }
     }
@@ -118,6 +122,7 @@ impl<'a> Cloud<'a> {
         stream: &'a Stream,
     ) -> Result<Self> {
         debug_assert_eq!(offsets.members(), transforms.len());
+        R::KIND.check(transforms, "transforms")?;
         Ok(Self {
             bytes: rows.cast()?.fence(R::KIND.argument(), stream)?,
             kind: R::KIND,

@@ -25,6 +25,7 @@ impl<'a> Placed<'a> {
                 format!("they make {} members for {} grids", offsets.members(), grids.len());
             return Err(Error::invalid("offsets", reason));
         }
+        R::KIND.check(grids.transforms(), "grids")?;
         Ok(Self { grids, bytes: rows.cast()?, kind: R::KIND, offsets })
     }
 

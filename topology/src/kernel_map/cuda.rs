@@ -8,10 +8,8 @@ use super::{Pairing, Pairs};
 use crate::tree::{self, Directory};
 
 const MOST_WARPS: usize = 4;
-/// For the tables of all warps in a block.
+/// For the tables of all warps in a block. A place in one also fits 16 bits.
 const SHARED_BYTES: usize = 44 << 10;
-/// A place in a window is three numbers of this many bits.
-const AXIS_BITS: u32 = 10;
 
 device_struct! {
     /// A [`Pairing`].
@@ -33,31 +31,26 @@ kernels! {
     struct Kernels {
         fn count_pairs(windows: Windows, counts: PtrMut<u64>);
         fn report_taps(windows: Windows, starts: Ptr<u64>, report: PtrMut<u64>);
-        fn write_pairs(windows: Windows, starts: Ptr<u64>, sources: PtrMut<i32>, targets: PtrMut<i32>);
+        fn write_pairs(windows: Windows, starts: PtrMut<u64>, sources: PtrMut<i32>, targets: PtrMut<i32>);
     }
 }
 
 static PAIRS: Program<Kernels> = Program::new("kernel_map", || {
     tree::source()
         .constant("MOST_WARPS", MOST_WARPS as u32)
-        .constant("AXIS_BITS", AXIS_BITS)
         .code("pairs.cu", include_str!("pairs.cu"))
 });
 
-/// The cells of 1 x 4 x 8 voxels that a leaf's window touches, if their table fits.
-fn cells(pairing: &Pairing<'_>) -> Option<[u32; 3]> {
-    let mut cells = [1, 4, 8];
-    for (axis, cell) in cells.iter_mut().enumerate() {
-        let skew = pairing.padding[axis].wrapping_neg() % *cell;
-        let reach =
-            pairing.stride[axis].checked_mul(7)?.checked_add(pairing.kernel[axis] + skew)?;
-        *cell = (reach < 1 << AXIS_BITS).then(|| reach.div_ceil(*cell))?;
-    }
+/// The cells of 1 x 1 x 8 voxels that a leaf's window touches, if their table fits.
+fn cells(Pairing { kernel, stride, padding, .. }: &Pairing<'_>) -> Option<[u32; 3]> {
+    let [x, y, z] =
+        [0, 1, 2].map(|axis| stride[axis].saturating_mul(7).saturating_add(kernel[axis]));
+    let cells = [x, y, z.saturating_add(padding[2].wrapping_neg() % 8).div_ceil(8)];
     Some(cells).filter(|&cells| table_bytes(cells) <= SHARED_BYTES)
 }
 
 fn table_bytes(cells: [u32; 3]) -> usize {
-    cells.iter().product::<u32>() as usize * size_of::<[u32; 2]>()
+    cells.iter().fold(size_of::<[u32; 2]>(), |bytes, &len| bytes.saturating_mul(len as usize))
 }
 
 pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Result<Pairs> {
@@ -99,7 +92,7 @@ pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Res
         kernels.write_pairs(
             launch,
             windows,
-            (&starts).into(),
+            (&mut starts).into(),
             (&mut sources).into(),
             (&mut targets).into(),
         )?;

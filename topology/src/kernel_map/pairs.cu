@@ -1,11 +1,10 @@
 // The pairs of rows for each tap of a convolution: count them, and then write them.
 //
 // A warp owns a leaf of the target. It copies the source's voxels within that leaf's window into a
-// table in shared memory, so that a voxel and a tap take one load to find their row. Lanes own 32
-// voxels at a time, and also the running counts of 32 taps.
+// table in shared memory, so that a voxel and a tap take one load to find their row. It finishes
+// one tap before the next, since cache lines that stay half written cost twice the time.
 
 constexpr i32 ABSENT = -1;
-constexpr u32 AXIS_MASK = (1 << AXIS_BITS) - 1;
 
 // What the window of one leaf starts from.
 struct Window {
@@ -20,134 +19,163 @@ struct Window {
 
 __device__ bool fits(i64 x, i64 y, i64 z) { return i32(x) == x && i32(y) == y && i32(z) == z; }
 
-// A cell is 1 x 4 x 8 voxels of the source, which are 32 rows in a row if all are active.
+__device__ uint3 tap_at(const Windows& all, u32 tap) {
+    const u32 ny = all.kernel[1], nz = all.kernel[2];
+    return {tap / nz / ny, tap / nz % ny, tap % nz};
+}
+
+// Eight voxels of the source along z, within one leaf.
 struct alignas(8) Cell {
     u32 bits;
-    i32 first_row;
+    // The row before their first.
+    i32 before;
 };
 
+// A voxel's key and a tap's add up to a place: eight times a cell's number, plus a z within it.
 struct Table {
-    // x, y and z in the table, packed.
-    using Place = u32;
-
     const Window& window;
-    Cell* cells;
+    const Cell* cells;
 
     __device__ explicit Table(const Window& window) : window(window) {
         extern __shared__ Cell tables[];
-        const u32 ny = window.all.cells[1], nz = window.all.cells[2],
-                  len = window.all.cells[0] * ny * nz;
-        cells = tables + warp_index() * len;
-        for (u32 i = lane_index(); i < len; i += WARP) {
-            const i64 x = window.corner(0) + i / nz / ny,
-                      y = (window.corner(1) & ~3) + 4 * (i / nz % ny),
-                      z = (window.corner(2) & ~7) + 8 * (i % nz);
+        const u32 nx = window.all.cells[0], ny = window.all.cells[1], nz = window.all.cells[2];
+        Cell* mine = tables + warp_index() * nx * ny * nz;
+        // A lane takes one plane of one leaf at a time.
+        const u32 skew = window.corner(1) & 7, leaves_y = (skew + ny + 7) / 8;
+        for (u32 i = lane_index(); i < nx * leaves_y * nz; i += WARP) {
+            const u32 column = i / nz, cz = i - column * nz, cx = column / leaves_y;
+            const i32 cy = 8 * (column - cx * leaves_y) - skew;
+            const i64 x = window.corner(0) + cx, y = window.corner(1) + cy,
+                      z = (window.corner(2) & ~7) + 8 * cz;
             const Coord voxel = {i32(x), i32(y), i32(z)};
             const Leaf* leaf =
                 fits(x, y, z) ? window.source.find_leaf(voxel >> LEAF_LOG2) : nullptr;
-            const u32 offset = slot_of(voxel, LEAF_LOG2);
-            cells[i] =
-                !leaf ? Cell{}
-                      : Cell{u32(leaf->mask.planes[offset / 64] >> offset % 64),
-                             i32(window.source.first_row(*leaf) + rank_in_leaf(*leaf, offset))};
+            const u64 plane = leaf ? leaf->mask.planes[x & 7] : 0;
+            i32 before =
+                leaf ? window.source.first_row(*leaf) + rank_in_leaf(*leaf, 64 * (x & 7)) - 1 : 0;
+#pragma unroll
+            for (u32 row = 0; row < 8; ++row) {
+                const u32 bits = u8(plane >> 8 * row);
+                if (cy + row < ny) mine[(cx * ny + cy + row) * nz + cz] = {bits, before};
+                before += __popc(bits);
+            }
         }
-        __syncwarp();
+        cells = mine;
     }
 
-    static __device__ Place pack(u32 x, u32 y, u32 z) {
-        return (((x << AXIS_BITS) + y) << AXIS_BITS) + z;
+    __device__ u32 key(u32 x, u32 y, u32 z) const {
+        return 8 * (x * window.all.cells[1] + y) * window.all.cells[2] + z;
     }
 
-    __device__ Place of_tap(u32 x, u32 y, u32 z) const {
-        return pack(x, y + (window.corner(1) & 3), z + (window.corner(2) & 7));
+    __device__ u32 key_of_tap(u32 tap) const {
+        const auto [x, y, z] = tap_at(window.all, tap);
+        return key(x, y, z + (window.corner(2) & 7));
     }
 
-    __device__ Place of_voxel(u32 x, u32 y, u32 z) const {
-        return pack(x * window.all.stride[0], y * window.all.stride[1], z * window.all.stride[2]);
+    __device__ u32 key_of_voxel(u32 offset) const {
+        const auto& stride = window.all.stride;
+        return key(offset / 64 * stride[0], offset / 8 % 8 * stride[1], offset % 8 * stride[2]);
     }
 
-    __device__ i32 find(Place voxel, Place taps, u32 lane) const {
-        const Place place = voxel + __shfl_sync(ALL_LANES, taps, lane);
-        const u32 x = place >> 2 * AXIS_BITS, y = place >> AXIS_BITS & AXIS_MASK,
-                  z = place & AXIS_MASK;
-        const Cell cell = cells[(x * window.all.cells[1] + y / 4) * window.all.cells[2] + z / 8];
-        const u32 through = cell.bits << (31 - (y % 4 * 8 + z % 8));
-        return i32(through) < 0 ? cell.first_row + __popc(through) - 1 : ABSENT;
+    __device__ bool find(u32 voxel, u32 tap, i32& row) const {
+        const u32 place = voxel + tap;
+        const Cell cell =
+            *reinterpret_cast<const Cell*>(reinterpret_cast<const u8*>(cells) + (place & ~7));
+        const i32 through = cell.bits << (~place & 7 | 24);
+        row = cell.before + __popc(through);
+        return through < 0;
     }
 };
 
 // For a window too wide for a table. Its voxels then share few leaves anyway.
 struct Walk {
-    using Place = Array<i64, 3>;
-
     const Window& window;
 
-    __device__ Place of_tap(u32 x, u32 y, u32 z) const { return {x, y, z}; }
+    __device__ u32 key_of_tap(u32 tap) const { return tap; }
+    __device__ u32 key_of_voxel(u32 offset) const { return offset; }
 
-    __device__ Place of_voxel(i64 x, i64 y, i64 z) const {
-        const auto along = [&](u32 axis, i64 c) {
-            return window.corner(axis) + c * window.all.stride[axis];
+    __device__ bool find(u32 offset, u32 tap, i32& row) const {
+        const auto along = [&](u32 axis, i64 voxel, u32 tap) {
+            return window.corner(axis) + voxel * window.all.stride[axis] + tap;
         };
-        return {along(0, x), along(1, y), along(2, z)};
-    }
-
-    __device__ i32 find(Place voxel, Place taps, u32 lane) const {
-        const auto along = [&](u32 axis) {
-            return voxel[axis] + __shfl_sync(ALL_LANES, u32(taps[axis]), lane);
-        };
-        const i64 x = along(0), y = along(1), z = along(2);
-        return fits(x, y, z) ? window.source.find_row({i32(x), i32(y), i32(z)}) : ABSENT;
+        const auto [tx, ty, tz] = tap_at(window.all, tap);
+        const i64 x = along(0, offset / 64, tx), y = along(1, offset / 8 % 8, ty),
+                  z = along(2, offset % 8, tz);
+        row = fits(x, y, z) ? window.source.find_row({i32(x), i32(y), i32(z)}) : ABSENT;
+        return row != ABSENT;
     }
 };
 
-// Calls `start(slot)` for where this leaf's pairs of a tap begin, `pair(place, source, target)` for
-// each of them, and `end(slot, place)`.
-template <class Finder, class Start, class Pair, class End>
-__device__ void sweep(const Finder& finder, const u16* voxels, u32 len, i32 first_row, Start start,
-                      Pair pair, End end) {
+// A leaf's voxels, in row order.
+struct Voxels {
+    u16* keys;
+    u32 len;
+    i32 first_row;
+};
+
+// Lanes own voxels, and between taps each also keeps one of 32 taps' counts or starts.
+template <bool WRITES, class Finder>
+__device__ void sweep(const Finder& finder, Voxels voxels, u64* slots, i32* sources, i32* targets) {
     const Windows& all = finder.window.all;
-    const u32 lane = lane_index(), ny = all.kernel[1], nz = all.kernel[2];
+    const u32 lane = lane_index(), lanes_before = (1u << lane) - 1;
+    for (u32 rank = lane; rank < (voxels.len + WARP - 1) / WARP * WARP; rank += WARP) {
+        voxels.keys[rank] = rank < voxels.len ? finder.key_of_voxel(voxels.keys[rank]) : 0;
+    }
+    __syncwarp();
     for (u32 first_tap = 0; first_tap < all.taps; first_tap += WARP) {
-        const u32 taps = min(all.taps - first_tap, WARP), tap = first_tap + min(lane, taps - 1);
-        const auto my_tap = finder.of_tap(tap / nz / ny, tap / nz % ny, tap % nz);
-        const u64 slot = u64(tap) * all.leaves + thread_index() / WARP;
-        auto next = start(slot);
-        for (u32 first = 0; first < len; first += WARP) {
-            const u32 rank = first + lane, offset = voxels[min(rank, len - 1)];
-            const auto voxel = finder.of_voxel(offset / 64, offset / 8 % 8, offset % 8);
-#pragma unroll 3
-            for (u32 i = 0; i < taps; ++i) {
-                const i32 row = finder.find(voxel, my_tap, i);
-                const bool is_pair = row != ABSENT && rank < len;
-                const u32 pairs = __ballot_sync(ALL_LANES, is_pair);
-                const auto place =
-                    __shfl_sync(ALL_LANES, next, i) + __popc(pairs & ((1u << lane) - 1));
-                if (is_pair) pair(place, row, first_row + rank);
-                if (lane == i) next += __popc(pairs);
+        const u32 taps = min(all.taps - first_tap, WARP), my_tap = first_tap + min(lane, taps - 1);
+        const u32 my_key = finder.key_of_tap(my_tap);
+        u64& slot = slots[u64(my_tap) * all.leaves + thread_index() / WARP];
+        u64 mine = WRITES ? slot : 0;
+#pragma unroll 1
+        for (u32 i = 0; i < taps; ++i) {
+            const u32 tap = __shfl_sync(ALL_LANES, my_key, i);
+            const u64 start = WRITES ? __shfl_sync(ALL_LANES, mine, i) : 0;
+            i32 *my_sources = sources + start, *my_targets = targets + start;
+            // Keeps the compiler from adding `start` anew for each store.
+            asm("" : "+l"(my_sources), "+l"(my_targets));
+            u32 count = 0;
+#pragma unroll 2
+            for (u32 first = 0; first < voxels.len; first += WARP) {
+                const u32 rank = first + lane;
+                i32 row;
+                const bool is_pair = finder.find(voxels.keys[rank], tap, row) && rank < voxels.len;
+                if constexpr (WRITES) {
+                    const u32 pairs = __ballot_sync(ALL_LANES, is_pair);
+                    const u32 place = count + __popc(pairs & lanes_before);
+                    if (is_pair)
+                        __stcg(my_sources + place, row),
+                            __stcg(my_targets + place, i32(voxels.first_row + rank));
+                    count += __popc(pairs);
+                } else {
+                    count += is_pair;
+                }
+            }
+            if constexpr (!WRITES) {
+                count = warp_sum(count);
+                if (lane == i) mine = count;
             }
         }
-        if (lane < taps) end(slot, next);
+        if (!WRITES && lane < taps) slot = mine;
     }
 }
 
-template <class... Visitors>
-__device__ void visit_leaf(const Windows& all, Visitors... visitors) {
+template <bool WRITES>
+__device__ void visit_leaf(const Windows& all, u64* slots, i32* sources, i32* targets) {
     __shared__ u16 lists[MOST_WARPS][LEAF_VOXELS];
     if (thread_index() / WARP >= all.leaves) return;
     const auto [member, leaf] = leaf_of_batch(all.target, thread_index() / WARP);
     const Window window = {all, Tree(all.source, member), leaf->min >> LEAF_LOG2 << LEAF_LOG2};
-    const i32 first_row = Tree(all.target, member).first_row(*leaf);
-    u16* voxels = lists[warp_index()];
-    const u32 len = list_voxels(leaf->mask, voxels);
-    if (all.cells[0] > 0) return sweep(Table(window), voxels, len, first_row, visitors...);
-    sweep(Walk{window}, voxels, len, first_row, visitors...);
+    u16* list = lists[warp_index()];
+    const Voxels voxels = {list, list_voxels(leaf->mask, list),
+                           i32(Tree(all.target, member).first_row(*leaf))};
+    if (all.cells[0] > 0) return sweep<WRITES>(Table(window), voxels, slots, sources, targets);
+    sweep<WRITES>(Walk{window}, voxels, slots, sources, targets);
 }
 
 KERNEL count_pairs(__grid_constant__ const Windows windows, u64* counts) {
     if (thread_index() == 0) counts[u64(windows.taps) * windows.leaves] = 0;
-    visit_leaf(
-        windows, [](u64) { return 0u; }, [](u32, i32, i32) {},
-        [=](u64 slot, u32 count) { counts[slot] = count; });
+    visit_leaf<false>(windows, counts, nullptr, nullptr);
 }
 
 KERNEL report_taps(Windows windows, const u64* starts, u64* report) {
@@ -155,10 +183,7 @@ KERNEL report_taps(Windows windows, const u64* starts, u64* report) {
         report[thread_index()] = starts[thread_index() * windows.leaves];
 }
 
-KERNEL write_pairs(__grid_constant__ const Windows windows, const u64* starts, i32* sources,
+KERNEL write_pairs(__grid_constant__ const Windows windows, u64* starts, i32* sources,
                    i32* targets) {
-    const auto write = [=](u64 place, i32 source, i32 target) {
-        sources[place] = source, targets[place] = target;
-    };
-    visit_leaf(windows, [=](u64 slot) { return starts[slot]; }, write, [](u64, u64) {});
+    visit_leaf<true>(windows, starts, sources, targets);
 }

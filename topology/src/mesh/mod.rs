@@ -212,6 +212,7 @@ impl<'a> Surface<'a> {
         stream: &'a Stream,
     ) -> Result<Self> {
         let transforms = Transform::broadcast(transforms, mesh.triangle_offsets.members())?;
+        Transform::check_aligned(&transforms, "transforms")?;
         let is_cubic =
             |size: [f64; 3]| size.iter().all(|side| (side / size[0] - 1.0).abs() <= 1e-9);
         if let Some(member) = transforms.iter().position(|t| !is_cubic(t.voxel_size())) {

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::Parsed;
+use super::codec::{Codec, Stored};
 use super::parse::{check_version, read};
 use crate::IndexBox;
-use crate::tree::{Header, Layout};
+use crate::tree::{GridHeader, Header};
 
 const MAGIC: [u8; 8] = *b"NanoVDB2";
 /// What files and grids both began with before version 32.6.
@@ -44,8 +45,9 @@ struct Entry {
 }
 
 impl Entry {
-    /// For an uncompressed grid whose name is empty.
-    fn new(Header { grid, tree, root }: Header) -> Self {
+    /// For an uncompressed grid. The name ends with its zero.
+    fn new(Header { grid, tree, root }: Header, name: &[u8]) -> Self {
+        let letters = name[..name.len() - 1].iter().map(|&letter| u64::from(letter));
         let [leaves, lowers, uppers] = tree.node_counts;
         Self {
             grid_bytes: grid.bytes,
@@ -56,7 +58,10 @@ impl Entry {
             world_bounds: grid.world_bounds,
             bounds: root.bounds,
             voxel_size: grid.voxel_size,
-            name_bytes: 1,
+            name_hash: letters.fold(0, |hash: u64, letter| {
+                hash.wrapping_mul(67).wrapping_add(letter + (hash >> 56))
+            }),
+            name_bytes: name.len() as u32,
             node_counts: [leaves, lowers, uppers, 1],
             version: grid.version,
             ..Self::zeroed()
@@ -64,8 +69,13 @@ impl Entry {
     }
 }
 
-pub(super) fn write(file: &mut dyn Write, layout: &Layout, bytes: &[u8]) -> io::Result<()> {
-    let (count, most) = (layout.members.len(), usize::from(u16::MAX));
+pub(super) fn write(
+    file: &mut dyn Write,
+    count: usize,
+    header_of: impl Fn(usize) -> Header,
+    write_grid: impl Fn(&mut dyn Write, usize) -> io::Result<()>,
+) -> io::Result<()> {
+    let most = usize::from(u16::MAX);
     // A batch with no members is one empty segment.
     for first in (0..count.max(1)).step_by(most) {
         let members = first..count.min(first + most);
@@ -76,48 +86,60 @@ pub(super) fn write(file: &mut dyn Write, layout: &Layout, bytes: &[u8]) -> io::
             grids,
             codec: 0,
         }))?;
-        for index in members.clone() {
-            file.write_all(bytes_of(&Entry::new(layout.preamble(index).header)))?;
-            file.write_all(b"\0")?;
+        for header in members.clone().map(&header_of) {
+            let name =
+                header.grid.name.split_inclusive(|&letter| letter == 0).next().unwrap_or(&[0]);
+            file.write_all(bytes_of(&Entry::new(header, name)))?;
+            file.write_all(name)?;
         }
-        for member in &layout.members[members] {
-            file.write_all(&bytes[member.byte_range()])?;
-        }
+        members.into_iter().try_for_each(|member| write_grid(file, member))?;
     }
     Ok(())
 }
 
-/// The bytes of each entry of a file.
-pub(super) fn buffers(mut file: &[u8]) -> Parsed<Vec<&[u8]>> {
-    let mut buffers = Vec::new();
-    loop {
+/// Whether the bytes are grids with no container. An old grid starts as an old file does, but no
+/// file has a version and then an index below a count where a grid has them.
+fn is_bare(bytes: &[u8]) -> bool {
+    let is_old_grid =
+        |grid: GridHeader| check_version(grid.version).is_ok() && grid.index < grid.count;
+    match bytes.first_chunk() {
+        Some(&MAGIC) => false,
+        Some(&OLD_MAGIC) => read(bytes, 0).is_ok_and(is_old_grid),
+        _ => bytes.is_empty() || bytes.starts_with(&Header::MAGIC),
+    }
+}
+
+/// Each entry of a file, or bare grids as one.
+pub(super) fn entries(mut file: &[u8]) -> Parsed<Vec<Stored<'_>>> {
+    if is_bare(file) {
+        return Ok(vec![Stored { codec: Codec::None, bytes: file, grid_bytes: file.len() as u64 }]);
+    }
+    let mut entries = Vec::new();
+    while !file.is_empty() {
         if !file.starts_with(&MAGIC) && !file.starts_with(&OLD_MAGIC) {
-            return Err(match buffers.len() {
+            return Err(match entries.len() {
                 0 => "it is not a NanoVDB file".to_owned(),
                 grids => format!("what follows grid {} is not NanoVDB data", grids - 1),
             });
         }
         let segment: Segment = read(take(&mut file, size_of::<Segment>() as u64)?, 0)?;
         check_version(segment.version)?;
-        if segment.codec != 0 {
-            return Err("it is compressed; only uncompressed files can be read".to_owned());
-        }
-        let mut sizes = Vec::new();
+        let (codec, mut sizes) = (Codec::of(segment.codec)?, Vec::new());
         for _ in 0..segment.grids {
             let entry: Entry = read(take(&mut file, size_of::<Entry>() as u64)?, 0)?;
             take(&mut file, entry.name_bytes.into())?;
-            sizes.push(entry.grid_bytes);
+            sizes.push((entry.grid_bytes, entry.stored_bytes));
         }
-        for bytes in sizes {
-            buffers.push(take(&mut file, bytes)?);
-        }
-        if file.is_empty() {
-            return Ok(buffers);
+        for (grid_bytes, stored_bytes) in sizes {
+            let bytes =
+                take(&mut file, if codec == Codec::None { grid_bytes } else { stored_bytes })?;
+            entries.push(Stored { codec, bytes, grid_bytes });
         }
     }
+    Ok(entries)
 }
 
-fn take<'a>(file: &mut &'a [u8], bytes: u64) -> Parsed<&'a [u8]> {
+pub(super) fn take<'a>(file: &mut &'a [u8], bytes: u64) -> Parsed<&'a [u8]> {
     let left = file.len();
     let taken = usize::try_from(bytes).ok().and_then(|bytes| file.split_off(..bytes));
     taken.ok_or_else(|| format!("it is cut short: {bytes} bytes are due where {left} are left"))

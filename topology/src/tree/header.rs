@@ -90,15 +90,14 @@ impl Header {
     pub fn new(census: Census, transform: &Transform, index: usize, count: usize) -> Self {
         let Census { counts, bounds } = census;
         let (voxel_size, translation) = (transform.voxel_size(), transform.origin());
-        let diagonal = |[x, y, z]: [f64; 3]| [x, 0.0, 0.0, 0.0, y, 0.0, 0.0, 0.0, z];
-        let (matrix, inverse) = (diagonal(voxel_size), diagonal(voxel_size.map(f64::recip)));
+        let (matrix, inverse) = (transform.matrix(), transform.inverse_matrix());
         let mut map = matrix.iter().chain(&inverse).chain(&translation);
-        let world_bounds = match bounds.is_empty() {
-            true => [[f64::MAX; 3], [f64::MIN; 3]],
-            false => {
-                [transform.to_world(bounds.min), transform.at(bounds.max.map(|c| c as f64 + 1.0))]
-            }
-        };
+        let ends = [bounds.min.map(f64::from), bounds.max.map(|c| f64::from(c) + 1.0)];
+        let corners = (0..if bounds.is_empty() { 0 } else { 8 })
+            .map(|corner| transform.at(array::from_fn(|i| ends[corner >> i & 1][i])));
+        let world_bounds = corners.fold([[f64::MAX; 3], [f64::MIN; 3]], |[low, high], at| {
+            [array::from_fn(|i| low[i].min(at[i])), array::from_fn(|i| high[i].max(at[i]))]
+        });
         let grid = GridHeader {
             magic: Self::MAGIC,
             checksum: NO_CHECKSUM,

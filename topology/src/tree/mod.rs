@@ -12,7 +12,7 @@ mod node;
 mod reader;
 
 use cuscratch_kernel::Source;
-pub use header::{Header, Preamble};
+pub use header::{GridHeader, Header, Preamble, RootHeader, TreeHeader};
 pub use mask::{Mask, byte_range, set_bits};
 pub use member::{Census, Counts, Directory, Layout, Member};
 pub use node::{

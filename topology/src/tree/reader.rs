@@ -11,8 +11,8 @@ use crate::Coord;
 #[derive(Clone, Copy)]
 pub struct Tree<'a> {
     pub member: &'a Member,
-    tiles: &'a [RootTile],
-    uppers: &'a [UpperNode],
+    pub tiles: &'a [RootTile],
+    pub uppers: &'a [UpperNode],
     pub lowers: &'a [LowerNode],
     pub leaves: &'a [Leaf],
 }

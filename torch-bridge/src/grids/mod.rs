@@ -28,6 +28,7 @@ pub use build::{Rasterized, Voxelized};
 use cuscratch_alloc::{Result, ScratchBuffer};
 use cuscratch_topology::{GridBatch, Grids};
 pub use passes::{Merged, Pruned};
+pub use store::Loaded;
 use tch::Kind;
 
 use crate::Batch;

@@ -3,12 +3,22 @@
 use std::path::Path;
 
 use cuscratch_alloc::Result;
-use cuscratch_topology::{GridBatch, Grids};
+use cuscratch_topology::{GridBatch, Grids, LoadOptions, SaveOptions};
 use tch::{Kind, Tensor};
 
 use crate::call::tensor;
 use crate::streams::from_tch;
 use crate::{Grid, Ops};
+
+/// The result of [`Ops::load_with`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// One member for each grid.
+    pub grids: Grid,
+    /// `(V,)` f32, if [`LoadOptions::values`] asked for them.
+    pub values: Option<Tensor>,
+}
 
 /// Moving grids.
 impl Ops {
@@ -37,6 +47,32 @@ impl Ops {
         let bytes = source.input("bytes", bytes, &[Kind::Uint8])?;
         bytes.last_after(&[])?;
         Ok(GridBatch::from_bytes(&self.on(from_tch(device)?)?.cx, &bytes.view()?.to_vec()?)?.into())
+    }
+
+    /// As [`Grids::save_values`], with `(V,)` values on any device.
+    pub fn save_values(
+        &self,
+        grids: &Grids,
+        path: impl AsRef<Path>,
+        values: &Tensor,
+        options: SaveOptions,
+    ) -> Result<()> {
+        let call = self.beside("values", values)?;
+        let values = call.floats("values", values)?;
+        values.check_shape(&[grids.voxel_count()])?;
+        grids.save_values(path, values.view()?, options)
+    }
+
+    /// As [`GridBatch::load_with`].
+    pub fn load_with(
+        &self,
+        path: impl AsRef<Path>,
+        options: LoadOptions,
+        device: tch::Device,
+    ) -> Result<Loaded> {
+        let loaded = GridBatch::load_with(&self.on(from_tch(device)?)?.cx, path, options)?;
+        let values = loaded.values.map(|values| tensor(values, &[loaded.grids.voxel_count()], &[]));
+        Ok(Loaded { values: values.transpose()?, grids: loaded.grids.into() })
     }
 
     /// As [`GridBatch::load`].

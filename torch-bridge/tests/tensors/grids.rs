@@ -1,6 +1,8 @@
 //! The grid operators, against the functions on buffers and against dense tensors.
 
-use cuscratch_topology::{self as topology, Grids, Mesh, MeshOptions, Pass, PointOptions};
+use cuscratch_topology::{
+    self as topology, Grids, LoadOptions, Mesh, MeshOptions, Pass, PointOptions,
+};
 use cuscratch_vbm::BlockOptions;
 
 use crate::support::*;
@@ -109,6 +111,17 @@ fn a_grid_survives_a_checkpoint_and_a_move(device: Device) -> Result<()> {
     assert_eq!((restored.device(), on_cpu.device()), (grid.device(), cuscratch_alloc::Device::Cpu));
     assert_same_grids(&*ops.copy_to(&on_cpu, device)?, &grid);
     assert_fails(ops.from_bytes(&ops.to_bytes(&grid)?.narrow(0, 0, 5000), device), "grid 0");
+
+    let (file, values) = (
+        tempfile::NamedTempFile::new()?,
+        Random::new(3, device).unit(&[grid.voxel_count() as i64]),
+    );
+    ops.save_values(&grid, &file, &values, Default::default())?;
+    assert_same_grids(&*ops.load(&file, device)?, &grid);
+    assert_equal(
+        &ops.load_with(&file, LoadOptions::default().with_values(), device)?.values.unwrap(),
+        &values,
+    );
     Ok(())
 }
 

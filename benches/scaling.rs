@@ -1,0 +1,35 @@
+//! Ten times the input may take at most 15 times the time and 11 times the memory.
+
+mod support;
+
+use cuscratch::prelude::*;
+use support::operators::{Inputs, OPERATORS, run};
+use support::{Bench, milliseconds, verdict};
+
+const COLUMNS: [&str; 7] =
+    ["op", "points", "ms", "tenfold_ms", "time_ratio", "memory_ratio", "rule"];
+
+fn main() -> anyhow::Result<()> {
+    let mut bench = Bench::new(&COLUMNS)?;
+    let len = if bench.cx.device() == Device::Cpu { 30_000 } else { 1_000_000 };
+    let inputs = [Inputs::new(&bench.cx, len, 1)?, Inputs::new(&bench.cx, 10 * len, 1)?];
+    for operator in OPERATORS {
+        let measured = [0, 1].map(|i| {
+            bench.measure(&format!("{operator}/{i}"), |cx| run(operator, cx, &inputs[i]), |_| ())
+        });
+        let [Some(small), Some(large)] = measured else { continue };
+        let (time, memory) =
+            (large.median_ms / small.median_ms, large.peak_bytes as f64 / small.peak_bytes as f64);
+        bench.record(&[
+            operator.into(),
+            len.to_string(),
+            milliseconds(small.median_ms),
+            milliseconds(large.median_ms),
+            format!("{time:.1}"),
+            format!("{memory:.1}"),
+            verdict(time <= 15.0 && memory <= 11.0),
+        ]);
+    }
+    bench.finish();
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! How a grid's value type moves the parts of its nodes.
+
+use super::Parsed;
+
+pub(super) const FLOAT_TYPE: u32 = 1;
+/// Where a float grid's root tile has its value, and its leaf its 512.
+pub(super) const TILE_VALUE: usize = 20;
+pub(super) const LEAF_VALUES: usize = 96;
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) root: usize,
+    pub(super) root_tile: usize,
+    /// What stands between a node's masks and its table.
+    pub(super) statistics: usize,
+    pub(super) table_entry: usize,
+    /// As much of a leaf as is read.
+    pub(super) leaf: usize,
+}
+
+impl Shape {
+    pub(super) const FLOAT: Self = Self {
+        root: 64,
+        root_tile: 32,
+        statistics: 32,
+        table_entry: 8,
+        leaf: LEAF_VALUES + 512 * size_of::<f32>(),
+    };
+
+    /// By NanoVDB's number for the type.
+    pub(super) fn of(grid_type: u32) -> Parsed<Self> {
+        let [root, root_tile, statistics, table_entry] = match grid_type {
+            FLOAT_TYPE => return Ok(Self::FLOAT),
+            // Up to 48 bits, and quantized floats.
+            3 | 4 | 8..=16 | 24..=26 => [64, 32, 32, 8],
+            // 64 bits, and indices.
+            2 | 5 | 19..=23 => [96, 32, 32, 8],
+            // Vec3f, Vec3d, Vec4f and Vec4d.
+            6 => [96, 32, 32, 16],
+            7 => [128, 64, 64, 24],
+            17 => [96, 64, 64, 16],
+            18 => [160, 64, 96, 32],
+            _ => return Err(format!("its value type, {grid_type}, is unknown")),
+        };
+        Ok(Self { root, root_tile, statistics, table_entry, leaf: LEAF_VALUES })
+    }
+}
