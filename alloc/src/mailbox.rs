@@ -79,8 +79,10 @@ impl<'a> Mailbox<'a> {
 
     /// Says that no kernel queued from now on writes here, so that `wait` need not wait for those.
     pub fn seal(&mut self) -> Result<()> {
-        let _bound = self.queue.bind()?;
-        self.sealed = Some(self.queue.record_event()?);
+        if self.sealed.is_none() {
+            let _bound = self.queue.bind()?;
+            self.sealed = Some(self.queue.record_event()?);
+        }
         Ok(())
     }
 

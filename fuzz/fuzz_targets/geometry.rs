@@ -8,11 +8,14 @@ mod read;
 
 use std::sync::LazyLock;
 
-static FORMAT: LazyLock<String> = LazyLock::new(|| std::env::var("FORMAT").expect("FORMAT is not set"));
+static FORMAT: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FORMAT").expect("FORMAT is not set"));
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(geometry) = read::Geometry::parser(&FORMAT).unwrap()(bytes) {
         let vertices = geometry.positions().len();
-        assert!(geometry.triangles().as_flattened().iter().all(|&index| (index as usize) < vertices));
+        assert!(
+            geometry.triangles().as_flattened().iter().all(|&index| (index as usize) < vertices)
+        );
     }
 });

@@ -6,7 +6,8 @@ use cuscratch::prelude::*;
 use cuscratch::topology::LoadOptions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (cx, options) = (Context::new(Stream::host()), LoadOptions::default().with_max_bytes(16 << 20));
+    let (cx, options) =
+        (Context::new(Stream::host()), LoadOptions::default().with_max_bytes(16 << 20));
     let options = if bytes.len().is_multiple_of(2) { options.with_values() } else { options };
     if let Ok(loaded) = GridBatch::from_bytes_with(&cx, bytes, options) {
         assert!(loaded.values.is_none_or(|values| values.len() == loaded.grids.voxel_count()));

@@ -38,6 +38,7 @@ mod program;
 mod scan;
 mod sort;
 mod source;
+mod together;
 mod types;
 
 pub use cache::cache_dir;
@@ -59,7 +60,8 @@ pub mod internal {
     pub use crate::launch::Function;
     pub use crate::program::{Kernels, Module, assert_compiles};
     pub use crate::scan::exclusive_sum;
-    pub use crate::sort::{SortKey, sort_pairs};
+    pub use crate::sort::{SORTS, SortKey, sort_pairs};
+    pub use crate::together::{AnyProgram, load_together};
     pub use crate::types::Declarations;
 }
 

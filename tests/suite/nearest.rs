@@ -235,6 +235,8 @@ fn bad_queries_are_named(stream: Stream) -> Result<()> {
     );
     assert_fails(ask(&[one.clone(), bad], 1, options), "row 2 of `queries` is not finite");
     assert_fails(ask(std::slice::from_ref(&one), 1, options), "1 samples, and the tree has 2");
+    let many = [vec![[0.0; 2]; 20_000], vec![[f32::NAN; 2]]];
+    assert_fails(ask(&many, 1, options), "row 20000 of `queries` is not finite");
     let both = [one.clone(), one];
     assert_fails(ask(&both, 0, options), "`k`");
     assert_fails(ask(&both, 65, options), "`k`");

@@ -1,6 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::sort_pairs;
+use cuscratch_kernel::internal::{Alarm, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{Found, Search};
@@ -34,7 +34,7 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn locate_queries(tree: DeviceTree, points: Points, queries: Points, shift: u32, leaves: PtrMut<u32>, rows: PtrMut<u32>);
+        fn locate_queries(tree: DeviceTree, points: Points, queries: Points, shift: u32, leaves: PtrMut<u32>, rows: PtrMut<u32>, alarm: PtrMut<u32>);
         fn find_nearest(tree: DeviceTree, points: Points, request: Request, alarm: PtrMut<u32>);
     }
 }
@@ -59,7 +59,7 @@ pub(super) fn search(
     cx: &AnyContext,
     search: &Search<'_>,
     found: &mut Found,
-    alarm: PtrMut<u32>,
+    alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (stream, scratch, tree) = (cx.stream(), cx.scratch(), search.tree.on_device());
     let kernels =
@@ -87,8 +87,10 @@ pub(super) fn search(
                 shift,
                 (&mut leaves).into(),
                 (&mut order).into(),
+                alarm.flag(),
             )?
         };
+        alarm.seal()?;
         sort_pairs(scratch, &mut leaves, &mut order, sorted_bits)?;
     }
 
@@ -104,6 +106,7 @@ pub(super) fn search(
         positions: or_null(&mut found.positions),
         counts: or_null(&mut found.counts),
     };
+    let alarm = if sorts { PtrMut::NULL } else { alarm.flag() };
     // SAFETY: the tree and the queries are fenced, and each query writes all its results.
     unsafe { kernels.find_nearest(launch, tree, points, request, alarm) }
 }

@@ -11,9 +11,10 @@ constexpr u32 DONE = 0xffffffff;
 constexpr u32 NO_INDEX = 0xffffffff;
 
 KERNEL locate_queries(DeviceTree tree, Points points, Points queries, u32 shift, u32* leaves,
-                      u32* rows) {
+                      u32* rows, u32* alarm) {
     const u64 row = thread_index();
     if (row >= queries.rows) return;
+    if (!is_finite(point_at(queries, row))) raise(alarm);
     const u32 sample = sample_of(queries.samples, row), first = first_slot(points.samples, sample);
     const u64 key = key_of(tree, sample, point_at(queries, row));
     const auto leaf_key = [&](u32 leaf) { return tree.leaf_keys[first + leaf]; };

@@ -218,7 +218,7 @@ pub(crate) fn search(
     let search = Search { tree, points: &points, queries, k, options };
     match cx.stream().queue() {
         None => cpu::search(&search, &mut found),
-        Some(_) => cuda::search(cx, &search, &mut found, alarm.flag())?,
+        Some(_) => cuda::search(cx, &search, &mut found, alarm)?,
     }
     Ok(found)
 }

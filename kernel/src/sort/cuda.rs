@@ -10,7 +10,7 @@ const TILE: usize = (THREADS * KEYS_PER_THREAD) as usize;
 const COUNTING_BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 
 kernels! {
-    struct Kernels {
+    pub(super) struct Kernels {
         fn count_digits(keys: Ptr<u8>, count: u32, passes: u32, histograms: PtrMut<u32>);
         fn scatter_by_digit(
             keys: Ptr<u8>,
@@ -26,8 +26,8 @@ kernels! {
     }
 }
 
-static SORT_32: Program<Kernels> = Program::new("sort_32", source::<u32>);
-static SORT_64: Program<Kernels> = Program::new("sort_64", source::<u64>);
+pub(super) static SORT_32: Program<Kernels> = Program::new("sort_32", source::<u32>);
+pub(super) static SORT_64: Program<Kernels> = Program::new("sort_64", source::<u64>);
 
 fn source<K: SortKey>() -> Source {
     Source::new()

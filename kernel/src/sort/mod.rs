@@ -8,11 +8,15 @@ use std::mem;
 use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Error, Result};
 
 use crate::DeviceType;
+use crate::together::AnyProgram;
 
 const DIGIT_BITS: u32 = 8;
 const DIGITS: usize = 1 << DIGIT_BITS;
 /// The kernels keep two flags beside each count.
 const MAX_PAIRS: usize = (1 << 30) - 1;
+
+/// The programs for 32-bit and 64-bit keys.
+pub static SORTS: [&dyn AnyProgram; 2] = [&cuda::SORT_32, &cuda::SORT_64];
 
 /// `u32` or `u64`.
 pub trait SortKey: DeviceType + Into<u64> {}

@@ -3,7 +3,7 @@ use cuscratch_kernel::Program;
 use crate::engine::cuda::{Kernels, source};
 
 pub(super) static DENSE: Program<Kernels> =
-    Program::new("dense", || source("dense.cu", include_str!("dense.cu")));
+    Program::in_parts("dense", || source("dense.cu", include_str!("dense.cu")));
 
 #[test]
 #[ignore = "needs NVRTC"]

@@ -3,7 +3,7 @@ use cuscratch_kernel::Program;
 use crate::engine::cuda::{Kernels, source};
 
 pub(super) static UNION: Program<Kernels> =
-    Program::new("union", || source("union.cu", include_str!("union.cu")));
+    Program::in_parts("union", || source("union.cu", include_str!("union.cu")));
 
 #[test]
 #[ignore = "needs NVRTC"]

@@ -57,7 +57,7 @@ kernels! {
     }
 }
 
-static MESH: Program<Kernels> = Program::new("mesh", || {
+static MESH: Program<Kernels> = Program::in_parts("mesh", || {
     table_source()
         .constant("EDGE_TOLERANCE", EDGE_TOLERANCE)
         .constant("SEARCH_MARGIN", SEARCH_MARGIN)

@@ -3,10 +3,10 @@ use cuscratch_kernel::Program;
 use crate::engine::cuda::{Kernels, source};
 
 pub(super) static KEEP_ROWS: Program<Kernels> =
-    Program::new("keep_rows", || source("keep_rows.cu", include_str!("keep_rows.cu")));
+    Program::in_parts("keep_rows", || source("keep_rows.cu", include_str!("keep_rows.cu")));
 
 pub(super) static KEEP_BITS: Program<Kernels> =
-    Program::new("keep_bits", || source("keep_bits.cu", include_str!("keep_bits.cu")));
+    Program::in_parts("keep_bits", || source("keep_bits.cu", include_str!("keep_bits.cu")));
 
 #[test]
 #[ignore = "needs NVRTC"]

@@ -3,13 +3,13 @@ use cuscratch_kernel::Program;
 use crate::engine::cuda::{Kernels, source};
 
 pub(super) static WINDOW: Program<Kernels> =
-    Program::new("window", || source("window.cu", include_str!("window.cu")));
+    Program::in_parts("window", || source("window.cu", include_str!("window.cu")));
 
 pub(super) static DOUBLE: Program<Kernels> =
-    Program::new("double", || source("double.cu", include_str!("double.cu")));
+    Program::in_parts("double", || source("double.cu", include_str!("double.cu")));
 
 pub(super) static HALVE: Program<Kernels> =
-    Program::new("halve", || source("halve.cu", include_str!("halve.cu")));
+    Program::in_parts("halve", || source("halve.cu", include_str!("halve.cu")));
 
 #[test]
 #[ignore = "needs NVRTC"]

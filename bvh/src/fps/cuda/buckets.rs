@@ -102,7 +102,7 @@ kernels! {
     }
 }
 
-static BUCKETS: Program<Kernels> = Program::new("fps_buckets", || {
+static BUCKETS: Program<Kernels> = Program::in_parts("fps_buckets", || {
     with_pool(source())
         .constant("EXACT_THREADS", EXACT_THREADS)
         .constant("APPROXIMATE_THREADS", APPROXIMATE_THREADS)
