@@ -57,4 +57,7 @@ mod manual {
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/torch.md")]
     struct Torch;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/networks.md")]
+    struct Networks;
 }

@@ -24,6 +24,8 @@ pub(crate) enum Geometry {
     Mesh { vertices: Vec<[f64; 3]>, triangles: Vec<[u32; 3]> },
 }
 
+type Parser = fn(&[u8]) -> Result<Geometry>;
+
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
@@ -54,7 +56,7 @@ impl Geometry {
         Self::parse(path).with_context(|| path.display().to_string())
     }
 
-    pub(crate) fn parser(extension: &str) -> Result<fn(&[u8]) -> Result<Self>> {
+    pub(crate) fn parser(extension: &str) -> Result<Parser> {
         Ok(match extension {
             "npy" => npy::geometry,
             "obj" => obj::geometry,

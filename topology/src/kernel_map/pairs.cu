@@ -160,12 +160,37 @@ __device__ void sweep(const Finder& finder, Voxels voxels, u64* slots, i32* sour
     }
 }
 
+// With no stride along z, eight voxels are counted at once. Lanes own taps.
+__device__ void count_by_bytes(const Table& table, const Mask& mask, u64* counts) {
+    const Windows& all = table.window.all;
+    __syncwarp();
+    for (u32 tap = lane_index(); tap < all.taps; tap += WARP) {
+        const u32 key = table.key_of_tap(tap), step = table.key_of_voxel(8) / 8;
+        u32 count = 0;
+        for (u32 x = 0; x < 8; ++x) {
+            const u64 plane = mask.planes[x];
+            if (plane == 0) continue;
+            const u32 place = key + table.key_of_voxel(64 * x);
+            const Cell *low = table.cells + place / 8, *high = table.cells + (place + 7) / 8;
+#pragma unroll
+            for (u32 y = 0; y < 8; ++y) {
+                const u32 sources = (low[y * step].bits | high[y * step].bits << 8) >> place % 8;
+                count += __popc(sources & u8(plane >> 8 * y));
+            }
+        }
+        counts[u64(tap) * all.leaves + thread_index() / WARP] = count;
+    }
+}
+
 template <bool WRITES>
 __device__ void visit_leaf(const Windows& all, u64* slots, i32* sources, i32* targets) {
     __shared__ u16 lists[MOST_WARPS][LEAF_VOXELS];
     if (thread_index() / WARP >= all.leaves) return;
     const auto [member, leaf] = leaf_of_batch(all.target, thread_index() / WARP);
     const Window window = {all, Tree(all.source, member), leaf->min >> LEAF_LOG2 << LEAF_LOG2};
+    if (!WRITES && all.cells[0] > 0 && all.stride[2] == 1) {
+        return count_by_bytes(Table(window), leaf->mask, slots);
+    }
     u16* list = lists[warp_index()];
     const Voxels voxels = {list, list_voxels(leaf->mask, list),
                            i32(Tree(all.target, member).first_row(*leaf))};

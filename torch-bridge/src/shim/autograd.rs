@@ -96,8 +96,8 @@ unsafe extern "C" fn call(
         )
     };
     let run = || {
-        // SAFETY: one that is not null is alive during this call.
         let own = |&tensor: &*mut C_tensor| {
+            // SAFETY: one that is not null is alive during this call.
             (!tensor.is_null()).then(|| unsafe { Tensor::clone_from_ptr(tensor) })
         };
         let (saved, upstream) = tensors.split_at(state.saved);
