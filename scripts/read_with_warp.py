@@ -44,7 +44,6 @@ def check(cuscratch: str, batch: Path, folder: Path) -> int:
     return len(volumes)
 
 
-@wp.kernel
 def look_up(volume: wp.uint64, ijk: wp.array[wp.vec3i], values: wp.array[float]) -> None:
     row = wp.tid()
     values[row] = wp.volume_lookup_f(volume, ijk[row][0], ijk[row][1], ijk[row][2])
@@ -56,8 +55,8 @@ def values_at(path: Path, ijk: np.ndarray) -> np.ndarray:
         volume = wp.Volume.load_from_nvdb(file, device="cpu")
     values = wp.zeros(len(ijk), dtype=float, device="cpu")
     voxels = wp.array(ijk, dtype=wp.vec3i, device="cpu")
-    wp.launch(look_up, len(ijk), [volume.id, voxels, values], device="cpu")
-    return values.numpy()
+    wp.launch(wp.kernel(look_up), len(ijk), [volume.id, voxels, values], device="cpu")
+    return np.asarray(values.numpy())
 
 
 def check_values(cuscratch: str, path: Path, folder: Path) -> np.ndarray:
@@ -65,7 +64,7 @@ def check_values(cuscratch: str, path: Path, folder: Path) -> np.ndarray:
     run(cuscratch, "info", path, "--ijk", ijk, "--values", values)
     np.testing.assert_array_equal(values_at(path, np.load(ijk)), np.load(values))
     print(f"Warp read the same values in {path.name}")
-    return np.load(values)
+    return np.asarray(np.load(values))
 
 
 def check_distances(cuscratch: str, folder: Path) -> None:

@@ -20,7 +20,8 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    /// Two clouds of about `len` points in all, at one density, and a strip of `len / 16` triangles.
+    /// Two clouds of about `len` points in all, at one density, and a strip of `len / 16`
+    /// triangles.
     pub(crate) fn new(cx: &Context, len: usize, seed: u64) -> Result<Self> {
         let (random, side) = (&mut Random(seed), (len as f32).cbrt());
         let points = Vec::from_iter(

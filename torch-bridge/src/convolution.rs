@@ -80,7 +80,8 @@ impl Ops {
     ///
     /// At the target's voxels it equals `conv3d` with a padding of `(K - 1) / 2`, over zeros
     /// wherever the source is not active. It computes in the features' type, which may be f64 too,
-    /// and sums the taps in at least f32. Gradients reach both tensors. It never waits for the host.
+    /// and sums the taps in at least f32. Gradients reach both tensors. It never waits for the
+    /// host.
     ///
     /// ```
     /// # use cuscratch_topology::Transform;
@@ -225,8 +226,8 @@ fn gather(values: &Tensor, (_, rows): &Tap, side: usize) -> Result<Tensor, TchEr
         .map_or_else(|| Ok(values.shallow_clone()), |rows| values.f_index_select(0, &rows[side]))
 }
 
-/// Carries `values` from one `side` of each tap to the `rows` rows of the other. No row occurs twice
-/// in a tap, so the sums are the same from run to run.
+/// Carries `values` from one `side` of each tap to the `rows` rows of the other. No row occurs
+/// twice in a tap, so the sums are the same from run to run.
 fn spread(
     taps: &[Tap],
     side: usize,

@@ -11,9 +11,27 @@ const THREADS: u32 = 128;
 kernels! {
     struct Kernels {
         fn frame_samples(tree: DeviceTree, points: Points);
-        fn key_points(tree: DeviceTree, points: Points, keys: PtrMut<u64>, rows: PtrMut<u32>, alarm: PtrMut<u32>);
-        fn pack_and_cut(tree: DeviceTree, points: Points, keys: Ptr<u64>, rows: Ptr<u32>, leaf_starts: PtrMut<u32>, arrivals: PtrMut<u32>);
-        fn join_leaves(tree: DeviceTree, points: Points, leaf_starts: Ptr<u32>, arrivals: PtrMut<u32>);
+        fn key_points(
+            tree: DeviceTree,
+            points: Points,
+            keys: PtrMut<u64>,
+            rows: PtrMut<u32>,
+            alarm: PtrMut<u32>,
+        );
+        fn pack_and_cut(
+            tree: DeviceTree,
+            points: Points,
+            keys: Ptr<u64>,
+            rows: Ptr<u32>,
+            leaf_starts: PtrMut<u32>,
+            arrivals: PtrMut<u32>,
+        );
+        fn join_leaves(
+            tree: DeviceTree,
+            points: Points,
+            leaf_starts: Ptr<u32>,
+            arrivals: PtrMut<u32>,
+        );
     }
 }
 

@@ -8,7 +8,12 @@ const THREADS: u32 = 128;
 
 kernels! {
     struct Kernels {
-        fn inverse_distance_weights(squared_distances: Ptr<f32>, queries: u64, k: u32, weights: PtrMut<f32>);
+        fn inverse_distance_weights(
+            squared_distances: Ptr<f32>,
+            queries: u64,
+            k: u32,
+            weights: PtrMut<f32>,
+        );
     }
 }
 

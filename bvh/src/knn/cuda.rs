@@ -34,7 +34,15 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn locate_queries(tree: DeviceTree, points: Points, queries: Points, shift: u32, leaves: PtrMut<u32>, rows: PtrMut<u32>, alarm: PtrMut<u32>);
+        fn locate_queries(
+            tree: DeviceTree,
+            points: Points,
+            queries: Points,
+            shift: u32,
+            leaves: PtrMut<u32>,
+            rows: PtrMut<u32>,
+            alarm: PtrMut<u32>,
+        );
         fn find_nearest(tree: DeviceTree, points: Points, request: Request, alarm: PtrMut<u32>);
     }
 }

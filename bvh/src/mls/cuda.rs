@@ -25,7 +25,14 @@ device_struct! {
 kernels! {
     struct Kernels {
         fn weigh(fits: Fits, values: PtrMut<f32>, slopes: PtrMut<f32>);
-        fn pull_neighbors(fits: Fits, features: Ptr<f32>, channels: u64, for_values: Ptr<f32>, for_slopes: Ptr<f32>, pulls: PtrMut<f64>);
+        fn pull_neighbors(
+            fits: Fits,
+            features: Ptr<f32>,
+            channels: u64,
+            for_values: Ptr<f32>,
+            for_slopes: Ptr<f32>,
+            pulls: PtrMut<f64>,
+        );
         fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<f32>);
     }
 }

@@ -9,7 +9,16 @@ const THREADS: u32 = 256;
 
 kernels! {
     struct Kernels {
-        fn resolve_rows(indices: Ptr<i64>, len: u64, k: u32, heads: u32, points: Samples, queries: Samples, rows: PtrMut<u32>, alarm: PtrMut<u32>);
+        fn resolve_rows(
+            indices: Ptr<i64>,
+            len: u64,
+            k: u32,
+            heads: u32,
+            points: Samples,
+            queries: Samples,
+            rows: PtrMut<u32>,
+            alarm: PtrMut<u32>,
+        );
     }
 }
 

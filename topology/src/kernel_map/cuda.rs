@@ -31,7 +31,12 @@ kernels! {
     struct Kernels {
         fn count_pairs(windows: Windows, counts: PtrMut<u64>);
         fn report_taps(windows: Windows, starts: Ptr<u64>, report: PtrMut<u64>);
-        fn write_pairs(windows: Windows, starts: PtrMut<u64>, sources: PtrMut<i32>, targets: PtrMut<i32>);
+        fn write_pairs(
+            windows: Windows,
+            starts: PtrMut<u64>,
+            sources: PtrMut<i32>,
+            targets: PtrMut<i32>,
+        );
     }
 }
 

@@ -33,8 +33,8 @@ pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
 /// tap `0 <= t < kernel` at which both are active.
 ///
 /// The batches may hold any voxels, fewer than 2^31 each, but `target` must have the transforms
-/// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead have
-/// those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
+/// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead
+/// have those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
 ///
 /// It waits for the host once, and takes 8 bytes of scratch for each tap and leaf of `target`.
 ///

@@ -50,7 +50,12 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn survey(meshes: Meshes, survey: PtrMut<Survey>, finished: PtrMut<u32>, report: PtrMut<Survey>);
+        fn survey(
+            meshes: Meshes,
+            survey: PtrMut<Survey>,
+            finished: PtrMut<u32>,
+            report: PtrMut<Survey>,
+        );
         fn mark_band(meshes: Meshes, table: Table);
         fn fill_band(meshes: Meshes, table: Table, leaves: PtrMut<Leaf>);
         fn measure_band(meshes: Meshes, batch: Directory, distances: PtrMut<f32>);

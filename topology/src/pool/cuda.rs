@@ -11,11 +11,30 @@ const THREADS: u32 = 256;
 
 kernels! {
     struct Kernels {
-        fn assign_points(batch: Directory, points: Rows, rows: PtrMut<u32>, counts: PtrMut<u32>, alarm: PtrMut<u32>);
+        fn assign_points(
+            batch: Directory,
+            points: Rows,
+            rows: PtrMut<u32>,
+            counts: PtrMut<u32>,
+            alarm: PtrMut<u32>,
+        );
         fn share_out(len: u64, rows: Ptr<u32>, counts: Ptr<u32>, shares: PtrMut<f32>);
         fn compete(len: u64, channels: u64, rows: Ptr<u32>, features: Ptr<f32>, ranks: PtrMut<u64>);
-        fn name_winners(len: u64, channels: u64, ranks: Ptr<u64>, features: Ptr<f32>, winners: PtrMut<u32>, values: PtrMut<f32>);
-        fn reward_winners(len: u64, channels: u64, winners: Ptr<u32>, upstream: Ptr<f32>, gradient: PtrMut<f32>);
+        fn name_winners(
+            len: u64,
+            channels: u64,
+            ranks: Ptr<u64>,
+            features: Ptr<f32>,
+            winners: PtrMut<u32>,
+            values: PtrMut<f32>,
+        );
+        fn reward_winners(
+            len: u64,
+            channels: u64,
+            winners: Ptr<u32>,
+            upstream: Ptr<f32>,
+            gradient: PtrMut<f32>,
+        );
     }
 }
 

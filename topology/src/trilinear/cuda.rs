@@ -11,8 +11,22 @@ const THREADS: u32 = 256;
 
 kernels! {
     struct Kernels {
-        fn weigh_corners(batch: Directory, points: Rows, rows: PtrMut<u32>, weights: PtrMut<f32>, alarm: PtrMut<u32>);
-        fn pull_points(batch: Directory, points: Rows, features: Ptr<f32>, upstream: Ptr<f32>, channels: u64, gradients: PtrMut<[f32; 3]>, alarm: PtrMut<u32>);
+        fn weigh_corners(
+            batch: Directory,
+            points: Rows,
+            rows: PtrMut<u32>,
+            weights: PtrMut<f32>,
+            alarm: PtrMut<u32>,
+        );
+        fn pull_points(
+            batch: Directory,
+            points: Rows,
+            features: Ptr<f32>,
+            upstream: Ptr<f32>,
+            channels: u64,
+            gradients: PtrMut<[f32; 3]>,
+            alarm: PtrMut<u32>,
+        );
     }
 }
 
@@ -59,7 +73,8 @@ pub(super) fn pull(
     let (features, upstream, channels) =
         ((&pull.features).into(), (&pull.upstream).into(), pull.channels as u64);
     let launch = Launch::over(cx.stream(), CORNERS * cloud.len(), THREADS);
-    // SAFETY: the inputs are fenced and their shapes checked, and there is a gradient for each point.
+    // SAFETY: the inputs are fenced and their shapes checked, and there is a gradient for each
+    // point.
     unsafe {
         kernels.pull_points(
             launch,

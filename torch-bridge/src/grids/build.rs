@@ -69,7 +69,9 @@ impl Ops {
         let points = points.into();
         let call = self.beside("points", points.tensor)?;
         let points = call.positions("points", points)?;
-        let made = with_points!(points, rows => topology::from_points_with(&call.cx, rows, transforms, options))?;
+        let made = with_points!(points, rows => {
+            topology::from_points_with(&call.cx, rows, transforms, options)
+        })?;
         let rows = made.rows.map(|rows| tensor(rows, &points.leading, &[])).transpose()?;
         Ok(Voxelized { grids: made.grids.into(), rows })
     }

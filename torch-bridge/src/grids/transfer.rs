@@ -114,7 +114,9 @@ impl Ops {
             let (placed, features) =
                 (call.positions("points", points)?, of_voxels.features(&[grids.voxel_count()])?);
             let upstream = Features::new(of_points.view()?, features.channels());
-            let gradient = with_points!(placed, all => topology::sample_backward(&call.cx, grids, all, features, upstream))?;
+            let gradient = with_points!(placed, all => {
+                topology::sample_backward(&call.cx, grids, all, features, upstream)
+            })?;
             floats(gradient.cast()?, placed.input.kind, &placed.leading, &[3])
         };
         Ok(vec![

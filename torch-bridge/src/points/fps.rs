@@ -8,7 +8,8 @@ use crate::batch::Rows;
 use crate::call::{Call, tensor};
 use crate::{Batch, Ops};
 
-/// A [`bvh::Sampled`] as tensors. For `(B, N, D)` points, each has a leading B. None has a gradient.
+/// A [`bvh::Sampled`] as tensors. For `(B, N, D)` points, each has a leading B. None has a
+/// gradient.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Sampled {

@@ -32,7 +32,9 @@ impl Ops {
         let (call, queries) = (self.on(bvh.device())?, queries.into());
         let (asked, given) = (call.queries(bvh, queries)?, call.floats("features", features)?);
         let (rows, leading) = (given.features(&bvh.leading)?, &asked.leading);
-        let fit = with_tree!(&*bvh.tree, tree => bvh::mls(&call.cx, tree, asked.ragged()?, rows, options))?;
+        let fit = with_tree!(&*bvh.tree, tree => {
+            bvh::mls(&call.cx, tree, asked.ragged()?, rows, options)
+        })?;
 
         let slopes = [bvh.dimensions(), rows.channels()];
         let mut values = floats(fit.values, given.kind, leading, &slopes[1..])?;

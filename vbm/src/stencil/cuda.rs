@@ -11,7 +11,14 @@ const ENOUGH_WARPS: usize = 1 << 14;
 
 kernels! {
     struct Kernels {
-        fn stencil(view: BlockView, rows_per_warp: u32, values: Ptr<f32>, weights: Weights, background: f32, sums: PtrMut<f32>);
+        fn stencil(
+            view: BlockView,
+            rows_per_warp: u32,
+            values: Ptr<f32>,
+            weights: Weights,
+            background: f32,
+            sums: PtrMut<f32>,
+        );
     }
 }
 

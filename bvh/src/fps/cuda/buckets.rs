@@ -98,7 +98,14 @@ kernels! {
         fn settle_anchors(job: DeviceJob, field: Field, rounds: Rounds);
         fn key_by_rank(job: DeviceJob, field: Field, keys: PtrMut<u64>, indices: PtrMut<u32>);
         fn take_highest(job: DeviceJob, sorted: Ptr<u32>, indices: PtrMut<i64>);
-        fn step_through_pools(job: DeviceJob, field: Field, steps: Steps, starts: Ptr<u64>, progress: PtrMut<[u32; 2]>, indices: PtrMut<i64>);
+        fn step_through_pools(
+            job: DeviceJob,
+            field: Field,
+            steps: Steps,
+            starts: Ptr<u64>,
+            progress: PtrMut<[u32; 2]>,
+            indices: PtrMut<i64>,
+        );
     }
 }
 

@@ -11,7 +11,14 @@ const THREADS: u32 = 256;
 kernels! {
     struct Kernels {
         fn find_starts(job: DeviceJob, tree: DeviceTree, starts: PtrMut<u64>);
-        fn add_by_scan(job: DeviceJob, starts: Ptr<u64>, number: u32, distances: PtrMut<f32>, ranks: PtrMut<u64>, indices: PtrMut<i64>);
+        fn add_by_scan(
+            job: DeviceJob,
+            starts: Ptr<u64>,
+            number: u32,
+            distances: PtrMut<f32>,
+            ranks: PtrMut<u64>,
+            indices: PtrMut<i64>,
+        );
     }
 }
 
@@ -46,7 +53,8 @@ pub(super) fn pick(
     let (distances, ranks) = ((&mut distances).into(), (&mut ranks).into());
     let launch = Launch::over(cx.stream(), job.points.len(), THREADS);
     for number in 0..job.anchors.ranges().map(|anchors| anchors.len() as u32).max().unwrap_or(0) {
-        // SAFETY: a sample that wants this anchor has a point left, whose rank the last launch wrote.
+        // SAFETY: a sample that wants this anchor has a point left, whose rank the last launch
+        // wrote.
         unsafe {
             kernels.add_by_scan(
                 launch,

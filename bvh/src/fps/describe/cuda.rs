@@ -12,11 +12,27 @@ const THREADS: u32 = 128;
 
 kernels! {
     struct Kernels {
-        fn list_anchors(job: DeviceJob, fields: DeviceFields, keys: PtrMut<u64>, order: PtrMut<u32>);
-        fn key_anchors(job: DeviceJob, tree: DeviceTree, fields: DeviceFields, keys: PtrMut<u64>, order: Ptr<u32>);
+        fn list_anchors(
+            job: DeviceJob,
+            fields: DeviceFields,
+            keys: PtrMut<u64>,
+            order: PtrMut<u32>,
+        );
+        fn key_anchors(
+            job: DeviceJob,
+            tree: DeviceTree,
+            fields: DeviceFields,
+            keys: PtrMut<u64>,
+            order: Ptr<u32>,
+        );
         fn number_anchors(job: DeviceJob, fields: DeviceFields, order: Ptr<u32>);
         fn claim_anchors(job: DeviceJob, fields: DeviceFields, numbers: PtrMut<i64>);
-        fn assign_points(job: DeviceJob, fields: DeviceFields, numbers: Ptr<i64>, distances: Ptr<f32>);
+        fn assign_points(
+            job: DeviceJob,
+            fields: DeviceFields,
+            numbers: Ptr<i64>,
+            distances: Ptr<f32>,
+        );
     }
 }
 

@@ -81,7 +81,12 @@ kernels! {
     struct SharedKernels {
         fn mark(table: Table, rule: Rule, split: Split);
         fn allot_leaves(table: Table, report: PtrMut<u32>);
-        fn frame(preambles: Ptr<Preamble>, members: u32, batch: PtrMut<u8>, directory: PtrMut<Member>);
+        fn frame(
+            preambles: Ptr<Preamble>,
+            members: u32,
+            batch: PtrMut<u8>,
+            directory: PtrMut<Member>,
+        );
     }
 }
 
