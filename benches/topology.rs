@@ -70,15 +70,17 @@ fn run(
     #[cfg(feature = "torch")]
     bench.through_tensors(&name, &measured, |bench| {
         let ijk = (row["op"] == "from_ijk").then(|| bench.tensor::<i32>(&shells.ijk, &[-1, 3]));
-        let (keep, second) =
-            ((row["op"] == "prune").then(|| bench.tensor::<u8>(&keep, &[-1])), &second);
-        move |ops| match (row["op"], &ijk, &keep) {
-            (_, Some(ijk), _) => ops.from_ijk((ijk, &shells.offsets), Transform::IDENTITY),
-            (_, _, Some(keep)) => ops.prune(&shells.grids, keep),
-            ("refine", ..) => ops.refine(&shells.grids, 2),
-            ("coarsen", ..) => ops.coarsen(&shells.grids, 2),
-            ("dilate", ..) => ops.dilate(&shells.grids, Neighbors::Vertex),
-            _ => ops.merge(&[&shells.grids, second]),
+        let keep = (row["op"] == "prune").then(|| bench.tensor::<u8>(&keep, &[-1]));
+        // On torch's stream, as the plain call's are on its own.
+        let copy = |grids: &Grids| Ops::new().copy_to(grids, bench.device()).unwrap();
+        let (grids, second) = (copy(&shells.grids), (row["op"] == "merge").then(|| copy(&second)));
+        move |ops| match (row["op"], &ijk, &keep, &second) {
+            (_, Some(ijk), ..) => ops.from_ijk((ijk, &shells.offsets), Transform::IDENTITY),
+            (_, _, Some(keep), _) => ops.prune(&grids, keep),
+            (.., Some(second)) => ops.merge(&[&grids, second]),
+            ("refine", ..) => ops.refine(&grids, 2),
+            ("coarsen", ..) => ops.coarsen(&grids, 2),
+            _ => ops.dilate(&grids, Neighbors::Vertex),
         }
     });
     let Some(measured) = measured else { return Ok(()) };

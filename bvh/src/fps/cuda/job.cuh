@@ -90,15 +90,13 @@ inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields&
     fields.anchor_counts[anchor] = 0;
 }
 
-// Lanes with the same anchor add to its count together, in case there are very few anchors.
-inline __device__ void assign_point(const DeviceFields& fields, u32 row, u32 first_anchor,
-                                    u32 number, f32 distance) {
+// Adds `count` points to the anchor's, and returns where the bits of its radius are.
+inline __device__ i32* assign_point(const DeviceFields& fields, u32 row, u32 first_anchor,
+                                    u32 number, f32 distance, u32 count) {
     fields.nearest_anchor[row] = number;
     fields.distances[row] = distance;
-    const u32 anchor = first_anchor + number, peers = __match_any_sync(__activemask(), anchor);
-    if (lane_index() == first_lane(peers)) atomicAdd(fields.anchor_counts + anchor, __popc(peers));
-    i32* radius = reinterpret_cast<i32*>(fields.anchor_radius + anchor);
-    if (bits_of(distance) > load_shared_by_blocks(radius)) atomicMax(radius, bits_of(distance));
+    if (count > 0) atomicAdd(fields.anchor_counts + first_anchor + number, count);
+    return reinterpret_cast<i32*>(fields.anchor_radius + first_anchor + number);
 }
 
 inline __device__ u32 start_of(const DeviceJob& job, const u64* starts, u32 sample) {

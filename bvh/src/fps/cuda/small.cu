@@ -100,8 +100,10 @@ KERNEL __launch_bounds__(THREADS, 1)
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
         if (slot >= pool.len) continue;
-        assign_point(fields, first_row(job.points.samples, sample) + pool.first + slot,
-                     first_anchor, owners[slot], fmaxf(pool.distances[slot], 0));
+        const f32 distance = fmaxf(pool.distances[slot], 0);
+        const u32 row = first_row(job.points.samples, sample) + pool.first + slot;
+        atomicMax(assign_point(fields, row, first_anchor, owners[slot], distance, 1),
+                  bits_of(distance));
     }
     order_anchors(keys, wanted, fields.coarse_order + first_anchor);
 }

@@ -38,5 +38,11 @@ KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, con
     if (row >= job.points.rows) return;
     const u32 first_anchor = first_row(job.anchors, sample_of(job.points.samples, row));
     // A point that is not finite has no neighbour.
-    assign_point(fields, row, first_anchor, max(numbers[row], i64(0)), distances[row]);
+    const u32 number = max(numbers[row], i64(0));
+    // Millions of points may share a few anchors, so only those that must use an atomic do.
+    const u32 peers = __match_any_sync(__activemask(), first_anchor + number);
+    const u32 count = lane_index() == first_lane(peers) ? __popc(peers) : 0;
+    const f32 distance = distances[row];
+    i32* radius = assign_point(fields, row, first_anchor, number, distance, count);
+    if (bits_of(distance) > load_shared_by_blocks(radius)) atomicMax(radius, bits_of(distance));
 }
