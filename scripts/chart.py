@@ -54,7 +54,7 @@ def main() -> None:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="13" fill="#24292f">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="12" y="24" font-weight="bold">Speed-up over the best peer ({card})</text>',
+        f'<text x="12" y="24" font-weight="bold">Speed-up over the named peer ({card})</text>',
     ]
     for decade in range(3):
         x = LEFT + PER_DECADE * decade
