@@ -23,6 +23,7 @@ impl<'a, T: Pod> Features<'a, T> {
     }
 
     /// As [`View::fence`], and an error unless there are `rows` rows.
+    #[doc(hidden)]
     pub fn fence<'s>(
         self,
         argument: &'static str,

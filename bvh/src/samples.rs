@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Ragged, Result, Stream};
-use cuscratch_kernel::internal::Alarm;
+use cuscratch_kernel::internal::{Alarm, find_non_finite};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 use crate::AnyArray;
@@ -138,12 +138,7 @@ impl<'a> Cloud<'a> {
 
     /// Fails on the first row that is not finite. On a GPU it copies them all, so it is for errors.
     pub(crate) fn find_non_finite(&self) -> Result<()> {
-        let coordinates = match self.coordinates.as_host_slice() {
-            Some(coordinates) => Cow::Borrowed(coordinates),
-            None => Cow::Owned(self.coordinates.to_vec()?),
-        };
-        let found = coordinates.iter().position(|c| !c.is_finite());
-        found.map_or(Ok(()), |at| Err(Error::non_finite(self.argument, at / self.dimensions)))
+        find_non_finite(self.argument, *self.coordinates, self.dimensions)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Checks of arguments, and of values that are on the device.
 
+use std::borrow::Cow;
+
+use bytemuck::Pod;
 use cuscratch_alloc::internal::Mailbox;
-use cuscratch_alloc::{AnyContext, Error, Result};
+use cuscratch_alloc::{AnyContext, Error, Result, View};
 
 use crate::{PtrMut, Source};
 
@@ -56,4 +59,19 @@ impl<'a> Alarm<'a> {
         };
         if suspect { find() } else { Ok(()) }
     }
+}
+
+/// Fails on the first row of `width` values that is not finite. On a GPU it copies them all, so it
+/// is for errors.
+pub fn find_non_finite<T: Pod + Into<f64>>(
+    argument: &'static str,
+    values: View<'_, T>,
+    width: usize,
+) -> Result<()> {
+    let values = match values.as_host_slice() {
+        Some(values) => Cow::Borrowed(values),
+        None => Cow::Owned(values.to_vec()?),
+    };
+    let found = values.iter().position(|&value| !value.into().is_finite());
+    found.map_or(Ok(()), |at| Err(Error::non_finite(argument, at / width)))
 }

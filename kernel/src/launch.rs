@@ -37,12 +37,14 @@ impl<'a> Launch<'a> {
     }
 
     /// With this much `extern __shared__` memory for each block.
+    #[doc(hidden)]
     pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
     }
 
     /// At most as many blocks as the GPU holds at once, all started together, for a kernel that
-    /// strides over its items and waits at a `GridBarrier`.
+    /// strides over its items and has its blocks wait for each other.
+    #[doc(hidden)]
     pub fn cooperative(self) -> Self {
         Self { is_cooperative: true, ..self }
     }

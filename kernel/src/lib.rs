@@ -56,7 +56,7 @@ pub mod internal {
 
     pub use crate::blank;
     pub use crate::blend::{Blend, NO_ROW};
-    pub use crate::checks::{Alarm, check_len};
+    pub use crate::checks::{Alarm, check_len, find_non_finite};
     pub use crate::launch::Function;
     pub use crate::program::{Kernels, Module, assert_compiles};
     pub use crate::scan::exclusive_sum;

@@ -15,6 +15,9 @@ use crate::streams::current_on;
 /// [`Error`](cuscratch_alloc::Error) that names the argument. Otherwise a method costs, waits and
 /// fails as the function on buffers that its docs link to.
 ///
+/// Temporaries that are tensors always come from torch's pool: contiguous or f32 copies of inputs,
+/// and a convolution's gathered rows and products.
+///
 /// Features may be f32, f16 or bf16. They are summed in f32, and come back in their own type.
 ///
 /// ```

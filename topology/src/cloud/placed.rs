@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use cuscratch_alloc::{AnyContext, Error, Offsets, Ragged, Result, View};
-use cuscratch_kernel::internal::{Alarm, NO_ROW};
+use cuscratch_kernel::internal::{Alarm, NO_ROW, find_non_finite};
 
 use super::Cloud;
 use super::sealed::{Kind, Row};
@@ -69,19 +69,10 @@ impl<'a> Placed<'a> {
         alarm.wait(|| self.find_non_finite()).map(|()| result)
     }
 
-    /// On a GPU it copies all the points, so it is for errors.
     fn find_non_finite(&self) -> Result<()> {
-        fn first<T: bytemuck::Pod + Into<f64>>(values: View<'_, T>) -> Result<Option<usize>> {
-            let values = match values.as_host_slice() {
-                Some(values) => Cow::Borrowed(values),
-                None => Cow::Owned(values.to_vec()?),
-            };
-            Ok(values.iter().position(|&value| !value.into().is_finite()))
+        match self.kind {
+            Kind::F64 => find_non_finite::<f64>("points", self.bytes.cast()?, 3),
+            _ => find_non_finite::<f32>("points", self.bytes.cast()?, 3),
         }
-        let found = match self.kind {
-            Kind::F64 => first::<f64>(self.bytes.cast()?)?,
-            _ => first::<f32>(self.bytes.cast()?)?,
-        };
-        found.map_or(Ok(()), |at| Err(Error::non_finite("points", at / 3)))
     }
 }
