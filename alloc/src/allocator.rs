@@ -4,6 +4,7 @@ use std::{any, fmt};
 
 use bytemuck::Pod;
 
+use crate::gpu::Gpu;
 use crate::{AnyBuffer, AnyPool, Buffer, Device, Result, ScratchBuffer, Stream, View, transfer};
 
 /// Makes [`Buffer`]s of the type `B` on one stream. A [`Context`](crate::Context) holds two.
@@ -63,27 +64,17 @@ impl<B: ScratchBuffer> Allocator<B> {
             let buffer = self.uninit::<T>(source.len())?;
             let source = source.fence_across_devices(&home)?;
             let bytes = source.len() * size_of::<T>();
-            transfer::copy(&home, buffer.device_ptr(), source.device_ptr(), bytes)?;
+            let (to, from) = (buffer.device_ptr(), source.device_ptr());
+            match (home.queue(), source.device()) {
+                (Some(queue), Device::Cuda(other)) if other != queue.gpu.ordinal() => {
+                    transfer::copy_from_peer(queue, to, Gpu::get(other)?, from, bytes)?
+                }
+                _ => transfer::copy(&home, to, from, bytes)?,
+            }
             buffer
         };
         self.stream.wait_for(&home)?;
         Ok(buffer)
-    }
-
-    /// As [`Self::upload`] from pageable memory, which the driver has read when the call returns,
-    /// so that there is nothing to wait for.
-    #[doc(hidden)]
-    pub fn stage<T: Pod>(&self, parameters: Vec<T>) -> Result<Buffer<T, B>> {
-        if let Some(queue) = self.stream.queue().filter(|_| !parameters.is_empty()) {
-            queue.refuse_capture("a copy from the host")?;
-        }
-        let (from, bytes) = (parameters.as_ptr() as u64, size_of_val(parameters.as_slice()));
-        // SAFETY: the copy covers exactly the new buffer. A `Vec` is pageable memory.
-        unsafe {
-            let buffer = self.uninit::<T>(parameters.len())?;
-            transfer::copy(&self.stream, buffer.device_ptr(), from, bytes)?;
-            Ok(buffer)
-        }
     }
 
     /// The same allocator with its type hidden, for code that should be compiled only once.
@@ -102,4 +93,20 @@ impl<B: ScratchBuffer> fmt::Debug for Allocator<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Allocator<{}>({:?})", any::type_name::<B>(), self.stream)
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_peer_copies_carry_pool_memory() -> Result<()> {
+    let last = crate::GpuInfo::count()? - 1;
+    let on = |ordinal| Stream::cuda(ordinal).map(crate::Context::new);
+    let (ours, theirs) = (on(0)?, on(last)?);
+    let (source, copy) = (theirs.upload(&[1u32, 2, 3])?, ours.output().zeros::<u32>(3)?);
+    // With one GPU, `upload` would not take this way.
+    let (queue, from) = (ours.stream().queue().unwrap(), source.device_ptr());
+    // SAFETY: both buffers hold 12 bytes, and outlive the wait below.
+    unsafe { transfer::copy_from_peer(queue, copy.device_ptr(), Gpu::get(last)?, from, 12)? };
+    assert_eq!(copy.to_vec()?, [1, 2, 3]);
+    assert_eq!(ours.upload(&source)?.to_vec()?, [1, 2, 3]);
+    Ok(())
 }

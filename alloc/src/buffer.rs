@@ -16,7 +16,7 @@ pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
     memory: Option<B>,
     address: u64,
     len: usize,
-    stream: Stream,
+    pub(crate) stream: Stream,
     elements: PhantomData<T>,
 }
 
@@ -109,9 +109,10 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
     ///
     /// Fails if they do not make a whole number of `U`.
     pub fn cast<U: Pod>(mut self) -> Result<Buffer<U, B>> {
-        let len = self.view().cast::<U>()?.len();
+        let view = self.view().cast::<U>()?;
+        let (address, len) = (view.device_ptr(), view.len());
         let (memory, stream) = (self.memory.take(), self.stream.clone());
-        Ok(Buffer { memory, address: self.address, len, stream, elements: PhantomData })
+        Ok(Buffer { memory, address, len, stream, elements: PhantomData })
     }
 }
 
@@ -129,6 +130,12 @@ impl<T: Pod> Buffer<T, AnyBuffer> {
         };
         let stream = self.stream.clone();
         Ok(Buffer { memory, address: self.address, len: self.len, stream, elements: PhantomData })
+    }
+}
+
+impl<'a, T: Pod, B: ScratchBuffer> From<&'a Buffer<T, B>> for View<'a, T> {
+    fn from(buffer: &'a Buffer<T, B>) -> Self {
+        buffer.view()
     }
 }
 

@@ -4,38 +4,64 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUcontext, CUresult};
+use cudarc::driver::sys::{self, CUcontext, CUresult, CUstream};
+use libloading::Library;
 use once_cell::sync::OnceCell;
 
 use crate::{Error, Result};
 
-const OLDEST_VERSION: i32 = 12_000;
+const OLDEST_VERSION: (u32, u32) = (12, 0);
 const REMEDY: &str = "install NVIDIA's driver, release 525 or newer, or use the CPU back end";
+const FILE_NAMES: [&str; 3] = ["libcuda.so.1", "libcuda.so", "nvcuda.dll"];
 
-/// Loads and initializes the driver, and returns the CUDA version that it supports (13000 for
-/// 13.0).
-pub(crate) fn version() -> Result<i32> {
-    static VERSION: OnceCell<i32> = OnceCell::new();
+/// The driver's library. cudarc panics if it is missing, and can say so beforehand only when it is
+/// built to load its libraries at run time.
+fn library() -> Option<&'static Library> {
+    static LIBRARY: OnceCell<Library> = OnceCell::new();
+    // SAFETY: loading the driver's library runs only its own initializers.
+    let load = || FILE_NAMES.into_iter().find_map(|name| unsafe { Library::new(name) }.ok());
+    LIBRARY.get_or_try_init(|| load().ok_or(())).ok()
+}
+
+/// Loads and initializes the driver, and returns the newest CUDA release that it supports.
+pub fn version() -> Result<(u32, u32)> {
+    static VERSION: OnceCell<(u32, u32)> = OnceCell::new();
     let load = || {
-        // SAFETY: loading the driver's library runs only its own initializers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::unavailable("no CUDA driver was found", REMEDY));
-        }
-        let mut version = 0;
-        // SAFETY: the library is present, and `version` is a valid place to write.
+        library().ok_or_else(|| Error::unavailable("no CUDA driver was found", REMEDY))?;
+        let mut number = 0;
+        // SAFETY: the library is present, and `number` is a valid place to write.
         let status = unsafe {
-            sys::cuDriverGetVersion(&mut version).check("cuDriverGetVersion")?;
-            sys::cuInit(0)
+            match sys::cuInit(0) {
+                CUresult::CUDA_SUCCESS => sys::cuDriverGetVersion(&mut number),
+                failure => failure,
+            }
         };
-        if version < OLDEST_VERSION {
-            return Err(Error::unavailable("the CUDA driver predates CUDA 12", REMEDY));
-        }
         if status != CUresult::CUDA_SUCCESS {
             return Err(Error::unavailable(format!("CUDA could not start ({status:?})"), REMEDY));
         }
-        Ok(version)
+        match (number as u32 / 1000, number as u32 % 1000 / 10) {
+            version if version >= OLDEST_VERSION => Ok(version),
+            _ => Err(Error::unavailable("the CUDA driver predates CUDA 12", REMEDY)),
+        }
     };
     VERSION.get_or_try_init(load).copied()
+}
+
+/// A `CUmemLocation`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Location {
+    pub(crate) kind: i32,
+    pub(crate) id: i32,
+}
+
+type Prefetch = unsafe extern "C" fn(u64, usize, Location, u32, CUstream) -> CUresult;
+
+/// `cuMemPrefetchAsync_v2`, which a driver has from CUDA 12.2 on. cudarc binds it only under some
+/// of its version features, and those are the user's to choose.
+pub(crate) fn prefetch() -> Option<Prefetch> {
+    // SAFETY: that is the function's type, and the library is never unloaded.
+    unsafe { library()?.get("cuMemPrefetchAsync_v2") }.ok().map(|symbol| *symbol)
 }
 
 /// Turns a driver status into a [`Result`].

@@ -1,37 +1,16 @@
-//! Devices, and the state that the process keeps for each GPU.
+//! The state that the process keeps for each GPU.
 
 use std::sync::Arc;
-use std::{fmt, mem};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUmemLocationType};
 use cudarc::driver::{CudaContext, CudaStream};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use crate::driver::{self, Bound, Check};
-use crate::mailbox::Pinned;
+use crate::driver::{self, Bound, Check, Location};
 use crate::{Error, Result};
 
 const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
-
-/// Where memory lives and work runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Device {
-    /// The host.
-    Cpu,
-    /// The GPU with this ordinal.
-    Cuda(usize),
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
-        }
-    }
-}
 
 /// Facts about one GPU.
 #[derive(Clone, Debug)]
@@ -73,7 +52,6 @@ pub struct Gpu {
     pub(crate) idle_streams: Mutex<Vec<Arc<CudaStream>>>,
     /// Callers' streams that such an allocator has seen.
     pub(crate) kept_streams: Mutex<Vec<Arc<CudaStream>>>,
-    pub(crate) idle_mailboxes: Mutex<Vec<Pinned>>,
 }
 
 impl Gpu {
@@ -98,25 +76,18 @@ impl Gpu {
         let context = CudaContext::new(ordinal).check("cuDevicePrimaryCtxRetain")?;
         let attribute = |which| context.attribute(which).check("cuDeviceGetAttribute");
         let (major, minor) = context.compute_capability().check("cuDeviceGetAttribute")?;
-        let version = driver::version()? as u32;
         let info = GpuInfo {
             name: context.name().check("cuDeviceGetName")?,
             compute_capability: (major as u32, minor as u32),
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
             total_bytes: context.total_mem().check("cuDeviceTotalMem")?,
-            driver_version: (version / 1000, version % 1000 / 10),
+            driver_version: driver::version()?,
         };
         if info.compute_capability < OLDEST_CAPABILITY {
             let what = format!("{} has compute capability {major}.{minor}", info.name);
             return Err(Error::unavailable(what, "use a GPU of 7.5 or newer, or the CPU back end"));
         }
-        Ok(Self {
-            info,
-            context,
-            idle_streams: Mutex::default(),
-            kept_streams: Mutex::default(),
-            idle_mailboxes: Mutex::default(),
-        })
+        Ok(Self { info, context, idle_streams: Mutex::default(), kept_streams: Mutex::default() })
     }
 
     /// The number in `cuda:N`, below [`Gpu::MAX`].
@@ -125,11 +96,9 @@ impl Gpu {
     }
 
     /// This GPU as a place for memory.
-    pub(crate) fn location(&self) -> sys::CUmemLocation {
-        let kind = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32;
-        // SAFETY: it is a kind and an ordinal under all of cudarc's version features, which only
-        // differ in how they name the second field.
-        unsafe { mem::transmute([kind, self.context.cu_device()]) }
+    pub(crate) fn location(&self) -> Location {
+        let kind = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32;
+        Location { kind, id: self.context.cu_device() }
     }
 
     /// Makes this GPU current on the calling thread until the guard drops.
@@ -137,22 +106,4 @@ impl Gpu {
         // SAFETY: `self.context` retains the context.
         unsafe { Bound::new(self.context.cu_ctx()) }
     }
-}
-
-/// The size of the host's memory, or `u64::MAX` where the system does not say.
-pub fn host_memory() -> u64 {
-    static BYTES: OnceCell<Option<u64>> = OnceCell::new();
-    BYTES.get_or_init(ask_host_memory).unwrap_or(u64::MAX)
-}
-
-#[cfg(unix)]
-fn ask_host_memory() -> Option<u64> {
-    // SAFETY: `sysconf` has no preconditions.
-    let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();
-    ask(libc::_SC_PHYS_PAGES)?.checked_mul(ask(libc::_SC_PAGESIZE)?)
-}
-
-#[cfg(not(unix))]
-fn ask_host_memory() -> Option<u64> {
-    None
 }

@@ -20,14 +20,17 @@ mod allocator;
 mod buffer;
 mod buffers;
 mod context;
+mod device;
 mod driver;
 mod error;
 mod features;
 mod gpu;
 mod graph;
+mod host_memory;
 mod mailbox;
 mod offsets;
 mod scratch;
+mod staged;
 mod stream;
 pub mod testing;
 mod transfer;
@@ -42,9 +45,10 @@ pub use buffers::{DeviceBuffer, DevicePool, UnifiedBuffer, UnifiedPool};
 pub use context::{AnyContext, Context};
 /// The version of cudarc whose streams and slices this crate accepts.
 pub use cudarc;
+pub use device::Device;
 pub use error::{Error, Result};
 pub use features::Features;
-pub use gpu::{Device, GpuInfo};
+pub use gpu::GpuInfo;
 pub use graph::Graph;
 pub use offsets::{Offsets, Ragged};
 pub use scratch::{ALIGNMENT, ScratchBuffer};
@@ -54,9 +58,11 @@ pub use view::{Fenced, View};
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::driver::{Bound, Check};
-    pub use crate::gpu::{Gpu, host_memory};
+    pub use crate::driver::{Bound, Check, version as driver_version};
+    pub use crate::gpu::Gpu;
+    pub use crate::host_memory::host_memory;
     pub use crate::mailbox::Mailbox;
+    pub use crate::staged::Staged;
     pub use crate::stream::Queue;
     pub use crate::transfer::{copy, fill};
 }

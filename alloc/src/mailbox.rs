@@ -4,6 +4,7 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, sys};
+use parking_lot::Mutex;
 
 use crate::Result;
 use crate::driver::{Check, check_allocation};
@@ -14,8 +15,10 @@ use crate::stream::Queue;
 /// mailbox is freed after use.
 const KEPT_BYTES: usize = 256 << 10;
 
+static IDLE: [Mutex<Vec<Pinned>>; Gpu::MAX] = [const { Mutex::new(Vec::new()) }; Gpu::MAX];
+
 /// Host memory that the device can address.
-pub(crate) struct Pinned {
+struct Pinned {
     gpu: &'static Gpu,
     address: usize,
     bytes: usize,
@@ -57,7 +60,7 @@ impl<'a> Mailbox<'a> {
     /// Room for `bytes` zeroed bytes, for kernels on `queue` to write.
     pub fn new(queue: &'a Queue, bytes: usize) -> Result<Self> {
         queue.refuse_capture("an operator that waits for the host")?;
-        let idle = (bytes <= KEPT_BYTES).then(|| queue.gpu.idle_mailboxes.lock().pop()).flatten();
+        let idle = (bytes <= KEPT_BYTES).then(|| IDLE[queue.gpu.ordinal()].lock().pop()).flatten();
         let block = idle.map_or_else(|| Pinned::new(queue.gpu, bytes.max(KEPT_BYTES)), Ok)?;
         // SAFETY: the block is that large, and idle.
         unsafe { (block.address as *mut u8).write_bytes(0, bytes) };
@@ -108,6 +111,6 @@ impl Drop for Mailbox<'_> {
             let _ = self.queue.synchronize();
         }
         let kept = self.block.take().filter(|block| block.bytes == KEPT_BYTES);
-        self.queue.gpu.idle_mailboxes.lock().extend(kept);
+        IDLE[self.queue.gpu.ordinal()].lock().extend(kept);
     }
 }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::host_memory::host_memory;
 use crate::{Error, Result, View};
 
 /// Where each member's rows start, and where the last one's end. Checked once, and cheap to clone.
+/// There are at most 2^31 - 1 members.
 ///
 /// ```
 /// # use cuscratch_alloc::Offsets;
@@ -18,12 +20,34 @@ use crate::{Error, Result, View};
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Offsets(Arc<[usize]>);
+pub struct Offsets(Arc<Vec<usize>>);
+
+/// Collects entries. Too many are refused, at once if the iterator knows how many it has.
+fn collect(entries: impl Iterator<Item = Result<usize>>) -> Result<Vec<usize>> {
+    let make_room = |list: &mut Vec<usize>, len: usize| {
+        if len > Offsets::MAX_MEMBERS + 1 {
+            return Err(Error::invalid("offsets", "a batch has at most 2^31 - 1 members"));
+        }
+        let bytes = len * size_of::<usize>();
+        let has_room = bytes as u64 <= host_memory() && list.try_reserve(len - list.len()).is_ok();
+        has_room.then_some(()).ok_or(Error::out_of_memory(bytes))
+    };
+    let mut list = Vec::new();
+    make_room(&mut list, entries.size_hint().0)?;
+    for entry in entries {
+        let len = list.len() + 1;
+        make_room(&mut list, len)?;
+        list.push(entry?);
+    }
+    Ok(list)
+}
 
 impl Offsets {
+    const MAX_MEMBERS: usize = i32::MAX as usize;
+
     /// Checks that `offsets` start at 0 and never decrease. The error names the entry.
     pub fn new(offsets: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let offsets: Arc<[usize]> = offsets.into_iter().collect();
+        let offsets = collect(offsets.into_iter().map(Ok))?;
         let fault = match offsets.first() {
             None => Some("entry 0 is missing; it must be 0".to_owned()),
             Some(&first @ 1..) => Some(format!("entry 0 is {first}; it must be 0")),
@@ -31,17 +55,19 @@ impl Offsets {
                 format!("entry {i} is {}, less than the {} before it", offsets[i], offsets[i - 1])
             }),
         };
-        fault.map_or(Ok(Self(offsets)), |reason| Err(Error::invalid("offsets", reason)))
+        fault.map_or(Ok(Self(offsets.into())), |reason| Err(Error::invalid("offsets", reason)))
     }
 
     /// From each member's number of rows.
     pub fn from_counts(counts: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let mut offsets = vec![0usize];
-        for count in counts {
-            let end = offsets[offsets.len() - 1].checked_add(count);
-            offsets.push(end.ok_or_else(|| Error::invalid("counts", "their sum overflows"))?);
-        }
-        Ok(Self(offsets.into()))
+        let mut end = 0usize;
+        let entries = [0].into_iter().chain(counts).map(|count| {
+            end = end
+                .checked_add(count)
+                .ok_or_else(|| Error::invalid("counts", "their sum overflows"))?;
+            Ok(end)
+        });
+        Ok(Self(collect(entries)?.into()))
     }
 
     /// For `members` members of `rows` rows each.
@@ -84,7 +110,7 @@ impl<'a, T: Pod> Ragged<'a, T> {
     pub fn split(self) -> Result<(View<'a, T>, Cow<'a, Offsets>)> {
         let rows = self.rows.len();
         match self.offsets {
-            None => Ok((self.rows, Cow::Owned(Offsets([0, rows].into())))),
+            None => Ok((self.rows, Cow::Owned(Offsets(vec![0, rows].into())))),
             Some(offsets) if offsets.total() == rows => Ok((self.rows, Cow::Borrowed(offsets))),
             Some(offsets) => {
                 let (entry, total) = (offsets.members(), offsets.total());

@@ -27,7 +27,7 @@ pub struct Stream(Option<Arc<Queue>>);
 pub struct Queue {
     /// The card that it belongs to.
     pub gpu: &'static Gpu,
-    stream: Arc<CudaStream>,
+    pub(crate) stream: Arc<CudaStream>,
     owner: Owner,
 }
 
@@ -147,17 +147,19 @@ impl Queue {
         self.gpu.bind()
     }
 
-    /// Fails with [`Error::Capture`] if the stream is being captured.
-    pub fn refuse_capture(&self, what: &'static str) -> Result<()> {
+    /// Whether the stream's work is being recorded in a graph.
+    pub fn is_capturing(&self) -> Result<bool> {
         let _bound = self.bind()?;
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and `status` is a valid place to write.
         unsafe { sys::cuStreamIsCapturing(self.handle(), &mut status) }
             .check("cuStreamIsCapturing")?;
-        match status {
-            CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
-            _ => Err(Error::Capture { what }),
-        }
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Fails with [`Error::Capture`] if the stream is being captured.
+    pub fn refuse_capture(&self, what: &'static str) -> Result<()> {
+        if self.is_capturing()? { Err(Error::Capture { what }) } else { Ok(()) }
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {

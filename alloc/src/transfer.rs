@@ -5,10 +5,11 @@ use std::ptr;
 use cudarc::driver::sys;
 
 use crate::driver::Check;
+use crate::gpu::Gpu;
+use crate::stream::Queue;
 use crate::{Result, Stream};
 
-/// Queues a copy of `bytes` bytes. Pageable host memory at `from` has been read when this returns;
-/// host memory at `to` is complete only after the stream is synchronized.
+/// Queues a copy of `bytes` bytes, each side of which is on the stream's device or on the host.
 ///
 /// # Safety
 /// Both ranges must be valid until the copy is done, must not overlap, and must be host memory if
@@ -27,6 +28,27 @@ pub unsafe fn copy(stream: &Stream, to: u64, from: u64, bytes: usize) -> Result<
             Ok(())
         }
     }
+}
+
+/// Queues a copy to `queue`'s GPU from `peer`. A plain copy cannot read a pool that the stream's GPU
+/// has not been given access to.
+///
+/// # Safety
+/// Both ranges must be valid until the copy is done.
+pub(crate) unsafe fn copy_from_peer(
+    queue: &Queue,
+    to: u64,
+    peer: &Gpu,
+    from: u64,
+    bytes: usize,
+) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    let (_bound, ours, theirs) = (queue.bind()?, queue.gpu.context.cu_ctx(), peer.context.cu_ctx());
+    // SAFETY: the caller's promise, and both contexts are alive.
+    unsafe { sys::cuMemcpyPeerAsync(to, ours, from, theirs, bytes, queue.handle()) }
+        .check("cuMemcpyPeerAsync")
 }
 
 /// Queues setting `bytes` bytes to `value`.

@@ -8,9 +8,9 @@ use std::{any, fmt, slice};
 use bytemuck::Pod;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
 
-use crate::{Buffer, Device, Error, Result, ScratchBuffer, Stream, transfer};
+use crate::{Device, Error, Result, Stream, transfer};
 
-/// A borrowed array on some device: from a [`Buffer`], a cudarc slice or a host slice.
+/// A borrowed array on some device: from a [`Buffer`](crate::Buffer), a cudarc slice or a host slice.
 ///
 /// It cannot outlive what it borrows:
 ///
@@ -168,14 +168,16 @@ impl<'a, T: Pod> View<'a, T> {
     pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
         const { assert!(size_of::<U>() > 0) };
         let bytes = self.len * size_of::<T>();
-        let aligned = bytes == 0 || self.address.is_multiple_of(align_of::<U>() as u64);
-        if !bytes.is_multiple_of(size_of::<U>()) || !aligned {
+        let align = align_of::<U>() as u64;
+        // Even an empty slice must be aligned, and it may lie anywhere.
+        let address = if bytes == 0 { self.address.next_multiple_of(align) } else { self.address };
+        if !bytes.is_multiple_of(size_of::<U>()) || !address.is_multiple_of(align) {
             let name = any::type_name::<U>();
             let reason = format!("{bytes} bytes at {:#x} are no array of {name}", self.address);
             return Err(Error::invalid("view", reason));
         }
         let len = bytes / size_of::<U>();
-        Ok(View { address: self.address, len, home: self.home, elements: PhantomData })
+        Ok(View { address, len, home: self.home, elements: PhantomData })
     }
 
     /// Makes the elements safe to read on `stream` for as long as the guard lives.
@@ -245,12 +247,6 @@ impl<'a, T: Pod, const N: usize> From<&'a [T; N]> for View<'a, T> {
 impl<'a, T: Pod> From<&'a Vec<T>> for View<'a, T> {
     fn from(elements: &'a Vec<T>) -> Self {
         elements.as_slice().into()
-    }
-}
-
-impl<'a, T: Pod, B: ScratchBuffer> From<&'a Buffer<T, B>> for View<'a, T> {
-    fn from(buffer: &'a Buffer<T, B>) -> Self {
-        buffer.view()
     }
 }
 

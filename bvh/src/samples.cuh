@@ -1,18 +1,7 @@
 // Ragged rows of points.
 
-inline __device__ u32 first_row(const Samples& samples, u32 sample) {
-    return samples.offsets ? samples.offsets[sample] : sample * samples.uniform_rows;
-}
-
-inline __device__ u32 rows_in(const Samples& samples, u32 sample) {
-    return first_row(samples, sample + 1) - first_row(samples, sample);
-}
-
-inline __device__ u32 sample_of(const Samples& samples, u32 row) {
-    if (samples.len == 1) return 0;
-    if (!samples.offsets) return row / samples.uniform_rows;
-    return last_start_at_or_before(row, samples.len,
-                                   [&](u32 sample) { return samples.offsets[sample]; });
+inline __device__ u32 sample_of(const Members& samples, u32 row) {
+    return member_holding(samples, row);
 }
 
 // A 2-D point has z = 0, which changes no distance.

@@ -1,10 +1,10 @@
 // The tree's numbering, and the keys that order a sample's points.
 
-inline __device__ u32 first_slot(const Samples& samples, u32 sample) {
+inline __device__ u32 first_slot(const Members& samples, u32 sample) {
     return first_row(samples, sample) / LEAF_POINTS + sample;
 }
 
-inline __device__ u32 leaves_in(const Samples& samples, u32 sample) {
+inline __device__ u32 leaves_in(const Members& samples, u32 sample) {
     return (rows_in(samples, sample) + LEAF_POINTS - 1) / LEAF_POINTS;
 }
 

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{
@@ -68,6 +69,16 @@ device_struct! {
 }
 
 pub(crate) type Node = [Child; 2];
+
+// The search reads each 16 bytes as a `float4`: a position, and an integer in `w`.
+const _: () = assert!(
+    offset_of!(Packed, index) == 12
+        && size_of::<Packed>() == 16
+        && offset_of!(Child, link) == 12
+        && offset_of!(Child, max) == 16
+        && offset_of!(Child, least_index) == 28
+        && size_of::<Child>() == 32
+);
 
 /// A tree over the points of one or more samples, in `D` dimensions, in buffers of the type `O`.
 ///

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use cuscratch::kernel::internal::Toolchain;
 use cuscratch::prelude::*;
-use cuscratch::{AnyBuffer, AnyPool, GpuInfo, Tracked, TrackedPool, kernel};
+use cuscratch::{AnyBuffer, AnyPool, GpuInfo, Tracked, TrackedPool};
 
 use crate::progress;
 use crate::report::Report;
@@ -89,8 +90,9 @@ impl Runner {
         let open = |device| -> cuscratch::Result<_> {
             let stream = Stream::new(device)?;
             let Device::Cuda(ordinal) = device else { return Ok((stream, None)) };
-            kernel::nvrtc_version()?;
-            Ok((stream, Some(GpuInfo::of(ordinal)?.name)))
+            let card = GpuInfo::of(ordinal)?;
+            Toolchain::of(&card)?;
+            Ok((stream, Some(card.name)))
         };
         let (stream, device_note) = match flags.device.0 {
             Some(device) => open(device)?,

@@ -29,25 +29,17 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
-mod blend;
-mod cache;
-mod checks;
-mod launch;
-mod nvrtc;
-mod program;
-mod scan;
-mod sort;
-mod source;
-mod together;
-mod types;
+mod primitives;
+mod runtime;
 
-pub use cache::cache_dir;
 use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
-pub use launch::Launch;
-pub use nvrtc::nvrtc_version;
-pub use program::Program;
-pub use source::Source;
-pub use types::{DeviceType, Ptr, PtrMut};
+pub use half::{bf16, f16};
+pub use runtime::cache::cache_dir;
+pub use runtime::launch::Launch;
+pub use runtime::nvrtc::nvrtc_version;
+pub use runtime::program::Program;
+pub use runtime::source::Source;
+pub use runtime::types::{DeviceType, Ptr, PtrMut};
 
 /// Shared between the cuscratch crates and with the macros. Not part of the public API.
 #[doc(hidden)]
@@ -55,14 +47,18 @@ pub mod internal {
     pub use cuscratch_alloc::Result;
 
     pub use crate::blank;
-    pub use crate::blend::{Blend, NO_ROW};
-    pub use crate::checks::{Alarm, check_len, find_non_finite};
-    pub use crate::launch::Function;
-    pub use crate::program::{Kernels, Module, assert_compiles};
-    pub use crate::scan::exclusive_sum;
-    pub use crate::sort::{SORTS, SortKey, sort_pairs};
-    pub use crate::together::{AnyProgram, load_together};
-    pub use crate::types::Declarations;
+    pub use crate::primitives::blend::{Blend, NO_ROW};
+    pub use crate::primitives::checks::{Alarm, check_len, find_non_finite};
+    pub use crate::primitives::ragged::{Members, upload_words};
+    pub use crate::primitives::scan::exclusive_sum;
+    pub use crate::primitives::sort::{SortKey, sort_pairs, sort_program};
+    pub use crate::runtime::launch::Function;
+    pub use crate::runtime::nvrtc::Toolchain;
+    pub use crate::runtime::program::{Kernels, Module, assert_compiles};
+    pub use crate::runtime::target::Architecture;
+    pub use crate::runtime::together::{AnyProgram, load_together};
+    pub use crate::runtime::types::Declarations;
+    pub use crate::runtime::variants::Variants;
 }
 
 /// Memory whose buffer type is hidden.

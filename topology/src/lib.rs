@@ -32,52 +32,39 @@
 //! [`OutOfMemory`]: cuscratch_alloc::Error::OutOfMemory
 //! [`DeviceMismatch`]: cuscratch_alloc::Error::DeviceMismatch
 
-mod chain;
-mod cloud;
-mod coordinates;
-mod dense;
-mod dilate;
+mod build;
 mod engine;
-mod grids;
-mod index_box;
-mod inject;
-mod kernel_map;
-mod lookup;
-mod merge;
-mod mesh;
+mod grid;
 mod nvdb;
-mod pool;
-mod prune;
-mod row_map;
-mod select;
-mod transform;
-#[doc(hidden)]
-pub mod tree;
-mod trilinear;
-mod voxelize;
-mod window;
+mod passes;
+mod rows;
+mod transfer;
 
-pub use chain::{Pass, chain};
-pub use cloud::Point;
-pub use coordinates::coordinates;
-pub use dense::from_dense;
-pub use dilate::{Neighbors, dilate, dilate_by};
-pub use grids::{GridBatch, Grids, MemberInfo};
-pub use index_box::IndexBox;
-pub use inject::inject;
-pub use kernel_map::{KernelMap, kernel_map};
-pub use lookup::{lookup, lookup_points};
-pub use merge::{Merged, merge, merge_with_rows};
-pub use mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
+pub use build::dense::from_dense;
+pub use build::mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
+pub use build::voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
+pub use grid::batch::{GridBatch, Grids, MemberInfo};
+pub use grid::index_box::IndexBox;
+pub use grid::neighbors::Neighbors;
+pub use grid::positions::Point;
+pub use grid::transform::{PerAxis, Transform};
+#[doc(hidden)]
+pub use grid::tree;
 pub use nvdb::{LoadOptions, Loaded, SaveOptions};
-pub use pool::{Pooled, Pooling, Reduction, pool, pool_backward};
-pub use prune::{Pruned, prune, prune_leaves, prune_with_rows};
-pub use row_map::row_map;
-pub use select::{concat, select};
-pub use transform::{PerAxis, Transform};
-pub use trilinear::{sample, sample_backward, splat};
-pub use voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
-pub use window::{box_dilate, coarsen, conv_grid, conv_transpose_grid, refine};
+pub use passes::chain::chain;
+pub use passes::dilate::{dilate, dilate_by};
+pub use passes::merge::{Merged, merge, merge_with_rows};
+pub use passes::pass::Pass;
+pub use passes::prune::{Pruned, prune, prune_leaves, prune_with_rows};
+pub use passes::select::{concat, select};
+pub use passes::window::{box_dilate, coarsen, conv_grid, conv_transpose_grid, refine};
+pub use rows::coordinates::coordinates;
+pub use rows::inject::inject;
+pub use rows::kernel_map::{KernelMap, kernel_map};
+pub use rows::lookup::{lookup, lookup_points};
+pub use rows::row_map::row_map;
+pub use transfer::pool::{Pooled, Pooling, Reduction, pool, pool_backward};
+pub use transfer::trilinear::{sample, sample_backward, splat};
 
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]

@@ -20,14 +20,19 @@ impl<T> OrError<T> for Result<T, TchError> {
         self.map_err(|error| {
             let text = if let TchError::Torch(text) = error { text } else { error.to_string() };
             let message = text.lines().next().unwrap_or_default();
-            refused_bytes(message).map_or_else(|| Error::torch(message), Error::out_of_memory)
+            refused_bytes(&text).map_or_else(|| Error::torch(message), Error::out_of_memory)
         })
     }
 }
 
-/// tch passes on only the text of an exception.
+/// tch passes on only the text of an exception. The cudaMallocAsync back end words it differently
+/// from the CPU's allocator and the caching one.
 fn refused_bytes(message: &str) -> Option<usize> {
-    let mut words = message.split_once("ried to allocate ")?.1.split([' ', ',']);
+    let after = |text| Some(message.split_once(text)?.1);
+    let size = after("ried to allocate ").or_else(|| {
+        Some(after("exceed allowed memory")?.split_once("Requested")?.1.split_once(": ")?.1)
+    });
+    let mut words = size?.split_whitespace();
     let (amount, unit) = (words.next()?.parse::<f64>().ok()?, words.next()?);
     let power = ["bytes", "KiB", "MiB", "GiB"].iter().position(|name| unit.starts_with(name))?;
     Some((amount * 1024f64.powi(power as i32)) as usize)
@@ -189,6 +194,9 @@ fn torchs_refusals_give_their_size() {
         refused_bytes("CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0"),
         Some(3 << 29)
     );
+    let of_async_pool = "Allocation on device 0 would exceed allowed memory. (out of memory)\n\
+        Currently allocated     : 9.00 GiB\nRequested               : 2.50 MiB\nDevice limit";
+    assert_eq!(refused_bytes(of_async_pool), Some(5 << 19));
     let refused = Tensor::f_empty([1 << 50], (Kind::Uint8, tch::Device::Cpu)).or_error();
     assert!(matches!(refused, Err(Error::OutOfMemory { bytes, .. }) if bytes == 1 << 50));
 }

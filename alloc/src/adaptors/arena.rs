@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::gaps::Gaps;
 use crate::{ALIGNMENT, Allocator, Buffer, DeviceBuffer, Error, Result, ScratchBuffer, Stream};
 
 /// A part of the one `B` that its [`ArenaPool`] holds, so that a steady loop allocates nothing.
 pub struct Arena<B: ScratchBuffer = DeviceBuffer> {
     /// `None` once cleared.
     pool: Option<ArenaPool<B>>,
-    offset: usize,
+    part: Range<usize>,
     address: u64,
 }
 
@@ -29,8 +30,7 @@ struct Block<B: ScratchBuffer> {
 
 #[derive(Default)]
 struct Parts {
-    /// In ascending order.
-    taken: Vec<Range<usize>>,
+    gaps: Gaps,
     high_water: usize,
     graph: GraphState,
 }
@@ -45,15 +45,10 @@ pub(crate) enum GraphState {
 }
 
 impl Parts {
-    fn take(&mut self, bytes: usize, capacity: usize) -> Option<usize> {
-        let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
-        let gap_starts = [0].into_iter().chain(self.taken.iter().map(|part| part.end));
-        let gap_ends = self.taken.iter().map(|part| part.start).chain([capacity]);
-        let (index, (start, _)) =
-            gap_starts.zip(gap_ends).enumerate().find(|(_, (start, end))| end - start >= bytes)?;
-        self.taken.insert(index, start..start + bytes);
-        self.high_water = self.high_water.max(start + bytes);
-        Some(start)
+    fn take(&mut self, bytes: usize) -> Option<Range<usize>> {
+        let part = self.gaps.take(bytes.max(1).checked_next_multiple_of(ALIGNMENT)?)?;
+        self.high_water = self.high_water.max(part.end);
+        Some(part)
     }
 }
 
@@ -62,7 +57,9 @@ impl<B: ScratchBuffer> ArenaPool<B> {
     pub fn new(allocator: &Allocator<B>, bytes: usize) -> Result<Self> {
         // SAFETY: the block is only handed out in parts, whose contents are undefined too.
         let memory = unsafe { allocator.uninit(bytes)? };
-        Ok(Self(Arc::new(Block { memory, parts: Mutex::default() })))
+        let mut parts = Parts::default();
+        parts.gaps.give(0..bytes);
+        Ok(Self(Arc::new(Block { memory, parts: Mutex::new(parts) })))
     }
 
     pub(crate) fn stream(&self) -> &Stream {
@@ -123,8 +120,12 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
             (GraphState::None, Some(queue)) => queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?,
             _ => {}
         }
-        let offset = parts.take(bytes, memory.len()).ok_or(Error::out_of_memory(bytes))?;
-        Ok(Self { pool: Some(pool.clone()), offset, address: memory.device_ptr() + offset as u64 })
+        let part = parts.take(bytes).ok_or(Error::out_of_memory(bytes))?;
+        Ok(Self {
+            pool: Some(pool.clone()),
+            address: memory.device_ptr() + part.start as u64,
+            part,
+        })
     }
 
     fn device_ptr(&self) -> u64 {
@@ -134,7 +135,7 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
     fn clear(&mut self, stream: &Stream) -> Result<()> {
         if let Some(ArenaPool(block)) = self.pool.take() {
             block.memory.stream().wait_for(stream)?;
-            block.parts.lock().taken.retain(|part| part.start != self.offset);
+            block.parts.lock().gaps.give(self.part.clone());
         }
         Ok(())
     }

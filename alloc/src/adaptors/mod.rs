@@ -2,6 +2,7 @@
 
 mod any;
 mod arena;
+mod gaps;
 mod limited;
 mod tracked;
 

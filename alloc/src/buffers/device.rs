@@ -8,7 +8,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
 
 use super::host::HostBlock;
-use crate::driver::{Check, check_allocation};
+use crate::driver::{Check, Location, check_allocation};
 use crate::gpu::Gpu;
 use crate::stream::Queue;
 use crate::{Result, ScratchBuffer, Stream};
@@ -147,7 +147,9 @@ impl GpuPool {
             // SAFETY: zero is a valid value of every property, and the default of those left unset.
             let mut properties: sys::CUmemPoolProps = unsafe { mem::zeroed() };
             properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-            properties.location = gpu.location();
+            // SAFETY: the two are the same C struct, whose fields cudarc's versions name differently.
+            properties.location =
+                unsafe { mem::transmute::<Location, sys::CUmemLocation>(gpu.location()) };
             // SAFETY: both pointers are valid.
             unsafe { sys::cuMemPoolCreate(&mut handle, &properties) }.check("cuMemPoolCreate")?;
         }

@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 
+use crate::host_memory::host_memory;
 use crate::{ALIGNMENT, Error, Result};
 
 /// An aligned block from the global allocator.
@@ -13,7 +14,10 @@ pub(super) struct HostBlock {
 impl HostBlock {
     pub(super) fn new(bytes: usize) -> Result<Self> {
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT)
-            .map_err(|_| Error::out_of_memory(bytes))?;
+            .ok()
+            // The system may grant more than the process may use, and then kill it for using it.
+            .filter(|_| bytes as u64 <= host_memory())
+            .ok_or(Error::out_of_memory(bytes))?;
         // SAFETY: the layout's size is not zero.
         match unsafe { alloc::alloc(layout) } as usize {
             0 => Err(Error::out_of_memory(bytes)),

@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUmemAttach_flags};
 use parking_lot::Mutex;
 
 use super::host::HostBlock;
-use crate::driver::{Check, check_allocation};
+use crate::driver::{self, Check, check_allocation};
 use crate::stream::Queue;
 use crate::{Error, Result, ScratchBuffer, Stream};
 
@@ -41,13 +41,10 @@ impl UnifiedPool {
 
 fn prefetch(address: u64, bytes: usize, queue: &Queue) -> Result<()> {
     let concurrent = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
-    let supported = queue.gpu.info.driver_version >= (12, 2)
-        && queue.gpu.context.attribute(concurrent).check("cuDeviceGetAttribute")? != 0;
-    if !supported {
-        return Ok(());
-    }
+    let supported = queue.gpu.context.attribute(concurrent).check("cuDeviceGetAttribute")? != 0;
+    let Some(prefetch) = driver::prefetch().filter(|_| supported) else { return Ok(()) };
     // SAFETY: the range is one managed allocation, and the stream is alive.
-    unsafe { sys::cuMemPrefetchAsync_v2(address, bytes, queue.gpu.location(), 0, queue.handle()) }
+    unsafe { prefetch(address, bytes, queue.gpu.location(), 0, queue.handle()) }
         .check("cuMemPrefetchAsync")
 }
 

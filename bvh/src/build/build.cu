@@ -63,7 +63,7 @@ KERNEL key_points(DeviceTree tree, Points points, u64* keys, u32* rows, u32* ala
 struct Slot {
     u32 sample, leaf, leaves;
 
-    __device__ Slot(const Samples& samples, u32 slot) {
+    __device__ Slot(const Members& samples, u32 slot) {
         sample = last_start_at_or_before(slot, samples.len,
                                          [&](u32 i) { return first_slot(samples, i); });
         leaf = slot - first_slot(samples, sample);

@@ -1,5 +1,5 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, SORTS, load_together, sort_pairs};
+use cuscratch_kernel::internal::{Alarm, load_together, sort_pairs, sort_program};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::blank;
@@ -46,7 +46,7 @@ pub(super) fn fill(
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     // A search will want the other sort.
-    load_together(cx.stream(), &[&BUILD, SORTS[0], SORTS[1]])?;
+    load_together(cx.stream(), &[&BUILD, sort_program::<u32>(), sort_program::<u64>()])?;
     let (stream, scratch, kernels) = (cx.stream(), cx.scratch(), BUILD.load(cx.stream())?);
     let _fence = tree.coordinates.view().fence("tree", stream)?;
     let ((points, _offsets), device) = (cloud.upload(cx)?, tree.on_device());

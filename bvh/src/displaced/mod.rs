@@ -58,8 +58,16 @@ impl Heads {
     }
 
     /// Without weights, it copies each neighbour's row.
-    fn blend<'a>(&self, rows: &'a AnyArray<u32>, weights: Option<&'a AnyArray<f32>>) -> Blend<'a> {
-        Blend { rows, weights, k: weights.map_or(1, |_| self.k), parts: 1, channels: self.channels }
+    ///
+    /// # Safety
+    /// `rows` must be those of this shape's neighbours, and the values must have this shape.
+    unsafe fn blend<'a>(
+        &self,
+        rows: &'a AnyArray<u32>,
+        weights: Option<&'a AnyArray<f32>>,
+    ) -> Blend<'a> {
+        // SAFETY: the caller's promise, since the values have a row for each point and head.
+        unsafe { Blend::new(rows, weights, weights.map_or(1, |_| self.k), 1, self.channels) }
     }
 }
 
@@ -110,8 +118,9 @@ pub fn gather_neighbor_values<'a, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Buffer<f32, O>> {
     let (cx, values) = (&cx.erase(), values.into().fence("values", cx.stream())?);
     check_len("values", values.len(), &[shape.points.total(), shape.heads, shape.channels])?;
-    with_rows(cx, shape, indices.into(), |rows| shape.blend(rows, None).apply(cx, &values))?
-        .downcast()
+    // SAFETY: the rows are made for this shape, which the values were checked to have.
+    let gather = |rows: &_| unsafe { shape.blend(rows, None) }.apply(cx, &values);
+    with_rows(cx, shape, indices.into(), gather)?.downcast()
 }
 
 /// The gradient of [`gather_neighbor_values`] for its values, given that of its result.
@@ -161,7 +170,8 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
     alarm.seal()?;
     let rows = shape.neighbors(found.indices.view()).rows(cx, &mut Alarm::off())?;
     let weights = weights(cx, found.squared_distances.view(), shape.k)?;
-    let values = shape.blend(&rows, Some(&weights)).apply(cx, &values)?;
+    // SAFETY: the rows are made for this shape, which the values were checked to have.
+    let values = unsafe { shape.blend(&rows, Some(&weights)) }.apply(cx, &values)?;
     alarm.wait(|| queries.find_non_finite())?;
     Ok(Displaced { values: values.downcast()?, nearest: found.into_nearest(options)? })
 }
@@ -200,7 +210,8 @@ fn backward(
     )?;
     with_rows(cx, shape, indices, |rows| {
         let mut gradient = cx.output().zeros(points * shape.heads * shape.channels)?;
-        shape.blend(rows, weights).add_transposed(cx, &upstream, &mut gradient)?;
+        // SAFETY: the rows and the gradient are made for this shape.
+        unsafe { shape.blend(rows, weights) }.add_transposed(cx, &upstream, &mut gradient)?;
         Ok(gradient)
     })
 }

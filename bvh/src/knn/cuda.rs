@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, sort_pairs};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
+use cuscratch_kernel::internal::{Alarm, Variants, sort_pairs};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::{Found, Search};
 use crate::samples::Points;
@@ -47,20 +47,16 @@ kernels! {
     }
 }
 
-/// For lists of 4, 8, 16, 32 and 64 places.
-static KNN: [Program<Kernels>; 5] = [
-    Program::new("knn_4", source::<4>),
-    Program::new("knn_8", source::<8>),
-    Program::new("knn_16", source::<16>),
-    Program::new("knn_32", source::<32>),
-    Program::new("knn_64", source::<64>),
-];
-
-fn source<const PLACES: u32>() -> Source {
+static KNN: Variants<u32, Kernels> = Variants::new("knn", |places| {
     tree::source()
-        .constant("PLACES", PLACES)
+        .constant("PLACES", places)
         .constant("THREADS", THREADS)
         .code("knn.cu", include_str!("knn.cu"))
+});
+
+/// The length of the list that holds `k` candidates.
+fn places(k: usize) -> u32 {
+    k.next_power_of_two().max(4) as u32
 }
 
 pub(super) fn search(
@@ -70,8 +66,7 @@ pub(super) fn search(
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (stream, scratch, tree) = (cx.stream(), cx.scratch(), search.tree.on_device());
-    let kernels =
-        KNN[search.k.next_power_of_two().ilog2().saturating_sub(2) as usize].load(stream)?;
+    let kernels = KNN.get(places(search.k)).load(stream)?;
     let (points, _offsets) = search.points.upload(cx)?;
     let uploaded = search.queries.map(|queries| queries.upload(cx)).transpose()?;
     let queries = uploaded.as_ref().map_or(points, |uploaded| uploaded.0);
@@ -126,5 +121,5 @@ fn or_null<T: Pod>(buffer: &mut AnyArray<T>) -> PtrMut<T> {
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_knn() {
-    KNN.iter().for_each(cuscratch_kernel::internal::assert_compiles);
+    KNN.assert_compile((1..=super::MAX_K).map(places));
 }

@@ -246,7 +246,8 @@ impl<'a> Problem<'a> {
     fn blends<'w>(&self, weights: &'w Weights) -> [Blend<'w>; 2] {
         let (rows, k, channels) = (&weights.rows, self.options.k, self.channels);
         [(&weights.values, 1), (&weights.slopes, self.slope_parts())]
-            .map(|(weights, parts)| Blend { rows, weights: Some(weights), k, parts, channels })
+            // SAFETY: the rows are of the tree's points, and the features have one for each of those.
+            .map(|(weights, parts)| unsafe { Blend::new(rows, Some(weights), k, parts, channels) })
     }
 
     fn forward(

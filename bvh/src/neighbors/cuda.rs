@@ -3,7 +3,8 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::Neighbors;
 use crate::AnyArray;
-use crate::samples::{self, Samples};
+use crate::samples;
+use cuscratch_kernel::internal::Members;
 
 const THREADS: u32 = 256;
 
@@ -14,8 +15,8 @@ kernels! {
             len: u64,
             k: u32,
             heads: u32,
-            points: Samples,
-            queries: Samples,
+            points: Members,
+            queries: Members,
             rows: PtrMut<u32>,
             alarm: PtrMut<u32>,
         );
@@ -31,8 +32,8 @@ pub(super) fn rows(
     rows: &mut AnyArray<u32>,
     alarm: PtrMut<u32>,
 ) -> Result<()> {
-    let (points, _offsets) = Samples::upload(cx, neighbors.points)?;
-    let (queries, _offsets) = Samples::upload(cx, neighbors.queries)?;
+    let (points, _offsets) = Members::upload(cx, neighbors.points.as_slice())?;
+    let (queries, _offsets) = Members::upload(cx, neighbors.queries.as_slice())?;
     let (indices, len) = (Ptr::at(neighbors.indices.device_ptr()), rows.len());
     let (launch, k, heads) =
         (Launch::over(cx.stream(), len, THREADS), neighbors.k as u32, neighbors.heads as u32);

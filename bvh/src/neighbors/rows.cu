@@ -1,6 +1,6 @@
 // From neighbours' indices to rows of features. A thread owns an index.
 
-KERNEL resolve_rows(const i64* indices, u64 len, u32 k, u32 heads, Samples points, Samples queries,
+KERNEL resolve_rows(const i64* indices, u64 len, u32 k, u32 heads, Members points, Members queries,
                     u32* rows, u32* alarm) {
     const u64 place = thread_index();
     if (place >= len) return;

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cuscratch::kernel::internal::Toolchain;
 use cuscratch::{GpuInfo, kernel};
 
 use crate::report::Report;
@@ -18,7 +19,7 @@ pub(super) fn run() -> Report {
     };
     let nvrtc = kernel::nvrtc_version();
     let gpus = gpus.unwrap_or_default();
-    let ready = nvrtc.is_ok() && gpus.first().is_some_and(Result::is_ok);
+    let ready = matches!(gpus.first(), Some(Ok(card)) if Toolchain::of(card).is_ok());
     Report::default()
         .with("driver", driver)
         .with(
@@ -35,12 +36,18 @@ pub(super) fn run() -> Report {
 }
 
 fn describe((ordinal, gpu): (usize, cuscratch::Result<GpuInfo>)) -> String {
-    match gpu {
-        Ok(GpuInfo { name, compute_capability: (major, minor), total_bytes, .. }) => {
-            format!("cuda:{ordinal}: {name} (sm_{major}{minor}; {} MiB)", total_bytes >> 20)
+    let card = match gpu {
+        Ok(card) => card,
+        Err(error) => return format!("cuda:{ordinal}: {error}"),
+    };
+    let kernels = match Toolchain::of(&card) {
+        Ok(Toolchain { version: (major, minor), makes_ptx, .. }) => {
+            format!("{} from NVRTC {major}.{minor}", if makes_ptx { "PTX" } else { "machine code" })
         }
-        Err(error) => format!("cuda:{ordinal}: {error}"),
-    }
+        Err(error) => error.to_string(),
+    };
+    let GpuInfo { name, compute_capability: (major, minor), total_bytes, .. } = card;
+    format!("cuda:{ordinal}: {name} (sm_{major}{minor}; {} MiB): {kernels}", total_bytes >> 20)
 }
 
 fn cache() -> String {

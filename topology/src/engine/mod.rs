@@ -16,6 +16,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod reach;
 mod step;
+mod union;
 
 use std::ops::Range;
 
@@ -24,6 +25,7 @@ use cuscratch_alloc::{AnyContext, Error, Result};
 use cuscratch_kernel::{Program, Ptr};
 pub(crate) use reach::{Axis, Reach};
 pub(crate) use step::{Counted, Forecast, Input, Loose, Step};
+pub(crate) use union::Union;
 
 use crate::tree::{Layout, Mask};
 use crate::{AnyArray, Coord, Grids, Transform};

@@ -5,9 +5,7 @@ use std::io::Read;
 
 use flate2::bufread::ZlibDecoder;
 
-use super::Parsed;
-use super::file::take;
-use super::parse::read;
+use super::bytes::{Parsed, read, take};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Codec {

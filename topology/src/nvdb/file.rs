@@ -4,15 +4,12 @@ use std::io::{self, Write};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::Parsed;
+use super::bytes::{OLD_MAGIC, Parsed, check_version, read, take};
 use super::codec::{Codec, Stored};
-use super::parse::{check_version, read};
 use crate::IndexBox;
 use crate::tree::{GridHeader, Header};
 
 const MAGIC: [u8; 8] = *b"NanoVDB2";
-/// What files and grids both began with before version 32.6.
-pub(super) const OLD_MAGIC: [u8; 8] = *b"NanoVDB0";
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -137,10 +134,4 @@ pub(super) fn entries(mut file: &[u8]) -> Parsed<Vec<Stored<'_>>> {
         }
     }
     Ok(entries)
-}
-
-pub(super) fn take<'a>(file: &mut &'a [u8], bytes: u64) -> Parsed<&'a [u8]> {
-    let left = file.len();
-    let taken = usize::try_from(bytes).ok().and_then(|bytes| file.split_off(..bytes));
-    taken.ok_or_else(|| format!("it is cut short: {bytes} bytes are due where {left} are left"))
 }

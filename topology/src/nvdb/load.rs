@@ -11,8 +11,9 @@ use rayon::prelude::*;
 
 use super::parse::{self, ParsedGrid, Piece};
 use super::{codec, file};
-use crate::engine::cpu::{Cpu, Stroke, bin, runs_of};
+use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
+use crate::grid::runs::runs_of;
 use crate::{AnyArray, GridBatch, Grids};
 
 const DEFAULT_LIMIT_BYTES: u64 = 4 << 30;

@@ -3,10 +3,7 @@
 use std::borrow::Cow;
 use std::mem::offset_of;
 
-use bytemuck::Pod;
-
-use super::Parsed;
-use super::file::OLD_MAGIC;
+use super::bytes::{OLD_MAGIC, Parsed, check_version, read};
 use super::shape::{FLOAT_TYPE, LEAF_VALUES, Shape, TILE_VALUE};
 use crate::tree::{
     GridHeader, Header, LOWER_LOG2, Leaf, LowerNode, Mask, RootHeader, RootTile, TreeHeader,
@@ -54,20 +51,6 @@ impl Piece<'_> {
         for (row, offset) in rows.iter_mut().zip(set_bits(&self.mask.planes)) {
             *row = f32::from_le_bytes(values[offset]);
         }
-    }
-}
-
-pub(super) fn read<T: Pod>(bytes: &[u8], at: usize) -> Parsed<T> {
-    let value = bytes.get(at..).and_then(|rest| rest.get(..size_of::<T>()));
-    value.map(bytemuck::pod_read_unaligned).ok_or_else(|| {
-        format!("it is cut short, or an offset is damaged: byte {at} is past its {}", bytes.len())
-    })
-}
-
-pub(super) fn check_version(version: u32) -> Parsed<()> {
-    match version >> 21 {
-        major if major == Header::VERSION >> 21 => Ok(()),
-        major => Err(format!("it is of NanoVDB version {major}; only 32 can be read")),
     }
 }
 

@@ -1,6 +1,6 @@
 //! How a grid's value type moves the parts of its nodes.
 
-use super::Parsed;
+use super::bytes::Parsed;
 
 pub(super) const FLOAT_TYPE: u32 = 1;
 /// Where a float grid's root tile has its value, and its leaf its 512.

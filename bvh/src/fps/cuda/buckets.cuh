@@ -2,6 +2,8 @@
 // make a bucket, 32 buckets a group, and 32 groups a region, so that a warp reads any one's parts
 // at once. A bucket's farthest point is its champion. A warp owns a bucket, a group or a region.
 
+static_assert(FAN == WARP, "a lane reads each part of a bucket, a group or a region");
+
 // The start's distance: negative, and of a greater magnitude than any other.
 constexpr i32 START_BITS = -1;
 constexpr u32 SIGN = 1u << 31;
@@ -16,6 +18,8 @@ struct alignas(16) Ball {
         return Box{vector(bounds.min), vector(bounds.max)}.distance_to(centre) < reach;
     }
 };
+
+static_assert(sizeof(Ball) == sizeof(*Field::fresh));
 
 // A barrier for all threads of a cooperative launch. `arrivals` must start at zero.
 struct GridBarrier {

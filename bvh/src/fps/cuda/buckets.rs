@@ -1,11 +1,10 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
-use cuscratch_kernel::internal::sort_pairs;
+use cuscratch_kernel::internal::{Members, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{DeviceJob, Steps, source, with_pool};
 use crate::fps::{Job, POOL_SIZE, SMALL_SAMPLE};
-use crate::samples::Samples;
 use crate::tree::{Packed, Tree};
 use crate::{AnyArray, blank};
 
@@ -69,7 +68,7 @@ device_struct! {
         fresh: PtrMut<[f32; 4]>,
         control: PtrMut<Control>,
         /// A small sample has none.
-        groups: Samples,
+        groups: Members,
         buckets: u64,
     }
 
@@ -109,8 +108,10 @@ kernels! {
     }
 }
 
-static BUCKETS: Program<Kernels> = Program::in_parts("fps_buckets", || {
+static BUCKETS: Program<Kernels> = Program::new("fps_buckets", || {
     with_pool(source())
+        .in_parts()
+        .constant("FAN", FAN as u32)
         .constant("EXACT_THREADS", EXACT_THREADS)
         .constant("APPROXIMATE_THREADS", APPROXIMATE_THREADS)
         .constant("POOL_SIZE", POOL_SIZE as u32)
@@ -135,7 +136,7 @@ fn with_field<T>(
     let offsets = Offsets::from_counts(job.sizes().map(groups_in))?;
     let (groups, buckets) = (offsets.total(), FAN * offsets.total());
     let ((device, _offsets), (samples, _groups)) =
-        (job.upload(cx)?, Samples::upload(cx, &offsets)?);
+        (job.upload(cx)?, Members::upload(cx, offsets.as_slice())?);
     let mut distances = blank(scratch, job.points.len())?;
     let (mut champions, mut fresh) = (blank(scratch, buckets)?, blank(scratch, buckets)?);
     let mut bounds = blank(scratch, buckets + groups + groups.div_ceil(FAN))?;

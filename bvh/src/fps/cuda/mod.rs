@@ -5,13 +5,15 @@ mod scan;
 mod small;
 
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Members;
 use cuscratch_kernel::{PtrMut, Source, device_struct};
 pub(super) use small::sample_small;
 
 use super::{CANDIDATE_SHARE, Fields, FpsMode, Job, MORTON_BITS, RAMP, SECTIONS, Start};
 use crate::AnyArray;
-use crate::samples::{Points, Samples};
+use crate::samples::Points;
 use crate::tree::{self, Tree};
 
 device_struct! {
@@ -19,7 +21,7 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(super) struct DeviceJob {
         points: Points,
-        anchors: Samples,
+        anchors: Members,
         anchor_count: u32,
         /// All ones for the point nearest to the centre.
         start: u32,
@@ -66,9 +68,9 @@ fn with_pool(source: Source) -> Source {
 
 impl Job<'_> {
     /// The buffers must outlive the launches.
-    pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [AnyArray<u32>; 2])> {
+    pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [Staged<u64>; 2])> {
         let (points, point_offsets) = self.points.upload(cx)?;
-        let (anchors, anchor_offsets) = Samples::upload(cx, self.anchors)?;
+        let (anchors, anchor_offsets) = Members::upload(cx, self.anchors.as_slice())?;
         let start = match self.start {
             Start::Index(index) => index as u32,
             Start::Center => u32::MAX,

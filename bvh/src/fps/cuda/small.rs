@@ -1,6 +1,6 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::Alarm;
-use cuscratch_kernel::{Launch, Program, PtrMut, Source, kernels};
+use cuscratch_kernel::internal::{Alarm, Variants};
+use cuscratch_kernel::{Launch, PtrMut, kernels};
 
 use super::{DeviceFields, DeviceJob, Steps, with_pool};
 use crate::fps::{Fields, Job, SMALL_SAMPLE};
@@ -19,19 +19,13 @@ kernels! {
     }
 }
 
-static SMALL: [Program<Kernels>; 3] = [
-    Program::new("fps_1024", source::<0>),
-    Program::new("fps_2048", source::<1>),
-    Program::new("fps_4096", source::<2>),
-];
-
-fn source<const SHAPE: usize>() -> Source {
-    let (threads, slots) = SHAPES[SHAPE];
+static SMALL: Variants<usize, Kernels> = Variants::new("fps_small", |shape| {
+    let (threads, slots) = SHAPES[shape];
     with_pool(super::source())
         .constant("WARPS", threads / 32)
         .constant("SLOTS", slots)
         .code("small.cu", include_str!("small.cu"))
-}
+});
 
 /// Writes all fields of the small samples, and leaves the others alone.
 pub(in crate::fps) fn sample_small(
@@ -45,7 +39,7 @@ pub(in crate::fps) fn sample_small(
     let shape = (0..SHAPES.len()).take_while(|&shape| capacity(shape) < largest).count();
     let launch = Launch::new(cx.stream(), job.anchors.members(), SHAPES[shape].0)
         .with_shared_bytes(capacity(shape) * size_of::<[f32; 3]>());
-    let (kernels, (device, _offsets)) = (SMALL[shape].load(cx.stream())?, job.upload(cx)?);
+    let (kernels, (device, _offsets)) = (SMALL.get(shape).load(cx.stream())?, job.upload(cx)?);
     let mut alarm = Alarm::new(cx)?;
     // SAFETY: the points are fenced, the counts and the start are checked, and the fields fit them.
     unsafe { kernels.sample_small(launch, device, job.steps(), fields.on_device(), alarm.flag())? };
@@ -55,5 +49,5 @@ pub(in crate::fps) fn sample_small(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_small() {
-    SMALL.iter().for_each(cuscratch_kernel::internal::assert_compiles);
+    SMALL.assert_compile(0..SHAPES.len());
 }

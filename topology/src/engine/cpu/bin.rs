@@ -6,10 +6,10 @@ use std::ops::Range;
 use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
+use super::Cpu;
 use super::drafts::{Drafts, set_shared_bits, shared_words};
-use super::{Cpu, runs_of};
-use crate::engine::{Backend, Counted, Input, Limit, Loose, Step};
-use crate::merge::Union;
+use crate::engine::{Backend, Counted, Input, Limit, Loose, Step, Union};
+use crate::grid::runs::runs_of;
 use crate::tree::{Census, LOWER_LOG2, Leaf, Mask, child_at, set_bits};
 use crate::{Coord, IndexBox};
 

@@ -10,7 +10,9 @@ use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use crate::engine::Limit;
-use crate::tree::{Census, Counts, LOWER_LOG2, LowerNode, UPPER_LOG2, slot_of, tile_order};
+use crate::tree::{
+    CHILD_WORDS, Census, Counts, LOWER_LOG2, LowerNode, UPPER_LOG2, slot_of, tile_order,
+};
 use crate::{AnyArray, Coord, IndexBox};
 
 /// Which lower node a draft is. The derived order is NanoVDB's.
@@ -24,9 +26,9 @@ pub(crate) struct Key {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Draft {
-    pub(super) children: [u64; 64],
+    pub(super) children: [u64; CHILD_WORDS],
     /// For loose leaves: the number of children before each word, and where the first one is.
-    ranks: [u16; 64],
+    ranks: [u16; CHILD_WORDS],
     first_leaf: u64,
     pub(super) census: Census,
     /// What precedes it in its grid.

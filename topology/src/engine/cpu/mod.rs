@@ -11,7 +11,10 @@ use drafts::{Drafts, Key};
 use rayon::prelude::*;
 
 use super::{Backend, Counted, Limit, Loose, Step};
-use crate::tree::{Census, Counts, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Mask, child_at, set_bits};
+use crate::grid::runs::runs_of;
+use crate::tree::{
+    CHILD_WORDS, Census, Counts, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Mask, child_at, set_bits,
+};
 use crate::{AnyArray, Coord, IndexBox};
 
 pub(crate) struct Cpu;
@@ -76,7 +79,7 @@ impl Step<'_, Cpu> {
     fn gather<'s>(
         &'s self,
         key: &'s Key,
-        children: &'s [u64; 64],
+        children: &'s [u64; CHILD_WORDS],
     ) -> impl Iterator<Item = (usize, Coord, Mask)> + 's {
         set_bits(children).map(|slot| {
             let at = child_at(key.at, slot, LOWER_LOG2);
@@ -98,12 +101,4 @@ fn tally(drafts: &mut Drafts, members: usize) -> Vec<Census> {
         *bounds = IndexBox::union(*bounds, draft.census.bounds);
     }
     censuses
-}
-
-/// Cuts the front of `items` into runs of the given lengths.
-pub(crate) fn runs_of<T>(
-    mut items: &mut [T],
-    lengths: impl Iterator<Item = usize>,
-) -> Vec<&mut [T]> {
-    lengths.map(|length| items.split_off_mut(..length).expect("the runs were counted")).collect()
 }

@@ -7,8 +7,9 @@ use cuscratch_alloc::Result;
 use cuscratch_alloc::internal::fill;
 use rayon::prelude::*;
 
-use super::{Cpu, runs_of};
+use super::Cpu;
 use crate::engine::Counted;
+use crate::grid::runs::runs_of;
 use crate::tree::{
     HAS_BOUNDS, Header, Layout, Leaf, LowerNode, Preamble, RootTile, UPPER_LOG2, UpperNode, slot_of,
 };

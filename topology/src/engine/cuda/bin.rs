@@ -7,8 +7,7 @@ use cuscratch_kernel::{Launch, PtrMut};
 
 use super::table::{Drafts, Progress, Report, Table};
 use super::{Cuda, SHARED, State, count, upload_rule};
-use crate::engine::{Counted, Forecast, Input, Limit, Loose, Rule, Step};
-use crate::merge::Union;
+use crate::engine::{Counted, Forecast, Input, Limit, Loose, Rule, Step, Union};
 use crate::tree::{Leaf, LowerNode};
 
 pub(super) const DRAFTS_PER_BLOCK: u32 = 8;

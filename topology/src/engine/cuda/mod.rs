@@ -6,6 +6,7 @@ mod table;
 
 pub(crate) use bin::{Scatter, bin};
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 use table::Drafts;
@@ -109,6 +110,7 @@ fn input_source() -> Source {
 /// The source of a rule's [`Kernels`]. `gather` must define `struct Gather`, as `pass.cu` says.
 pub(crate) fn source(file_name: &str, gather: &str) -> Source {
     input_source()
+        .in_parts()
         .constant("WIDE_BLOCK", WIDE_BLOCK)
         .code(file_name, gather)
         .code("pass.cu", include_str!("pass.cu"))
@@ -120,8 +122,8 @@ pub(crate) struct Cuda;
 pub(crate) struct State {
     drafts: Drafts,
     rule: Rule,
-    _inputs: Option<AnyArray<Voxels>>,
-    _boxes: Option<AnyArray<IndexBox>>,
+    _inputs: Option<Staged<Voxels>>,
+    _boxes: Option<Staged<IndexBox>>,
 }
 
 impl State {
@@ -177,7 +179,7 @@ impl Backend for Cuda {
         let Counted { step, drafts: State { drafts, rule, .. }, censuses } = &counted;
         let (stream, members) = (cx.stream(), step.members.clone());
         let preambles =
-            cx.scratch().stage(members.clone().map(|i| layout.preamble(i)).collect())?;
+            Staged::new(cx.scratch(), members.clone().map(|i| layout.preamble(i)).collect())?;
         let placements = place::by_sorting(cx, drafts, &preambles)?;
         let placements_ptr = placements.as_ref().map_or(Ptr::NULL, Ptr::from);
 
@@ -221,11 +223,11 @@ fn seed_count(input: &Input<'_, Cuda>) -> u64 {
     }
 }
 
-type Uploaded = (Rule, Option<AnyArray<Voxels>>, Option<AnyArray<IndexBox>>);
+type Uploaded = (Rule, Option<Staged<Voxels>>, Option<Staged<IndexBox>>);
 
 fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
     let boxes = match step.inputs[0] {
-        Input::Boxes(boxes) => Some(cx.scratch().stage(boxes.to_vec())?),
+        Input::Boxes(boxes) => Some(Staged::new(cx.scratch(), boxes.to_vec())?),
         _ => None,
     };
     let describe = |input: &Input<'_, Cuda>| {
@@ -243,7 +245,7 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
         }
     };
     let more: Vec<Voxels> = step.inputs[1..].iter().map(describe).collect();
-    let more = (!more.is_empty()).then(|| cx.scratch().stage(more)).transpose()?;
+    let more = (!more.is_empty()).then(|| Staged::new(cx.scratch(), more)).transpose()?;
     let rule = Rule {
         input: describe(&step.inputs[0]),
         more_inputs: more.as_ref().map_or(Ptr::NULL, Ptr::from),

@@ -6,7 +6,6 @@
 constexpr u32 EMPTY_SLOT = 0;
 constexpr u32 CLAIMED_SLOT = 0xffffffff;
 constexpr u32 TABLE_FULL = 0xfffffffe;
-constexpr u32 CHILD_WORDS = 64;
 
 inline __device__ Key key_of(u32 member, Coord lower) { return {lower, member + 1}; }
 inline __device__ u32 member_of(const Key& key) { return key.tag - 1; }
@@ -87,6 +86,8 @@ inline __device__ i64 loose_leaf_index(const Draft& draft, u32 slot) {
 
 // A draft's children in shared memory, numbered in the order of their slots.
 struct Children {
+    static_assert(CHILD_WORDS == 2 * WARP, "a lane loads two words");
+
     u64 words[CHILD_WORDS];
     u16 ranks[CHILD_WORDS];
     u32 count;

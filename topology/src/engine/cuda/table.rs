@@ -1,6 +1,7 @@
 //! The hash table of drafts, and what it reports to the host. `table.cuh` is its device side.
 
 use std::array;
+use std::mem::offset_of;
 use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
@@ -9,7 +10,7 @@ use cuscratch_alloc::{AnyContext, Error, Result, Stream};
 use cuscratch_kernel::{PtrMut, Source, device_struct};
 
 use crate::engine::step::Forecast;
-use crate::tree::{self, Census, Counts};
+use crate::tree::{self, CHILD_WORDS, Census, Counts};
 use crate::{AnyArray, Coord, IndexBox};
 
 /// Two tables of 32-bit slots, which are at most half full, and at least a quarter.
@@ -34,9 +35,9 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
     pub(crate) struct Draft {
-        children: [u64; 64],
+        children: [u64; CHILD_WORDS],
         /// For loose leaves: the number of children before each word, and where the first one is.
-        ranks: [u16; 64],
+        ranks: [u16; CHILD_WORDS],
         first_leaf: u64,
         bounds: IndexBox,
     }
@@ -92,7 +93,14 @@ device_struct! {
     }
 }
 
-const _: () = assert!(size_of::<Progress>() == size_of::<Tally>());
+// Kernels read a key as an `int4`, a summary as two, and copy a report in pieces of that size.
+const _: () = assert!(
+    offset_of!(Key, tag) == 12
+        && size_of::<Key>() == 16
+        && size_of::<Summary>() == 32
+        && size_of::<Progress>() == size_of::<Tally>()
+        && size_of::<Tally>().is_multiple_of(16)
+);
 
 pub(crate) fn source() -> Source {
     tree::source().declare::<Table>().code("table.cuh", include_str!("table.cuh"))

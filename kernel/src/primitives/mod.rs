@@ -1,0 +1,7 @@
+//! The building blocks that the operators share.
+
+pub(crate) mod blend;
+pub(crate) mod checks;
+pub(crate) mod ragged;
+pub(crate) mod scan;
+pub(crate) mod sort;

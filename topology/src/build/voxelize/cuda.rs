@@ -1,0 +1,74 @@
+use std::ops::Range;
+
+use cuscratch_alloc::{AnyContext, Error, Result};
+use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
+
+use crate::engine::cuda::{Cuda, Progress, Scatter, Table, bin, table_source};
+use crate::engine::{Counted, Forecast, Limit};
+use crate::grid::positions::{self, Fault, Positions, Rows};
+use crate::tree::Leaf;
+
+const THREADS: u32 = 256;
+const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+/// The first table expects a lower node for every so many rows, and a few for each member.
+const ROWS_PER_DRAFT: u64 = 8192;
+const DRAFTS_PER_MEMBER: u64 = 2;
+
+kernels! {
+    struct Kernels {
+        fn mark_rows(table: Table, rows: Rows);
+        fn fill_leaves(table: Table, rows: Rows, leaves: PtrMut<Leaf>);
+    }
+}
+
+static VOXELIZE: Program<Kernels> = Program::new("voxelize", || {
+    positions::source(table_source()).code("voxelize.cu", include_str!("voxelize.cu"))
+});
+
+struct Sweeps<'a> {
+    kernels: &'static Kernels,
+    launch: Launch<'a>,
+    rows: Rows,
+}
+
+impl Scatter for Sweeps<'_> {
+    const EXACT: bool = true;
+
+    unsafe fn mark(&self, table: Table) -> Result<()> {
+        // SAFETY: the caller's promise, and the rows are fenced.
+        unsafe { self.kernels.mark_rows(self.launch, table, self.rows) }
+    }
+
+    fn fault(&self, progress: &Progress) -> Option<Error> {
+        let faults =
+            [(progress.non_finite, Fault::NonFinite), (progress.out_of_range, Fault::OutOfRange)];
+        let (row, fault) = faults.into_iter().filter(|f| f.0 != 0).max_by_key(|f| f.0)?;
+        Some(fault.at(!row as usize))
+    }
+
+    unsafe fn fill(&self, table: Table, leaves: PtrMut<Leaf>) -> Result<()> {
+        // SAFETY: the caller's promise, and the rows are fenced.
+        unsafe { self.kernels.fill_leaves(self.launch, table, self.rows, leaves) }
+    }
+}
+
+pub(super) fn count<'a>(
+    cx: &AnyContext,
+    cloud: &Positions<'_>,
+    members: Range<usize>,
+    limit: Limit,
+) -> Result<Counted<'a, Cuda>> {
+    let (rows, _tables) = cloud.upload(cx, members.clone())?;
+    let launch = Launch::over(cx.stream(), rows.len(), THREADS)
+        .at_most_per_multiprocessor(BLOCKS_PER_MULTIPROCESSOR);
+    let most_drafts = rows.len() as u64;
+    let least_drafts = most_drafts / ROWS_PER_DRAFT + DRAFTS_PER_MEMBER * members.len() as u64;
+    let sweeps = Sweeps { kernels: VOXELIZE.load(cx.stream())?, launch, rows };
+    bin(cx, &sweeps, members, &Forecast { least_drafts, most_drafts, input_bytes: 0 }, limit)
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_voxelize() {
+    cuscratch_kernel::internal::assert_compiles(&VOXELIZE);
+}

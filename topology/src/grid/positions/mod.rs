@@ -1,0 +1,203 @@
+//! Ragged rows that each name a voxel: its coordinates, or a point in it.
+
+mod placed;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::Staged;
+use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result, Stream, View};
+use cuscratch_kernel::internal::{Members, upload_words};
+use cuscratch_kernel::{Ptr, Source, device_struct};
+pub(crate) use placed::Placed;
+use rayon::prelude::*;
+
+use crate::{Coord, Transform};
+
+/// A position in the world: `[f32; 3]` or `[f64; 3]`.
+pub trait Point: sealed::Row {}
+
+impl Point for [f32; 3] {}
+impl Point for [f64; 3] {}
+
+pub(crate) mod sealed {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub enum Kind {
+        Ijk,
+        F32,
+        F64,
+    }
+
+    pub trait Row: bytemuck::Pod {
+        const KIND: Kind;
+    }
+
+    impl Row for [i32; 3] {
+        const KIND: Kind = Kind::Ijk;
+    }
+
+    impl Row for [f32; 3] {
+        const KIND: Kind = Kind::F32;
+    }
+
+    impl Row for [f64; 3] {
+        const KIND: Kind = Kind::F64;
+    }
+}
+
+use sealed::{Kind, Row};
+
+impl Kind {
+    fn check(self, transforms: &[Transform], argument: &'static str) -> Result<()> {
+        if self == Self::Ijk { Ok(()) } else { Transform::check_aligned(transforms, argument) }
+    }
+
+    fn argument(self) -> &'static str {
+        if self == Self::Ijk { "ijk" } else { "points" }
+    }
+}
+
+/// Why a point has no voxel.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    NonFinite,
+    OutOfRange,
+}
+
+impl Fault {
+    pub(crate) fn at(self, row: usize) -> Error {
+        match self {
+            Self::NonFinite => Error::non_finite("points", row),
+            Self::OutOfRange => Error::out_of_range(format!("the voxel of row {row} of `points`")),
+        }
+    }
+}
+
+device_struct! {
+    /// Where one member's voxels lie.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Frame {
+        origin: [f64; 3],
+        voxel_size: [f64; 3],
+    }
+
+    /// Consecutive members of [`Positions`], as kernels see them.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Rows {
+        bytes: Ptr<u8>,
+        members: Members,
+        first: u64,
+        end: u64,
+        frame: Frame,
+        /// Null if `frame` serves every member, which then needs no upload.
+        frames: Ptr<Frame>,
+        kind: u64,
+    }
+}
+
+impl Rows {
+    pub(crate) fn len(&self) -> usize {
+        (self.end - self.first) as usize
+    }
+}
+
+pub(crate) fn source(base: Source) -> Source {
+    Members::source(base)
+        .declare::<Rows>()
+        .constant("ROWS_OF_IJK", Kind::Ijk as u32)
+        .constant("ROWS_OF_F32", Kind::F32 as u32)
+        .code("positions.cuh", include_str!("positions.cuh"))
+}
+
+/// Rows that are fenced for one stream, with an offset and a transform for each member.
+pub(crate) struct Positions<'a> {
+    bytes: Fenced<'a, u8>,
+    kind: Kind,
+    offsets: &'a Offsets,
+    transforms: &'a [Transform],
+}
+
+impl<'a> Positions<'a> {
+    pub(crate) fn new<R: Row>(
+        rows: View<'a, R>,
+        offsets: &'a Offsets,
+        transforms: &'a [Transform],
+        stream: &'a Stream,
+    ) -> Result<Self> {
+        debug_assert_eq!(offsets.members(), transforms.len());
+        R::KIND.check(transforms, "transforms")?;
+        Ok(Self {
+            bytes: rows.cast()?.fence(R::KIND.argument(), stream)?,
+            kind: R::KIND,
+            offsets,
+            transforms,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.offsets.total()
+    }
+
+    /// Describes `members`, of which there must be some. The tables must outlive the launches.
+    pub(crate) fn upload(
+        &self,
+        cx: &AnyContext,
+        members: Range<usize>,
+    ) -> Result<(Rows, [Staged<u64>; 2])> {
+        let entries = &self.offsets.as_slice()[members.start..=members.end];
+        let transforms = &self.transforms[members];
+        let frame = |of: &Transform| Frame { origin: of.origin(), voxel_size: of.voxel_size() };
+        let is_shared = self.kind == Kind::Ijk || transforms.iter().all(|t| *t == transforms[0]);
+        let frames = if is_shared { Vec::new() } else { transforms.iter().map(frame).collect() };
+        let frames = upload_words(cx, bytemuck::cast_slice(&frames).to_vec())?;
+        let (members, offsets) = Members::upload(cx, entries)?;
+        let rows = Rows {
+            bytes: (&self.bytes).into(),
+            members,
+            first: entries[0] as u64,
+            end: entries[transforms.len()] as u64,
+            frame: frame(&transforms[0]),
+            frames: if is_shared { Ptr::NULL } else { Ptr::at(frames.device_ptr()) },
+            kind: self.kind as u64,
+        };
+        Ok((rows, [offsets, frames]))
+    }
+
+    /// On the host: each row's member, counted from the first of `members`, its number and its
+    /// voxel.
+    pub(crate) fn par_rows(
+        &self,
+        members: Range<usize>,
+    ) -> impl IndexedParallelIterator<Item = (usize, usize, Result<Coord, Fault>)> {
+        let offsets = &self.offsets.as_slice()[members.start..=members.end];
+        let (transforms, bytes, kind) = (&self.transforms[members], self.bytes.host(), self.kind);
+        (offsets[0]..offsets[offsets.len() - 1]).into_par_iter().map(move |row| {
+            let member = offsets.partition_point(|&first| first <= row) - 1;
+            let voxel_of = |point: [f64; 3]| match transforms[member].to_voxel(point) {
+                Some(voxel) => Ok(voxel),
+                None if point.iter().all(|c| c.is_finite()) => Err(Fault::OutOfRange),
+                None => Err(Fault::NonFinite),
+            };
+            let voxel = match kind {
+                Kind::Ijk => Ok(bytemuck::cast_slice(bytes)[row]),
+                _ => voxel_of(point_at(bytes, kind, row)),
+            };
+            (member, row, voxel)
+        })
+    }
+
+    /// On the host: each point's member and position.
+    pub(crate) fn par_points(&self) -> impl IndexedParallelIterator<Item = (usize, [f64; 3])> {
+        let (offsets, bytes, kind) = (self.offsets.as_slice(), self.bytes.host(), self.kind);
+        (0..self.len()).into_par_iter().map(move |row| {
+            (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
+        })
+    }
+}
+
+fn point_at(bytes: &[u8], kind: Kind, row: usize) -> [f64; 3] {
+    match kind {
+        Kind::F64 => bytemuck::cast_slice(bytes)[row],
+        _ => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
+    }
+}

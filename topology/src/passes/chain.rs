@@ -1,0 +1,117 @@
+//! Running several passes in a row.
+
+use std::array;
+use std::ops::Range;
+
+use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
+
+use super::pass::{Kind, Pass};
+use super::rules::{Dilate, Window};
+use crate::engine::{self, Axis, Backend, Counted, Input, Job, Limit, Reach, Rule, Step, Union};
+use crate::tree::LEAF_LOG2;
+use crate::{GridBatch, Grids, Neighbors};
+
+/// A window that gathers a leaf from more input leaves than this runs as one pass for each axis.
+const MOST_SOURCE_LEAVES: u64 = 216;
+
+/// Runs `passes` in order, with the result of calling their functions one after the other.
+///
+/// Only the last pass writes trees. The others hand on bare leaves, 96 bytes each, in scratch. Each
+/// waits for the host once. With no passes, the result is a copy.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, Neighbors, Pass, Transform};
+/// # let cx = Context::new(Stream::host());
+/// # let voxel = topology::from_ijk(&cx, &[[0, 0, 0]], Transform::IDENTITY)?;
+/// let grid = topology::chain(&cx, &voxel, &[Pass::refine(2), Pass::dilate(Neighbors::Vertex)])?;
+/// assert_eq!(grid.voxel_count(), 64);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn chain<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    passes: &[Pass],
+) -> Result<GridBatch<O>> {
+    run(&cx.erase(), grids, passes).map(GridBatch::new)
+}
+
+fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
+    let (mut stages, mut transforms) = (Vec::new(), grids.transforms().to_vec());
+    for pass in passes {
+        plan(*pass, &mut stages)?;
+        for transform in &mut transforms {
+            *transform = pass.transform(transform)?;
+        }
+    }
+    let _fence = grids.fence("grids", cx.stream())?;
+    engine::build(cx, &Chain { grids, stages }, transforms)
+}
+
+/// A rule and how often it runs.
+struct Stage {
+    rule: Box<dyn Rule>,
+    repeats: u32,
+    /// If a [`Pass`] takes several steps from here on: a box that each voxel is sure to make.
+    covers: Option<Reach>,
+}
+
+fn plan(pass: Pass, stages: &mut Vec<Stage>) -> Result<()> {
+    fn once(rule: impl Rule + 'static) -> Stage {
+        Stage { rule: Box::new(rule), repeats: 1, covers: None }
+    }
+
+    let reach = pass.reach()?;
+    match pass.0 {
+        _ if reach == Reach::IDENTITY => {}
+        Kind::Dilate { neighbors, radius } if neighbors != Neighbors::Vertex => {
+            let covers = Some(Reach::cube(radius / 3));
+            stages.push(Stage { repeats: radius, covers, ..once(Dilate(neighbors)) });
+        }
+        _ if reach == Reach::cube(1) => stages.push(once(Dilate(Neighbors::Vertex))),
+        _ if reach.inverse().span(LEAF_LOG2, LEAF_LOG2) <= MOST_SOURCE_LEAVES => {
+            stages.push(once(Window(reach)));
+        }
+        _ => {
+            // The axes that shrink most go first, to keep the leaves in between few.
+            let growth = |axis: Axis| (axis.high - axis.low + 1) as f64 / axis.divisor as f64;
+            let (mut order, mut covers) = ([0, 1, 2], Some(reach));
+            order.sort_by(|&a, &b| growth(reach.axes[a]).total_cmp(&growth(reach.axes[b])));
+            for along in order.into_iter().filter(|&i| reach.axes[i] != Axis::IDENTITY) {
+                let axes =
+                    array::from_fn(|i| if i == along { reach.axes[i] } else { Axis::IDENTITY });
+                stages.push(Stage { covers: covers.take(), ..once(Window(Reach { axes })) });
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Chain<'a> {
+    grids: &'a Grids,
+    stages: Vec<Stage>,
+}
+
+impl Job for Chain<'_> {
+    fn count<B: Backend>(&self, cx: &AnyContext, members: Range<usize>) -> Result<Counted<'_, B>> {
+        let mut input = Input::Trees(self.grids, members.clone());
+        let step = |rule, input| Step { rule, inputs: vec![input], members: members.clone() };
+        for (index, Stage { rule, repeats, covers }) in self.stages.iter().enumerate() {
+            if let Some(covers) = covers {
+                // Refuses now what would otherwise run out of memory many steps from here.
+                let voxels = (0..members.len()).map(|member| input.census(member).counts.voxels);
+                let sizes = voxels.map(|voxels| covers.least_result(voxels).grid_bytes());
+                Limit::of_machine(cx).admit(sizes.fold(0, usize::saturating_add))?;
+            }
+            for left in (0..*repeats).rev() {
+                let counted = B::count(cx, step(&**rule, input))?;
+                let is_last = left == 0 && index + 1 == self.stages.len();
+                if is_last || counted.censuses.iter().all(|census| census.counts.voxels == 0) {
+                    return Ok(counted);
+                }
+                input = Input::Loose(B::keep(cx, counted)?);
+            }
+        }
+        B::count(cx, step(&Union, input))
+    }
+}

@@ -1,0 +1,56 @@
+//! The union of batches.
+
+use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
+
+use crate::engine::{self, SinglePass, Union};
+use crate::{GridBatch, Grids, row_map};
+
+/// The voxels of any of the batches, member by member, in one pass.
+///
+/// There must be at least one batch. All must have as many members as the first, with transforms
+/// that [agree](crate::Transform::agrees_with); the result takes the first one's.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let a = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
+/// let b = topology::from_ijk(&cx, &[[1, 0, 0], [2, 0, 0]], Transform::IDENTITY)?;
+/// assert_eq!(topology::merge(&cx, &[&a, &b])?.voxel_count(), 3);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn merge<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    batches: &[&Grids],
+) -> Result<GridBatch<O>> {
+    merge_erased(&cx.erase(), batches).map(GridBatch::new)
+}
+
+/// The result of [`merge_with_rows`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Merged<O: ScratchBuffer = DeviceBuffer> {
+    /// The union.
+    pub grids: GridBatch<O>,
+    /// For each of the batches, where each of its rows is in the union.
+    pub rows: Vec<Buffer<i64, O>>,
+}
+
+/// [`merge`], and the [`row_map`] from each batch to the result.
+pub fn merge_with_rows<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    batches: &[&Grids],
+) -> Result<Merged<O>> {
+    let grids = merge(cx, batches)?;
+    let rows = batches.iter().map(|batch| row_map(cx, batch, &grids)).collect::<Result<_>>()?;
+    Ok(Merged { grids, rows })
+}
+
+fn merge_erased(cx: &AnyContext, batches: &[&Grids]) -> Result<Grids> {
+    let first = batches.first().ok_or_else(|| Error::invalid("batches", "there are none"))?;
+    batches[1..]
+        .iter()
+        .try_for_each(|other| other.check_transforms(first.transforms(), "batches"))?;
+    let _fences = Grids::fence_all(batches, cx.stream())?;
+    engine::build(cx, &SinglePass { rule: &Union, batches }, first.transforms().to_vec())
+}

@@ -1,0 +1,109 @@
+//! Passes as values.
+
+use std::array;
+
+use cuscratch_alloc::{Error, Result};
+
+use crate::engine::{Axis, Reach};
+use crate::{Neighbors, PerAxis, Transform};
+
+/// One operator of a [`chain`](crate::chain). Its arguments are checked when the chain runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass(pub(super) Kind);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Refine { factor: [u32; 3] },
+    Coarsen { factor: [u32; 3] },
+    Dilate { neighbors: Neighbors, radius: u32 },
+    BoxDilate { low: [i32; 3], high: [i32; 3] },
+    Conv { kernel: [u32; 3], stride: [u32; 3] },
+    ConvTranspose { kernel: [u32; 3], stride: [u32; 3] },
+}
+
+impl Pass {
+    /// As [`refine`](crate::refine).
+    pub fn refine(factor: impl PerAxis<u32>) -> Self {
+        Self(Kind::Refine { factor: factor.per_axis() })
+    }
+
+    /// As [`coarsen`](crate::coarsen).
+    pub fn coarsen(factor: impl PerAxis<u32>) -> Self {
+        Self(Kind::Coarsen { factor: factor.per_axis() })
+    }
+
+    /// As [`dilate`](crate::dilate).
+    pub fn dilate(neighbors: Neighbors) -> Self {
+        Self::dilate_by(neighbors, 1)
+    }
+
+    /// As [`dilate_by`](crate::dilate_by).
+    pub fn dilate_by(neighbors: Neighbors, radius: u32) -> Self {
+        Self(Kind::Dilate { neighbors, radius })
+    }
+
+    /// As [`box_dilate`](crate::box_dilate).
+    pub fn box_dilate(low: impl PerAxis<i32>, high: impl PerAxis<i32>) -> Self {
+        Self(Kind::BoxDilate { low: low.per_axis(), high: high.per_axis() })
+    }
+
+    /// As [`conv_grid`](crate::conv_grid).
+    pub fn conv(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+        Self(Kind::Conv { kernel: kernel.per_axis(), stride: stride.per_axis() })
+    }
+
+    /// As [`conv_transpose_grid`](crate::conv_transpose_grid).
+    pub fn conv_transpose(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+        Self(Kind::ConvTranspose { kernel: kernel.per_axis(), stride: stride.per_axis() })
+    }
+
+    /// The box that one voxel makes, or that bounds what it makes.
+    pub(crate) fn reach(self) -> Result<Reach> {
+        let positive = |argument, values: [u32; 3]| match values.contains(&0) {
+            true => Err(Error::invalid(argument, format!("{values:?} is not positive"))),
+            false => Ok(values.map(i64::from)),
+        };
+        let blocks = |factor| {
+            Ok(Reach { axes: positive("factor", factor)?.map(|f| Axis::expand(f, 0, f - 1)) })
+        };
+        let taps = |kernel, stride| {
+            let (kernel, stride) = (positive("kernel", kernel)?, positive("stride", stride)?);
+            let axis = |i: usize| Axis::expand(stride[i], -((kernel[i] - 1) / 2), kernel[i] / 2);
+            Ok(Reach { axes: array::from_fn(axis) })
+        };
+        match self.0 {
+            Kind::Refine { factor } => blocks(factor),
+            Kind::Coarsen { factor } => blocks(factor).map(Reach::inverse),
+            Kind::ConvTranspose { kernel, stride } => taps(kernel, stride),
+            Kind::Conv { kernel, stride } => taps(kernel, stride).map(Reach::inverse),
+            Kind::Dilate { radius, .. } => Ok(Reach::cube(radius)),
+            Kind::BoxDilate { low, high } if (0..3).any(|i| low[i] > high[i]) => {
+                Err(Error::invalid("low", format!("{low:?} exceeds {high:?}")))
+            }
+            Kind::BoxDilate { low, high } => Ok(Reach {
+                axes: array::from_fn(|i| Axis::expand(1, low[i].into(), high[i].into())),
+            }),
+        }
+    }
+
+    pub(crate) fn transform(self, from: &Transform) -> Result<Transform> {
+        let scaled = |by: [u32; 3], scale: fn(f64, f64) -> f64| -> [f64; 3] {
+            array::from_fn(|i| scale(from.voxel_size()[i], by[i].into()))
+        };
+        // A block of voxels and the voxel that it equals have their lowest corner in common.
+        let tiling = |size: [f64; 3]| {
+            from.resized(size, array::from_fn(|i| (size[i] - from.voxel_size()[i]) / 2.0))
+        };
+        match self.0 {
+            Kind::Refine { factor } => tiling(scaled(factor, |size, by| size / by)),
+            Kind::Coarsen { factor } => tiling(scaled(factor, |size, by| size * by)),
+            Kind::Conv { stride, .. } => {
+                from.resized(scaled(stride, |size, by| size * by), [0.0; 3])
+            }
+            Kind::ConvTranspose { stride, .. } => {
+                from.resized(scaled(stride, |size, by| size / by), [0.0; 3])
+            }
+            Kind::Dilate { .. } | Kind::BoxDilate { .. } => Ok(*from),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+use cuscratch_alloc::{AnyContext, Result};
+use rayon::prelude::*;
+
+use crate::grid::positions::Positions;
+use crate::{AnyArray, Grids};
+
+pub(super) fn lookup(
+    cx: &AnyContext,
+    grids: &Grids,
+    cloud: &Positions<'_>,
+) -> Result<AnyArray<i64>> {
+    let mut rows = cx.output().zeros::<i64>(cloud.len())?;
+    cloud.par_rows(0..grids.len()).zip(rows.host_mut()).for_each(|((member, _, voxel), row)| {
+        let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
+        *row = found.map_or(-1, |found| found as i64);
+    });
+    Ok(rows)
+}

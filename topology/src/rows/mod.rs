@@ -1,0 +1,7 @@
+//! Between voxels and rows, and between the rows of two batches.
+
+pub(crate) mod coordinates;
+pub(crate) mod inject;
+pub(crate) mod kernel_map;
+pub(crate) mod lookup;
+pub(crate) mod row_map;

@@ -1,0 +1,62 @@
+use cuscratch_kernel::internal::NO_ROW;
+use rayon::prelude::*;
+
+use super::Pooling;
+use crate::Grids;
+use crate::grid::positions::Positions;
+
+pub(super) fn assign(
+    grids: &Grids,
+    cloud: &Positions<'_>,
+    pooling: &mut Pooling,
+    counts: &mut [u32],
+) {
+    cloud.par_rows(0..grids.len()).zip(pooling.rows.host_mut()).for_each(
+        |((member, _, voxel), row)| {
+            let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
+            *row = found.map_or(NO_ROW, |found| found as u32);
+        },
+    );
+    let rows = pooling.rows.host();
+    rows.iter().filter(|&&row| row != NO_ROW).for_each(|&row| counts[row as usize] += 1);
+    for (share, &row) in pooling.shares.host_mut().iter_mut().zip(rows) {
+        *share = counts.get(row as usize).map_or(0.0, |&count| 1.0 / count as f32);
+    }
+}
+
+/// Rises with the value, and then falls with the point. It is never 0.
+fn rank_of(value: f32, point: u32) -> u64 {
+    let bits = if value.is_nan() { i32::MAX } else { (value + 0.0).to_bits() as i32 };
+    u64::from((bits ^ (bits >> 31 | i32::MIN)) as u32) << 32 | u64::from(!point)
+}
+
+pub(super) fn maximize(
+    pooling: &mut Pooling,
+    features: &[f32],
+    ranks: &mut [u64],
+    values: &mut [f32],
+) {
+    let channels = pooling.channels;
+    for (point, &row) in pooling.rows.host().iter().enumerate().filter(|(_, row)| **row != NO_ROW) {
+        for (rank, &value) in ranks[row as usize * channels..][..channels]
+            .iter_mut()
+            .zip(&features[point * channels..])
+        {
+            *rank = rank_of(value, point as u32).max(*rank);
+        }
+    }
+    for (place, (winner, rank)) in pooling.winners.host_mut().iter_mut().zip(ranks).enumerate() {
+        *winner = !(*rank as u32);
+        if *winner != NO_ROW {
+            values[place] = features[*winner as usize * channels + place % channels];
+        }
+    }
+}
+
+pub(super) fn reward_winners(pooling: &Pooling, upstream: &[f32], gradient: &mut [f32]) {
+    for (place, &winner) in
+        pooling.winners.host().iter().enumerate().filter(|(_, winner)| **winner != NO_ROW)
+    {
+        gradient[winner as usize * pooling.channels + place % pooling.channels] = upstream[place];
+    }
+}

@@ -1,0 +1,135 @@
+use cuscratch_alloc::{AnyContext, Fenced, Result};
+use cuscratch_kernel::internal::{Alarm, NO_ROW};
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
+
+use super::Pooling;
+use crate::grid::positions::{self, Positions, Rows};
+use crate::tree::{self, Directory};
+use crate::{AnyArray, Grids};
+
+const THREADS: u32 = 256;
+
+kernels! {
+    struct Kernels {
+        fn assign_points(
+            batch: Directory,
+            points: Rows,
+            rows: PtrMut<u32>,
+            counts: PtrMut<u32>,
+            alarm: PtrMut<u32>,
+        );
+        fn share_out(len: u64, rows: Ptr<u32>, counts: Ptr<u32>, shares: PtrMut<f32>);
+        fn compete(len: u64, channels: u64, rows: Ptr<u32>, features: Ptr<f32>, ranks: PtrMut<u64>);
+        fn name_winners(
+            len: u64,
+            channels: u64,
+            ranks: Ptr<u64>,
+            features: Ptr<f32>,
+            winners: PtrMut<u32>,
+            values: PtrMut<f32>,
+        );
+        fn reward_winners(
+            len: u64,
+            channels: u64,
+            winners: Ptr<u32>,
+            upstream: Ptr<f32>,
+            gradient: PtrMut<f32>,
+        );
+    }
+}
+
+static POOL: Program<Kernels> = Program::new("pool", || {
+    Alarm::source(positions::source(tree::source()))
+        .constant("NO_ROW", NO_ROW)
+        .code("pool.cu", include_str!("pool.cu"))
+});
+
+fn over(cx: &AnyContext, len: usize) -> (Launch<'_>, u64) {
+    (Launch::over(cx.stream(), len, THREADS), len as u64)
+}
+
+pub(super) fn assign(
+    cx: &AnyContext,
+    grids: &Grids,
+    cloud: &Positions<'_>,
+    pooling: &mut Pooling,
+    counts: &mut AnyArray<u32>,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let (batch, (points, _tables)) =
+        (grids.directory(0..grids.len()), cloud.upload(cx, 0..grids.len())?);
+    let (kernels, rows, counts) =
+        (POOL.load(cx.stream())?, PtrMut::from(&mut pooling.rows), PtrMut::from(counts));
+    let (launch, len) = over(cx, pooling.shares.len());
+    // SAFETY: the inputs are fenced, and there is a row for each point and a count for each voxel.
+    unsafe {
+        kernels.assign_points(
+            over(cx, cloud.len()).0,
+            batch,
+            points,
+            rows,
+            counts,
+            alarm.flag(),
+        )?;
+        kernels.share_out(launch, len, rows.into(), counts.into(), (&mut pooling.shares).into())
+    }
+}
+
+pub(super) fn maximize(
+    cx: &AnyContext,
+    pooling: &mut Pooling,
+    features: &Fenced<'_, f32>,
+    ranks: &mut AnyArray<u64>,
+    values: &mut AnyArray<f32>,
+) -> Result<()> {
+    let (kernels, channels, ranks) =
+        (POOL.load(cx.stream())?, pooling.channels as u64, PtrMut::from(ranks));
+    let [(per_feature, given), (per_value, len)] =
+        [features.len(), values.len()].map(|len| over(cx, len));
+    // SAFETY: the features' shape is checked, and there is a zeroed rank for each value.
+    unsafe {
+        kernels.compete(
+            per_feature,
+            given,
+            channels,
+            (&pooling.rows).into(),
+            features.into(),
+            ranks,
+        )?;
+        kernels.name_winners(
+            per_value,
+            len,
+            channels,
+            ranks.into(),
+            features.into(),
+            (&mut pooling.winners).into(),
+            values.into(),
+        )
+    }
+}
+
+pub(super) fn reward_winners(
+    cx: &AnyContext,
+    pooling: &Pooling,
+    upstream: &Fenced<'_, f32>,
+    gradient: &mut AnyArray<f32>,
+) -> Result<()> {
+    let ((launch, len), winners) = (over(cx, upstream.len()), (&pooling.winners).into());
+    // SAFETY: there is a winner for each of `upstream`, and a row of the gradient for each point.
+    unsafe {
+        POOL.load(cx.stream())?.reward_winners(
+            launch,
+            len,
+            pooling.channels as u64,
+            winners,
+            upstream.into(),
+            gradient.into(),
+        )
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_pool() {
+    cuscratch_kernel::internal::assert_compiles(&POOL);
+}
