@@ -10,7 +10,9 @@ use anyhow::{Result, ensure};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyPool, DevicePool, GpuInfo, Tracked, TrackedPool};
 use support::MIB;
-use support::operators::{Inputs, OPERATORS, Output, run};
+use support::inputs::Inputs;
+use support::operators::OPERATORS;
+use support::outputs::Snapshot;
 use support::random::Random;
 
 const THREADS: u64 = 8;
@@ -19,7 +21,7 @@ const SIZES: [usize; 3] = [300, 6000, 20_000];
 const ROUNDS: u32 = 4;
 
 /// Inputs on the GPU, and the CPU's result of each operator.
-type Case = (Inputs, Vec<Output>);
+type Case = (Inputs, Vec<Snapshot>);
 
 fn work(
     seed: u64,
@@ -36,12 +38,9 @@ fn work(
             .with_scratch_in::<Tracked<_>>(scratch)
             .with_output_in::<Tracked<_>>(output);
         let ((inputs, expected), operator) = (&cases[pick(cases.len())], pick(OPERATORS.len()));
-        let found = run(OPERATORS[operator], &cx.erase(), inputs)?;
-        ensure!(
-            found.agrees_with(&expected[operator])?,
-            "{} differs from the CPU's",
-            OPERATORS[operator]
-        );
+        let (name, run) = OPERATORS[operator];
+        let found = run(&cx.erase(), inputs)?.snapshot()?;
+        ensure!(found == expected[operator], "{name} differs from the CPU's");
         calls += 1;
     }
     Ok(calls)
@@ -60,7 +59,7 @@ fn main() -> Result<()> {
     let (host, gpu) = (Context::new(Stream::host()), Context::new(Stream::cuda(0)?));
     let cases = SIZES.into_iter().zip(1..).map(|(len, seed)| {
         let on_host = Inputs::new(&host, len, seed)?;
-        let expected = OPERATORS.iter().map(|operator| run(operator, &host.erase(), &on_host));
+        let expected = OPERATORS.iter().map(|(_, run)| run(&host.erase(), &on_host)?.snapshot());
         Ok((Inputs::new(&gpu, len, seed)?, expected.collect::<Result<_, _>>()?))
     });
     let cases = cases.collect::<Result<Vec<Case>>>()?;

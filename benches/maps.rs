@@ -37,7 +37,19 @@ fn main() -> anyhow::Result<()> {
     let map = bench.measure(
         "map/kernel_map",
         |cx| topology::kernel_map(cx, &grids, &grids, 3, 1),
-        |map| assert_eq!(map.taps.total(), pairs),
+        |map| {
+            assert_eq!(map.taps.total(), pairs);
+            let voxels = topology::coordinates(&cx, &grids).unwrap().to_vec().unwrap();
+            let [sources, targets] =
+                [&map.sources, &map.targets].map(|rows| rows.to_vec().unwrap());
+            for (tap, pairs) in (0..).zip(map.taps.ranges()) {
+                let step = [tap / 9 - 1, tap / 3 % 3 - 1, tap % 3 - 1];
+                for (&source, &target) in sources[pairs.clone()].iter().zip(&targets[pairs]) {
+                    let [source, target] = [source, target].map(|row| voxels[row as usize]);
+                    assert_eq!([0, 1, 2].map(|axis| source[axis] - target[axis]), step);
+                }
+            }
+        },
     );
     record(&mut bench, &format!("memset of {pairs} pairs"), &memset, None);
     record(&mut bench, "kernel map", &map, memset.map(|memset| MOST_MEMSETS * memset.median_ms));

@@ -2,9 +2,10 @@
 
 mod support;
 
+use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
 use cuscratch::topology::Rasterized;
-use support::{Bench, MIB, data, milliseconds, verdict};
+use support::{Bench, MIB, data, milliseconds, triangle, verdict};
 
 const COLUMNS: [&str; 10] = [
     "mesh",
@@ -21,12 +22,32 @@ const COLUMNS: [&str; 10] = [
 
 /// Counts may differ from NanoVDB's by the voxels within rounding of the band's edge.
 const COUNT_TOLERANCE: f64 = 1e-3;
+/// The number of voxels whose distances are checked.
+const CHECKED: usize = 16;
+
+/// Against a scan of every triangle, within 0.001 voxel.
+fn assert_distances(
+    band: &Rasterized<AnyBuffer, AnyBuffer>,
+    (vertices, triangles): &(Vec<[f32; 3]>, Vec<[u32; 3]>),
+) -> cuscratch::Result<()> {
+    let voxels = topology::coordinates(&Context::new(band.grids.stream().clone()), &band.grids)?;
+    let transform = band.grids.transforms()[0];
+    for row in (0..voxels.len()).step_by(voxels.len() / CHECKED) {
+        let centre = transform.to_world(voxels.view().slice(row..=row)?.to_vec()?[0]);
+        let corners = triangles.iter().map(|t| t.map(|i| vertices[i as usize].map(f64::from)));
+        let squared = corners.map(|corners| triangle::squared_distance(centre, corners));
+        let expected = squared.fold(f64::MAX, f64::min).sqrt();
+        let found = f64::from(band.distances.view().slice(row..=row)?.to_vec()?[0]);
+        assert!((found - expected).abs() < 1e-3 * transform.voxel_size()[0], "row {row}");
+    }
+    Ok(())
+}
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
     for row in support::rows(include_str!("mesh.tsv")) {
-        let (vertices, triangles) = data::mesh(row["mesh"]);
-        let (vertices, triangles) = (bench.cx.upload(&vertices)?, bench.cx.upload(&triangles)?);
+        let given = data::mesh(row["mesh"]);
+        let (vertices, triangles) = (bench.cx.upload(&given.0)?, bench.cx.upload(&given.1)?);
         let (mesh, transform) = (
             Mesh::new(&vertices, &triangles)?,
             Transform::new(row["voxel_size"].parse::<f64>()?, 0.0)?,
@@ -44,9 +65,10 @@ fn main() -> anyhow::Result<()> {
                     cx.output(),
                 )
             },
-            |band: &Rasterized<_>| {
+            |band: &Rasterized<_, _>| {
                 voxels.set(band.distances.len());
                 assert!((band.grids.voxel_count() as f64 / expected - 1.0).abs() < COUNT_TOLERANCE);
+                assert_distances(band, &given).unwrap();
             },
         );
         #[cfg(feature = "torch")]

@@ -9,12 +9,12 @@ use cuscratch::prelude::*;
 #[cfg(feature = "torch")]
 use cuscratch::torch::tch::Tensor;
 use cuscratch::{AnyBuffer, AnyContext};
+use support::interpolation::{Given, assert_adjoint};
 use support::random::Random;
-use support::{Bench, MIB, Measured, data, milliseconds, scan, verdict};
+use support::{Bench, MIB, Measured, data, fit, milliseconds, scan, verdict};
 
 const COLUMNS: [&str; 7] = ["case", "op", "ms", "torch_ms", "target_ms", "time", "scratch_mib"];
 const K: usize = 8;
-const NOISE: f32 = 0.01;
 /// The number of queries whose results are checked.
 const CHECKED: usize = 8;
 
@@ -155,19 +155,6 @@ fn knn<const D: usize>(
     Ok(measured)
 }
 
-/// Each point `times` times, with noise.
-fn displace(points: &[[f32; 3]], times: usize, random: &mut Random) -> Vec<[f32; 3]> {
-    let repeated = points.iter().flat_map(|point| std::iter::repeat_n(point, times));
-    repeated.map(|point| point.map(|c| c + NOISE * random.normal())).collect()
-}
-
-/// Weights sum to one, so a gradient keeps the sum of what it is given.
-fn assert_same_sum(gradient: &Buffer<f32, AnyBuffer>, upstream: &Buffer<f32>) {
-    let sum = |values: Vec<f32>| values.into_iter().map(f64::from).sum::<f64>();
-    let (found, expected) = (sum(gradient.to_vec().unwrap()), sum(upstream.to_vec().unwrap()));
-    assert!((found / expected - 1.0).abs() < 1e-2, "{found} for {expected}");
-}
-
 fn mls(
     bench: &mut Bench,
     name: &str,
@@ -175,23 +162,28 @@ fn mls(
     channels: usize,
     k: usize,
 ) -> anyhow::Result<Option<Measured>> {
-    let (cx, random) = (bench.cx.clone(), &mut Random(1));
-    let points = random.points(offsets.total());
-    let (queries, points) = (cx.upload(&displace(&points, 1, random))?, cx.upload(&points)?);
-    let [values, upstream] =
-        [0; 2].map(|_| cx.upload(random.points::<1>(points.len() * channels).as_flattened()));
-    let (values, upstream) = (values?, upstream?);
+    let cx = bench.cx.clone();
+    let given = Given::new(offsets, 1, channels);
+    let (points, queries, [values, upstream]) = given.upload(&cx)?;
     let (features, options) = (Features::new(&values, channels), MlsOptions::default().with_k(k));
     let call = |cx: &AnyContext| {
         let tree = bvh::build(cx, (&points, offsets))?;
         let fit = bvh::mls(cx, &tree, (&queries, offsets), features, options)?;
         if !name.ends_with("backward") {
-            return Ok(fit.values);
+            return Ok((fit.values, None));
         }
         let upstream = Upstream::new(&fit.indices, &upstream);
-        Ok(bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?.features)
+        let pull = bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?;
+        Ok((fit.values, Some(pull.features)))
     };
-    let measured = bench.measure(name, call, |result| assert_same_sum(result, &upstream));
+    let measured = bench.measure(name, call, |(found, gradient)| {
+        given.assert_interpolated(found, k, |query, neighbors| {
+            fit::influences(query.map(f64::from), neighbors, false).swap_remove(0)
+        });
+        gradient
+            .iter()
+            .for_each(|gradient| assert_adjoint([found, gradient], [&upstream, &values]));
+    });
     #[cfg(feature = "torch")]
     bench.through_tensors(name, &measured, |bench| {
         let (points, learns) = (bench.tensor::<f32>(&points, &[-1, 3]), name.ends_with("backward"));
@@ -215,25 +207,24 @@ fn displaced(
     offsets: &Offsets,
     [heads, channels, k]: [usize; 3],
 ) -> anyhow::Result<Option<Measured>> {
-    let (cx, random, shape) =
-        (bench.cx.clone(), &mut Random(1), Heads::new(offsets, heads, channels, k)?);
-    let points = random.points(offsets.total());
-    let (queries, points) = (cx.upload(&displace(&points, heads, random))?, cx.upload(&points)?);
-    let [values, upstream] =
-        [0; 2].map(|_| cx.upload(random.points::<1>(queries.len() * channels).as_flattened()));
-    let (values, upstream) = (values?, upstream?);
+    let (cx, shape) = (bench.cx.clone(), Heads::new(offsets, heads, channels, k)?);
+    let given = Given::new(offsets, heads, channels);
+    let (points, queries, [values, upstream]) = given.upload(&cx)?;
     let call = |cx: &AnyContext| {
         let tree = bvh::build(cx, (&points, offsets))?;
-        let nearest = bvh::interpolate_displaced(cx, &tree, &shape, &queries, &values)?.nearest;
-        bvh::interpolate_displaced_backward(
-            cx,
-            &shape,
-            &nearest.indices,
-            &nearest.squared_distances,
-            &upstream,
-        )
+        let mixed = bvh::interpolate_displaced(cx, &tree, &shape, &queries, &values)?;
+        let (indices, distances) = (&mixed.nearest.indices, &mixed.nearest.squared_distances);
+        let pull = bvh::interpolate_displaced_backward(cx, &shape, indices, distances, &upstream)?;
+        Ok((mixed.values, pull))
     };
-    let measured = bench.measure(name, call, |gradient| assert_same_sum(gradient, &upstream));
+    let measured = bench.measure(name, call, |(found, gradient)| {
+        given.assert_interpolated(found, k, |query, neighbors| {
+            let inverse = |&point| 1.0 / (f64::from(scan::squared_distance(query, point)) + 1e-12);
+            let total: f64 = neighbors.iter().map(inverse).sum();
+            neighbors.iter().map(|point| inverse(point) / total).collect()
+        });
+        assert_adjoint([found, gradient], [&upstream, &values]);
+    });
     #[cfg(feature = "torch")]
     bench.through_tensors(name, &measured, |bench| {
         let [b, n, h] =

@@ -3,7 +3,9 @@
 mod support;
 
 use cuscratch::prelude::*;
-use support::operators::{Inputs, OPERATORS, run};
+use support::inputs::Inputs;
+use support::operators::OPERATORS;
+use support::outputs::Outputs;
 use support::{Bench, milliseconds, verdict};
 
 const COLUMNS: [&str; 7] =
@@ -13,9 +15,20 @@ fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
     let len = if bench.cx.device() == Device::Cpu { 30_000 } else { 1_000_000 };
     let inputs = [Inputs::new(&bench.cx, len, 1)?, Inputs::new(&bench.cx, 10 * len, 1)?];
-    for operator in OPERATORS {
+    let host = Context::new(Stream::host());
+    let on_host = Inputs::new(&host, len, 1)?;
+    for &(operator, run) in OPERATORS {
+        // The CPU would take minutes over the larger input.
+        let check = |i: usize, found: &Outputs| {
+            let expected = || run(&host.erase(), &on_host).unwrap().snapshot().unwrap();
+            assert!(i > 0 || found.snapshot().unwrap() == expected());
+        };
         let measured = [0, 1].map(|i| {
-            bench.measure(&format!("{operator}/{i}"), |cx| run(operator, cx, &inputs[i]), |_| ())
+            bench.measure(
+                &format!("{operator}/{i}"),
+                |cx| run(cx, &inputs[i]),
+                |found| check(i, found),
+            )
         });
         let [Some(small), Some(large)] = measured else { continue };
         let (time, memory) =

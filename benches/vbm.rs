@@ -44,6 +44,10 @@ fn main() -> anyhow::Result<()> {
             |cx| (0..PIPELINED).try_for_each(|_| memset(cx)),
             |()| (),
         );
+        // So that a rebuild which wrote nothing would not pass the check.
+        let jumps = blocks.borrow().jump_map().device_ptr();
+        // SAFETY: the fill covers exactly the jump map, on its stream, and a rebuild follows it.
+        unsafe { cuscratch::internal::fill(cx.stream(), jumps, 0, 8 * words)? };
         let rebuilds = bench.measure(
             &format!("rebuild/{log2_width}"),
             |cx| (0..PIPELINED).try_for_each(|_| blocks.borrow_mut().rebuild(cx, &grid)),

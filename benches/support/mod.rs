@@ -3,12 +3,17 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 pub(crate) mod data;
+pub(crate) mod fit;
+pub(crate) mod inputs;
+pub(crate) mod interpolation;
 pub(crate) mod operators;
+pub(crate) mod outputs;
 pub(crate) mod random;
 pub(crate) mod scan;
 pub(crate) mod shells;
 #[cfg(feature = "torch")]
 mod tensors;
+pub(crate) mod triangle;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

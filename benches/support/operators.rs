@@ -1,167 +1,128 @@
-//! One call of each operator, on inputs of any size.
+//! The one table of operators. The allocator matrix, the failure tests and the benchmarks
+//! `first_call`, `load` and `scaling` each run all of it.
 
-use bytemuck::Pod;
 use cuscratch::bvh::{FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Upstream};
 use cuscratch::prelude::*;
-use cuscratch::topology::Reduction;
-use cuscratch::{AnyBuffer, AnyContext, Result};
+use cuscratch::topology::{PointOptions, Reduction};
+use cuscratch::{AnyContext, Result};
 
-use super::random::Random;
+use super::inputs::Inputs;
+use super::outputs::Outputs;
 
-/// Made on the CPU, so that no kernel runs before the operator's own.
-pub(crate) struct Inputs {
-    points: Buffer<[f32; 3]>,
-    offsets: Offsets,
-    grids: GridBatch,
-    keep: Buffer<u8>,
-    of_voxels: Buffer<f32>,
-    vertices: Buffer<[f32; 3]>,
-    triangles: Buffer<[u32; 3]>,
-}
+pub(crate) type Operator = fn(&AnyContext, &Inputs) -> Result<Outputs>;
 
-impl Inputs {
-    /// Two clouds of about `len` points in all, at one density, and a strip of `len / 16`
-    /// triangles.
-    pub(crate) fn new(cx: &Context, len: usize, seed: u64) -> Result<Self> {
-        let (random, side) = (&mut Random(seed), (len as f32).cbrt());
-        let points = Vec::from_iter(
-            random.points::<3>(len).into_iter().map(|point| point.map(|c| c * side)),
-        );
-        let offsets = Offsets::from_counts([len / 3, len - len / 3])?;
-        let grids = topology::from_points(
-            &Context::new(Stream::host()),
-            (&points, &offsets),
-            Transform::IDENTITY,
-        )?;
-        let corners =
-            (0..len as u32 / 16 + 2).map(|i| [0.37 * (i / 2) as f32, 5.3 * (i % 2) as f32, 0.21]);
-        let triangles = (0..len as u32 / 16).map(|i| [i, i + 1, i + 2]);
-        Ok(Self {
-            points: cx.upload(&points)?,
-            keep: cx.upload(&Vec::from_iter(
-                (0..grids.voxel_count()).map(|_| random.next() as u8 % 2),
-            ))?,
-            of_voxels: cx.upload(&random.numbers(grids.voxel_count()))?,
-            vertices: cx.upload(&Vec::from_iter(corners))?,
-            triangles: cx.upload(&Vec::from_iter(triangles))?,
-            grids: grids.copy_to(cx)?,
-            offsets,
-        })
-    }
-}
+const UNIT: Transform = Transform::IDENTITY;
 
-pub(crate) enum Output {
-    Grids(GridBatch<AnyBuffer>),
-    Exact(Buffer<u8, AnyBuffer>),
-    Rounded(Buffer<f32, AnyBuffer>),
-}
-
-impl Output {
-    fn exact(buffer: Buffer<impl Pod, AnyBuffer>) -> Result<Self> {
-        buffer.cast().map(Self::Exact)
-    }
-
-    /// Whether the two are equal, as far as back ends must be.
-    pub(crate) fn agrees_with(&self, other: &Self) -> Result<bool> {
-        Ok(match (self, other) {
-            (Self::Grids(a), Self::Grids(b)) => a.to_bytes()? == b.to_bytes()?,
-            (Self::Exact(a), Self::Exact(b)) => a.to_vec()? == b.to_vec()?,
-            (Self::Rounded(a), Self::Rounded(b)) => {
-                let is_near = |(a, b): (f32, f32)| (a - b).abs() <= 1e-3 * b.abs().max(1.0);
-                a.len() == b.len() && a.to_vec()?.into_iter().zip(b.to_vec()?).all(is_near)
-            }
-            _ => false,
-        })
-    }
-}
-
-pub(crate) const OPERATORS: [&str; 21] = [
-    "from_points",
-    "from_mesh",
-    "refine",
-    "coarsen",
-    "dilate",
-    "conv_grid",
-    "prune",
-    "merge",
-    "lookup",
-    "inject",
-    "kernel_map",
-    "pool",
-    "sample",
-    "splat",
-    "coordinates",
-    "stencil",
-    "knn",
-    "mls",
-    "displaced",
-    "fps",
-    "fps_full_scan",
+pub(crate) const OPERATORS: &[(&str, Operator)] = &[
+    ("from_ijk", |cx, i| {
+        Outputs::grids(topology::from_ijk(cx, (&i.ijk, i.grids.offsets()), UNIT)?)
+    }),
+    ("from_points", |cx, i| {
+        let options = PointOptions::default().with_rows();
+        let found = topology::from_points_with(cx, i.points(), UNIT, options)?;
+        Outputs::grids(found.grids)?.and_exact(found.rows.expect("they were asked for"))
+    }),
+    ("from_dense", |cx, i| {
+        let bounds = Vec::from_iter(i.grids.members().filter_map(|member| member.bounds));
+        Outputs::grids(topology::from_dense(cx, &bounds, UNIT)?)
+    }),
+    ("from_mesh", |cx, i| {
+        let (mesh, options) = (Mesh::new(&i.vertices, &i.triangles)?, MeshOptions::default());
+        let band = topology::from_mesh_with_distances(cx, &mesh, UNIT, options, cx.output())?;
+        Outputs::grids(band.grids)?.and_rounded(band.distances)
+    }),
+    ("from_bytes", |cx, i| Outputs::grids(GridBatch::from_bytes(cx, &i.bytes)?)),
+    ("copy_to", |cx, i| Outputs::grids(i.grids.copy_to(cx)?)),
+    ("refine", |cx, i| Outputs::grids(topology::refine(cx, &i.grids, 2)?)),
+    ("coarsen", |cx, i| Outputs::grids(topology::coarsen(cx, &i.grids, 2)?)),
+    ("dilate", |cx, i| Outputs::grids(topology::dilate(cx, &i.grids, Neighbors::Vertex)?)),
+    ("box_dilate", |cx, i| Outputs::grids(topology::box_dilate(cx, &i.grids, 0, 2)?)),
+    ("conv_grid", |cx, i| Outputs::grids(topology::conv_grid(cx, &i.grids, 5, 3)?)),
+    ("conv_transpose_grid", |cx, i| {
+        Outputs::grids(topology::conv_transpose_grid(cx, &i.grids, 3, 2)?)
+    }),
+    ("chain", |cx, i| {
+        let wider = Pass::dilate_by(Neighbors::Face, 2);
+        let passes = [Pass::conv(3, 2), wider, Pass::coarsen(16), Pass::refine(2)];
+        Outputs::grids(topology::chain(cx, &i.grids, &passes)?)
+    }),
+    ("prune", |cx, i| {
+        let kept = topology::prune_with_rows(cx, &i.grids, &i.keep)?;
+        Outputs::grids(kept.grids)?.and_exact(kept.rows)
+    }),
+    ("prune_leaves", |cx, i| Outputs::grids(topology::prune_leaves(cx, &i.grids, &i.masks)?)),
+    ("merge", |cx, i| {
+        let mut union = topology::merge_with_rows(cx, &[&i.grids, &i.grids])?;
+        Outputs::grids(union.grids)?.and_exact(union.rows.remove(1))
+    }),
+    ("select", |cx, i| Outputs::grids(topology::select(cx, &i.grids, &[2, 1, 0])?)),
+    ("concat", |cx, i| Outputs::grids(topology::concat(cx, &[&i.grids, &i.grids])?)),
+    ("coordinates", |cx, i| Outputs::exact(topology::coordinates(cx, &i.grids)?)),
+    ("lookup", |cx, i| {
+        Outputs::exact(topology::lookup(cx, &i.grids, (&i.ijk, i.grids.offsets()))?)?
+            .and_exact(topology::lookup_points(cx, &i.grids, i.points())?)
+    }),
+    ("inject", |cx, i| {
+        Outputs::exact(topology::inject(cx, &i.grids, &i.grids, i.on_voxels(), 0.0)?)
+    }),
+    ("kernel_map", |cx, i| {
+        let map = topology::kernel_map(cx, &i.grids, &i.grids, 3, 1)?;
+        Outputs::exact(map.sources)?.and_exact(map.targets)
+    }),
+    ("pool_max", |cx, i| pool(cx, i, Reduction::Max)),
+    ("pool_mean", |cx, i| pool(cx, i, Reduction::Mean)),
+    ("sample", |cx, i| {
+        let values = topology::sample(cx, &i.grids, i.points(), i.on_voxels())?;
+        let upstream = Features::new(&values, 1);
+        let pull = topology::sample_backward(cx, &i.grids, i.points(), i.on_voxels(), upstream)?;
+        Outputs::rounded(values)?.and_rounded(pull)
+    }),
+    ("splat", |cx, i| Outputs::rounded(topology::splat(cx, &i.grids, i.points(), i.on_points())?)),
+    ("blocks", |cx, i| {
+        let blocks = vbm::build(cx, &i.grids, Default::default())?;
+        Outputs::exact(vbm::coordinates(cx, &i.grids, &blocks)?)?
+            .and_exact(vbm::leaf_offsets(cx, &i.grids, &blocks)?)?
+            .and_exact(vbm::neighbors(cx, &i.grids, &blocks, Neighbors::Face)?)
+    }),
+    ("stencil", |cx, i| {
+        let blocks = vbm::build(cx, &i.grids, Default::default())?;
+        Outputs::exact(vbm::stencil(cx, &i.grids, &blocks, &i.of_voxels, &[[[0.3; 3]; 3]; 3], 1.0)?)
+    }),
+    ("knn", |cx, i| {
+        let found = bvh::knn(cx, &bvh::build(cx, i.points())?, i.points(), 8, Default::default())?;
+        Outputs::exact(found.indices)?.and_exact(found.squared_distances)
+    }),
+    ("knn_of_points", |cx, i| {
+        let options = KnnOptions::default().with_radius(1.0).with_positions();
+        let found = bvh::knn_of_points(cx, &bvh::build(cx, i.points())?, 4, options)?;
+        Outputs::exact(found.indices)?.and_exact(found.positions.expect("they were asked for"))
+    }),
+    ("mls", |cx, i| {
+        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default().scale_free());
+        let fit = bvh::mls(cx, &tree, i.points(), i.on_points(), options)?;
+        let upstream = Upstream::new(&fit.indices, i.coordinates());
+        let pull = bvh::mls_backward(cx, &tree, i.points(), i.on_points(), options, upstream)?;
+        Outputs::rounded(fit.values)?.and_rounded(pull.features)
+    }),
+    ("displaced", |cx, i| {
+        let (tree, shape) = (bvh::build(cx, i.points())?, Heads::new(&i.offsets, 1, 3, 8)?);
+        let mixed = bvh::interpolate_displaced(cx, &tree, &shape, &i.points, i.coordinates())?;
+        let (indices, distances) = (&mixed.nearest.indices, &mixed.nearest.squared_distances);
+        let pull =
+            bvh::interpolate_displaced_backward(cx, &shape, indices, distances, i.coordinates())?;
+        Outputs::rounded(mixed.values)?.and_rounded(pull)
+    }),
+    ("fps", |cx, i| fps(cx, i, i.offsets.total() / 20, FpsMode::ExactBucketed)),
+    ("fps_full_scan", |cx, i| fps(cx, i, 20, FpsMode::ExactFullScan)),
 ];
 
-pub(crate) fn run(operator: &str, cx: &AnyContext, inputs: &Inputs) -> Result<Output> {
-    let Inputs { grids, offsets, of_voxels, .. } = inputs;
-    let (points, flat) = ((&inputs.points, offsets), inputs.points.view().cast::<f32>()?);
-    let (on_points, on_voxels) = (Features::new(flat, 3), Features::new(of_voxels, 1));
-    let blocks = || vbm::build(cx, grids, Default::default());
-    let sample = |count: usize, mode| {
-        Output::exact(bvh::fps(cx, points, count, FpsOptions::default().with_mode(mode))?.indices)
-    };
-    match operator {
-        "from_points" => topology::from_points(cx, points, Transform::IDENTITY).map(Output::Grids),
-        "from_mesh" => {
-            let mesh = Mesh::new(&inputs.vertices, &inputs.triangles)?;
-            let band = topology::from_mesh_with_distances(
-                cx,
-                &mesh,
-                Transform::IDENTITY,
-                Default::default(),
-                cx.output(),
-            )?;
-            Ok(Output::Rounded(band.distances))
-        }
-        "refine" => topology::refine(cx, grids, 2).map(Output::Grids),
-        "coarsen" => topology::coarsen(cx, grids, 2).map(Output::Grids),
-        "dilate" => topology::dilate(cx, grids, Neighbors::Vertex).map(Output::Grids),
-        "conv_grid" => topology::conv_grid(cx, grids, 5, 3).map(Output::Grids),
-        "prune" => topology::prune(cx, grids, &inputs.keep).map(Output::Grids),
-        "merge" => topology::merge(cx, &[grids, grids]).map(Output::Grids),
-        "lookup" => Output::exact(topology::lookup_points(cx, grids, points)?),
-        "inject" => Output::exact(topology::inject(cx, grids, grids, on_voxels, 0.0)?),
-        "kernel_map" => Output::exact(topology::kernel_map(cx, grids, grids, 3, 1)?.sources),
-        "pool" => {
-            Output::exact(topology::pool(cx, grids, points, on_points, Reduction::Max)?.values)
-        }
-        "sample" => topology::sample(cx, grids, points, on_voxels).map(Output::Rounded),
-        "splat" => topology::splat(cx, grids, points, on_points).map(Output::Rounded),
-        "coordinates" => Output::exact(vbm::coordinates(cx, grids, &*blocks()?)?),
-        "stencil" => Output::exact(vbm::stencil(
-            cx,
-            grids,
-            &*blocks()?,
-            of_voxels,
-            &[[[0.3; 3]; 3]; 3],
-            1.0,
-        )?),
-        "knn" => Output::exact(
-            bvh::knn(cx, &bvh::build(cx, points)?, points, 8, KnnOptions::default())?.indices,
-        ),
-        "mls" => {
-            let (tree, options) = (bvh::build(cx, points)?, MlsOptions::default().scale_free());
-            let fit = bvh::mls(cx, &tree, points, on_points, options)?;
-            let upstream = Upstream::new(&fit.indices, flat);
-            Ok(Output::Rounded(
-                bvh::mls_backward(cx, &tree, points, on_points, options, upstream)?.features,
-            ))
-        }
-        "displaced" => {
-            let (tree, shape) = (bvh::build(cx, points)?, Heads::new(offsets, 1, 3, 8)?);
-            Ok(Output::Rounded(
-                bvh::interpolate_displaced(cx, &tree, &shape, &inputs.points, flat)?.values,
-            ))
-        }
-        "fps" => sample(offsets.total() / 20, FpsMode::ExactBucketed),
-        "fps_full_scan" => sample(20, FpsMode::ExactFullScan),
-        other => panic!("no operator is called {other}"),
-    }
+fn pool(cx: &AnyContext, i: &Inputs, reduction: Reduction) -> Result<Outputs> {
+    let pooled = topology::pool(cx, &i.grids, i.points(), i.on_points(), reduction)?;
+    let pull = topology::pool_backward(cx, &pooled.pooling, &pooled.values)?;
+    Outputs::rounded(pooled.values)?.and_rounded(pull)
+}
+
+fn fps(cx: &AnyContext, i: &Inputs, count: usize, mode: FpsMode) -> Result<Outputs> {
+    let sampled = bvh::fps(cx, i.points(), count, FpsOptions::default().with_mode(mode))?;
+    Outputs::exact(sampled.indices)?.and_exact(sampled.anchor_counts)
 }

@@ -1,6 +1,6 @@
 //! The nearest and the farthest points by a full scan. The test suite shares this.
 
-fn squared_distance<const D: usize>(a: [f32; D], b: [f32; D]) -> f32 {
+pub(crate) fn squared_distance<const D: usize>(a: [f32; D], b: [f32; D]) -> f32 {
     (0..D).map(|i| (a[i] - b[i]) * (a[i] - b[i])).sum()
 }
 

@@ -108,7 +108,7 @@ fn the_demo_runs_under_each_allocator(#[case] device: &str) {
 }
 
 #[test]
-fn without_a_gpu_auto_says_why_and_cuda_fails() {
+fn without_a_card_auto_says_why_and_cuda_fails() {
     let folder = Folder::new();
     folder.write("p.xyz", "1 2 3\n");
     let hidden = |line| folder.command(line).env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
@@ -356,4 +356,17 @@ fn a_failure_is_one_line_and_leaves_no_file() {
     ] {
         folder.assert_fails(line, message);
     }
+}
+
+#[test]
+fn a_result_over_the_limit_on_address_space_is_refused() {
+    let folder = Folder::new();
+    folder.write("p.xyz", "1 2 3\n");
+    assert!(folder.command("voxelize p.xyz -o p.nvdb --device cpu").status().unwrap().success());
+    let unlimited = folder.command("topology p.nvdb --pass refine:4000 -o q.nvdb --device cpu");
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -v 8000000 && exec "$@""#, "sh"]).arg(unlimited.get_program());
+    let output = limited.args(unlimited.get_args()).current_dir(folder.0.path()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("over the limit of 8192000000"), "{said}");
 }

@@ -183,3 +183,40 @@ fn gpu_unified_memory_is_refused_beyond_the_card() -> Result<()> {
     assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
     Ok(())
 }
+
+#[test]
+fn too_many_members_are_refused_before_they_are_listed() {
+    let message = "at most 2^31 - 1 members";
+    assert_fails(Offsets::uniform(9_000_000_000, 0), message);
+    assert_fails(Offsets::uniform(usize::MAX, 1), message);
+    assert_fails(Offsets::from_counts(std::iter::repeat(0)), message);
+    assert_fails(Offsets::new(0..), message);
+}
+
+#[test]
+fn an_empty_buffer_is_aligned_for_any_type_that_it_is_cast_to() -> Result<()> {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C, align(512))]
+    struct Page([u8; 512]);
+
+    let mut pages = Context::new(Stream::host()).output().zeros::<u8>(0)?.cast::<Page>()?;
+    assert!(pages.as_host_slice_mut().unwrap().as_ptr().is_aligned());
+    assert_eq!(View::from(&[0u8; 3][1..1]).cast::<Page>()?.device_ptr() % 512, 0);
+    Ok(())
+}
+
+#[test]
+fn an_arena_reuses_the_gaps_between_many_live_buffers() -> Result<()> {
+    const BUFFERS: usize = 100_000;
+    let cx = Context::new(Stream::host());
+    let arena = ArenaPool::new(cx.output(), 256 * BUFFERS)?;
+    let cx = cx.with_output_in::<Arena>(arena.clone());
+    let mut live = Vec::from_iter((0..BUFFERS).map(|_| cx.output().zeros::<u8>(1).ok()));
+    let freed = Vec::from_iter(live.iter_mut().step_by(2).map(|b| b.take().unwrap().device_ptr()));
+    assert_fails(cx.output().zeros::<u8>(257), "out of memory");
+    live.extend(freed.iter().map(|_| cx.output().zeros(1).ok()));
+    assert!(live[BUFFERS..].iter().flatten().map(Buffer::device_ptr).eq(freed));
+    drop(live);
+    assert_eq!(cx.output().zeros::<u8>(256 * BUFFERS)?.len(), arena.high_water_bytes());
+    Ok(())
+}

@@ -115,27 +115,31 @@ fn assert_decodes<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    members: &[Voxels],
-) -> Result<()> {
-    let blocks = vbm::build(cx, grids, BlockOptions::default())?;
-    assert_built_for(&blocks, grids, members, 0..grids.voxel_count());
-    assert_decodes(cx, grids, &blocks, members)?;
+#[apply(backends)]
+fn blocks_decode_a_batch_and_equal_nanovdbs(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let members = &mixed_members(1);
+        let grids = &build(cx, members)?;
+        let blocks = vbm::build(cx, grids, BlockOptions::default())?;
+        assert_built_for(&blocks, grids, members, 0..grids.voxel_count());
+        assert_decodes(cx, grids, &blocks, members)?;
 
-    let golden = Vec::from_iter(
-        nanovdb::expected().filter_map(|row| Some((row[0], row[1].strip_prefix("vbm")?, row[4]))),
-    );
-    assert_eq!(golden.len(), 9);
-    for (name, log2, sha256) in golden {
-        let grid = topology::from_ijk(cx, &cx.upload(&nanovdb::input(name))?, Transform::IDENTITY)?;
-        let (first_leaves, jumps) = metadata(&*vbm::build(cx, &grid, width(log2.parse()?))?)?;
-        let bytes =
-            [bytemuck::cast_slice::<_, u8>(&first_leaves), bytemuck::cast_slice(&jumps)].concat();
-        assert_eq!(nanovdb::digest(&bytes), sha256, "{name} at L = {log2}");
-    }
-    Ok(())
+        let golden = Vec::from_iter(
+            nanovdb::expected()
+                .filter_map(|row| Some((row[0], row[1].strip_prefix("vbm")?, row[4]))),
+        );
+        assert_eq!(golden.len(), 9);
+        for (name, log2, sha256) in golden {
+            let grid =
+                topology::from_ijk(cx, &cx.upload(&nanovdb::input(name))?, Transform::IDENTITY)?;
+            let (first_leaves, jumps) = metadata(&*vbm::build(cx, &grid, width(log2.parse()?))?)?;
+            let bytes =
+                [bytemuck::cast_slice::<_, u8>(&first_leaves), bytemuck::cast_slice(&jumps)]
+                    .concat();
+            assert_eq!(nanovdb::digest(&bytes), sha256, "{name} at L = {log2}");
+        }
+        Ok(())
+    })
 }
 
 fn dense_box() -> [Voxels; 1] {
@@ -228,22 +232,6 @@ fn blocks_serve_only_the_grid_that_they_were_built_for(stream: Stream) -> Result
         "1 for 9261",
     );
     Ok(())
-}
-
-#[apply(backends)]
-fn every_allocation_of_building_and_decoding_may_fail(stream: Stream) -> Result<()> {
-    let plain = Context::new(stream.clone());
-    let grid = build(&plain, &dense_box())?;
-    let values = plain.upload(&vec![1.0; grid.voxel_count()])?;
-    crate::memory::assert_survives_each_failure(&stream, &|cx| {
-        let blocks = vbm::build(cx, &grid, BlockOptions::default())?;
-        Ok((
-            vbm::leaf_offsets(cx, &grid, &blocks)?.to_vec()?,
-            vbm::coordinates(cx, &grid, &blocks)?.to_vec()?,
-            vbm::neighbors(cx, &grid, &blocks, Neighbors::Face)?.to_vec()?,
-            vbm::stencil(cx, &grid, &blocks, &values, &[[[1.0; 3]; 3]; 3], 0.0)?.to_vec()?,
-        ))
-    })
 }
 
 /// Overwrites memory that only a replay will mend.

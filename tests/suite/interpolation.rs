@@ -6,39 +6,6 @@ use cuscratch::{Arena, ArenaPool, Graph};
 use crate::nearest::upload;
 use crate::support::*;
 
-/// Each neighbour's weight in the value and in each part of the field gradient, by elimination.
-fn influences<const D: usize>(
-    query: [f64; D],
-    neighbors: &[[f32; D]],
-    scale_free: bool,
-) -> Vec<Vec<f64>> {
-    let basis = |point: &[f32; D]| {
-        Vec::from_iter([1.0].into_iter().chain((0..D).map(|i| query[i] - f64::from(point[i]))))
-    };
-    let bases = Vec::from_iter(neighbors.iter().map(basis));
-    let squared = |basis: &Vec<f64>| basis[1..].iter().map(|d| d * d).sum::<f64>();
-    let h = squared(&bases[(bases.len() - 1) / 2]).max(1e-12);
-    let weighted =
-        |i: usize| Vec::from_iter(bases.iter().map(|b| (-squared(b) / (2.0 * h)).exp() * b[i]));
-    let mut rows = Vec::from_iter((0..=D).map(|i| {
-        let ridge =
-            |j| f64::from(i == j) * if scale_free { f64::from(i > 0) * 1e-8 * h } else { 1e-6 };
-        let matrix = (0..=D)
-            .map(|j| weighted(i).iter().zip(&bases).map(|(w, b)| w * b[j]).sum::<f64>() + ridge(j));
-        Vec::from_iter(matrix.chain(weighted(i)))
-    }));
-    for i in 0..=D {
-        let pivot = Vec::from_iter(rows[i].iter().map(|entry| entry / rows[i][i]));
-        for row in &mut rows {
-            *row = Vec::from_iter(row.iter().zip(&pivot).map(|(entry, p)| entry - row[i] * p));
-        }
-        rows[i] = pivot;
-    }
-    (0..=D)
-        .map(|i| rows[i][D + 1..].iter().map(|w| if i == 0 { *w } else { -w }).collect())
-        .collect()
-}
-
 #[track_caller]
 fn assert_close(found: &[f32], expected: &[f64], tolerance: f64) {
     assert_eq!(found.len(), expected.len());
@@ -183,9 +150,12 @@ fn check_displaced<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    check_mls::<3, _, _>(cx, 4, MlsOptions::default().with_field_gradient())?;
-    check_displaced(cx, 3, 4, 4)
+#[apply(backends)]
+fn ragged_batches_are_interpolated_as_in_f64(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        check_mls::<3, _, _>(cx, 4, MlsOptions::default().with_field_gradient())?;
+        check_displaced(cx, 3, 4, 4)
+    })
 }
 
 #[apply(backends)]
@@ -335,33 +305,6 @@ fn bad_values_are_errors_or_harmless(stream: Stream) -> Result<()> {
             );
         }
         Ok(())
-    })
-}
-
-#[apply(backends)]
-fn every_allocation_of_a_search_or_fit_may_fail(stream: Stream) -> Result<()> {
-    let points = Random(9).points::<3>(40);
-    crate::memory::assert_survives_each_failure(&stream, &|cx| {
-        let [values, ..] =
-            fit_and_pull(cx, &points[..30], &points[30..], &[1.0; 30], MlsOptions::default())?;
-        let (stored, offsets) = upload(cx, &[points[..25].to_vec(), points[25..].to_vec()])?;
-        let (tree, shape) = (bvh::build(cx, (&stored, &offsets))?, Heads::new(&offsets, 1, 3, 4)?);
-        let nearest =
-            bvh::interpolate_displaced(cx, &tree, &shape, &stored, stored.view().cast()?)?.nearest;
-        bvh::interpolate_displaced_backward(
-            cx,
-            &shape,
-            &nearest.indices,
-            &nearest.squared_distances,
-            stored.view().cast()?,
-        )?;
-        let within = bvh::knn_of_points(
-            cx,
-            &tree,
-            4,
-            KnnOptions::default().with_radius(0.3).with_positions(),
-        )?;
-        Ok((values, within.indices.to_vec()?))
     })
 }
 

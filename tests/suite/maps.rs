@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 
-use crate::matrix::row_map;
 use crate::support::*;
 
 /// Each member's number, and each of its voxels, in row order.
@@ -12,8 +11,8 @@ fn voxels_by_row(members: &[Voxels]) -> impl Iterator<Item = (usize, Coord)> {
     member_of.zip(oracle::rows(members))
 }
 
-fn check_map<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
+fn check_map(
+    cx: &AnyContext,
     [sources, targets]: [&[Voxels]; 2],
     [kernel, stride]: [[u32; 3]; 2],
     is_coarsening: bool,
@@ -53,25 +52,28 @@ fn check_map<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(map.taps.total())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    let (members, others) = (mixed_members(1), mixed_members(2));
-    assert!(check_map(cx, [&members, &others], [[3; 3], [1; 3]], false)? > 500);
+#[apply(backends)]
+fn maps_of_a_batch_equal_a_table_of_its_voxels(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let (members, others) = (mixed_members(1), mixed_members(2));
+        assert!(check_map(cx, [&members, &others], [[3; 3], [1; 3]], false)? > 500);
 
-    let (a, b) = (build(cx, &members)?, build(cx, &others)?);
-    let rows_in = |from: &[Voxels], to: &[Voxels]| {
-        let row_of = row_map(to);
-        Vec::from_iter(voxels_by_row(from).map(|voxel| *row_of.get(&voxel).unwrap_or(&-1)))
-    };
-    assert_same(&topology::row_map(cx, &a, &b)?.to_vec()?, &rows_in(&members, &others));
-    let union = Vec::from_iter(members.iter().zip(&others).map(|(a, b)| a | b));
-    let merged = topology::merge_with_rows(cx, &[&a, &b])?;
-    assert_same(&merged.rows[0].to_vec()?, &rows_in(&members, &union));
-    assert_same(&merged.rows[1].to_vec()?, &rows_in(&others, &union));
-    let keep =
-        cx.upload(&Vec::from_iter((0..a.voxel_count()).map(|row| u8::from(row % 3 == 1))))?;
-    let kept = topology::prune_with_rows(cx, &a, &keep)?.rows.to_vec()?;
-    assert_same(&kept, &Vec::from_iter((1..a.voxel_count() as i64).step_by(3)));
-    Ok(())
+        let (a, b) = (build(cx, &members)?, build(cx, &others)?);
+        let rows_in = |from: &[Voxels], to: &[Voxels]| {
+            let row_of = row_map(to);
+            Vec::from_iter(voxels_by_row(from).map(|voxel| *row_of.get(&voxel).unwrap_or(&-1)))
+        };
+        assert_same(&topology::row_map(cx, &a, &b)?.to_vec()?, &rows_in(&members, &others));
+        let union = Vec::from_iter(members.iter().zip(&others).map(|(a, b)| a | b));
+        let merged = topology::merge_with_rows(cx, &[&a, &b])?;
+        assert_same(&merged.rows[0].to_vec()?, &rows_in(&members, &union));
+        assert_same(&merged.rows[1].to_vec()?, &rows_in(&others, &union));
+        let keep =
+            cx.upload(&Vec::from_iter((0..a.voxel_count()).map(|row| u8::from(row % 3 == 1))))?;
+        let kept = topology::prune_with_rows(cx, &a, &keep)?.rows.to_vec()?;
+        assert_same(&kept, &Vec::from_iter((1..a.voxel_count() as i64).step_by(3)));
+        Ok(())
+    })
 }
 
 #[apply(backends)]
@@ -129,14 +131,5 @@ fn kernel_maps_at_the_limits(stream: Stream) -> Result<()> {
         assert_fails(topology::kernel_map(cx, &grid, &grid, 1, 0), "`stride`");
         assert_fails(topology::row_map(cx, &grid, &two), "`to`");
         Ok(())
-    })
-}
-
-#[apply(backends)]
-fn maps_survive_each_failed_allocation(stream: Stream) -> Result<()> {
-    let grids = build(&Context::new(stream.clone()), &mixed_members(4))?;
-    crate::memory::assert_survives_each_failure(&stream, &|cx| {
-        let rows = topology::merge_with_rows(cx, &[&grids, &grids])?.rows[1].to_vec()?;
-        Ok((rows, topology::kernel_map(cx, &grids, &grids, 3, 1)?.sources.to_vec()?))
     })
 }

@@ -1,16 +1,34 @@
-//! Every operator, for each scratch type, result type and back end, against the oracle.
+//! Every operator of the table, for each scratch type, result type and back end.
+//!
+//! The types are hidden before the operators run, as each operator hides them itself, so the bodies
+//! are compiled once. The other files tie the expected results to the oracles.
 
-use std::collections::HashMap;
 use std::marker::PhantomData;
-
-use cuscratch::topology::PointOptions;
+use std::sync::LazyLock;
 
 use crate::support::*;
+
+/// Enough for one cloud to be sampled as a large one.
+const POINTS: usize = 5600;
 
 const DEVICE: PhantomData<DeviceBuffer> = PhantomData;
 const UNIFIED: PhantomData<UnifiedBuffer> = PhantomData;
 #[cfg(feature = "torch")]
 const TORCH: PhantomData<TorchBuffer> = PhantomData;
+
+static EXPECTED: LazyLock<Vec<Snapshot>> = LazyLock::new(|| {
+    let cx = Context::new(Stream::host());
+    let (inputs, cx) = (Inputs::new(&cx, POINTS, 1).unwrap(), cx.erase());
+    OPERATORS.iter().map(|(_, run)| run(&cx, &inputs).unwrap().snapshot().unwrap()).collect()
+});
+
+fn every_operator(cx: &AnyContext) -> Result<()> {
+    let inputs = Inputs::new(&Context::new(cx.stream().clone()), POINTS, 1)?;
+    for ((name, run), expected) in OPERATORS.iter().zip(&*EXPECTED) {
+        assert!(run(cx, &inputs)?.snapshot()? == *expected, "{name}");
+    }
+    Ok(())
+}
 
 #[apply(backends)]
 fn own_allocators<S: ScratchBuffer<Pool: Default>, O: ScratchBuffer<Pool: Default>>(
@@ -18,7 +36,7 @@ fn own_allocators<S: ScratchBuffer<Pool: Default>, O: ScratchBuffer<Pool: Defaul
     #[values(DEVICE, UNIFIED)] _scratch: PhantomData<S>,
     #[values(DEVICE, UNIFIED)] _output: PhantomData<O>,
 ) -> Result<()> {
-    every_operator(&Context::new(stream).with_scratch::<S>().with_output::<O>())
+    every_operator(&Context::new(stream).with_scratch::<S>().with_output::<O>().erase())
 }
 
 #[cfg(feature = "torch")]
@@ -28,7 +46,7 @@ fn with_torch<S: ScratchBuffer<Pool: Default>, O: ScratchBuffer<Pool: Default>>(
     #[values((TORCH, TORCH), (TORCH, DEVICE), (TORCH, UNIFIED), (DEVICE, TORCH), (UNIFIED, TORCH))]
     _types: (PhantomData<S>, PhantomData<O>),
 ) -> Result<()> {
-    every_operator(&Context::new(stream).with_scratch::<S>().with_output::<O>())
+    every_operator(&Context::new(stream).with_scratch::<S>().with_output::<O>().erase())
 }
 
 #[apply(backends)]
@@ -39,174 +57,6 @@ fn poisoned_memory(stream: Stream) -> Result<()> {
 #[apply(backends)]
 fn arena(stream: Stream) -> Result<()> {
     let cx = Context::new(stream);
-    let arena = cuscratch::ArenaPool::new(cx.scratch(), 4 << 20)?;
-    every_operator(&cx.with_scratch_in::<cuscratch::Arena>(arena))
-}
-
-fn every_operator<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    let members = mixed_members(1);
-    let grids = build(cx, &members)?;
-    assert_holds(&grids, &members);
-    builders(cx, &members)?;
-    passes(cx, &grids, &members)?;
-    subsets_and_unions(cx, &grids, &members)?;
-    rows(cx, &grids, &members)?;
-    crate::meshes::check_batch(cx)?;
-    crate::blocks::check_batch(cx, &grids, &members)?;
-    crate::nearest::check_batch(cx)?;
-    crate::sampling::check_batch(cx)?;
-    crate::maps::check_batch(cx)?;
-    crate::transfer::check_batch(cx)?;
-    crate::interpolation::check_batch(cx)?;
-    crate::nanovdb::assert_all_rows_match(cx)
-}
-
-fn builders<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    members: &[Voxels],
-) -> Result<()> {
-    let transforms: Vec<_> = (1..=4)
-        .map(|n| Transform::new([0.5, 0.25, f64::from(n)], [f64::from(n), -3.0, 0.125]))
-        .collect::<Result<_, _>>()?;
-    let (mut points, mut voxels) = (Vec::new(), Vec::new());
-    for (member, (set, transform)) in members.iter().zip(&transforms).enumerate() {
-        points.extend(set.iter().map(|&voxel| transform.to_world(voxel).map(|c| c + 0.1)));
-        voxels.extend(set.iter().map(|&voxel| (member, voxel)));
-    }
-    let offsets = Offsets::from_counts(members.iter().map(Voxels::len))?;
-    let singles = cx.upload(&Vec::from_iter(points.iter().map(|p| p.map(|c| c as f32))))?;
-    assert_holds(&*topology::from_points(cx, (&singles, &offsets), &transforms)?, members);
-
-    let (doubles, options) = (cx.upload(&points)?, PointOptions::default().with_rows());
-    let voxelized = topology::from_points_with(cx, (&doubles, &offsets), &transforms, options)?;
-    assert_holds(&voxelized.grids, members);
-    assert_eq!(voxelized.grids.transforms(), transforms);
-    let row_of = row_map(members);
-    assert_same(
-        &voxelized.rows.unwrap().to_vec()?,
-        &Vec::from_iter(voxels.iter().map(|v| row_of[v])),
-    );
-
-    let boxes = [([-3, 120, 4090], [9, 133, 4100]), ([1, 0, 0], [0, 5, 5]), ([8; 3], [15; 3])];
-    let dense =
-        topology::from_dense(cx, &boxes.map(|(a, b)| IndexBox::new(a, b)), Transform::IDENTITY)?;
-    assert_holds(&dense, &boxes.map(|(a, b)| oracle::cube(a, b).collect()));
-    Ok(())
-}
-
-fn passes<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    members: &[Voxels],
-) -> Result<()> {
-    for factor in [[2; 3], [3, 1, 4]] {
-        assert_holds(
-            &*topology::refine(cx, grids, factor)?,
-            &each(members, |v| oracle::refine(v, factor)),
-        );
-        assert_holds(
-            &*topology::coarsen(cx, grids, factor)?,
-            &each(members, |v| oracle::coarsen(v, factor)),
-        );
-    }
-    for neighbors in [Neighbors::Face, Neighbors::Edge, Neighbors::Vertex] {
-        let expected = |radius| each(members, |v| oracle::dilate(v, neighbors, radius));
-        assert_holds(&*topology::dilate(cx, grids, neighbors)?, &expected(1));
-        assert_holds(&*topology::dilate_by(cx, grids, neighbors, 2)?, &expected(2));
-    }
-    let (low, high) = ([-9, 0, 3], [1, 0, 4]);
-    let expected = each(members, |v| oracle::box_dilate(v, low, high));
-    assert_holds(&*topology::box_dilate(cx, grids, low, high)?, &expected);
-
-    let (kernel, stride) = ([3, 4, 1], [2, 3, 2]);
-    let expected = each(members, |v| oracle::conv(v, kernel, stride));
-    assert_holds(&*topology::conv_grid(cx, grids, kernel, stride)?, &expected);
-    let expected = each(members, |v| oracle::conv_transpose(v, kernel, stride));
-    assert_holds(&*topology::conv_transpose_grid(cx, grids, kernel, stride)?, &expected);
-
-    let passes =
-        [Pass::conv(3, 2), Pass::coarsen(2), Pass::dilate(Neighbors::Vertex), Pass::refine(2)];
-    let expected = each(members, |v| {
-        let coarse = oracle::coarsen(&oracle::conv(v, [3; 3], [2; 3]), [2; 3]);
-        oracle::refine(&oracle::dilate(&coarse, Neighbors::Vertex, 1), [2; 3])
-    });
-    assert_holds(&*topology::chain(cx, grids, &passes)?, &expected);
-    Ok(())
-}
-
-fn subsets_and_unions<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    members: &[Voxels],
-) -> Result<()> {
-    let keep = Vec::from_iter(
-        oracle::rows(members).into_iter().map(|v| 255 * u8::from(oracle::is_kept(v))),
-    );
-    let expected = each(members, |v| v.iter().copied().filter(|&v| oracle::is_kept(v)).collect());
-    assert_holds(&*topology::prune(cx, grids, &cx.upload(&keep)?)?, &expected);
-
-    // Leaf n keeps its plane n % 8.
-    let masks = Vec::from_iter(
-        (0..grids.leaf_count())
-            .map(|n| std::array::from_fn(|x| if x == n % 8 { !0u64 } else { 0 })),
-    );
-    let (mut expected, mut leaves) = (vec![Voxels::new(); members.len()], 0..);
-    for (kept, voxels) in expected.iter_mut().zip(members) {
-        let rows = oracle::rows(std::slice::from_ref(voxels));
-        for (leaf, n) in
-            rows.chunk_by(|a, b| a.map(|c| c >> 3) == b.map(|c| c >> 3)).zip(&mut leaves)
-        {
-            kept.extend(leaf.iter().filter(|voxel| voxel[0] & 7 == n % 8));
-        }
-    }
-    assert_holds(&*topology::prune_leaves(cx, grids, &cx.upload(&masks)?)?, &expected);
-
-    let (second, mut third) = (mixed_members(2), mixed_members(3));
-    third.reverse();
-    let merged = topology::merge(cx, &[grids, &*build(cx, &second)?, &*build(cx, &third)?])?;
-    assert_holds(&merged, &Vec::from_iter((0..4).map(|m| &(&members[m] | &second[m]) | &third[m])));
-
-    let picked = topology::select(cx, grids, &[2, 1, 2])?;
-    assert_holds(&picked, &[2, 1, 2].map(|m| members[m].clone()));
-    assert_holds(
-        &*topology::concat(cx, &[&picked, grids])?,
-        &[2, 1, 2, 0, 1, 2, 3].map(|m| members[m].clone()),
-    );
-    Ok(())
-}
-
-fn rows<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    members: &[Voxels],
-) -> Result<()> {
-    assert_same(&topology::coordinates(cx, grids)?.to_vec()?, &oracle::rows(members));
-
-    let mut others = each(&mixed_members(4), |v| oracle::dilate(v, Neighbors::Face, 1));
-    others[1].insert([1, 2, 3]);
-    let (row_of, to) = (row_map(members), build(cx, &others)?);
-    let queries = oracle::rows(&others);
-    let member_of =
-        to.offsets().ranges().enumerate().flat_map(|(member, rows)| rows.map(move |_| member));
-    let expected: Vec<i64> =
-        member_of.zip(&queries).map(|(m, &v)| *row_of.get(&(m, v)).unwrap_or(&-1)).collect();
-    assert!(expected.contains(&-1) && expected.iter().filter(|&&row| row >= 0).count() > 100);
-    assert_same(
-        &topology::lookup(cx, grids, (&cx.upload(&queries)?, to.offsets()))?.to_vec()?,
-        &expected,
-    );
-
-    let values = cx.upload(&Vec::from_iter((0..3 * grids.voxel_count()).map(|i| i as f32)))?;
-    let carried = topology::inject(cx, grids, &to, Features::new(&values, 3), -7.0)?.to_vec()?;
-    let row = |&row: &i64| {
-        [0, 1, 2].map(|channel| if row < 0 { -7.0 } else { (3 * row + channel) as f32 })
-    };
-    assert_same(&carried, &Vec::from_iter(expected.iter().flat_map(row)));
-    Ok(())
-}
-
-pub(crate) fn row_map(members: &[Voxels]) -> HashMap<(usize, Coord), i64> {
-    let member_of =
-        members.iter().enumerate().flat_map(|(member, voxels)| voxels.iter().map(move |_| member));
-    member_of.zip(oracle::rows(members)).zip(0..).collect()
+    let arena = cuscratch::ArenaPool::new(cx.scratch(), 16 << 20)?;
+    every_operator(&cx.with_scratch_in::<cuscratch::Arena>(arena).erase())
 }

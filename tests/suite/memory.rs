@@ -1,23 +1,20 @@
 //! How much scratch the operators take, and what they do when there is none.
 
 use cuscratch::testing::{Failing, FailingPool};
-use cuscratch::topology::PointOptions;
 use cuscratch::{Arena, ArenaPool};
 
 use crate::support::*;
-
-pub(crate) type Fallible = Context<Failing<Tracked>, Failing<Tracked>>;
 
 /// Fails each allocation of `operator` in turn. `operator` returns something that identifies its
 /// result.
 pub(crate) fn assert_survives_each_failure<T: PartialEq>(
     stream: &Stream,
-    operator: &dyn Fn(&Fallible) -> cuscratch::Result<T>,
+    operator: &dyn Fn(&AnyContext) -> cuscratch::Result<T>,
 ) -> Result<()> {
     let live = TrackedPool::default();
     let pool = FailingPool::new(live.clone());
-    let cx =
-        Context::new(stream.clone()).with_scratch_in(pool.clone()).with_output_in(pool.clone());
+    let cx = Context::new(stream.clone()).with_scratch_in::<Failing<Tracked>>(pool.clone());
+    let cx = cx.with_output_in::<Failing<Tracked>>(pool.clone()).erase();
     let expected = operator(&cx)?;
     let allocations = live.usage().allocations;
     assert!(allocations > 0);
@@ -35,50 +32,11 @@ pub(crate) fn assert_survives_each_failure<T: PartialEq>(
 
 #[apply(backends)]
 fn every_allocation_may_fail(stream: Stream) -> Result<()> {
-    let plain = Context::new(stream.clone());
-    let grids = build(&plain, &mixed_members(1))?;
-    let (ijk, offsets) = (topology::coordinates(&plain, &grids)?, grids.offsets());
-    let points =
-        plain.upload(&Vec::from_iter(ijk.to_vec()?.into_iter().map(|v| v.map(f64::from))))?;
-    let (keep, masks) = (
-        plain.upload(&vec![1u8; ijk.len()])?,
-        plain.upload(&vec![[!0u64; 8]; grids.leaf_count()])?,
-    );
-    let (bytes, options) = (grids.to_bytes()?, PointOptions::default().with_rows());
-    let passes =
-        [Pass::conv(3, 2), Pass::dilate_by(Neighbors::Face, 2), Pass::coarsen(16), Pass::refine(2)];
-
-    type Operator<'a> = &'a dyn Fn(&Fallible) -> cuscratch::Result<Vec<u8>>;
-    let operators: [Operator; 20] = [
-        &|cx| topology::from_ijk(cx, (&ijk, offsets), Transform::IDENTITY)?.to_bytes(),
-        &|cx| {
-            topology::from_points_with(cx, (&points, offsets), Transform::IDENTITY, options)?
-                .grids
-                .to_bytes()
-        },
-        &|cx| {
-            topology::from_dense(cx, &[IndexBox::new([-2; 3], [20; 3])], Transform::IDENTITY)?
-                .to_bytes()
-        },
-        &|cx| topology::refine(cx, &grids, 2)?.to_bytes(),
-        &|cx| topology::coarsen(cx, &grids, 2)?.to_bytes(),
-        &|cx| topology::dilate(cx, &grids, Neighbors::Vertex)?.to_bytes(),
-        &|cx| topology::box_dilate(cx, &grids, 0, 2)?.to_bytes(),
-        &|cx| topology::conv_grid(cx, &grids, 3, 2)?.to_bytes(),
-        &|cx| topology::conv_transpose_grid(cx, &grids, 3, 2)?.to_bytes(),
-        &|cx| topology::chain(cx, &grids, &passes)?.to_bytes(),
-        &|cx| topology::prune(cx, &grids, &keep)?.to_bytes(),
-        &|cx| topology::prune_leaves(cx, &grids, &masks)?.to_bytes(),
-        &|cx| topology::merge(cx, &[&grids, &grids])?.to_bytes(),
-        &|cx| topology::select(cx, &grids, &[3, 0])?.to_bytes(),
-        &|cx| topology::concat(cx, &[&grids, &grids])?.to_bytes(),
-        &|cx| topology::coordinates(cx, &grids)?.cast()?.to_vec(),
-        &|cx| topology::lookup(cx, &grids, (&ijk, offsets))?.cast()?.to_vec(),
-        &|cx| topology::inject(cx, &grids, &grids, Features::new(&keep, 1), 0)?.to_vec(),
-        &|cx| GridBatch::from_bytes(cx, &bytes)?.to_bytes(),
-        &|cx| grids.copy_to(cx)?.to_bytes(),
-    ];
-    operators.into_iter().try_for_each(|operator| assert_survives_each_failure(&stream, operator))
+    let inputs = Inputs::new(&Context::new(stream.clone()), 300, 1)?;
+    OPERATORS.iter().try_for_each(|(name, run)| {
+        println!("{name}");
+        assert_survives_each_failure(&stream, &|cx| run(cx, &inputs)?.snapshot())
+    })
 }
 
 #[apply(backends)]

@@ -9,18 +9,21 @@ use crate::support::*;
 const UNIT: [Transform; 1] = [Transform::IDENTITY];
 
 /// A batch with an empty member, each under its own transform.
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    let unused = Surface { vertices: vec![[1.0; 3]], triangles: Vec::new() };
-    let members = [Surface::unit_tetrahedron(), unused, Surface::unit_tetrahedron()];
-    let transforms = [
-        Transform::new(0.1, 0.0)?,
-        Transform::IDENTITY,
-        Transform::new(0.037, [-4.5, 0.3, -151.2])?,
-    ];
-    let grids = assert_rasterizes(cx, &members, &transforms, 3.0)?;
-    let alone = assert_rasterizes(cx, &members[2..], &transforms[2..], 3.0)?;
-    assert_same_bytes(&*topology::select(cx, &grids, &[2])?, &alone);
-    Ok(())
+#[apply(backends)]
+fn each_member_is_rasterized_under_its_own_transform(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let unused = Surface { vertices: vec![[1.0; 3]], triangles: Vec::new() };
+        let members = [Surface::unit_tetrahedron(), unused, Surface::unit_tetrahedron()];
+        let transforms = [
+            Transform::new(0.1, 0.0)?,
+            Transform::IDENTITY,
+            Transform::new(0.037, [-4.5, 0.3, -151.2])?,
+        ];
+        let grids = assert_rasterizes(cx, &members, &transforms, 3.0)?;
+        let alone = assert_rasterizes(cx, &members[2..], &transforms[2..], 3.0)?;
+        assert_same_bytes(&*topology::select(cx, &grids, &[2])?, &alone);
+        Ok(())
+    })
 }
 
 #[apply(backends)]
@@ -97,9 +100,9 @@ fn random_triangles_match_a_scan(stream: Stream) {
 }
 
 #[apply(backends)]
-fn meshes_in_chunks_and_after_failures_give_the_same_bytes(stream: Stream) -> Result<()> {
+fn meshes_in_chunks_give_the_same_bytes(stream: Stream) -> Result<()> {
     let (members, fine) = (vec![Surface::unit_tetrahedron(); 8], [Transform::new(0.02, -1.0)?]);
-    let (cx, scratch) = tracking_scratch(stream.clone());
+    let (cx, scratch) = tracking_scratch(stream);
     let (whole, distances) = rasterize(&cx, &members, &fine, 3.0, cx.output())?;
     let budget = 100_000;
     assert!(scratch.usage().peak_bytes > budget);
@@ -107,9 +110,7 @@ fn meshes_in_chunks_and_after_failures_give_the_same_bytes(stream: Stream) -> Re
         rasterize(&cx.with_scratch_budget(budget), &members, &fine, 3.0, cx.output())?;
     assert_same_bytes(&chunked, &whole);
     assert_same(&chunked_distances, &distances);
-    crate::memory::assert_survives_each_failure(&stream, &|cx| {
-        Ok(rasterize(cx, &members[..2], &UNIT, 3.0, cx.output())?.1)
-    })
+    Ok(())
 }
 
 #[apply(backends)]

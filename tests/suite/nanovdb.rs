@@ -25,43 +25,47 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub(crate) fn assert_all_rows_match<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-) -> Result<()> {
-    let rows = Vec::from_iter(expected().filter(|row| !row[1].starts_with("vbm")));
-    assert_eq!(rows.len(), 20);
-    for [name, operator, voxels, leaves, sha256] in rows {
-        let from_ijk =
-            |ijk: &[Coord]| topology::from_ijk(cx, &cx.upload(ijk)?, Transform::IDENTITY);
-        let grid = from_ijk(&input(name))?;
-        let result = match operator {
-            "from_ijk" => grid,
-            "refine" => topology::refine(cx, &grid, 2)?,
-            "coarsen" => topology::coarsen(cx, &grid, 2)?,
-            "dilate6" => topology::dilate(cx, &grid, Neighbors::Face)?,
-            "dilate26" => topology::dilate(cx, &grid, Neighbors::Vertex)?,
-            "merge" => {
-                let shifted =
-                    Vec::from_iter(input(name).into_iter().map(|v| oracle::add(v, [5, 3, 1])));
-                topology::merge(cx, &[&grid, &*from_ijk(&shifted)?])?
-            }
-            "prune" => {
-                let keep = Vec::from_iter(
-                    voxels_of(&grid)?.into_iter().map(|v| u8::from(oracle::is_kept(v))),
-                );
-                topology::prune(cx, &grid, &cx.upload(&keep)?)?
-            }
-            other => panic!("no operator is called {other}"),
-        };
-        let found =
-            (result.voxel_count(), result.leaf_count(), digest(&result.to_bytes()?[TREE_OFFSET..]));
-        assert_eq!(
-            found,
-            (voxels.parse()?, leaves.parse()?, sha256.to_owned()),
-            "{name} {operator}"
-        );
-    }
-    Ok(())
+#[apply(backends)]
+fn results_are_the_bytes_that_nanovdb_writes(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let rows = Vec::from_iter(expected().filter(|row| !row[1].starts_with("vbm")));
+        assert_eq!(rows.len(), 20);
+        for [name, operator, voxels, leaves, sha256] in rows {
+            let from_ijk =
+                |ijk: &[Coord]| topology::from_ijk(cx, &cx.upload(ijk)?, Transform::IDENTITY);
+            let grid = from_ijk(&input(name))?;
+            let result = match operator {
+                "from_ijk" => grid,
+                "refine" => topology::refine(cx, &grid, 2)?,
+                "coarsen" => topology::coarsen(cx, &grid, 2)?,
+                "dilate6" => topology::dilate(cx, &grid, Neighbors::Face)?,
+                "dilate26" => topology::dilate(cx, &grid, Neighbors::Vertex)?,
+                "merge" => {
+                    let shifted =
+                        Vec::from_iter(input(name).into_iter().map(|v| oracle::add(v, [5, 3, 1])));
+                    topology::merge(cx, &[&grid, &*from_ijk(&shifted)?])?
+                }
+                "prune" => {
+                    let keep = Vec::from_iter(
+                        voxels_of(&grid)?.into_iter().map(|v| u8::from(oracle::is_kept(v))),
+                    );
+                    topology::prune(cx, &grid, &cx.upload(&keep)?)?
+                }
+                other => panic!("no operator is called {other}"),
+            };
+            let found = (
+                result.voxel_count(),
+                result.leaf_count(),
+                digest(&result.to_bytes()?[TREE_OFFSET..]),
+            );
+            assert_eq!(
+                found,
+                (voxels.parse()?, leaves.parse()?, sha256.to_owned()),
+                "{name} {operator}"
+            );
+        }
+        Ok(())
+    })
 }
 
 #[apply(backends)]

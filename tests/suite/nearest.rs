@@ -92,19 +92,24 @@ pub(crate) fn check<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    let random = &mut Random(1);
-    let (points, queries) =
-        ([300, 0, 9].map(|len| random.points::<3>(len)), [50, 0, 20].map(|len| random.points(len)));
-    check(cx, &points, &queries, 8, KnnOptions::default().with_positions(), 1)?;
-    check(
-        cx,
-        &[0; 2].map(|_| random.points::<2>(100)),
-        &[0; 2].map(|_| random.points(30)),
-        5,
-        KnnOptions::default().with_radius(0.1),
-        1,
-    )
+#[apply(backends)]
+fn ragged_batches_are_searched_as_by_a_scan(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let random = &mut Random(1);
+        let (points, queries) = (
+            [300, 0, 9].map(|len| random.points::<3>(len)),
+            [50, 0, 20].map(|len| random.points(len)),
+        );
+        check(cx, &points, &queries, 8, KnnOptions::default().with_positions(), 1)?;
+        check(
+            cx,
+            &[0; 2].map(|_| random.points::<2>(100)),
+            &[0; 2].map(|_| random.points(30)),
+            5,
+            KnnOptions::default().with_radius(0.1),
+            1,
+        )
+    })
 }
 
 #[apply(backends)]

@@ -117,15 +117,18 @@ pub(crate) fn check_exact<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    let random = &mut Random(1);
-    check_exact(
-        cx,
-        &[4200, 0, 90].map(|len| random.points::<3>(len)),
-        &[20, 0, 50],
-        Start::Center,
-    )?;
-    check_exact(cx, &[0; 2].map(|_| random.points::<2>(100)), &[30; 2], Start::Index(7))
+#[apply(backends)]
+fn ragged_batches_are_sampled_as_by_a_scan(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let random = &mut Random(1);
+        check_exact(
+            cx,
+            &[4200, 0, 90].map(|len| random.points::<3>(len)),
+            &[20, 0, 50],
+            Start::Center,
+        )?;
+        check_exact(cx, &[0; 2].map(|_| random.points::<2>(100)), &[30; 2], Start::Index(7))
+    })
 }
 
 fn covering_radius(cx: &Context, points: &[[f32; 3]], count: usize, mode: FpsMode) -> Result<f32> {

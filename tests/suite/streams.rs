@@ -4,7 +4,7 @@ use std::thread;
 
 use cuscratch::cudarc::driver::CudaContext;
 use cuscratch::kernel::{Launch, Program, Ptr, PtrMut, Source, kernels};
-use cuscratch::{Arena, ArenaPool, DevicePool};
+use cuscratch::{Arena, ArenaPool, DevicePool, Graph};
 
 use crate::support::*;
 
@@ -163,4 +163,33 @@ fn a_missing_device_is_an_error_with_a_remedy() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_the_slow_kernel() {
     cuscratch::kernel::internal::assert_compiles(&SLOW);
+}
+
+#[rstest]
+#[ignore = "needs a GPU"]
+fn gpu_graphs_replay_ragged_batches_of_any_size(#[values(3, 1200)] members: usize) -> Result<()> {
+    let cx = Context::new(gpu()).with_value_checks(false);
+    let offsets = Offsets::from_counts((0..members).map(|member| 1 + member % 3))?;
+    let points = cx.upload(&Random(1).points::<3>(offsets.total()))?;
+    let points = (&points, &offsets);
+    let moved = Vec::from_iter((0..members).flat_map(|m| Transform::new(0.5, m as f64 / 100.0)));
+    let grids = topology::from_points(&cx, points, &moved)?;
+    let arena = ArenaPool::new(cx.output(), 4 << 20)?;
+    let captured =
+        cx.with_scratch_in::<Arena>(arena.clone()).with_output_in::<Arena>(arena.clone());
+    let work = || {
+        let nearest =
+            bvh::knn_of_points(&captured, &bvh::build(&captured, points)?, 1, Default::default());
+        Ok((topology::lookup_points(&captured, &grids, points)?, nearest?.indices))
+    };
+    // SAFETY: the points and the grids outlive the graph.
+    let (graph, (rows, nearest)) = unsafe { Graph::capture(&arena, work)? };
+    graph.replay()?;
+    let host = Context::new(Stream::host());
+    let on_host = host.upload(points.0)?;
+    let expected = topology::lookup_points(&host, &*grids.copy_to(&host)?, (&on_host, &offsets))?;
+    assert_same(&rows.to_vec()?, &expected.to_vec()?);
+    let themselves = offsets.ranges().flat_map(|rows| 0..rows.len() as i64);
+    assert_same(&nearest.to_vec()?, &Vec::from_iter(themselves));
+    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use cuscratch::topology::Reduction;
 
-use crate::matrix::row_map;
 use crate::support::*;
 
 const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Mean, Reduction::Max];
@@ -113,8 +112,9 @@ fn check<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(())
 }
 
-pub(crate) fn check_batch<S: ScratchBuffer, O: ScratchBuffer>(cx: &Context<S, O>) -> Result<()> {
-    check(cx, 4, 1)
+#[apply(backends)]
+fn a_batch_is_pooled_sampled_and_splatted_as_in_f64(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| check(cx, 4, 1))
 }
 
 #[apply(backends)]
@@ -168,7 +168,7 @@ fn all_results<S: ScratchBuffer, O: ScratchBuffer>(
 
 #[apply(backends)]
 fn transfer_of_nothing_and_of_bad_points(stream: Stream) -> Result<()> {
-    on_poisoned_memory(stream.clone(), |cx| {
+    on_poisoned_memory(stream, |cx| {
         let (none, corner) =
             (build(cx, &[Voxels::new()])?, build(cx, &[[[i32::MAX; 3], [0; 3]].into()])?);
         let (far, bad) = (
@@ -194,9 +194,5 @@ fn transfer_of_nothing_and_of_bad_points(stream: Stream) -> Result<()> {
             "`features`",
         );
         Ok(())
-    })?;
-    let grid = build(&Context::new(stream.clone()), &[[[0; 3]].into()])?;
-    crate::memory::assert_survives_each_failure(&stream, &|cx| {
-        all_results(cx, &grid, &[[0.25; 3]]).into_iter().collect::<cuscratch::Result<Vec<_>>>()
     })
 }

@@ -2,21 +2,36 @@
 
 #[path = "../../../benches/support/data.rs"]
 mod data;
+#[path = "../../../benches/support/fit.rs"]
+mod fit;
+#[path = "../../../benches/support/inputs.rs"]
+mod inputs;
+#[path = "../../../benches/support/operators.rs"]
+mod operators;
 pub(crate) mod oracle;
+#[path = "../../../benches/support/outputs.rs"]
+mod outputs;
 #[path = "../../../benches/support/random.rs"]
 mod random;
 #[path = "../../../benches/support/scan.rs"]
 mod scan;
 pub(crate) mod surface;
+#[path = "../../../benches/support/triangle.rs"]
+mod triangle;
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 
 pub(crate) use anyhow::Result;
 pub(crate) use cuscratch::prelude::*;
 use cuscratch::testing::{Poisoned, PoisonedPool};
-pub(crate) use cuscratch::{Error, Tracked, TrackedPool};
+pub(crate) use cuscratch::{AnyContext, Error, Tracked, TrackedPool};
 pub(crate) use data::{data_file, mesh, read_npy, scan};
+pub(crate) use fit::influences;
+pub(crate) use inputs::Inputs;
+pub(crate) use operators::OPERATORS;
 pub(crate) use oracle::{Coord, Voxels};
+pub(crate) use outputs::Snapshot;
 pub(crate) use random::Random;
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
@@ -111,10 +126,11 @@ pub(crate) fn assert_fails<T: Debug>(result: cuscratch::Result<T>, message: &str
 /// Runs `test` on memory that is full of garbage, and checks that nothing wrote out of bounds.
 pub(crate) fn on_poisoned_memory(
     stream: Stream,
-    test: impl FnOnce(&Context<Poisoned, Poisoned>) -> Result<()>,
+    test: impl FnOnce(&AnyContext) -> Result<()>,
 ) -> Result<()> {
     let pool = PoisonedPool::new(Default::default());
-    test(&Context::new(stream).with_scratch_in(pool.clone()).with_output_in(pool.clone()))?;
+    let cx = Context::new(stream).with_scratch_in::<Poisoned>(pool.clone());
+    test(&cx.with_output_in::<Poisoned>(pool.clone()).erase())?;
     assert_eq!(pool.overruns(), 0);
     Ok(())
 }
@@ -123,4 +139,11 @@ pub(crate) fn on_poisoned_memory(
 pub(crate) fn tracking_scratch(stream: Stream) -> (Context<Tracked>, TrackedPool) {
     let pool = TrackedPool::default();
     (Context::new(stream).with_scratch_in(pool.clone()), pool)
+}
+
+/// Each member's voxels, and their rows.
+pub(crate) fn row_map(members: &[Voxels]) -> HashMap<(usize, Coord), i64> {
+    let member_of =
+        members.iter().enumerate().flat_map(|(member, voxels)| voxels.iter().map(move |_| member));
+    member_of.zip(oracle::rows(members)).zip(0..).collect()
 }

@@ -1,0 +1,64 @@
+//! What the table of operators runs on.
+
+use cuscratch::prelude::*;
+use cuscratch::{Ragged, Result, View};
+
+use super::random::Random;
+
+/// Made on the CPU, so that no kernel runs before an operator's own.
+pub(crate) struct Inputs {
+    pub(crate) points: Buffer<[f32; 3]>,
+    pub(crate) offsets: Offsets,
+    pub(crate) grids: GridBatch,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) ijk: Buffer<[i32; 3]>,
+    pub(crate) keep: Buffer<u8>,
+    pub(crate) masks: Buffer<[u64; 8]>,
+    pub(crate) of_voxels: Buffer<f32>,
+    pub(crate) vertices: Buffer<[f32; 3]>,
+    pub(crate) triangles: Buffer<[u32; 3]>,
+}
+
+impl Inputs {
+    /// Three clouds of `len` points in all, in one box, and a strip of `len / 16` triangles.
+    pub(crate) fn new(cx: &Context, len: usize, seed: u64) -> Result<Self> {
+        let (host, random) = (Context::new(Stream::host()), &mut Random(seed));
+        let side = (len as f32).cbrt();
+        let points = Vec::from_iter(random.points(len).into_iter().map(|p| p.map(|c| c * side)));
+        let offsets = Offsets::new([0, len / 8, len / 4, len])?;
+        let grids = topology::from_points(&host, (&points, &offsets), Transform::IDENTITY)?;
+        let keep = Vec::from_iter((0..grids.voxel_count()).map(|_| random.next() as u8 % 2));
+        let masks = Vec::from_iter((0..grids.leaf_count()).map(|_| [0; 8].map(|_| random.next())));
+        let corners =
+            (0..len as u32 / 16 + 2).map(|i| [0.37 * (i / 2) as f32, 5.3 * (i % 2) as f32, 0.21]);
+        let triangles = (0..len as u32 / 16).map(|i| [i, i + 1, i + 2]);
+        Ok(Self {
+            points: cx.upload(&points)?,
+            offsets,
+            bytes: grids.to_bytes()?,
+            ijk: cx.upload(&topology::coordinates(&host, &grids)?)?,
+            keep: cx.upload(&keep)?,
+            masks: cx.upload(&masks)?,
+            of_voxels: cx.upload(&random.numbers(grids.voxel_count()))?,
+            vertices: cx.upload(&Vec::from_iter(corners))?,
+            triangles: cx.upload(&Vec::from_iter(triangles))?,
+            grids: grids.copy_to(cx)?,
+        })
+    }
+
+    pub(crate) fn points(&self) -> Ragged<'_, [f32; 3]> {
+        (&self.points, &self.offsets).into()
+    }
+
+    pub(crate) fn coordinates(&self) -> View<'_, f32> {
+        self.points.view().cast().expect("a point is three numbers")
+    }
+
+    pub(crate) fn on_points(&self) -> Features<'_> {
+        Features::new(self.coordinates(), 3)
+    }
+
+    pub(crate) fn on_voxels(&self) -> Features<'_> {
+        Features::new(&self.of_voxels, 1)
+    }
+}
