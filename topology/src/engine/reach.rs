@@ -9,7 +9,8 @@ use crate::IndexBox;
 use crate::tree::{Counts, LEAF_LOG2, LOWER_LOG2, UPPER_LOG2};
 
 device_struct! {
-    /// Input `v` touches output `c` if `low <= divisor * c - factor * v <= high`.
+    /// Input `v` touches output `c` if `divisor * c - factor * v` is one of `low`,
+    /// `low + spacing`, and so on up to `high`.
     ///
     /// `factor` or `divisor` is 1. Refining, coarsening, dilating and both convolutions are this.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -18,6 +19,7 @@ device_struct! {
         pub(crate) divisor: i64,
         pub(crate) low: i64,
         pub(crate) high: i64,
+        pub(crate) spacing: i64,
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -31,12 +33,23 @@ impl Axis {
 
     /// `v` makes `factor * v + [low, high]`.
     pub(crate) const fn expand(factor: i64, low: i64, high: i64) -> Self {
-        Self { factor, divisor: 1, low, high }
+        Self { factor, divisor: 1, low, high, spacing: 1 }
+    }
+
+    /// The number of values from `low` to `high`.
+    pub(crate) fn taps(self) -> i64 {
+        (self.high - self.low) / self.spacing + 1
     }
 
     /// The relation read the other way: from outputs to the inputs that touch them.
     pub(crate) const fn inverse(self) -> Self {
-        Self { factor: self.divisor, divisor: self.factor, low: -self.high, high: -self.low }
+        Self {
+            factor: self.divisor,
+            divisor: self.factor,
+            low: -self.high,
+            high: -self.low,
+            ..self
+        }
     }
 
     /// The first and last output that the inputs `first..=last` touch. Saturates.
@@ -97,11 +110,16 @@ impl Reach {
     /// A lower bound on what `voxels` voxels make, if each makes all that it reaches.
     pub(crate) fn least_result(self, voxels: u64) -> Counts {
         let of_one_voxel = |log2: u32| {
-            let widths = self.axes.map(|axis| ((axis.high - axis.low + 1) / axis.divisor) as u64);
+            let widths = self.axes.map(|axis| match (axis.divisor, axis.spacing) {
+                (1, _) | (_, 1) => (axis.taps() / axis.divisor) as u64,
+                // Spaced taps can all fall between the outputs.
+                _ => 0,
+            });
             widths.iter().fold(voxels.min(1), |all, w| all.saturating_mul(w.div_ceil(1 << log2)))
         };
         let unshared = self.axes.iter().fold(voxels, |all, axis| match axis.divisor {
-            1 => all.saturating_mul(axis.factor.min(axis.high - axis.low + 1) as u64),
+            1 if axis.spacing > 1 => all,
+            1 => all.saturating_mul(axis.factor.min(axis.taps()) as u64),
             _ => 0,
         });
         let nodes = |log2: u32| of_one_voxel(log2).max(unshared >> (3 * log2));

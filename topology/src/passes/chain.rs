@@ -74,7 +74,7 @@ fn plan(pass: Pass, stages: &mut Vec<Stage>) -> Result<()> {
         }
         _ => {
             // The axes that shrink most go first, to keep the leaves in between few.
-            let growth = |axis: Axis| (axis.high - axis.low + 1) as f64 / axis.divisor as f64;
+            let growth = |axis: Axis| axis.taps() as f64 / axis.divisor as f64;
             let (mut order, mut covers) = ([0, 1, 2], Some(reach));
             order.sort_by(|&a, &b| growth(reach.axes[a]).total_cmp(&growth(reach.axes[b])));
             for along in order.into_iter().filter(|&i| reach.axes[i] != Axis::IDENTITY) {

@@ -5,7 +5,8 @@ use std::array;
 use cuscratch_alloc::{Error, Result};
 
 use crate::engine::{Axis, Reach};
-use crate::{Neighbors, PerAxis, Transform};
+use crate::grid::geometry::check_positive;
+use crate::{ConvGeometry, Neighbors, PerAxis, Transform};
 
 /// One operator of a [`chain`](crate::chain). Its arguments are checked when the chain runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +18,8 @@ pub(super) enum Kind {
     Coarsen { factor: [u32; 3] },
     Dilate { neighbors: Neighbors, radius: u32 },
     BoxDilate { low: [i32; 3], high: [i32; 3] },
-    Conv { kernel: [u32; 3], stride: [u32; 3] },
-    ConvTranspose { kernel: [u32; 3], stride: [u32; 3] },
+    Conv(ConvGeometry),
+    ConvTranspose(ConvGeometry),
 }
 
 impl Pass {
@@ -49,33 +50,45 @@ impl Pass {
 
     /// As [`conv_grid`](crate::conv_grid).
     pub fn conv(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
-        Self(Kind::Conv { kernel: kernel.per_axis(), stride: stride.per_axis() })
+        Self::conv_with(ConvGeometry::new(kernel, stride))
+    }
+
+    /// As [`conv_grid_with`](crate::conv_grid_with).
+    pub fn conv_with(geometry: ConvGeometry) -> Self {
+        Self(Kind::Conv(geometry))
     }
 
     /// As [`conv_transpose_grid`](crate::conv_transpose_grid).
     pub fn conv_transpose(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
-        Self(Kind::ConvTranspose { kernel: kernel.per_axis(), stride: stride.per_axis() })
+        Self::conv_transpose_with(ConvGeometry::new(kernel, stride))
+    }
+
+    /// As [`conv_transpose_grid_with`](crate::conv_transpose_grid_with).
+    pub fn conv_transpose_with(geometry: ConvGeometry) -> Self {
+        Self(Kind::ConvTranspose(geometry))
     }
 
     /// The box that one voxel makes, or that bounds what it makes.
     pub(crate) fn reach(self) -> Result<Reach> {
-        let positive = |argument, values: [u32; 3]| match values.contains(&0) {
-            true => Err(Error::invalid(argument, format!("{values:?} is not positive"))),
-            false => Ok(values.map(i64::from)),
-        };
         let blocks = |factor| {
-            Ok(Reach { axes: positive("factor", factor)?.map(|f| Axis::expand(f, 0, f - 1)) })
+            check_positive("factor", factor)?;
+            Ok(Reach { axes: factor.map(i64::from).map(|f| Axis::expand(f, 0, f - 1)) })
         };
-        let taps = |kernel, stride| {
-            let (kernel, stride) = (positive("kernel", kernel)?, positive("stride", stride)?);
-            let axis = |i: usize| Axis::expand(stride[i], -((kernel[i] - 1) / 2), kernel[i] / 2);
+        let taps = |geometry: ConvGeometry| {
+            geometry.check()?;
+            let axis = |i: usize| {
+                let (span, low) =
+                    (i64::from(geometry.span()[i]), -i64::from(geometry.padding()[i]));
+                let spacing = if span == 0 { 1 } else { geometry.dilation()[i].into() };
+                Axis { spacing, ..Axis::expand(geometry.stride()[i].into(), low, low + span) }
+            };
             Ok(Reach { axes: array::from_fn(axis) })
         };
         match self.0 {
             Kind::Refine { factor } => blocks(factor),
             Kind::Coarsen { factor } => blocks(factor).map(Reach::inverse),
-            Kind::ConvTranspose { kernel, stride } => taps(kernel, stride),
-            Kind::Conv { kernel, stride } => taps(kernel, stride).map(Reach::inverse),
+            Kind::ConvTranspose(geometry) => taps(geometry),
+            Kind::Conv(geometry) => taps(geometry).map(Reach::inverse),
             Kind::Dilate { radius, .. } => Ok(Reach::cube(radius)),
             Kind::BoxDilate { low, high } if (0..3).any(|i| low[i] > high[i]) => {
                 Err(Error::invalid("low", format!("{low:?} exceeds {high:?}")))
@@ -97,12 +110,8 @@ impl Pass {
         match self.0 {
             Kind::Refine { factor } => tiling(scaled(factor, |size, by| size / by)),
             Kind::Coarsen { factor } => tiling(scaled(factor, |size, by| size * by)),
-            Kind::Conv { stride, .. } => {
-                from.resized(scaled(stride, |size, by| size * by), [0.0; 3])
-            }
-            Kind::ConvTranspose { stride, .. } => {
-                from.resized(scaled(stride, |size, by| size / by), [0.0; 3])
-            }
+            Kind::Conv(geometry) => geometry.target_transform(from),
+            Kind::ConvTranspose(geometry) => geometry.source_transform(from),
             Kind::Dilate { .. } | Kind::BoxDilate { .. } => Ok(*from),
         }
     }

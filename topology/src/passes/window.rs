@@ -3,7 +3,7 @@
 
 use cuscratch_alloc::{Context, Result, ScratchBuffer};
 
-use crate::{GridBatch, Grids, Pass, PerAxis, chain};
+use crate::{ConvGeometry, GridBatch, Grids, Pass, PerAxis, chain};
 
 /// Splits each voxel `v` into `factor * v + [0, factor)`. The children tile their parent in the
 /// world, so the transform changes too. One pass.
@@ -91,6 +91,27 @@ pub fn conv_grid<S: ScratchBuffer, O: ScratchBuffer>(
     chain(cx, grids, &[Pass::conv(kernel, stride)])
 }
 
+/// [`conv_grid`] with a dilation or a padding: every target voxel that meets an active one.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_topology::{self as topology, ConvGeometry, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let voxel = topology::from_ijk(&cx, &[[7, 0, 0]], Transform::IDENTITY)?;
+/// let geometry = ConvGeometry::new(3, 2).with_padding([0, 1, 1]);
+/// let outputs = topology::conv_grid_with(&cx, &voxel, geometry)?;
+/// assert_eq!(topology::coordinates(&cx, &outputs)?.to_vec()?, [[3, 0, 0]]);
+/// assert_eq!(outputs.transforms()[0].to_world([3, 0, 0]), [7.0, 0.0, 0.0]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn conv_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    geometry: ConvGeometry,
+) -> Result<GridBatch<O>> {
+    chain(cx, grids, &[Pass::conv_with(geometry)])
+}
+
 /// The outputs of a transposed convolution: every `stride * v + t - (kernel - 1) / 2`, with `t` in
 /// `[0, kernel)`. Voxels shrink by `stride`, and the origin stays.
 ///
@@ -111,4 +132,13 @@ pub fn conv_transpose_grid<S: ScratchBuffer, O: ScratchBuffer>(
     stride: impl PerAxis<u32>,
 ) -> Result<GridBatch<O>> {
     chain(cx, grids, &[Pass::conv_transpose(kernel, stride)])
+}
+
+/// [`conv_transpose_grid`] with a dilation or a padding: every source voxel that an active one meets.
+pub fn conv_transpose_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    geometry: ConvGeometry,
+) -> Result<GridBatch<O>> {
+    chain(cx, grids, &[Pass::conv_transpose_with(geometry)])
 }

@@ -6,7 +6,7 @@ inline __device__ i64 floor_divide(i64 number, i64 divisor) {
 }
 
 inline __device__ Axis inverse(const Axis& axis) {
-    return {axis.divisor, axis.factor, -axis.high, -axis.low};
+    return {axis.divisor, axis.factor, -axis.high, -axis.low, axis.spacing};
 }
 
 inline __device__ Reach inverse(const Reach& reach) {
@@ -18,7 +18,7 @@ inline __device__ IndexBox image(const Reach& reach, const IndexBox& voxels) {
     IndexBox image;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
-        const auto [factor, divisor, low, high] = reach.axes[i];
+        const auto [factor, divisor, low, high, spacing] = reach.axes[i];
         const i64 first = floor_divide(factor * voxels.min[i] + low + divisor - 1, divisor);
         const i64 last = floor_divide(factor * voxels.max[i] + high, divisor);
         image.min[i] = min(max(first, i64(I32_MIN)), i64(I32_MAX));

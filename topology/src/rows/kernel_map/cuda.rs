@@ -1,8 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::{Mailbox, Queue};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
-use cuscratch_kernel::internal::{blank, exclusive_sum};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_kernel::internal::{Variants, blank, exclusive_sum};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::{Pairing, Pairs};
 use crate::tree::{self, Directory};
@@ -10,6 +10,8 @@ use crate::tree::{self, Directory};
 const MOST_WARPS: usize = 4;
 /// For the tables of all warps in a block. A place in one also fits 16 bits.
 const SHARED_BYTES: usize = 44 << 10;
+/// In leaves with fewer voxels than this, a table costs more than it saves.
+const LEAST_VOXELS_FOR_TABLE: usize = 32;
 
 device_struct! {
     /// A [`Pairing`].
@@ -19,10 +21,13 @@ device_struct! {
         target: Directory,
         kernel: [u32; 3],
         stride: [u32; 3],
+        dilation: [u32; 3],
         padding: [u32; 3],
-        /// The size of a leaf's table, or zeros if that would not fit.
+        /// The size of a leaf's table, or zeros without tables.
         cells: [u32; 3],
-        leaves: u32,
+        /// The number of warps, each of which counts its own pairs.
+        warps: u32,
+        rows: u32,
         taps: u32,
     }
 }
@@ -40,18 +45,30 @@ kernels! {
     }
 }
 
-static PAIRS: Program<Kernels> = Program::new("kernel_map", || {
-    tree::source()
-        .constant("MOST_WARPS", MOST_WARPS as u32)
-        .code("pairs.cu", include_str!("pairs.cu"))
+/// What a warp owns of the target.
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    Leaf,
+    Rows,
+}
+
+static PAIRS: Variants<Share, Kernels> = Variants::new("kernel_map", |share| {
+    let base = tree::source().constant("MOST_WARPS", MOST_WARPS as u32);
+    match share {
+        Share::Leaf => base.code("by_leaf.cuh", include_str!("by_leaf.cuh")),
+        Share::Rows => base.code("by_rows.cuh", include_str!("by_rows.cuh")),
+    }
+    .code("pairs.cu", include_str!("pairs.cu"))
 });
 
-/// The cells of 1 x 1 x 8 voxels that a leaf's window touches, if their table fits.
-fn cells(Pairing { kernel, stride, padding, .. }: &Pairing<'_>) -> Option<[u32; 3]> {
+/// The cells of 1 x 1 x 8 voxels that a leaf's window touches, if their table fits and pays.
+fn cells(Pairing { target, geometry, .. }: &Pairing<'_>) -> Option<[u32; 3]> {
+    let (stride, span) = (geometry.stride(), geometry.span());
     let [x, y, z] =
-        [0, 1, 2].map(|axis| stride[axis].saturating_mul(7).saturating_add(kernel[axis]));
-    let cells = [x, y, z.saturating_add(padding[2].wrapping_neg() % 8).div_ceil(8)];
-    Some(cells).filter(|&cells| table_bytes(cells) <= SHARED_BYTES)
+        [0, 1, 2].map(|i| stride[i].saturating_mul(7).saturating_add(span[i]).saturating_add(1));
+    let cells = [x, y, z.saturating_add(geometry.padding()[2].wrapping_neg() % 8).div_ceil(8)];
+    let pays = target.voxel_count() >= LEAST_VOXELS_FOR_TABLE * target.leaf_count();
+    (pays && table_bytes(cells) <= SHARED_BYTES).then_some(cells)
 }
 
 fn table_bytes(cells: [u32; 3]) -> usize {
@@ -59,25 +76,31 @@ fn table_bytes(cells: [u32; 3]) -> usize {
 }
 
 pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Result<Pairs> {
-    let &Pairing { source, target, kernel, stride, padding } = pairing;
-    let (kernels, leaves, taps) = (PAIRS.load(cx.stream())?, target.leaf_count(), pairing.taps());
+    let (&Pairing { source, target, geometry }, taps) = (pairing, pairing.taps());
+    let (share, warps, cells) = match cells(pairing) {
+        Some(cells) => (Share::Leaf, target.leaf_count(), cells),
+        None => (Share::Rows, target.voxel_count().div_ceil(32), [0; 3]),
+    };
+    let kernels = PAIRS.get(share).load(cx.stream())?;
     let windows = Windows {
         source: source.directory(0..source.len()),
         target: target.directory(0..target.len()),
-        kernel,
-        stride,
-        padding,
-        cells: cells(pairing).unwrap_or_default(),
-        leaves: leaves as u32,
+        kernel: geometry.kernel(),
+        stride: geometry.stride(),
+        dilation: geometry.dilation(),
+        padding: geometry.padding(),
+        cells,
+        warps: warps as u32,
+        rows: target.voxel_count() as u32,
         taps: taps as u32,
     };
-    let warps = MOST_WARPS.min(SHARED_BYTES / table_bytes(windows.cells).max(1));
-    let launch = Launch::over(cx.stream(), 32 * leaves, 32 * warps as u32)
-        .with_shared_bytes(warps * table_bytes(windows.cells));
+    let in_block = MOST_WARPS.min(SHARED_BYTES / table_bytes(cells).max(1));
+    let launch = Launch::over(cx.stream(), 32 * warps, 32 * in_block as u32)
+        .with_shared_bytes(in_block * table_bytes(cells));
 
-    // A count for each tap and leaf, and one more that becomes their total.
+    // A count for each tap and warp, and one more that becomes their total.
     let mut starts =
-        if leaves == 0 { cx.scratch().zeros(1)? } else { blank(cx.scratch(), taps * leaves + 1)? };
+        if warps == 0 { cx.scratch().zeros(1)? } else { blank(cx.scratch(), taps * warps + 1)? };
     let mut mailbox = Mailbox::new(queue, (taps + 1) * size_of::<u64>())?;
     // SAFETY: both batches are fenced and have the same members. The first kernel writes every
     // count, and the last finds the same pairs again.
@@ -108,5 +131,5 @@ pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Res
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_kernel_map() {
-    cuscratch_kernel::internal::assert_compiles(&PAIRS);
+    PAIRS.assert_compile([Share::Leaf, Share::Rows]);
 }

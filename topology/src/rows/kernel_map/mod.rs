@@ -9,7 +9,7 @@ use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
 };
 
-use crate::{AnyArray, Grids, Pass, PerAxis};
+use crate::{AnyArray, ConvGeometry, Grids, Pass, PerAxis};
 
 const MAX_TAPS: u64 = 1 << 20;
 
@@ -27,6 +27,8 @@ pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
     pub sources: Buffer<i32, O>,
     /// Each pair's row in the target.
     pub targets: Buffer<i32, O>,
+    /// Which voxels were paired. Its padding is set, to 0 for a coarsening.
+    pub geometry: ConvGeometry,
 }
 
 /// Pairs voxel `c` of `target` with voxel `stride * c + t - (kernel - 1) / 2` of `source`, for each
@@ -36,7 +38,8 @@ pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
 /// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead
 /// have those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
 ///
-/// It waits for the host once, and takes 8 bytes of scratch for each tap and leaf of `target`.
+/// It waits for the host once, and takes at most 8 bytes of scratch for each tap and 32 rows of
+/// `target`.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -55,32 +58,36 @@ pub fn kernel_map<S: ScratchBuffer, O: ScratchBuffer>(
     kernel: impl PerAxis<u32>,
     stride: impl PerAxis<u32>,
 ) -> Result<KernelMap<O>> {
-    let pairing = Pairing::new(source, target, kernel.per_axis(), stride.per_axis())?;
+    kernel_map_with(cx, source, target, ConvGeometry::new(kernel, stride))
+}
+
+/// [`kernel_map`] with a dilation or a padding. `target` must have the transforms that
+/// [`conv_grid_with`](crate::conv_grid_with) would give.
+pub fn kernel_map_with<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    source: &Grids,
+    target: &Grids,
+    geometry: ConvGeometry,
+) -> Result<KernelMap<O>> {
+    let pairing = Pairing::new(source, target, geometry)?;
     let (taps, [sources, targets]) = pairing.run(&cx.erase())?;
-    Ok(KernelMap { taps, sources: sources.downcast()?, targets: targets.downcast()? })
+    let (sources, targets) = (sources.downcast()?, targets.downcast()?);
+    Ok(KernelMap { taps, sources, targets, geometry: pairing.geometry })
 }
 
 /// Checked arguments.
 struct Pairing<'a> {
     source: &'a Grids,
     target: &'a Grids,
-    kernel: [u32; 3],
-    stride: [u32; 3],
-    /// How far tap 0 lies before `stride * c`.
-    padding: [u32; 3],
+    geometry: ConvGeometry,
 }
 
 type Pairs = (Offsets, [AnyArray<i32>; 2]);
 
 impl<'a> Pairing<'a> {
-    fn new(
-        source: &'a Grids,
-        target: &'a Grids,
-        kernel: [u32; 3],
-        stride: [u32; 3],
-    ) -> Result<Self> {
-        let conv = Pass::conv(kernel, stride);
-        conv.reach()?;
+    fn new(source: &'a Grids, target: &'a Grids, geometry: ConvGeometry) -> Result<Self> {
+        geometry.check()?;
+        let kernel = geometry.kernel();
         if kernel.iter().fold(1, |taps: u64, &side| taps.saturating_mul(side.into())) > MAX_TAPS {
             return Err(Error::invalid("kernel", format!("{kernel:?} has over {MAX_TAPS} taps")));
         }
@@ -93,25 +100,28 @@ impl<'a> Pairing<'a> {
             let expected = source.transforms().iter().map(|transform| pass.transform(transform));
             target.check_transforms(&expected.collect::<Result<Vec<_>>>()?, "target")
         };
-        let padding = match fits(conv) {
-            Ok(()) => kernel.map(|side| (side - 1) / 2),
-            Err(_) if kernel == stride && fits(Pass::coarsen(stride)).is_ok() => [0; 3],
-            Err(error) => return Err(error),
+        let is_coarsening = |blocks: &ConvGeometry| fits(Pass::coarsen(blocks.stride())).is_ok();
+        let geometry = match fits(Pass::conv_with(geometry)) {
+            Ok(()) => geometry,
+            Err(error) => geometry.as_blocks().filter(is_coarsening).ok_or(error)?,
         };
-        Ok(Self { source, target, kernel, stride, padding })
+        // Spares each voxel from working it out.
+        Ok(Self { source, target, geometry: geometry.with_padding(geometry.padding()) })
     }
 
     fn taps(&self) -> usize {
-        self.kernel.iter().product::<u32>() as usize
+        self.geometry.kernel().iter().product::<u32>() as usize
     }
 
     /// `None` past the range of coordinates.
     fn source_of(&self, voxel: [i32; 3], tap: usize) -> Option<[i32; 3]> {
-        let [_, ny, nz] = self.kernel.map(|side| side as usize);
+        let [_, ny, nz] = self.geometry.kernel().map(|side| side as usize);
         let tap = [tap / nz / ny, tap / nz % ny, tap % nz];
+        let (stride, dilation) = (self.geometry.stride(), self.geometry.dilation());
         let wide: [i64; 3] = array::from_fn(|i| {
-            i64::from(self.stride[i]) * i64::from(voxel[i]) + tap[i] as i64
-                - i64::from(self.padding[i])
+            let step =
+                i64::from(dilation[i]) * tap[i] as i64 - i64::from(self.geometry.padding()[i]);
+            (i64::from(stride[i]) * i64::from(voxel[i])).saturating_add(step)
         });
         wide.iter().all(|&c| i32::try_from(c).is_ok()).then(|| wide.map(|c| c as i32))
     }

@@ -17,7 +17,16 @@ fn relation(axis: Axis, from: i32, to: i32) -> u64 {
     let (from, to) = (i64::from(from) << LEAF_LOG2, i64::from(to) << LEAF_LOG2);
     u64::from_le_bytes(array::from_fn(|i| {
         let (first, last) = axis.image(from + i as i64, from + i as i64);
-        byte_range(first - to, last - to)
+        let voxels = byte_range(first - to, last - to);
+        if axis.spacing == 1 {
+            return voxels;
+        }
+        let is_tap = |j: &i64| {
+            let gap = i128::from(axis.divisor) * i128::from(to + j)
+                - i128::from(axis.factor) * i128::from(from + i as i64);
+            (gap - i128::from(axis.low)) % i128::from(axis.spacing) == 0
+        };
+        voxels & (0..8).filter(is_tap).map(|j| 1 << j).sum::<u8>()
     }))
 }
 

@@ -8,15 +8,11 @@ use cuscratch_kernel::Program;
 use crate::Coord;
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
-use crate::engine::{Axis, Input, Reach, Rule};
+use crate::engine::{Input, Reach, Rule};
 use crate::tree::Mask;
 
 /// Everything that an input voxel reaches.
 pub(crate) struct Window(pub(crate) Reach);
-
-impl Window {
-    const DOUBLE: Reach = Reach::uniform(Axis::expand(2, 0, 1));
-}
 
 impl Rule for Window {
     fn reach(&self) -> Reach {
@@ -28,10 +24,6 @@ impl Rule for Window {
     }
 
     fn program(&self) -> &'static Program<Kernels> {
-        match self.0 {
-            Self::DOUBLE => &cuda::DOUBLE,
-            reach if reach.inverse() == Self::DOUBLE => &cuda::HALVE,
-            _ => &cuda::WINDOW,
-        }
+        cuda::WINDOW.get(cuda::Kind::of(self.0))
     }
 }

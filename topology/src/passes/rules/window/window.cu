@@ -27,6 +27,13 @@ __device__ u64 transposed(u64 matrix) {
     return matrix;
 }
 
+// The bits of a byte that lie a multiple of `spacing` from `first`.
+__device__ __noinline__ u32 spaced_bits(i64 first, i64 spacing) {
+    u32 bits = 0;
+    for (i64 bit = (first % spacing + spacing) % spacing; bit < 8; bit += spacing) bits |= 1 << bit;
+    return bits;
+}
+
 // Row i holds the voxels of leaf `to` that voxel i of leaf `from` touches. It is built from the
 // side that needs no division.
 __device__ u64 relation(const Axis& axis, i32 from, i32 to) {
@@ -36,7 +43,9 @@ __device__ u64 relation(const Axis& axis, i32 from, i32 to) {
     u64 matrix = 0;
 #pragma unroll
     for (u32 i = 0; i < 8; ++i, start += along.factor) {
-        matrix |= u64(byte_range(start + along.low, start + along.high)) << 8 * i;
+        u32 row = byte_range(start + along.low, start + along.high);
+        if (IS_SPACED && row != 0) row &= spaced_bits(start + along.low, along.spacing);
+        matrix |= u64(row) << 8 * i;
     }
     return forward ? matrix : transposed(matrix);
 }

@@ -1,0 +1,120 @@
+//! Which voxels meet in a convolution.
+
+use std::array;
+
+use cuscratch_alloc::{Error, Result};
+
+use crate::{PerAxis, Transform};
+
+/// The shape of a convolution, which its grid, its kernel map and its products all follow.
+///
+/// Target voxel `c` meets source voxel `stride * c + dilation * t - padding` for each tap
+/// `0 <= t < kernel`, as in torch's `conv3d`. It is checked by the operator that takes it.
+///
+/// ```
+/// # use cuscratch_topology::ConvGeometry;
+/// let atrous = ConvGeometry::new(3, 1).with_dilation(2);
+/// assert_eq!(atrous.padding(), [2, 2, 2]);
+/// assert_eq!(ConvGeometry::new(3, 2).with_padding([0, 1, 1]).padding(), [0, 1, 1]);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConvGeometry {
+    kernel: [u32; 3],
+    stride: [u32; 3],
+    dilation: [u32; 3],
+    padding: Option<[u32; 3]>,
+}
+
+impl ConvGeometry {
+    /// With no dilation, and the padding that keeps the origin.
+    pub fn new(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+        Self {
+            kernel: kernel.per_axis(),
+            stride: stride.per_axis(),
+            dilation: [1; 3],
+            padding: None,
+        }
+    }
+
+    /// With this many voxels from one tap to the next.
+    #[must_use]
+    pub fn with_dilation(self, dilation: impl PerAxis<u32>) -> Self {
+        Self { dilation: dilation.per_axis(), ..self }
+    }
+
+    /// With the first tap this many voxels before `stride * c`. The target's origin moves so that
+    /// each of its voxels lies in the world where its middle tap does.
+    #[must_use]
+    pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
+        Self { padding: Some(padding.per_axis()), ..self }
+    }
+
+    /// The number of taps along each axis.
+    pub fn kernel(&self) -> [u32; 3] {
+        self.kernel
+    }
+
+    /// The number of source voxels from one target voxel to the next.
+    pub fn stride(&self) -> [u32; 3] {
+        self.stride
+    }
+
+    /// The number of source voxels from one tap to the next.
+    pub fn dilation(&self) -> [u32; 3] {
+        self.dilation
+    }
+
+    /// The one that was set, or else `dilation * ((kernel - 1) / 2)`.
+    pub fn padding(&self) -> [u32; 3] {
+        self.padding.unwrap_or_else(|| self.middle())
+    }
+
+    /// From the first tap to the middle one.
+    fn middle(&self) -> [u32; 3] {
+        array::from_fn(|i| self.dilation[i].saturating_mul(self.kernel[i].saturating_sub(1) / 2))
+    }
+
+    /// From the first tap to the last. The geometry must have been checked.
+    #[doc(hidden)]
+    pub fn span(&self) -> [u32; 3] {
+        array::from_fn(|i| self.dilation[i] * (self.kernel[i] - 1))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_positive("kernel", self.kernel)?;
+        check_positive("stride", self.stride)?;
+        check_positive("dilation", self.dilation)?;
+        if (0..3).any(|i| self.dilation[i].checked_mul(self.kernel[i] - 1).is_none()) {
+            return Err(Error::invalid("dilation", "the kernel would span 2^32 voxels or more"));
+        }
+        Ok(())
+    }
+
+    /// The same taps without padding, if it leaves that open and they then make whole blocks.
+    pub(crate) fn as_blocks(&self) -> Option<Self> {
+        (*self == Self::new(self.stride, self.stride)).then(|| self.with_padding(0))
+    }
+
+    /// In source voxels, from the source's origin to the target's.
+    fn shift(&self) -> [f64; 3] {
+        array::from_fn(|i| f64::from(self.middle()[i]) - f64::from(self.padding()[i]))
+    }
+
+    pub(crate) fn target_transform(&self, source: &Transform) -> Result<Transform> {
+        let (size, shift) = (source.voxel_size(), self.shift());
+        let larger = array::from_fn(|i| size[i] * f64::from(self.stride[i]));
+        source.resized(larger, array::from_fn(|i| shift[i] * size[i]))
+    }
+
+    pub(crate) fn source_transform(&self, target: &Transform) -> Result<Transform> {
+        let size = array::from_fn(|i| target.voxel_size()[i] / f64::from(self.stride[i]));
+        target.resized(size, array::from_fn(|i| 0.0 - self.shift()[i] * size[i]))
+    }
+}
+
+pub(crate) fn check_positive(argument: &'static str, values: [u32; 3]) -> Result<()> {
+    match values.contains(&0) {
+        true => Err(Error::invalid(argument, format!("{values:?} is not positive"))),
+        false => Ok(()),
+    }
+}

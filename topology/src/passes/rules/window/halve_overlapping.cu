@@ -1,0 +1,73 @@
+// A kernel of 3 at a stride of 2, the usual way down in a network. Output voxel c takes the inputs
+// 2c - 1 to 2c + 1, so this is halving after each voxel has been copied one step up along each
+// axis.
+//
+// The 8 leaves that shrink into an output leaf thus get a rim from the 19 that lie before them.
+
+// What a plane leaves in the leaf `step` further along z, and along y, when it is copied one up.
+__device__ u64 smeared_along_z(u64 plane, i32 step) {
+    return step == 0 ? plane | (plane << 1 & ~FIRST_COLUMN) : plane >> 7 & FIRST_COLUMN;
+}
+__device__ u64 smeared_along_y(u64 plane, i32 step) {
+    return step == 0 ? plane | plane << 8 : plane >> 56;
+}
+
+// What a plane of the leaf `(dy, dz)` from the first of the 8 adds to an output plane.
+__device__ u64 shrunk(u64 plane, i32 dy, i32 dz) {
+    u64 all = 0;
+#pragma unroll
+    for (i32 y = max(dy, 0); y <= min(dy + 1, 1); ++y) {
+#pragma unroll
+        for (i32 z = max(dz, 0); z <= min(dz + 1, 1); ++z) {
+            const u64 smeared = smeared_along_y(smeared_along_z(plane, z - dz), y - dy);
+            all |= u64(halved(smeared)) << (32 * y + 4 * z);
+        }
+    }
+    return all;
+}
+
+struct Gather {
+    static constexpr u32 WIDE_BLOCKS = 1;
+
+    const Voxels& input;
+    Coord first_lower;
+    // The 2 x 2 x 2 lower nodes that shrink into the draft, and those before them.
+    const Node* nodes;
+
+    __device__ Gather(const Rule& rule, u32 member, Coord lower)
+        : input(rule.input), first_lower((lower << 1) + Coord{-1, -1, -1}) {
+        __shared__ Node found[27];
+        const i32 i = blockDim.x - 1 - threadIdx.x;
+        if (i < 27)
+            found[i] = find_node(input, member, first_lower + Coord{i / 9, i / 3 % 3, i % 3});
+        nodes = found;
+    }
+
+    __device__ Mask operator()(Coord at) const {
+        const auto leaves = with_child_finder(input, [&](auto find) {
+            Array<const Leaf*, 27> found;
+#pragma unroll
+            for (i32 i = 0; i < 27; ++i) {
+                const Coord leaf = (at << 1) + Coord{i % 3 - 1, i / 9 - 1, i / 3 % 3 - 1};
+                const auto index = [&](u32 axis) {
+                    return (leaf[axis] >> LOWER_LOG2) - first_lower[axis];
+                };
+                found[i] = find(nodes[9 * index(0) + 3 * index(1) + index(2)], leaf);
+            }
+            return found;
+        });
+        Mask mask = {};
+#pragma unroll
+        for (i32 column = 0; column < 9; ++column) {
+            u64 before = __ldg(&stored_mask(leaves[3 * column]).planes[7]);
+#pragma unroll
+            for (u32 x = 0; x < 8; ++x) {
+                const Mask& stored = stored_mask(leaves[3 * column + 1 + x / 4]);
+                const ulonglong2 pair = load_planes(stored, 2 * x % 8);
+                mask.planes[x] |= shrunk(before | pair.x | pair.y, column / 3 - 1, column % 3 - 1);
+                before = pair.y;
+            }
+        }
+        return mask;
+    }
+};
