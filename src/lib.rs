@@ -21,6 +21,8 @@ pub use cuscratch_bvh as bvh;
 #[doc(inline)]
 pub use cuscratch_kernel as kernel;
 #[doc(inline)]
+pub use cuscratch_network as network;
+#[doc(inline)]
 pub use cuscratch_topology as topology;
 #[cfg(feature = "torch")]
 #[doc(inline)]
@@ -31,13 +33,14 @@ pub use cuscratch_vbm as vbm;
 /// The names that most programs need.
 pub mod prelude {
     pub use crate::topology::{
-        self, GridBatch, Grids, IndexBox, Mesh, MeshOptions, Neighbors, Pass, Transform,
+        self, ConvGeometry, GridBatch, Grids, IndexBox, Mesh, MeshOptions, Neighbors, Pass,
+        Transform,
     };
     #[cfg(feature = "torch")]
     pub use crate::torch::{Grid, Ops, TorchBuffer};
     pub use crate::{
         Buffer, Context, Device, DeviceBuffer, Features, Offsets, ScratchBuffer, Stream,
-        UnifiedBuffer, bvh, vbm,
+        UnifiedBuffer, bvh, network, vbm,
     };
 }
 

@@ -15,6 +15,9 @@ fn main() {
         .std("c++20")
         .flag("-isystem")
         .flag(root.join("include"))
-        .files(["src/shim/autograd.cpp", "src/shim/memory.cpp", "src/shim/tensor.cpp"])
+        .files(
+            ["autograd", "memory", "precision", "tensor"]
+                .map(|name| format!("src/shim/{name}.cpp")),
+        )
         .compile("cuscratch_torch_shim");
 }

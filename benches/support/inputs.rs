@@ -5,6 +5,9 @@ use cuscratch::{Ragged, Result, View};
 
 use super::random::Random;
 
+/// Of a convolution. They make no whole number of 16 bytes.
+pub(crate) const CHANNELS: usize = 6;
+
 /// Made on the CPU, so that no kernel runs before an operator's own.
 pub(crate) struct Inputs {
     pub(crate) points: Buffer<[f32; 3]>,
@@ -15,6 +18,9 @@ pub(crate) struct Inputs {
     pub(crate) keep: Buffer<u8>,
     pub(crate) masks: Buffer<[u64; 8]>,
     pub(crate) of_voxels: Buffer<f32>,
+    /// These two are positive, so that long sums of their products do not cancel.
+    pub(crate) of_channels: Buffer<f32>,
+    pub(crate) of_taps: Buffer<f32>,
     pub(crate) vertices: Buffer<[f32; 3]>,
     pub(crate) triangles: Buffer<[u32; 3]>,
 }
@@ -40,6 +46,9 @@ impl Inputs {
             keep: cx.upload(&keep)?,
             masks: cx.upload(&masks)?,
             of_voxels: cx.upload(&random.numbers(grids.voxel_count()))?,
+            of_channels: cx
+                .upload(random.points::<CHANNELS>(grids.voxel_count()).as_flattened())?,
+            of_taps: cx.upload(random.points::<CHANNELS>(27 * CHANNELS).as_flattened())?,
             vertices: cx.upload(&Vec::from_iter(corners))?,
             triangles: cx.upload(&Vec::from_iter(triangles))?,
             grids: grids.copy_to(cx)?,

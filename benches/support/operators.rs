@@ -2,11 +2,12 @@
 //! `first_call`, `load` and `scaling` each run all of it.
 
 use cuscratch::bvh::{FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Upstream};
+use cuscratch::network::Filter;
 use cuscratch::prelude::*;
 use cuscratch::topology::{PointOptions, Reduction};
 use cuscratch::{AnyContext, Result};
 
-use super::inputs::Inputs;
+use super::inputs::{CHANNELS, Inputs};
 use super::outputs::Outputs;
 
 pub(crate) type Operator = fn(&AnyContext, &Inputs) -> Result<Outputs>;
@@ -69,6 +70,8 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         let map = topology::kernel_map(cx, &i.grids, &i.grids, 3, 1)?;
         Outputs::exact(map.sources)?.and_exact(map.targets)
     }),
+    ("conv", |cx, i| conv(cx, i, 1)),
+    ("conv_depthwise", |cx, i| conv(cx, i, CHANNELS)),
     ("pool_max", |cx, i| pool(cx, i, Reduction::Max)),
     ("pool_mean", |cx, i| pool(cx, i, Reduction::Mean)),
     ("sample", |cx, i| {
@@ -115,6 +118,22 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     ("fps", |cx, i| fps(cx, i, i.offsets.total() / 20, FpsMode::ExactBucketed)),
     ("fps_full_scan", |cx, i| fps(cx, i, 20, FpsMode::ExactFullScan)),
 ];
+
+/// A strided layer and its gradients.
+fn conv(cx: &AnyContext, i: &Inputs, groups: usize) -> Result<Outputs> {
+    let geometry = ConvGeometry::new(3, 2);
+    let coarse = topology::conv_grid_with(cx, &i.grids, geometry)?;
+    let map = network::conv_map(cx, &i.grids, &coarse, geometry)?;
+    let weight = i.of_taps.view().slice(..i.of_taps.len() / groups)?;
+    let filter =
+        Filter::new(weight, CHANNELS).with_groups(groups).with_bias(weight.slice(..CHANNELS)?);
+    let features = Features::new(&i.of_channels, CHANNELS);
+    let down = network::conv(cx, &map, features, filter)?;
+    let up = network::conv_transpose(cx, &map, Features::new(&down, CHANNELS), filter)?;
+    let pull = network::conv_backward(cx, &map, features, filter, &down, Default::default())?;
+    let gradients = [pull.features, pull.weight, pull.bias].into_iter().flatten();
+    gradients.chain([up]).try_fold(Outputs::rounded(down)?, Outputs::and_rounded)
+}
 
 fn pool(cx: &AnyContext, i: &Inputs, reduction: Reduction) -> Result<Outputs> {
     let pooled = topology::pool(cx, &i.grids, i.points(), i.on_points(), reduction)?;

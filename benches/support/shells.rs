@@ -5,7 +5,7 @@ use cuscratch::prelude::*;
 type Coord = [i32; 3];
 
 /// Every `ijk` in `[0, n)^3` with `a^2 <= sum (2c + 1 - n)^2 < b^2`, x-major.
-fn shell(n: i32, a: i32, b: i32) -> Vec<Coord> {
+pub(crate) fn shell(n: i32, a: i32, b: i32) -> Vec<Coord> {
     let square = |c: i32| (2 * c + 1 - n).pow(2);
     let mut voxels = Vec::new();
     for (x, y) in (0..n).flat_map(|x| (0..n).map(move |y| (x, y))) {

@@ -4,13 +4,6 @@ use proptest::prelude::*;
 
 use crate::support::*;
 
-/// Each member's number, and each of its voxels, in row order.
-fn voxels_by_row(members: &[Voxels]) -> impl Iterator<Item = (usize, Coord)> {
-    let member_of =
-        members.iter().enumerate().flat_map(|(member, voxels)| voxels.iter().map(move |_| member));
-    member_of.zip(oracle::rows(members))
-}
-
 fn check_map(
     cx: &AnyContext,
     [sources, targets]: [&[Voxels]; 2],

@@ -44,6 +44,11 @@ impl TorchPool {
         let [allocated_bytes, peak_allocated_bytes, reserved_bytes] = shim::memory(ordinal)?;
         Ok(TorchUsage { allocated_bytes, peak_allocated_bytes, reserved_bytes })
     }
+
+    /// Starts that GPU's peak afresh, as `torch.cuda.reset_peak_memory_stats` does.
+    pub fn reset_peak(&self, ordinal: usize) -> Result<()> {
+        shim::reset_peak(ordinal)
+    }
 }
 
 // SAFETY: torch's GPU blocks are exclusive and 512-byte aligned, and a freed one goes only to later

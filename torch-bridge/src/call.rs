@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use cuscratch_alloc::{AnyBuffer, Buffer, Context, Error, Features, Result, Stream, View};
+use cuscratch_network::{bf16, f16};
 use tch::{Kind, TchError, Tensor};
 
 use crate::TorchBuffer;
@@ -51,7 +52,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(u8 => U8, i32 => I32, i64 => I64, f32 => F32);
+elements!(u8 => U8, i32 => I32, i64 => I64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 
 /// One call of an operator.
 pub(crate) struct Call {
@@ -71,15 +72,15 @@ pub(crate) struct Input<'a> {
 
 impl Call {
     /// Fails unless the tensor is on this device, and of one of `kinds` if any are named.
-    pub(crate) fn input(
+    pub(crate) fn kind_of(
         &self,
         argument: &'static str,
         tensor: &Tensor,
         kinds: &[Kind],
-    ) -> Result<Input<'_>> {
-        let facts = Facts::of(argument, tensor)?;
-        if facts.device() != self.cx.device() {
-            return Err(Error::device_mismatch(argument, self.cx.device(), facts.device()));
+    ) -> Result<Kind> {
+        let found = Facts::of(argument, tensor)?.device();
+        if found != self.cx.device() {
+            return Err(Error::device_mismatch(argument, self.cx.device(), found));
         }
         let kind = tensor.f_kind().map_err(|error| Error::invalid(argument, error))?;
         if !kinds.is_empty() && !kinds.contains(&kind) {
@@ -88,6 +89,17 @@ impl Call {
                 format!("its dtype is {kind:?}, not one of {kinds:?}"),
             ));
         }
+        Ok(kind)
+    }
+
+    /// Fails as [`Self::kind_of`] does.
+    pub(crate) fn input(
+        &self,
+        argument: &'static str,
+        tensor: &Tensor,
+        kinds: &[Kind],
+    ) -> Result<Input<'_>> {
+        let (kind, facts) = (self.kind_of(argument, tensor, kinds)?, Facts::of(argument, tensor)?);
         let tensor = match facts.is_plain {
             true => tensor.shallow_clone(),
             false => {

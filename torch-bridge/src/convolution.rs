@@ -1,52 +1,86 @@
-//! Sparse convolution: for each tap, gather rows, multiply by its matrix, and add the products.
+//! The operators of `cuscratch_network`.
 
 use std::fmt;
 use std::sync::Arc;
 
-use cuscratch_alloc::{Device, Error, Offsets, Result};
-use cuscratch_topology::{self as topology, Grids, PerAxis};
-use tch::{Kind, TchError, Tensor};
+use cuscratch_alloc::{Buffer, Error, Features, Offsets, Result};
+use cuscratch_network::{self as network, ConvMap, Filter, Float, Wanted, bf16, f16};
+use cuscratch_topology::{ConvGeometry, Grids, PerAxis};
+use tch::{Kind, Tensor};
 
-use crate::Ops;
-use crate::call::{OrError, tensor};
-use crate::shim::{Backward, attach};
+use crate::call::{Call, Element, Input, OrError, tensor};
+use crate::shim::{self, Backward, attach};
+use crate::{Ops, TorchBuffer};
 
 const KINDS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16, Kind::Double];
 
-/// A [`topology::KernelMap`] for [`Ops::conv`] and [`Ops::conv_transpose`]. Clones share it.
-#[derive(Clone)]
-pub struct KernelMap(Arc<Pairs>);
-
-struct Pairs {
-    map: topology::KernelMap<crate::TorchBuffer>,
-    /// The number of rows of the source and of the target.
-    rows: [usize; 2],
-    kernel: [usize; 3],
-    /// The tap that pairs each row with itself, if the source is the target.
-    identity: Option<usize>,
+/// Calls a method of [`Operands`] with the types of its features and of its weight.
+macro_rules! with_types {
+    ($operands:ident.$method:ident $arguments:tt) => {
+        with_types!($operands.features.kind, T => {
+            with_types!($operands.weight.kind, W => { $operands.$method::<T, W> $arguments })
+        })
+    };
+    ($kind:expr, $name:ident => $body:block) => {
+        match $kind {
+            Kind::Half => { type $name = f16; $body }
+            Kind::BFloat16 => { type $name = bf16; $body }
+            Kind::Float => { type $name = f32; $body }
+            _ => { type $name = f64; $body }
+        }
+    };
 }
+
+/// A [`ConvMap`] for [`Ops::conv`] and [`Ops::conv_transpose`]. Clones share it.
+#[derive(Clone)]
+pub struct KernelMap(Arc<ConvMap<TorchBuffer>>);
 
 impl KernelMap {
     /// Where each tap's pairs start.
     pub fn taps(&self) -> &Offsets {
-        &self.0.map.taps
+        self.0.taps()
     }
 }
 
 impl fmt::Debug for KernelMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Pairs { rows: [source, target], kernel, .. } = &*self.0;
-        write!(
-            f,
-            "KernelMap({kernel:?}: {} pairs from {source} rows to {target})",
-            self.taps().total()
-        )
+        self.0.fmt(f)
+    }
+}
+
+/// Settings of [`Ops::conv_with`] and [`Ops::conv_transpose_with`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ConvOptions<'a> {
+    /// `(out,)`, to add to each row of the result. By default there is none.
+    pub bias: Option<&'a Tensor>,
+    /// The number of groups of channels that do not mix. The default is 1.
+    pub groups: usize,
+}
+
+impl Default for ConvOptions<'_> {
+    fn default() -> Self {
+        Self { bias: None, groups: 1 }
+    }
+}
+
+impl<'a> ConvOptions<'a> {
+    /// Sets [`Self::bias`].
+    #[must_use]
+    pub fn with_bias(self, bias: &'a Tensor) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Sets [`Self::groups`].
+    #[must_use]
+    pub fn with_groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
     }
 }
 
 /// Sparse convolution.
 impl Ops {
-    /// As [`topology::kernel_map`].
+    /// As [`kernel_map`](cuscratch_topology::kernel_map), with the tables of [`network::conv_map`].
     pub fn kernel_map(
         &self,
         source: &Grids,
@@ -54,34 +88,33 @@ impl Ops {
         kernel: impl PerAxis<u32>,
         stride: impl PerAxis<u32>,
     ) -> Result<KernelMap> {
-        let (kernel, stride) = (kernel.per_axis(), stride.per_axis());
-        let map =
-            topology::kernel_map(&self.on(source.device())?.cx, source, target, kernel, stride)?;
-        let kernel = kernel.map(|side| side as usize);
-        let centre = kernel.iter().fold(0, |tap, side| tap * side + (side - 1) / 2);
-        let identity = (source.id() == target.id() && stride == [1; 3]).then_some(centre);
-        Ok(KernelMap(Arc::new(Pairs {
-            map,
-            rows: [source.voxel_count(), target.voxel_count()],
-            kernel,
-            identity,
-        })))
+        self.kernel_map_with(source, target, ConvGeometry::new(kernel, stride))
+    }
+
+    /// As [`network::conv_map`]: with a dilation or a padding.
+    pub fn kernel_map_with(
+        &self,
+        source: &Grids,
+        target: &Grids,
+        geometry: ConvGeometry,
+    ) -> Result<KernelMap> {
+        let call = self.on(source.device())?;
+        Ok(KernelMap(network::conv_map(&call.cx, source, target, geometry)?.into()))
     }
 
     /// Copies of the map's source rows and target rows, as int32, tap after tap.
     pub fn pairs(&self, map: &KernelMap) -> Result<(Tensor, Tensor)> {
-        let topology::KernelMap { sources, targets, .. } = &map.0.map;
-        let call = self.on(sources.stream().device())?;
+        let call = self.on(map.0.device())?;
         let copy = |rows| tensor::<i32>(call.cx.upload(rows)?, &[map.taps().total()], &[]);
-        Ok((copy(sources)?, copy(targets)?))
+        Ok((copy(map.0.sources())?, copy(map.0.targets())?))
     }
 
-    /// `(target rows, out)` from `(source rows, in)` features. `weight` is `(out, in, Kx, Ky, Kz)`.
+    /// As [`network::conv`]: `(target rows, out)` from `(source rows, in)` features. `weight` is
+    /// `(out, in, Kx, Ky, Kz)`. Gradients reach both tensors.
     ///
-    /// At the target's voxels it equals `conv3d` with a padding of `(K - 1) / 2`, over zeros
-    /// wherever the source is not active. It computes in the features' type, which may be f64 too,
-    /// and sums the taps in at least f32. Gradients reach both tensors. It never waits for the
-    /// host.
+    /// It computes in the features' type, which may be f64 too, or under autocast in that type. The
+    /// result has the features' type either way. f32 runs as TF32 if torch's switch for matrix
+    /// products [allows that](crate::allow_tf32).
     ///
     /// ```
     /// # use cuscratch_topology::Transform;
@@ -96,154 +129,187 @@ impl Ops {
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn conv(&self, map: &KernelMap, features: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        Convolution { ops: self.clone(), map: map.clone(), from: 0 }.forward(features, weight)
+        self.conv_with(map, features, weight, ConvOptions::default())
     }
 
-    /// `(source rows, out)` from `(target rows, in)` features, over the same map backwards.
-    /// `weight` is `(in, out, Kx, Ky, Kz)`. It is to `conv_transpose3d` what [`Self::conv`] is to
-    /// `conv3d`.
+    /// [`Self::conv`] with a bias or groups. `weight` is `(out, in / groups, Kx, Ky, Kz)`.
+    pub fn conv_with(
+        &self,
+        map: &KernelMap,
+        features: &Tensor,
+        weight: &Tensor,
+        options: ConvOptions<'_>,
+    ) -> Result<Tensor> {
+        self.convolve(Direction::ToTarget, map, features, weight, options)
+    }
+
+    /// As [`network::conv_transpose`]: `(source rows, out)` from `(target rows, in)` features, over
+    /// the same map backwards. `weight` is `(in, out, Kx, Ky, Kz)`. Otherwise it is as [`Self::conv`].
     pub fn conv_transpose(
         &self,
         map: &KernelMap,
         features: &Tensor,
         weight: &Tensor,
     ) -> Result<Tensor> {
-        Convolution { ops: self.clone(), map: map.clone(), from: 1 }.forward(features, weight)
+        self.conv_transpose_with(map, features, weight, ConvOptions::default())
+    }
+
+    /// [`Self::conv_transpose`] with a bias or groups. `weight` is `(in, out / groups, Kx, Ky, Kz)`.
+    pub fn conv_transpose_with(
+        &self,
+        map: &KernelMap,
+        features: &Tensor,
+        weight: &Tensor,
+        options: ConvOptions<'_>,
+    ) -> Result<Tensor> {
+        self.convolve(Direction::ToSource, map, features, weight, options)
+    }
+
+    fn convolve(
+        &self,
+        direction: Direction,
+        map: &KernelMap,
+        features: &Tensor,
+        weight: &Tensor,
+        ConvOptions { bias, groups }: ConvOptions<'_>,
+    ) -> Result<Tensor> {
+        let call = self.on(map.0.device())?;
+        let kind = call.kind_of("features", features, KINDS)?;
+        let computed = shim::autocast(call.cx.device())?.filter(|_| kind != Kind::Double);
+        let features = converted(features, computed.unwrap_or(kind))?;
+        let bias = bias.map(|bias| {
+            call.kind_of("bias", bias, KINDS)?;
+            converted(bias, call.kind_of("weight", weight, KINDS)?)
+        });
+        let bias = bias.transpose()?;
+        let inputs = Vec::from_iter([&features, weight].into_iter().chain(&bias));
+
+        let layer =
+            Layer { map: map.clone(), direction, groups, allows_tf32: shim::allows_tf32()? };
+        let operands = Operands::new(&call, &layer, &inputs)?;
+        let mut output = with_types!(operands.forward())?;
+        let ops = self.clone();
+        attach(&inputs, &inputs, &mut [&mut output], move |backward| {
+            let (call, upstream) = backward.single(&ops)?;
+            let operands = Operands::new(&call, &layer, &Vec::from_iter(&backward.saved))?;
+            with_types!(operands.backward(upstream, &backward))
+        })?;
+        converted(&output, kind)
     }
 }
 
-struct Convolution {
-    ops: Ops,
-    map: KernelMap,
-    /// The side of the map that the input is on. The weight's axis of that number is the output's.
-    from: usize,
+/// Autograd follows the conversion.
+fn converted(tensor: &Tensor, kind: Kind) -> Result<Tensor> {
+    if tensor.kind() == kind {
+        Ok(tensor.shallow_clone())
+    } else {
+        tensor.f_to_kind(kind).or_error()
+    }
 }
 
-/// One tap's rows on the input's side and on the output's, or `None` for all rows in order.
-type Tap = (i64, Option<[Tensor; 2]>);
+#[derive(Clone, Copy)]
+enum Direction {
+    ToTarget,
+    ToSource,
+}
 
-impl Convolution {
-    fn forward(self, features: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let (pairs, from) = (&self.map.0, self.from);
-        let call = self.ops.on(pairs.map.sources.stream().device())?;
-        let (given, kernel) =
-            (call.input("features", features, KINDS)?, call.input("weight", weight, KINDS)?);
-        let channels = given.last_after(&[pairs.rows[from]])?;
-        if kernel.shape.len() != 5
-            || kernel.shape[1 - from] != channels
-            || kernel.shape[2..] != pairs.kernel
-        {
-            let (axis, sides) = (1 - from, pairs.kernel);
+/// What both passes know, beside the tensors.
+struct Layer {
+    map: KernelMap,
+    direction: Direction,
+    groups: usize,
+    allows_tf32: bool,
+}
+
+/// Tensors whose shapes fit the layer.
+struct Operands<'a> {
+    call: &'a Call,
+    layer: &'a Layer,
+    features: Input<'a>,
+    weight: Input<'a>,
+    bias: Option<Input<'a>>,
+    output_shape: [usize; 2],
+}
+
+impl<'a> Operands<'a> {
+    /// From the features, the weight, and the bias if there is one.
+    fn new(call: &'a Call, layer: &'a Layer, tensors: &[&Tensor]) -> Result<Self> {
+        let features = call.input("features", tensors[0], KINDS)?;
+        let weight = call.input("weight", tensors[1], KINDS)?;
+        let bias = tensors.get(2).map(|bias| call.input("bias", bias, KINDS)).transpose()?;
+
+        let (map, groups) = (&layer.map.0, layer.groups);
+        let (rows_in, rows_out, axis) = match layer.direction {
+            Direction::ToTarget => (map.source_rows(), map.target_rows(), 1),
+            Direction::ToSource => (map.target_rows(), map.source_rows(), 0),
+        };
+        let inputs = features.last_after(&[rows_in])?;
+        if groups == 0 || inputs % groups > 0 {
+            return Err(Error::invalid(
+                "groups",
+                format!("{inputs} channels cannot be split into {groups}"),
+            ));
+        }
+        let (sides, per_group) = (map.geometry().kernel().map(|side| side as usize), [1, groups]);
+        let expected = inputs / per_group[axis];
+        if weight.shape.len() != 5 || weight.shape[axis] != expected || weight.shape[2..] != sides {
             return Err(
-                kernel.wrong_shape(format!("{channels} on axis {axis} and {sides:?} after axis 1"))
+                weight.wrong_shape(format!("{expected} on axis {axis} and {sides:?} after axis 1"))
             );
         }
-        let rows = pairs.rows[1 - from] as i64;
-        let mut output = self.with_taps(|taps| {
-            let matrices = self.matrices(&weight.f_detach()?, given.kind)?;
-            spread(taps, 0, &features.f_detach()?, &matrices, rows)
-        })?;
-        attach(&[features, weight], &[features, weight], &mut [&mut output], move |backward| {
-            self.backward(&backward)
-        })?;
-        Ok(output)
+        let outputs = weight.shape[1 - axis].saturating_mul(per_group[1 - axis]);
+        bias.as_ref().map_or(Ok(()), |bias| bias.check_shape(&[outputs]))?;
+        Ok(Self { call, layer, features, weight, bias, output_shape: [rows_out, outputs] })
     }
 
-    fn backward(&self, backward: &Backward) -> Result<Vec<Option<Tensor>>> {
-        let (upstream, features, weight) =
-            (backward.single(&self.ops)?.1, &backward.saved[0], &backward.saved[1]);
-        self.with_taps(|taps| {
-            let (upstream, matrices) =
-                (upstream.f_contiguous()?, self.matrices(weight, features.kind())?);
-            let for_features =
-                || spread(taps, 1, &upstream, &matrices.f_transpose(1, 2)?, features.size()[0]);
-            let for_weight = || {
-                let sums = matrices.f_zeros_like()?;
-                for tap in taps {
-                    let (input, gradient) = (gather(features, tap, 0)?, gather(&upstream, tap, 1)?);
-                    drop(input.f_tr()?.f_mm_out(&sums.f_select(0, tap.0)?, &gradient)?);
-                }
-                sums.f_permute(self.weight_axes())?
-                    .f_reshape(weight.size())?
-                    .f_to_kind(weight.kind())
-            };
-            Ok(vec![
-                backward.is_needed[0].then(for_features).transpose()?,
-                backward.is_needed[1].then(for_weight).transpose()?,
-            ])
-        })
+    fn views<T: Float, W: Float>(&self) -> Result<(Features<'_, T>, Filter<'_, W>)> {
+        let mut filter = Filter::new(self.weight.view()?, self.output_shape[1])
+            .with_groups(self.layer.groups)
+            .with_tf32(self.layer.allows_tf32);
+        if let Some(bias) = &self.bias {
+            filter = filter.with_bias(bias.view()?);
+        }
+        Ok((Features::new(self.features.view()?, self.features.shape[1]), filter))
     }
 
-    /// From `(taps, in, out)` to the weight's order.
-    fn weight_axes(&self) -> [i64; 3] {
-        [[2, 1, 0], [1, 2, 0]][self.from]
-    }
-
-    /// The weight as `(taps, in, out)`.
-    fn matrices(&self, weight: &Tensor, kind: Kind) -> Result<Tensor, TchError> {
-        let axes = [[2, 1, 0], [2, 0, 1]][self.from];
-        weight.f_flatten(2, 4)?.f_permute(axes)?.f_to_kind(kind)?.f_contiguous()
-    }
-
-    /// Does `work` with the taps that have pairs, which are fenced for the current stream.
-    fn with_taps<T>(&self, work: impl FnOnce(&[Tap]) -> Result<T, TchError>) -> Result<T> {
-        let Pairs { map, identity, .. } = &*self.map.0;
-        let (device, sides) = (map.sources.stream().device(), [&map.sources, &map.targets]);
-        let call = self.ops.on(device)?;
-        let _fence = map.sources.view().fence("map", call.cx.stream())?;
-        let device = if let Device::Cuda(ordinal) = device {
-            tch::Device::Cuda(ordinal)
-        } else {
-            tch::Device::Cpu
+    fn forward<T: Float + Element, W: Float>(&self) -> Result<Tensor> {
+        let (cx, map, (features, filter)) =
+            (&self.call.cx, &*self.layer.map.0, self.views::<T, W>()?);
+        let result = match self.layer.direction {
+            Direction::ToTarget => network::conv(cx, map, features, filter)?,
+            Direction::ToSource => network::conv_transpose(cx, map, features, filter)?,
         };
-        let taps = map.taps.ranges().enumerate().filter(|(_, pairs)| !pairs.is_empty()).map(
-            |(tap, pairs)| {
-                let rows = |side: usize| {
-                    let first = sides[side].view().slice(pairs.clone())?.device_ptr();
-                    // SAFETY: the map is fenced, and outlives these tensors, which are only read.
-                    unsafe {
-                        Tensor::f_from_blob(
-                            first as *const u8,
-                            &[pairs.len() as i64],
-                            &[1],
-                            Kind::Int,
-                            device,
-                        )
-                    }
-                    .or_error()
-                };
-                let rows = (Some(tap) != *identity)
-                    .then(|| Ok::<_, Error>([rows(self.from)?, rows(1 - self.from)?]));
-                Ok((tap as i64, rows.transpose()?))
-            },
-        );
-        work(&taps.collect::<Result<Vec<_>>>()?).or_error()
+        tensor(result, &self.output_shape, &[])
     }
-}
 
-fn gather(values: &Tensor, (_, rows): &Tap, side: usize) -> Result<Tensor, TchError> {
-    rows.as_ref()
-        .map_or_else(|| Ok(values.shallow_clone()), |rows| values.f_index_select(0, &rows[side]))
-}
+    fn backward<T: Float + Element, W: Float + Element>(
+        &self,
+        upstream: &Tensor,
+        Backward { is_needed, .. }: &Backward,
+    ) -> Result<Vec<Option<Tensor>>> {
+        fn shaped<E: Element>(
+            found: Option<Buffer<E, TorchBuffer>>,
+            shape: &[usize],
+        ) -> Result<Option<Tensor>> {
+            found.map(|found| tensor(found, shape, &[])).transpose()
+        }
 
-/// Carries `values` from one `side` of each tap to the `rows` rows of the other. No row occurs
-/// twice in a tap, so the sums are the same from run to run.
-fn spread(
-    taps: &[Tap],
-    side: usize,
-    values: &Tensor,
-    matrices: &Tensor,
-    rows: i64,
-) -> Result<Tensor, TchError> {
-    let wide = if values.kind() == Kind::Double { Kind::Double } else { Kind::Float };
-    let mut sums = Tensor::f_zeros([rows, matrices.size()[2]], (wide, values.device()))?;
-    for tap in taps {
-        let products =
-            gather(values, tap, side)?.f_mm(&matrices.f_select(0, tap.0)?)?.f_to_kind(wide)?;
-        drop(match &tap.1 {
-            Some(rows) => sums.f_index_add_(0, &rows[1 - side], &products)?,
-            None => sums.f_add_(&products)?,
-        });
+        let (cx, map, (features, filter)) =
+            (&self.call.cx, &*self.layer.map.0, self.views::<T, W>()?);
+        let upstream = self.call.input("upstream", upstream, &[self.features.kind])?;
+        let wanted = Wanted::default()
+            .with_features(is_needed[0])
+            .with_weight(is_needed[1])
+            .with_bias(is_needed.get(2) == Some(&true));
+        let pass = match self.layer.direction {
+            Direction::ToTarget => network::conv_backward,
+            Direction::ToSource => network::conv_transpose_backward,
+        };
+        let found = pass(cx, map, features, filter, upstream.view()?, wanted)?;
+        Ok(vec![
+            shaped(found.features, &self.features.shape)?,
+            shaped(found.weight, &self.weight.shape)?,
+            shaped(found.bias, &self.output_shape[1..])?,
+        ])
     }
-    sums.f_to_kind(values.kind())
 }

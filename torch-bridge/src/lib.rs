@@ -28,10 +28,11 @@ mod streams;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use convolution::KernelMap;
+pub use convolution::{ConvOptions, KernelMap};
 pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
 pub use ops::Ops;
 pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
+pub use shim::allow_tf32;
 pub use streams::{SideStream, context, current_stream};
 /// The version of tch that this crate was built with.
 pub use tch;

@@ -15,8 +15,8 @@ use crate::streams::current_on;
 /// [`Error`](cuscratch_alloc::Error) that names the argument. Otherwise a method costs, waits and
 /// fails as the function on buffers that its docs link to.
 ///
-/// Temporaries that are tensors always come from torch's pool: contiguous or f32 copies of inputs,
-/// and a convolution's gathered rows and products.
+/// Temporaries that are tensors always come from torch's pool: copies of inputs that are not
+/// contiguous, or are converted to another type.
 ///
 /// Features may be f32, f16 or bf16. They are summed in f32, and come back in their own type.
 ///

@@ -1,4 +1,5 @@
-//! `TorchBuffer` against torch's own counters, which belong to the process: hence one GPU test.
+//! `TorchBuffer` against torch's own counters, which belong to the process: hence one GPU test in
+//! each process.
 
 use anyhow::Result;
 use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
@@ -27,6 +28,43 @@ fn assert_training_is_flat() -> Result<()> {
     Ok(())
 }
 
+/// The switch belongs to the process too. TF32 has no bit for the 2^-12 that this feature holds.
+fn assert_tf32_follows_torchs_switch() -> Result<()> {
+    let (ops, device) = (Ops::new(), Device::Cuda(0));
+    let grid = ops.from_dense(&[IndexBox::new([0; 3], [0; 3])], Transform::IDENTITY, device)?;
+    let (map, one) =
+        (ops.kernel_map(&grid, &grid, 1, 1)?, Tensor::ones([1, 1], (Kind::Float, device)));
+    let (fine, weight) = (1.0 + 1.0 / 4096.0, Tensor::ones([2, 1, 1, 1, 1], (Kind::Float, device)));
+    for (allow, expected) in [(true, 1.0), (false, fine)] {
+        cuscratch_torch::allow_tf32(allow)?;
+        assert_eq!(ops.conv(&map, &(&one * fine), &weight)?.double_value(&[0, 1]), expected);
+    }
+    Ok(())
+}
+
+/// Each of torch's allocators words its refusal in its own way.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_refusals_of_torchs_async_allocator_are_out_of_memory() -> Result<()> {
+    const SETTING: &str = "PYTORCH_CUDA_ALLOC_CONF";
+    if std::env::var_os(SETTING).is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe()?);
+        child.args(["--ignored", "gpu_refusals"]).env(SETTING, "backend:cudaMallocAsync");
+        let said = String::from_utf8(child.output()?.stdout)?;
+        assert!(said.contains("ok. 1 passed"), "{said}");
+    } else {
+        // Its contiguous copy would take 12 TiB.
+        let points =
+            Tensor::zeros([1, 3], (Kind::Float, Device::Cuda(0))).expand([1 << 40, 3], false);
+        let refused = Ops::new().from_points(&points, Transform::IDENTITY);
+        assert!(
+            matches!(refused, Err(Error::OutOfMemory { bytes, .. }) if bytes == 12 << 40),
+            "{refused:?}"
+        );
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_memory_is_torchs_alone() -> Result<()> {
@@ -51,6 +89,9 @@ fn gpu_memory_is_torchs_alone() -> Result<()> {
     drop(wide);
     assert_eq!(usage()?.allocated_bytes, before);
 
+    assert_tf32_follows_torchs_switch()?;
+    TorchPool::default().reset_peak(0)?;
+    assert_eq!(usage()?.peak_allocated_bytes, usage()?.allocated_bytes);
     assert_training_is_flat()?;
 
     // Streams that come and go leave no cache behind.

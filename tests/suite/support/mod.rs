@@ -55,6 +55,18 @@ impl Random {
         [0; 3].map(|_| ((self.next() % (2 * radius as u64)) as i64 - i64::from(radius)) as i32)
     }
 
+    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.next() as usize % choices.len()]
+    }
+
+    pub(crate) fn geometry(&mut self) -> ConvGeometry {
+        let mut axes = |choices: &[u32]| [0; 3].map(|_| self.pick(choices));
+        let plain = ConvGeometry::new(axes(&[1, 2, 3, 3, 5, 7]), axes(&[1, 1, 2, 3, 4]));
+        let dilated = plain.with_dilation(axes(&[1, 1, 2, 3, 9]));
+        let padded = dilated.with_padding(axes(&[0, 1, 2, 11]));
+        self.pick(&[plain, dilated, padded])
+    }
+
     pub(crate) fn blob(&mut self, centre: Coord, radius: i32, draws: usize) -> Voxels {
         (0..draws).map(|_| oracle::add(centre, self.coord(radius))).collect()
     }
@@ -143,7 +155,28 @@ pub(crate) fn tracking_scratch(stream: Stream) -> (Context<Tracked>, TrackedPool
 
 /// Each member's voxels, and their rows.
 pub(crate) fn row_map(members: &[Voxels]) -> HashMap<(usize, Coord), i64> {
+    voxels_by_row(members).zip(0..).collect()
+}
+
+/// For each tap, the pairs of a source row and a target row.
+pub(crate) fn pairs_by_tap(
+    sources: &[Voxels],
+    targets: &[Voxels],
+    geometry: ConvGeometry,
+) -> Vec<Vec<(i32, i32)>> {
+    let (row_of, mut taps) =
+        (row_map(sources), Vec::from_iter(oracle::steps(geometry).map(|_| Vec::new())));
+    for ((member, voxel), target) in voxels_by_row(targets).zip(0..) {
+        for (pairs, met) in taps.iter_mut().zip(oracle::met_by(voxel, geometry)) {
+            pairs.extend(row_of.get(&(member, met)).map(|&source| (source as i32, target)));
+        }
+    }
+    taps
+}
+
+/// Each member's number, and each of its voxels, in row order.
+pub(crate) fn voxels_by_row(members: &[Voxels]) -> impl Iterator<Item = (usize, Coord)> {
     let member_of =
         members.iter().enumerate().flat_map(|(member, voxels)| voxels.iter().map(move |_| member));
-    member_of.zip(oracle::rows(members)).zip(0..).collect()
+    member_of.zip(oracle::rows(members))
 }

@@ -3,7 +3,7 @@
 use std::array;
 use std::collections::BTreeSet;
 
-use cuscratch::topology::Neighbors;
+use cuscratch::topology::{ConvGeometry, Neighbors};
 
 pub(crate) type Coord = [i32; 3];
 pub(crate) type Voxels = BTreeSet<Coord>;
@@ -62,23 +62,44 @@ pub(crate) fn dilate(voxels: &Voxels, neighbors: Neighbors, radius: u32) -> Voxe
     })
 }
 
-/// `t - (kernel - 1) / 2` for each tap `t`.
-fn taps(kernel: [u32; 3]) -> impl Iterator<Item = Coord> {
-    let first = kernel.map(|k| -((k as i32 - 1) / 2));
-    cube(first, add(first, kernel.map(|k| k as i32 - 1)))
+/// With the default padding spelled out.
+fn centred(kernel: [u32; 3], stride: [u32; 3]) -> ConvGeometry {
+    ConvGeometry::new(kernel, stride).with_padding(kernel.map(|k| (k - 1) / 2))
 }
 
 pub(crate) fn conv(voxels: &Voxels, kernel: [u32; 3], stride: [u32; 3]) -> Voxels {
-    let centres = voxels.iter().flat_map(|&v| taps(kernel).map(move |tap| add(v, tap.map(|t| -t))));
-    let on_stride = centres.filter(|centre| (0..3).all(|i| centre[i] % stride[i] as i32 == 0));
-    coarsen(&on_stride.collect(), stride)
+    conv_with(voxels, centred(kernel, stride))
 }
 
 pub(crate) fn conv_transpose(voxels: &Voxels, kernel: [u32; 3], stride: [u32; 3]) -> Voxels {
-    voxels.iter().flat_map(|&v| taps(kernel).map(move |tap| add(scaled(v, stride), tap))).collect()
+    conv_transpose_with(voxels, centred(kernel, stride))
 }
 
 /// The rule by which NanoVDB's results were pruned.
 pub(crate) fn is_kept([i, j, k]: Coord) -> bool {
     i & 8 == 0 && (j + k) & 1 == 0
+}
+
+/// For each tap, x-major, the step from `stride * c` to the source voxel that target voxel `c` meets.
+pub(crate) fn steps(geometry: ConvGeometry) -> impl Iterator<Item = Coord> {
+    let padding = geometry.padding().map(|padding| -(padding as i32));
+    cube([0; 3], geometry.kernel().map(|k| k as i32 - 1))
+        .map(move |tap| add(scaled(tap, geometry.dilation()), padding))
+}
+
+/// The source voxels that target voxel `c` meets, tap by tap.
+pub(crate) fn met_by(c: Coord, geometry: ConvGeometry) -> impl Iterator<Item = Coord> {
+    steps(geometry).map(move |step| add(scaled(c, geometry.stride()), step))
+}
+
+pub(crate) fn conv_with(voxels: &Voxels, geometry: ConvGeometry) -> Voxels {
+    let stride = geometry.stride();
+    let centres =
+        voxels.iter().flat_map(|&v| steps(geometry).map(move |step| add(v, step.map(|t| -t))));
+    let on_stride = centres.filter(|centre| (0..3).all(|i| centre[i] % stride[i] as i32 == 0));
+    coarsen(&on_stride.collect(), stride)
+}
+
+pub(crate) fn conv_transpose_with(voxels: &Voxels, geometry: ConvGeometry) -> Voxels {
+    voxels.iter().flat_map(|&c| met_by(c, geometry)).collect()
 }

@@ -1,7 +1,7 @@
 //! Grids from grids.
 
 use cuscratch_alloc::{Device, Result};
-use cuscratch_topology::{self as topology, Grids, Neighbors, Pass, PerAxis};
+use cuscratch_topology::{self as topology, ConvGeometry, Grids, Neighbors, Pass, PerAxis};
 use tch::{Kind, Tensor};
 
 use crate::call::Call;
@@ -82,6 +82,16 @@ impl Ops {
         stride: impl PerAxis<u32>,
     ) -> Result<Grid> {
         self.chain(grids, &[Pass::conv_transpose(kernel, stride)])
+    }
+
+    /// As [`topology::conv_grid_with`].
+    pub fn conv_grid_with(&self, grids: &Grids, geometry: ConvGeometry) -> Result<Grid> {
+        self.chain(grids, &[Pass::conv_with(geometry)])
+    }
+
+    /// As [`topology::conv_transpose_grid_with`].
+    pub fn conv_transpose_grid_with(&self, grids: &Grids, geometry: ConvGeometry) -> Result<Grid> {
+        self.chain(grids, &[Pass::conv_transpose_with(geometry)])
     }
 
     /// As [`topology::prune`]. `keep` is `(V,)`, of bool or uint8.

@@ -95,4 +95,11 @@ Status cuscratch_torch_memory(int32_t ordinal, int64_t* allocated, int64_t* peak
     });
 }
 
+Status cuscratch_torch_reset_peak(int32_t ordinal) noexcept {
+    return guarded([&] {
+        const c10::Device device = initialized_gpu(ordinal);
+        c10::getDeviceAllocator(device.type())->resetPeakStats(device.index());
+    });
+}
+
 }  // extern "C"

@@ -23,6 +23,7 @@ unsafe extern "C" {
     safe fn cuscratch_torch_current_stream(ordinal: i32, stream: &mut *mut c_void) -> Status;
     safe fn cuscratch_torch_stream_from_pool(ordinal: i32, id: &mut i64) -> Status;
     fn cuscratch_torch_exchange_stream(ordinal: i32, id: &mut i64) -> Status;
+    safe fn cuscratch_torch_reset_peak(ordinal: i32) -> Status;
     safe fn cuscratch_torch_memory(
         ordinal: i32,
         allocated: &mut i64,
@@ -119,4 +120,8 @@ pub(crate) fn memory(ordinal: usize) -> Result<[usize; 3]> {
     cuscratch_torch_memory(torch_ordinal(ordinal)?, &mut allocated, &mut peak, &mut reserved)
         .check(0)?;
     Ok([allocated, peak, reserved].map(|bytes| bytes as usize))
+}
+
+pub(crate) fn reset_peak(ordinal: usize) -> Result<()> {
+    cuscratch_torch_reset_peak(torch_ordinal(ordinal)?).check(0)
 }

@@ -2,13 +2,16 @@
 
 mod autograd;
 mod memory;
+mod precision;
 mod tensor;
 
 use std::ffi::{CStr, c_char};
 
 pub(crate) use autograd::{Backward, attach};
 use cuscratch_alloc::{Error, Result};
-pub(crate) use memory::{Block, StreamId, current_stream, memory};
+pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
+pub use precision::allow_tf32;
+pub(crate) use precision::{allows_tf32, autocast};
 pub(crate) use tensor::{Facts, ScalarType, adopt};
 
 /// The same as in `guard.h`.

@@ -10,7 +10,7 @@ use torch_sys::C_tensor;
 use super::{Block, Status};
 
 /// A `c10::ScalarType`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub(crate) struct ScalarType(i8);
 
@@ -18,7 +18,10 @@ impl ScalarType {
     pub(crate) const U8: Self = Self(0);
     pub(crate) const I32: Self = Self(3);
     pub(crate) const I64: Self = Self(4);
+    pub(crate) const F16: Self = Self(5);
     pub(crate) const F32: Self = Self(6);
+    pub(crate) const F64: Self = Self(7);
+    pub(crate) const BF16: Self = Self(15);
 }
 
 /// The same as in `tensor.cpp`.

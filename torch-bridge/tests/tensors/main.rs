@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod convolution;
 mod errors;
 mod gradients;
 mod grids;

@@ -31,6 +31,10 @@ impl Random {
         Self(random::Random(seed), device)
     }
 
+    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.0.next() as usize % choices.len()]
+    }
+
     /// f32 in `[0, 1)`.
     pub(crate) fn unit(&mut self, shape: &[i64]) -> Tensor {
         let numbers = Vec::from_iter((0..shape.iter().product::<i64>()).map(|_| self.0.unit()));

@@ -1,0 +1,150 @@
+//! One layer, and the same in plain tensor operations.
+
+use anyhow::Result;
+use cuscratch::prelude::*;
+use cuscratch::torch::tch::{self, Kind, Tensor};
+use cuscratch::torch::{ConvOptions, KernelMap};
+
+use crate::cases::Case;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    ToTarget,
+    ToSource,
+}
+
+/// Each tap's rows on the side of the features, and on that of the result.
+fn taps(map: &KernelMap, direction: Direction) -> Result<Vec<[Tensor; 2]>> {
+    let (sources, targets) = Ops::new().pairs(map)?;
+    let sides = match direction {
+        Direction::ToTarget => [sources, targets],
+        Direction::ToSource => [targets, sources],
+    };
+    let of_tap = |pairs: std::ops::Range<usize>| {
+        sides.each_ref().map(|rows| rows.narrow(0, pairs.start as i64, pairs.len() as i64))
+    };
+    Ok(map.taps().ranges().map(of_tap).collect())
+}
+
+/// In f32, tap by tap. A weight with one input channel is depthwise.
+pub(crate) fn reference(
+    map: &KernelMap,
+    direction: Direction,
+    features: &Tensor,
+    weight: &Tensor,
+    rows: i64,
+) -> Result<Tensor> {
+    let _untracked = tch::no_grad_guard();
+    let weight = weight.to_kind(features.kind()).to_kind(Kind::Float).flatten(2, 4);
+    let (features, is_depthwise) = (features.to_kind(Kind::Float), weight.size()[1] == 1);
+    let weight = match direction {
+        Direction::ToSource if !is_depthwise => weight,
+        _ => weight.transpose(0, 1),
+    };
+    let mut sums = Tensor::zeros([rows, weight.size()[1]], (Kind::Float, weight.device()));
+    for ([from, to], tap) in taps(map, direction)?.iter().zip(0..) {
+        let (values, matrix) = (features.index_select(0, from), weight.select(2, tap));
+        drop(sums.index_add_(
+            0,
+            to,
+            &if is_depthwise { values * matrix } else { values.mm(&matrix) },
+        ));
+    }
+    Ok(sums)
+}
+
+pub(crate) fn is_close(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
+    let size = |of: &Tensor| of.norm().double_value(&[]);
+    size(&(found.to_kind(Kind::Float) - expected)) < tolerance * size(expected)
+}
+
+pub(crate) struct Layer {
+    map: KernelMap,
+    direction: Direction,
+    groups: usize,
+    features: Tensor,
+    weight: Tensor,
+    /// The gradient of the result, if the layer is trained.
+    upstream: Option<Tensor>,
+    rows: i64,
+}
+
+impl Layer {
+    /// `form` is `same` for K = 3, `strided` or `transposed` for K = 3 and S = 2, or `depthwise` for
+    /// K = 7.
+    pub(crate) fn new(
+        case: &Case,
+        form: &str,
+        kind: Kind,
+        channels: i64,
+        learns: bool,
+    ) -> Result<Self> {
+        let (ops, fine) = (Ops::new(), &case.grid);
+        let (kernel, stride, groups) = match form {
+            "same" => (3, 1, 1),
+            "depthwise" => (7, 1, channels),
+            _ => (3, 2, 1),
+        };
+        let coarse = if stride == 1 { fine.clone() } else { ops.conv_grid(fine, kernel, stride)? };
+        let (direction, from, to) = match form {
+            "transposed" => (Direction::ToSource, &coarse, fine),
+            _ => (Direction::ToTarget, fine, &coarse),
+        };
+        let random = |shape: &[i64]| Tensor::randn(shape, (kind, case.ijk.device()));
+        let (side, rows) = (i64::from(kernel), to.voxel_count() as i64);
+        let weight = random(&[channels, channels / groups, side, side, side]) / channels as f64;
+        Ok(Self {
+            map: ops.kernel_map(fine, &coarse, kernel, stride)?,
+            direction,
+            groups: groups as usize,
+            features: random(&[from.voxel_count() as i64, channels]).set_requires_grad(learns),
+            weight: weight.set_requires_grad(learns),
+            upstream: learns.then(|| random(&[rows, channels])),
+            rows,
+        })
+    }
+
+    /// The result, and then any gradients.
+    pub(crate) fn run(&self) -> cuscratch::Result<Vec<Tensor>> {
+        let Self { map, features, weight, .. } = self;
+        let (ops, options) = (Ops::new(), ConvOptions::default().with_groups(self.groups));
+        let result = match self.direction {
+            Direction::ToTarget => ops.conv_with(map, features, weight, options)?,
+            Direction::ToSource => ops.conv_transpose_with(map, features, weight, options)?,
+        };
+        let gradients = self.upstream.iter().flat_map(|upstream| {
+            let loss = result.view(-1).dot(&upstream.view(-1));
+            Tensor::run_backward(&[loss], &[features, weight], false, false)
+        });
+        Ok([result.shallow_clone()].into_iter().chain(gradients).collect())
+    }
+
+    /// For a run's results.
+    pub(crate) fn agrees(&self, found: &[Tensor]) -> Result<bool> {
+        let Self { map, direction, features, weight, .. } = self;
+        let tolerance = if features.kind() == Kind::BFloat16 { 1e-2 } else { 2e-3 };
+        let mut expected = vec![reference(map, *direction, features, weight, self.rows)?];
+        if let Some(upstream) = &self.upstream {
+            let back = match direction {
+                Direction::ToTarget => Direction::ToSource,
+                Direction::ToSource => Direction::ToTarget,
+            };
+            expected.push(reference(map, back, upstream, weight, features.size()[0])?);
+            let of_taps = taps(map, *direction)?.into_iter().map(|[from, to]| {
+                let x = features.detach().index_select(0, &from).to_kind(Kind::Float);
+                let y = upstream.index_select(0, &to).to_kind(Kind::Float);
+                match direction {
+                    _ if self.groups > 1 => (x * y).sum_dim_intlist(0, false, None),
+                    Direction::ToTarget => y.tr().mm(&x),
+                    Direction::ToSource => x.tr().mm(&y),
+                }
+            });
+            expected.push(Tensor::stack(&Vec::from_iter(of_taps), -1).view_as(weight));
+        }
+        Ok(found.len() == expected.len()
+            && found
+                .iter()
+                .zip(&expected)
+                .all(|(found, expected)| is_close(found, expected, tolerance)))
+    }
+}

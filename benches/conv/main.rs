@@ -1,0 +1,108 @@
+//! The workloads of `conv.tsv`, through `Ops`. It needs `CUSCRATCH_DATA`.
+
+mod cases;
+mod layer;
+#[path = "../support/mod.rs"]
+mod support;
+mod unet;
+
+use std::cell::{LazyCell, RefCell};
+
+use cases::Case;
+use cuscratch::prelude::*;
+use cuscratch::torch::tch::{self, Kind};
+use cuscratch::torch::{TorchPool, allow_tf32, current_stream};
+use layer::Layer;
+use support::{Bench, MIB, Row, milliseconds, verdict};
+use unet::Trainer;
+
+const COLUMNS: [&str; 8] =
+    ["case", "op", "dtype", "channels", "ms", "target_ms", "time", "peak_mib"];
+
+fn main() -> anyhow::Result<()> {
+    let mut bench = Bench::new(&COLUMNS)?;
+    let (rows, device) =
+        (Vec::from_iter(support::rows(include_str!("../conv.tsv"))), bench.device());
+    for name in cases::NAMES {
+        let case = LazyCell::new(|| Case::new(name, device).unwrap());
+        for row in rows.iter().filter(|row| row["case"] == name) {
+            run(&mut bench, row, &case)?;
+        }
+    }
+    bench.finish();
+    Ok(())
+}
+
+fn run(
+    bench: &mut Bench,
+    row: &Row,
+    case: &LazyCell<Case, impl FnOnce() -> Case>,
+) -> anyhow::Result<()> {
+    let (ops, channels) = (Ops::new(), row["channels"].parse()?);
+    let kind = match row["dtype"] {
+        "f16" => Kind::Half,
+        "bf16" => Kind::BFloat16,
+        _ => Kind::Float,
+    };
+    allow_tf32(row["dtype"] == "tf32")?;
+    let (form, pass) = row["op"].split_once('_').unwrap_or(("same", row["op"]));
+    match (form, pass) {
+        (_, "map") => {
+            let build = || {
+                let grid = ops.from_ijk((&case.ijk, &case.offsets), Transform::IDENTITY)?;
+                ops.kernel_map(&grid, &grid, 3, 1)
+            };
+            measure(bench, row, build, |map| case.is_paired_by(&map))
+        }
+        ("grid", _) => {
+            let kernel = if pass == "2_2" { 2 } else { 3 };
+            measure(
+                bench,
+                row,
+                || ops.conv_grid(&case.grid, kernel, 2),
+                |found| {
+                    let on_host = ops.copy_to(&case.grid, tch::Device::Cpu)?;
+                    Ok(found.to_bytes()? == ops.conv_grid(&on_host, kernel, 2)?.to_bytes()?)
+                },
+            )
+        }
+        ("unet", "forward") => {
+            let net = LazyCell::new(|| Trainer::new(case));
+            measure(bench, row, || net.infer(case), |found| net.agrees(case, &found))
+        }
+        ("unet", _) => {
+            let net = LazyCell::new(|| RefCell::new(Trainer::new(case)));
+            let step = || net.borrow_mut().step(case);
+            measure(bench, row, step, |loss| Ok(step()?.double_value(&[]) < loss.double_value(&[])))
+        }
+        _ => {
+            let layer =
+                LazyCell::new(|| Layer::new(case, form, kind, channels, pass == "train").unwrap());
+            measure(bench, row, || layer.run(), |found| layer.agrees(&found))
+        }
+    }
+}
+
+/// The peak is of all that one call takes from torch's pool, its results included.
+fn measure<T>(
+    bench: &mut Bench,
+    row: &Row,
+    call: impl Fn() -> cuscratch::Result<T>,
+    is_right: impl FnOnce(T) -> anyhow::Result<bool>,
+) -> anyhow::Result<()> {
+    let cells = ["case", "op", "dtype", "channels"].map(|column| row[column].to_owned());
+    let (name, stream) = (cells.join("/"), current_stream(bench.device())?);
+    let check = || assert!(is_right(call().unwrap()).unwrap(), "{name} is wrong");
+    let Some(ms) = bench.time(&name, &stream, &call, check) else { return Ok(()) };
+
+    let mut peak = String::new();
+    if let (Device::Cuda(ordinal), pool) = (stream.device(), TorchPool::default()) {
+        pool.reset_peak(ordinal)?;
+        let before = pool.usage(ordinal)?.allocated_bytes;
+        call()?;
+        peak = format!("{:.1}", (pool.usage(ordinal)?.peak_allocated_bytes - before) as f64 / MIB);
+    }
+    let met = row["target_ms"].parse().map_or(String::new(), |target: f64| verdict(ms <= target));
+    bench.record(&[&cells[..], &[milliseconds(ms), row["target_ms"].into(), met, peak]].concat());
+    Ok(())
+}

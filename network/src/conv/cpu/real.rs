@@ -1,0 +1,121 @@
+//! The types that the host sums in.
+
+use std::ops::{AddAssign, Mul};
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::float::Kind;
+
+/// The steps from one row to the next, and from one column to the next.
+pub(super) type Steps = [usize; 2];
+
+type Gemm<R> = unsafe fn(
+    usize,
+    usize,
+    usize,
+    R,
+    *const R,
+    isize,
+    isize,
+    *const R,
+    isize,
+    isize,
+    R,
+    *mut R,
+    isize,
+    isize,
+);
+
+pub(super) trait Real:
+    Pod + Send + Sync + AddAssign + Mul<Output = Self> + Into<f64>
+{
+    const GEMM: Gemm<Self>;
+
+    fn of(value: f64) -> Self;
+
+    /// From as many values of `kind`, whose sums are made in this type.
+    fn widen(kind: Kind, values: &[u8], sums: &mut [Self]);
+
+    fn narrow(kind: Kind, sums: &[Self], values: &mut [u8]);
+
+    /// Makes `c` the product of `a`, which is `m` by `k`, and `b`, which is `k` by `n`, plus `keep`
+    /// times what it held. The rows of `c` are `c_step` apart.
+    fn multiply(
+        [m, k, n]: [usize; 3],
+        (a, a_steps): (&[Self], Steps),
+        (b, b_steps): (&[Self], Steps),
+        (c, c_step): (&mut [Self], usize),
+        keep: f64,
+    ) {
+        let holds = |len: usize, rows: usize, columns: usize, [down, across]: Steps| {
+            rows == 0 || columns == 0 || (rows - 1) * down + (columns - 1) * across < len
+        };
+        assert!(holds(a.len(), m, k, a_steps) && holds(b.len(), k, n, b_steps));
+        assert!(holds(c.len(), m, n, [c_step, 1]) && n <= c_step);
+        let [a_steps, b_steps] = [a_steps, b_steps].map(|steps| steps.map(|step| step as isize));
+        let (a, b, c, one, keep) =
+            (a.as_ptr(), b.as_ptr(), c.as_mut_ptr(), Self::of(1.0), Self::of(keep));
+        // SAFETY: each matrix lies within its slice, and no two elements of `c` share a place.
+        unsafe {
+            Self::GEMM(
+                m,
+                k,
+                n,
+                one,
+                a,
+                a_steps[0],
+                a_steps[1],
+                b,
+                b_steps[0],
+                b_steps[1],
+                keep,
+                c,
+                c_step as isize,
+                1,
+            )
+        }
+    }
+}
+
+impl Real for f32 {
+    const GEMM: Gemm<Self> = matrixmultiply::sgemm;
+
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+
+    fn widen(kind: Kind, values: &[u8], sums: &mut [Self]) {
+        match kind {
+            _ if sums.is_empty() => {}
+            Kind::F16 => cast_slice::<_, f16>(values).convert_to_f32_slice(sums),
+            Kind::Bf16 => cast_slice::<_, bf16>(values).convert_to_f32_slice(sums),
+            _ => cast_slice_mut(sums).copy_from_slice(values),
+        }
+    }
+
+    fn narrow(kind: Kind, sums: &[Self], values: &mut [u8]) {
+        match kind {
+            Kind::F16 => cast_slice_mut::<_, f16>(values).convert_from_f32_slice(sums),
+            Kind::Bf16 => cast_slice_mut::<_, bf16>(values).convert_from_f32_slice(sums),
+            _ => values.copy_from_slice(cast_slice(sums)),
+        }
+    }
+}
+
+impl Real for f64 {
+    const GEMM: Gemm<Self> = matrixmultiply::dgemm;
+
+    fn of(value: f64) -> Self {
+        value
+    }
+
+    fn widen(_: Kind, values: &[u8], sums: &mut [Self]) {
+        cast_slice_mut(sums).copy_from_slice(values);
+    }
+
+    fn narrow(_: Kind, sums: &[Self], values: &mut [u8]) {
+        values.copy_from_slice(cast_slice(sums));
+    }
+}

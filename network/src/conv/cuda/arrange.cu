@@ -1,0 +1,106 @@
+// What comes before and after the products: weights into the layout that a kernel reads, rows into
+// whole chunks, and partial sums into a gradient.
+
+// Tensor cores cut an f32 down to TF32. Rounding a weight first costs nothing, and halves its
+// error.
+inline __device__ Value narrowed(Weight weight, bool to_tf32) {
+    if constexpr (SAME_TYPE<Value, f32>) {
+        const f32 value = weight;
+        if (to_tf32 && isfinite(value))
+            return Value(__uint_as_float(__float_as_uint(value) + 0x1000 & ~0x1fff));
+    }
+    return Value(Sum(weight));
+}
+
+inline __device__ void widen_bias(const Weights& weights, u32 channels, u8* widened) {
+    if (weights.bias && thread_index() < channels) {
+        const Weight bias = reinterpret_cast<const Weight*>(weights.bias)[thread_index()];
+        reinterpret_cast<Sum*>(widened)[thread_index()] = Sum(bias);
+    }
+}
+
+// Zero outside the weight.
+inline __device__ Value weight_at(const Weights& weights, u32 group, u32 output, u32 input,
+                                  u32 tap) {
+    if (output >= weights.outputs || input >= weights.inputs) return Value(Sum(0));
+    const u64 channels = u64(group) * weights.outputs * weights.inputs +
+                         u64(output) * weights.output_step + u64(input) * weights.input_step;
+    const u64 at = channels * weights.taps + (weights.is_mirrored ? weights.taps - 1 - tap : tap);
+    return narrowed(reinterpret_cast<const Weight*>(weights.values)[at], weights.to_tf32);
+}
+
+// Writes the matrices of `gather_products` as they are to lie in shared memory, step after step. A
+// thread owns a chunk. Neighbouring threads differ in the tap, as neighbouring weights do.
+KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* bias) {
+    widen_bias(weights, weights.groups * weights.outputs, bias);
+    u64 rest = thread_index();
+    const auto take = [&](u32 count) {
+        const u32 digit = rest % count;
+        rest /= count;
+        return digit;
+    };
+    const u32 tap = take(weights.taps), chunk = take(tiling.line_chunks),
+              line = take(tiling.columns);
+    const u32 depth = take(tiling.depths);
+    const u64 slice = rest;
+    const u32 tile = take(tiling.column_tiles);
+    if (rest >= weights.groups) return;
+
+    // A lane gets two columns of each block of eight. Those of CHUNK / 2 blocks make one chunk.
+    const u32 run = line / (4 * CHUNK), block = line / 8 % (CHUNK / 2), lane = line % 8 / 2;
+    const u32 output = tile * tiling.columns + (4 * run + lane) * CHUNK + 2 * block + line % 2;
+    Chunk values;
+#pragma unroll
+    for (u32 i = 0; i < CHUNK; ++i) {
+        const u32 input = (depth * tiling.line_chunks + chunk) * CHUNK + i;
+        values.values[i] = weight_at(weights, rest, output, input, tap);
+    }
+    const u64 step = (slice * weights.taps + tap) * tiling.depths + depth;
+    reinterpret_cast<Chunk*>(matrices)[(step * tiling.columns + line) * tiling.line_chunks +
+                                       swizzled(line, chunk, tiling.line_chunks)] = values;
+}
+
+// Writes a row of `width` weights for each tap of a depthwise layer. A thread owns a weight.
+KERNEL arrange_rows(Weights weights, u32 width, u8* rows, u8* bias) {
+    widen_bias(weights, weights.groups, bias);
+    const u64 tap = thread_index() % weights.taps, channel = thread_index() / weights.taps;
+    if (channel >= width) return;
+    reinterpret_cast<Value*>(rows)[tap * width + channel] =
+        channel < weights.groups ? weight_at(weights, channel, 0, 0, tap) : Value(Sum(0));
+}
+
+// Fills each of `runs` runs of `channels` values up to whole chunks. A thread owns a chunk.
+KERNEL pad_runs(const u8* values, u64 runs, u32 channels, u8* padded) {
+    const u32 chunks = (channels + CHUNK - 1) / CHUNK;
+    const u64 run = thread_index() / chunks, first = thread_index() % chunks * CHUNK;
+    if (run >= runs) return;
+    Chunk chunk = {};
+#pragma unroll
+    for (u32 i = 0; i < CHUNK; ++i) {
+        if (first + i < channels)
+            chunk.values[i] = reinterpret_cast<const Value*>(values)[run * channels + first + i];
+    }
+    reinterpret_cast<Chunk*>(padded)[thread_index()] = chunk;
+}
+
+// Adds each tap's partial sums, of `len` elements each, into `(len, taps)`. A block owns some
+// elements of one tap, and `parts` threads share each element.
+KERNEL add_partials(Slots slots, const u8* partials, u64 len, u32 parts, u8* gradient) {
+    __shared__ Sum sums[THREADS];
+    const u32 width = THREADS / parts, part = threadIdx.x / width,
+              tap = blockIdx.x % slots.taps.len;
+    const u64 element = u64(blockIdx.x / slots.taps.len) * width + threadIdx.x % width;
+    const u32 first = first_slot(slots, tap), end = first_slot(slots, tap + 1);
+    Sum sum = 0;
+    for (u32 segment = 0; element < len && segment < slots.segments; ++segment) {
+        const Sum* column =
+            reinterpret_cast<const Sum*>(partials) + u64(segment) * slots.len * len + element;
+#pragma unroll 4
+        for (u32 slot = first + part; slot < end; slot += parts) sum += __ldg(column + slot * len);
+    }
+    sums[threadIdx.x] = sum;
+    __syncthreads();
+    if (part > 0 || element >= len) return;
+    for (u32 other = 1; other < parts; ++other) sum += sums[other * width + threadIdx.x];
+    reinterpret_cast<Weight*>(gradient)[element * slots.taps.len + tap] = Weight(sum);
+}

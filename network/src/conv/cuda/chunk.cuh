@@ -1,0 +1,32 @@
+// Rows are read in chunks of 16 bytes.
+
+constexpr u32 CHUNK = CHUNK_BYTES / sizeof(Value);
+
+struct alignas(CHUNK_BYTES) Chunk {
+    Value values[CHUNK];
+};
+
+// Where a chunk lies in its line of a tile.
+inline __device__ u32 swizzled(u32 line, u32 chunk, u32 line_chunks) {
+    return chunk ^ line * line_chunks / 8 % line_chunks;
+}
+
+// Rounds the sums from `first` on, and stores those that lie before `end`.
+inline __device__ void store_sums(const Sum (&sums)[CHUNK], Value* row, u32 first, u32 end) {
+    Chunk chunk;
+#pragma unroll
+    for (u32 i = 0; i < CHUNK; ++i) chunk.values[i] = Value(sums[i]);
+    if (end % CHUNK == 0) {
+        if (first < end) *reinterpret_cast<uint4*>(row + first) = reinterpret_cast<uint4&>(chunk);
+        return;
+    }
+#pragma unroll
+    for (u32 i = 0; i < CHUNK; ++i) {
+        if (first + i < end) row[first + i] = chunk.values[i];
+    }
+}
+
+inline __device__ Chunk load_chunk(const Chunk* chunk) {
+    const uint4 bits = __ldg(reinterpret_cast<const uint4*>(chunk));
+    return reinterpret_cast<const Chunk&>(bits);
+}

@@ -1,0 +1,143 @@
+//! What the kernels are given, and their programs.
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_kernel::internal::{Members, Variants};
+use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct, kernels};
+
+use super::tile::Tile;
+use super::{THREADS, chunk_source};
+use crate::float::Kind;
+use crate::map::cuda::Plan;
+
+// A pointer to bytes is one to the program's `Value`, `Weight` or `Sum`.
+device_struct! {
+    /// A weight, as it carries values to one side.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Weights {
+        pub(super) values: Ptr<u8>,
+        /// May be null.
+        pub(super) bias: Ptr<u8>,
+        pub(super) groups: u32,
+        /// The channels of one group.
+        pub(super) outputs: u32,
+        pub(super) inputs: u32,
+        pub(super) output_step: u32,
+        pub(super) input_step: u32,
+        pub(super) taps: u32,
+        pub(super) is_mirrored: u32,
+        pub(super) to_tf32: u32,
+    }
+
+    /// How one tap's matrix of one group is cut up.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Tiling {
+        pub(super) columns: u32,
+        pub(super) column_tiles: u32,
+        pub(super) line_chunks: u32,
+        pub(super) depths: u32,
+    }
+
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Gathering {
+        pub(super) plan: Plan,
+        pub(super) features: Ptr<u8>,
+        pub(super) matrices: Ptr<u8>,
+        /// Sums, or null.
+        pub(super) bias: Ptr<u8>,
+        pub(super) result: PtrMut<u8>,
+        pub(super) groups: u32,
+        /// Of one group: the chunks of the features, and the channels of the result.
+        pub(super) chunks: u32,
+        pub(super) outputs: u32,
+        pub(super) depths: u32,
+        pub(super) column_tiles: u32,
+        pub(super) padding: u32,
+    }
+
+    /// See `slots.cuh`.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Slots {
+        pub(super) taps: Members,
+        pub(super) pairs_each: u64,
+        /// Of one segment.
+        pub(super) len: u32,
+        pub(super) segments: u32,
+    }
+
+    /// One side of the pairs.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Side {
+        pub(super) values: Ptr<u8>,
+        pub(super) rows: Ptr<i32>,
+        /// Of one group.
+        pub(super) channels: u32,
+        pub(super) chunks: u32,
+    }
+
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Outer {
+        pub(super) slots: Slots,
+        pub(super) target: Side,
+        pub(super) source: Side,
+        /// For each segment and slot, one tap of the weight.
+        pub(super) partials: PtrMut<u8>,
+        pub(super) groups: u32,
+        pub(super) padding: u32,
+    }
+}
+
+kernels! {
+    pub(super) struct GatherKernels {
+        fn gather_products(job: Gathering);
+    }
+}
+
+kernels! {
+    pub(super) struct OuterKernels {
+        fn sum_outer_products(job: Outer);
+    }
+}
+
+kernels! {
+    pub(super) struct DepthwiseKernels {
+        fn gather_channels(job: Gathering);
+        fn sum_channels(job: Outer, width: u32);
+    }
+}
+
+kernels! {
+    pub(super) struct ArrangeKernels {
+        fn arrange_matrices(weights: Weights, tiling: Tiling, matrices: PtrMut<u8>, bias: PtrMut<u8>);
+        fn arrange_rows(weights: Weights, width: u32, rows: PtrMut<u8>, bias: PtrMut<u8>);
+        fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, padded: PtrMut<u8>);
+        fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, parts: u32, gradient: PtrMut<u8>);
+    }
+}
+
+pub(super) static GATHER: Variants<Tile, GatherKernels> =
+    Variants::new("conv", |tile| tile.source().code("gather.cu", include_str!("gather.cu")));
+
+pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weight", |tile| {
+    with_slots(tile.source())
+        .constant("PAIRS", tile.depth() as u32)
+        .code("outer.cu", include_str!("outer.cu"))
+});
+
+pub(super) static DEPTHWISE: Variants<Kind, DepthwiseKernels> =
+    Variants::new("depthwise", |value| {
+        with_slots(chunk_source(value))
+            .constant("THREADS", THREADS)
+            .code("depthwise.cu", include_str!("depthwise.cu"))
+    });
+
+/// By the types of the values and of the weight.
+pub(super) static ARRANGE: Variants<[Kind; 2], ArrangeKernels> =
+    Variants::new("conv_arrange", |[value, weight]| {
+        with_slots(weight.alias(chunk_source(value), "Weight"))
+            .constant("THREADS", THREADS)
+            .code("arrange.cu", include_str!("arrange.cu"))
+    });
+
+fn with_slots(base: Source) -> Source {
+    base.declare::<Slots>().code("slots.cuh", include_str!("slots.cuh"))
+}

@@ -1,0 +1,49 @@
+//! Convolution on a GPU.
+
+mod chunks;
+mod gather;
+mod jobs;
+mod outer;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod wgmma;
+
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::Source;
+use cuscratch_kernel::internal::{Architecture, Toolchain};
+pub(super) use gather::carry;
+pub(super) use outer::{correlate, sum_rows};
+
+use crate::float::Kind;
+use crate::map;
+
+/// The most that one load moves.
+const CHUNK_BYTES: usize = 16;
+/// For the kernels that have no tile.
+const THREADS: u32 = 256;
+
+/// All that the choice of kernels depends on, beside the layer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Card {
+    architecture: Architecture,
+    multiprocessors: usize,
+}
+
+impl Card {
+    /// `None` on the host.
+    pub(super) fn of(cx: &AnyContext) -> Result<Option<Self>> {
+        let Some(queue) = cx.stream().queue() else { return Ok(None) };
+        let architecture = Toolchain::of(&queue.gpu.info)?.architecture;
+        Ok(Some(Self { architecture, multiprocessors: queue.gpu.info.multiprocessors as usize }))
+    }
+}
+
+/// What every program here starts with.
+fn chunk_source(value: Kind) -> Source {
+    value
+        .sum()
+        .alias(value.alias(map::cuda::source(), "Value"), "Sum")
+        .constant("CHUNK_BYTES", CHUNK_BYTES as u32)
+        .code("chunk.cuh", include_str!("chunk.cuh"))
+}

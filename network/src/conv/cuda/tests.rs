@@ -1,0 +1,167 @@
+//! Every variant of every kernel: compiled without a GPU, and on one compared with the CPU twin.
+
+use cuscratch_alloc::{AnyBuffer, AnyContext, Context, Result, Stream};
+use cuscratch_kernel::internal::Architecture::{Sm75, Sm80, Sm90a};
+use cuscratch_topology::{self as topology, ConvGeometry, Transform};
+
+use super::jobs::{ARRANGE, DEPTHWISE, GATHER, OUTER};
+use super::tile::Tile;
+use super::{Card, Kind};
+use crate::conv::layer::{Layer, Weights};
+use crate::conv::{carry, correlate, sum_rows};
+use crate::map::{Map, Side};
+use crate::{AnyArray, ConvMap, conv_map};
+
+/// One of each width of tile, none of which fills it.
+const CHANNELS: [usize; 5] = [20, 56, 88, 120, 232];
+
+/// A scattered grid of a few tiles' rows, paired with itself.
+fn small_map(cx: &AnyContext) -> Result<ConvMap<AnyBuffer>> {
+    let voxels = (0..1000).filter(|i| i * i % 11 < 2).map(|i| [i / 100, i / 10 % 10, i % 10]);
+    let grid = topology::from_ijk(cx, &cx.upload(&Vec::from_iter(voxels))?, Transform::IDENTITY)?;
+    conv_map(cx, &grid, &grid, ConvGeometry::new([2, 1, 3], 1))
+}
+
+/// Each architecture and precision, with these channels. No job is small for these cards.
+fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
+    let mut cases = Vec::new();
+    for architecture in [Sm75, Sm80, Sm90a] {
+        let precisions = Kind::ALL.map(|kind| (kind, false)).into_iter().chain([(Kind::F32, true)]);
+        for (value, allows_tf32) in precisions {
+            cases.extend(channels.iter().map(|&channels| {
+                let (source_channels, target_channels, weight) = (channels, channels, value);
+                let layer = Layer {
+                    map,
+                    source_channels,
+                    target_channels,
+                    groups: 1,
+                    value,
+                    weight,
+                    allows_tf32,
+                };
+                (Card { architecture, multiprocessors: 1 }, layer)
+            }));
+        }
+    }
+    cases
+}
+
+fn tiles((card, layer): &(Card, Layer<'_>)) -> [Tile; 2] {
+    [Tile::to_gather(*card, layer, Side::Target), Tile::to_correlate(*card, layer)]
+}
+
+/// Those of the [`cases`] for [`CHANNELS`] that have a tile which no earlier one has.
+fn distinct_cases(map: &Map) -> Vec<(Card, Layer<'_>)> {
+    let (mut cases, mut seen) = (cases(map, &CHANNELS), Vec::new());
+    cases.retain(|case| {
+        let is_new = tiles(case).iter().any(|tile| !seen.contains(tile));
+        seen.extend(tiles(case));
+        is_new
+    });
+    cases
+}
+
+#[test]
+fn the_cases_reach_every_tile_and_each_fits_its_card() -> Result<()> {
+    let map = small_map(&Context::new(Stream::host()).erase())?;
+    let reached = Vec::from_iter(distinct_cases(&map.map).iter().flat_map(tiles));
+    for (card, layer) in cases(&map.map, &Vec::from_iter(1..1100)) {
+        for multiprocessors in [1, 132] {
+            for tile in tiles(&(Card { multiprocessors, ..card }, layer)) {
+                assert!(reached.contains(&tile), "{tile:?}");
+                assert!(
+                    tile.shared_bytes()
+                        <= if card.architecture == Sm90a { 227 << 10 } else { 64 << 10 }
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_tile() -> Result<()> {
+    let map = small_map(&Context::new(Stream::host()).erase())?;
+    for case in distinct_cases(&map.map) {
+        let capability = match case.0.architecture {
+            Sm75 => (7, 5),
+            Sm80 => (12, 0),
+            Sm90a => (9, 0),
+        };
+        let [gather, outer] = tiles(&case);
+        assert!(GATHER.get(gather).compile(capability)?.starts_with(b"\x7fELF"));
+        assert!(OUTER.get(outer).compile(capability)?.starts_with(b"\x7fELF"));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_the_kernels_without_tiles() {
+    DEPTHWISE.assert_compile(Kind::ALL);
+    // Each type on each side. The GPU's tests have all pairs.
+    ARRANGE.assert_compile([0, 1, 2, 3].map(|i| [Kind::ALL[i], Kind::ALL[(i + 2) % 4]]));
+}
+
+/// Small whole numbers, whose products and sums are exact, so that both back ends round alike.
+fn numbers(cx: &AnyContext, kind: Kind, len: usize, seed: usize) -> Result<AnyArray<u8>> {
+    let mut array = Context::new(Stream::host()).output().zeros(len * kind.bytes())?;
+    for i in 0..len {
+        let hash = (i + seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        kind.write(array.host_mut(), i, (hash.pow(2) % 7) as f64 - 2.0);
+    }
+    cx.upload(&array)
+}
+
+/// Both directions, and the gradients of the weight and the bias.
+fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<Vec<Vec<u8>>> {
+    let values =
+        |side| numbers(cx, layer.value, layer.map.rows(side) * layer.channels(side), side as usize);
+    let (sources, targets) = (values(Side::Source)?, values(Side::Target)?);
+    let weight = numbers(cx, layer.weight, layer.matrix_len() * layer.map.taps(), 2)?;
+    let bias = numbers(cx, layer.weight, layer.target_channels, 3)?;
+    let weights = Weights {
+        weight: weight.view().fence("weight", cx.stream())?,
+        bias: Some(bias.view().fence("bias", cx.stream())?),
+    };
+    let results = [
+        carry(cx, card, layer, Side::Target, sources.view(), &weights)?,
+        carry(cx, card, layer, Side::Source, targets.view(), &weights)?,
+        correlate(cx, card, layer, sources.view(), targets.view())?,
+        sum_rows(cx, card, layer, Side::Target, targets.view())?,
+    ];
+    results.iter().map(AnyArray::to_vec).collect()
+}
+
+fn assert_equals_the_twin(cases: impl Fn(&Map) -> Vec<(Card, Layer<'_>)>) -> Result<()> {
+    let (host, gpu) =
+        (Context::new(Stream::host()).erase(), Context::new(Stream::cuda(0)?).erase());
+    let (on_host, on_gpu) = (small_map(&host)?, small_map(&gpu)?);
+    let newest = Card::of(&gpu)?.expect("it is a GPU").architecture;
+    for (card, layer) in cases(&on_gpu.map).into_iter().filter(|case| case.0.architecture <= newest)
+    {
+        let expected = all_passes(&host, None, &Layer { map: &on_host.map, ..layer })?;
+        for (pass, found) in all_passes(&gpu, Some(card), &layer)?.iter().enumerate() {
+            assert!(*found == expected[pass], "pass {pass} of {:?}", tiles(&(card, layer)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_tiles_of_every_architecture_equal_the_twin() -> Result<()> {
+    assert_equals_the_twin(distinct_cases)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_depthwise_layers_of_every_pair_of_types_equal_the_twin() -> Result<()> {
+    assert_equals_the_twin(|map| {
+        let (card, layer) = cases(map, &[36])[0];
+        let pairs = Kind::ALL.into_iter().flat_map(|value| Kind::ALL.map(|weight| (value, weight)));
+        let layers = pairs.map(|(value, weight)| Layer { value, weight, ..layer });
+        layers.flat_map(|layer| [36, 3].map(|groups| (card, Layer { groups, ..layer }))).collect()
+    })
+}

@@ -1,0 +1,204 @@
+//! Which tile a layer gets. A table decides, not a timing, so the first step is as fast as the rest
+//! and gives the same bits.
+
+use cuscratch_kernel::Source;
+use cuscratch_kernel::internal::Architecture::{self, Sm75, Sm80, Sm90a};
+
+use super::{Card, chunk_source, wgmma};
+use crate::conv::layer::Layer;
+use crate::float::Kind;
+use crate::map::Side;
+use crate::map::cuda::PLACES_STEP;
+
+/// With fewer blocks than this for each multiprocessor, narrower tiles finish sooner.
+const ENOUGH_BLOCKS: usize = 2;
+
+/// What multiplies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Engine {
+    Fma,
+    Mma,
+    /// With the steps that a product may go on for.
+    Wgmma {
+        lag: u32,
+    },
+}
+
+use Engine::{Fma, Mma, Wgmma};
+
+/// Which way the tiles are multiplied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    /// Rows with a matrix, this many bytes of their channels at a time.
+    Along { line_bytes: usize },
+    /// Rows with rows, this many pairs at a time.
+    Across { pairs: usize },
+}
+
+/// One variant of `gather.cu` or `outer.cu`. None for an older card than Hopper takes more than
+/// Turing's 64 KiB of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Tile {
+    value: Kind,
+    is_turing: bool,
+    engine: Engine,
+    warps: usize,
+    warp_rows: usize,
+    pub(super) columns: usize,
+    step: Step,
+    stages: usize,
+    /// How many blocks a multiprocessor of Hopper holds.
+    pub(super) blocks: usize,
+}
+
+/// Whether the layer's products run on tensor cores.
+fn has_tensor_cores(layer: &Layer<'_>, architecture: Architecture) -> bool {
+    match layer.value {
+        Kind::F16 => true,
+        Kind::Bf16 => architecture >= Sm80,
+        Kind::F32 => architecture >= Sm80 && layer.allows_tf32,
+        Kind::F64 => false,
+    }
+}
+
+/// A width from 32 to `widest` that covers `channels` in few tiles, none of them half empty.
+fn width_for(channels: usize, widest: usize) -> usize {
+    match channels.next_power_of_two().clamp(32, widest) {
+        256 if channels.div_ceil(128) % 2 == 1 => 128,
+        width => width,
+    }
+}
+
+impl Tile {
+    /// For carrying values to the side `to`.
+    pub(super) fn to_gather(card: Card, layer: &Layer<'_>, to: Side) -> Self {
+        let (value, outputs) = (layer.value, layer.in_group(to));
+        let cores = has_tensor_cores(layer, card.architecture).then_some(card.architecture);
+        let widest = match cores {
+            Some(Sm90a) => 256,
+            Some(_) => 128,
+            None => 256 / value.sum().bytes(),
+        };
+        let mut columns = match (cores, outputs) {
+            (Some(Sm90a), 65..=96) => 96,
+            _ => width_for(outputs, widest),
+        };
+        let slices = layer.groups * outputs.div_ceil(columns);
+        let is_small =
+            layer.map.rows(to) / PLACES_STEP * slices < ENOUGH_BLOCKS * card.multiprocessors;
+        if is_small && columns == widest && columns > 32 {
+            columns /= 2;
+        }
+        let (engine, warps, warp_rows, line_bytes, stages, blocks) = match (cores, columns) {
+            (Some(Sm90a), 32) => (Wgmma { lag: 0 }, 4, 32, 64, 2, 8),
+            (Some(Sm90a), 64) => (Wgmma { lag: 0 }, 4, 32, 128, 2, 4),
+            (Some(Sm90a), 96) => (Wgmma { lag: 1 }, 4, 32, 64, 4, 3),
+            (Some(Sm90a), 128) => (Wgmma { lag: 1 }, 8, 16, 128, 3, 2),
+            (Some(Sm90a), _) => (Wgmma { lag: 1 }, 8, 16, 128, 4, 1),
+            (Some(_), 32) => (Mma, 4, 32, 64, 3, 6),
+            (Some(_), 64) => (Mma, 4, 32, 128, 2, 3),
+            (Some(_), _) => (Mma, 4, 32, 64, 3, 2),
+            (None, _) if value == Kind::F64 => (Fma, 4, 32, 128, 3, 2),
+            (None, 32) => (Fma, 1, 32, 128, 2, 12),
+            (None, _) => (Fma, 2, 32, 128, 2, 6),
+        };
+        let (is_turing, step) = (card.architecture == Sm75, Step::Along { line_bytes });
+        Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
+    }
+
+    /// For the weight's gradient. These tiles are square.
+    pub(super) fn to_correlate(card: Card, layer: &Layer<'_>) -> Self {
+        let (value, channels) =
+            (layer.value, layer.in_group(Side::Source).max(layer.in_group(Side::Target)));
+        let cores = has_tensor_cores(layer, card.architecture).then_some(card.architecture);
+        let is_half = value.bytes() == 2;
+        let widest = if cores.is_some() && is_half { 128 } else { 256 / value.sum().bytes() };
+        let columns = width_for(channels, widest);
+        // Hopper's instruction cannot transpose TF32, and takes no fewer than 64 rows.
+        let (engine, warp_rows, pairs, stages, blocks) = match (cores, is_half, columns) {
+            (Some(Sm90a), true, 64) => (Wgmma { lag: 0 }, 16, 64, 3, 4),
+            (Some(Sm90a), true, 128) => (Wgmma { lag: 0 }, 16, 64, 3, 2),
+            (Some(_), true, 32) => (Mma, 32, 32, 3, 16),
+            (Some(_), true, 64) => (Mma, 32, 32, 3, 8),
+            (Some(_), true, _) => (Mma, 32, 32, 3, 2),
+            (Some(_), false, 32) => (Mma, 32, 32, 3, 8),
+            (Some(_), false, _) => (Mma, 32, 32, 3, 4),
+            (None, _, 32) => (Fma, 32, 16, 3, 8),
+            (None, _, _) => (Fma, 32, 32, 2, 6),
+        };
+        let (is_turing, warps, step) =
+            (card.architecture == Sm75, columns / warp_rows, Step::Across { pairs });
+        Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
+    }
+
+    pub(super) fn threads(&self) -> u32 {
+        32 * self.warps as u32
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.warps * self.warp_rows
+    }
+
+    pub(super) fn line_bytes(&self) -> usize {
+        match self.step {
+            Step::Along { line_bytes } => line_bytes,
+            Step::Across { .. } => (self.columns * self.value.bytes()).min(128),
+        }
+    }
+
+    /// The channels or the pairs of one step.
+    pub(super) fn depth(&self) -> usize {
+        match self.step {
+            Step::Along { line_bytes } => line_bytes / self.value.bytes(),
+            Step::Across { pairs } => pairs,
+        }
+    }
+
+    pub(super) fn shared_bytes(&self) -> usize {
+        self.stages * (self.rows() + self.columns) * self.depth() * self.value.bytes()
+    }
+
+    pub(super) fn rounds_to_tf32(&self) -> bool {
+        self.value == Kind::F32 && self.engine != Fma
+    }
+
+    /// All of a program but its kernel.
+    pub(super) fn source(&self) -> Source {
+        assert!(PLACES_STEP.is_multiple_of(self.rows()));
+        // Turing's multiprocessors hold half as many threads and blocks.
+        let blocks = if self.is_turing { self.blocks.div_ceil(2) } else { self.blocks };
+        let sizes = [
+            ("WARPS", self.warps),
+            ("WARP_ROWS", self.warp_rows),
+            ("COLUMNS", self.columns),
+            ("LINE_BYTES", self.line_bytes()),
+            ("STAGES", self.stages),
+            ("BLOCKS", blocks),
+            ("IS_TURING", self.is_turing.into()),
+        ];
+        let base = sizes
+            .into_iter()
+            .fold(chunk_source(self.value), |source, (name, size)| {
+                source.constant(name, size as u32)
+            })
+            .needing(if self.is_turing { Sm75 } else { Sm80 })
+            .code("tile.cuh", include_str!("tile.cuh"));
+        match self.engine {
+            Fma => base.code("fma.cuh", include_str!("fma.cuh")),
+            Mma => base
+                .declare::<half::f16>()
+                .declare::<half::bf16>()
+                .code("mma.cuh", include_str!("mma.cuh")),
+            Wgmma { lag } => {
+                let is_transposed = matches!(self.step, Step::Across { .. });
+                base.needing(Sm90a)
+                    .constant("WGMMA_LAG", lag)
+                    .code(
+                        "wgmma.rs",
+                        &wgmma::start_product(self.value, self.columns, is_transposed),
+                    )
+                    .code("wgmma.cuh", include_str!("wgmma.cuh"))
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Hopper's product instruction. It names each of its sums, up to 128, so its text is generated.
+
+use crate::float::Kind;
+
+/// Defines `start_product(sums, a, b)`, which adds the product of 64 rows and `columns` columns, two
+/// chunks deep. Operands that are transposed have their depth across the lines of a tile.
+pub(super) fn start_product(value: Kind, columns: usize, is_transposed: bool) -> String {
+    let (sums, depth) = (columns / 2, 32 / value.bytes());
+    let list = |item: fn(usize) -> String| Vec::from_iter((0..sums).map(item)).join(", ");
+    let (registers, outputs) = (list(|i| format!("%{i}")), list(|i| format!(r#""+f"(sums[{i}])"#)));
+    let flag = u8::from(is_transposed);
+    let (kind, transposes) = match value {
+        Kind::F16 => ("f16", format!(", {flag}, {flag}")),
+        Kind::Bf16 => ("bf16", format!(", {flag}, {flag}")),
+        _ => ("tf32", String::new()),
+    };
+    let name = format!("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{kind}.{kind}");
+    // The three ones keep the sums so far, and the signs of both operands.
+    let operands = format!("{{{registers}}}, %{sums}, %{}, 1, 1, 1{transposes}", sums + 1);
+    format!(
+        r#"inline __device__ void start_product(f32 (&sums)[{sums}], u64 a, u64 b) {{
+    asm volatile("{name} {operands};" : {outputs} : "l"(a), "l"(b));
+}}"#
+    )
+}

@@ -1,0 +1,172 @@
+//! A kernel map, with the tables that convolutions read.
+
+mod cpu;
+pub(crate) mod cuda;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use cuscratch_alloc::{
+    AnyBuffer, AnyContext, Context, Device, DeviceBuffer, Fenced, Offsets, Result, ScratchBuffer,
+    Stream, View,
+};
+use cuscratch_topology::{self as topology, ConvGeometry, Grids, KernelMap};
+
+use crate::AnyArray;
+
+pub(crate) const NO_NEIGHBOR: i32 = -1;
+
+/// Which rows of a source and a target meet in a convolution, in buffers of the type `O`.
+///
+/// It holds the pairs of a [`KernelMap`], and a table of each row's neighbours: 4 bytes for each tap
+/// and row, on both sides. A batch that is paired with itself needs only one table.
+pub struct ConvMap<O: ScratchBuffer = DeviceBuffer> {
+    pub(crate) map: Map,
+    buffer_type: PhantomData<O>,
+}
+
+/// All buffers share one stream.
+pub(crate) struct Map {
+    pub(crate) pairs: KernelMap<AnyBuffer>,
+    of_target: Neighbors,
+    /// `None` if it would be the target's with the taps in reverse.
+    of_source: Option<Neighbors>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Side {
+    Source,
+    Target,
+}
+
+/// For the rows of one side, the row of the other that each tap pairs them with.
+pub(crate) struct Neighbors {
+    pub(crate) rows: usize,
+    /// For each tap and place: a row, or [`NO_NEIGHBOR`]. A GPU has spare places at the end.
+    pub(crate) table: AnyArray<i32>,
+    /// The row at each place. It is empty if they are the same, as they always are on the host.
+    order: AnyArray<u32>,
+    /// On a GPU: which taps each run of places has.
+    masks: AnyArray<u32>,
+}
+
+/// Pairs two batches as [`topology::kernel_map_with`] does, and prepares all that convolutions
+/// between them and their gradients need.
+///
+/// It waits for the host once. Scratch is about 20 bytes for each row, and 4 more for every further
+/// 32 taps.
+pub fn conv_map<S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    source: &Grids,
+    target: &Grids,
+    geometry: ConvGeometry,
+) -> Result<ConvMap<O>> {
+    Ok(ConvMap { map: Map::new(&cx.erase(), source, target, geometry)?, buffer_type: PhantomData })
+}
+
+impl Side {
+    pub(crate) fn other(self) -> Self {
+        self.pick(Self::Target, Self::Source)
+    }
+
+    pub(crate) fn pick<T>(self, of_source: T, of_target: T) -> T {
+        if self == Self::Source { of_source } else { of_target }
+    }
+
+    /// This side's row of each pair.
+    pub(crate) fn rows_of(self, pairs: &KernelMap<AnyBuffer>) -> &AnyArray<i32> {
+        self.pick(&pairs.sources, &pairs.targets)
+    }
+}
+
+impl Map {
+    fn new(
+        cx: &AnyContext,
+        source: &Grids,
+        target: &Grids,
+        geometry: ConvGeometry,
+    ) -> Result<Self> {
+        let pairs = topology::kernel_map_with(cx, source, target, geometry)?;
+        let (padding, span) = (pairs.geometry.padding(), pairs.geometry.span());
+        let is_symmetric = source.id() == target.id()
+            && geometry.stride() == [1; 3]
+            && (0..3).all(|axis| 2 * u64::from(padding[axis]) == span[axis].into());
+        let list = |side: Side| {
+            let rows = side.pick(source, target).voxel_count();
+            match cx.stream().queue() {
+                None => cpu::list_neighbors(cx, &pairs, side, rows),
+                Some(_) => cuda::list_neighbors(cx, &pairs, side, rows),
+            }
+        };
+        let of_target = list(Side::Target)?;
+        let of_source = (!is_symmetric).then(|| list(Side::Source)).transpose()?;
+        Ok(Self { pairs, of_target, of_source })
+    }
+
+    pub(crate) fn taps(&self) -> usize {
+        self.pairs.taps.members()
+    }
+
+    pub(crate) fn neighbors(&self, side: Side) -> &Neighbors {
+        side.pick(self.of_source.as_ref(), None).unwrap_or(&self.of_target)
+    }
+
+    /// Whether that side's table counts the taps from the last.
+    pub(crate) fn is_mirrored(&self, side: Side) -> bool {
+        side == Side::Source && self.of_source.is_none()
+    }
+
+    pub(crate) fn rows(&self, side: Side) -> usize {
+        self.neighbors(side).rows
+    }
+
+    /// Makes the whole map safe to read on `stream` for as long as the guard lives.
+    pub(crate) fn fence<'a>(&'a self, stream: &'a Stream) -> Result<Fenced<'a, i32>> {
+        self.pairs.sources.view().fence("map", stream)
+    }
+}
+
+impl<O: ScratchBuffer> ConvMap<O> {
+    /// Which voxels are paired.
+    pub fn geometry(&self) -> ConvGeometry {
+        self.map.pairs.geometry
+    }
+
+    /// The number of rows of the source.
+    pub fn source_rows(&self) -> usize {
+        self.map.rows(Side::Source)
+    }
+
+    /// The number of rows of the target.
+    pub fn target_rows(&self) -> usize {
+        self.map.rows(Side::Target)
+    }
+
+    /// As [`KernelMap::taps`].
+    pub fn taps(&self) -> &Offsets {
+        &self.map.pairs.taps
+    }
+
+    /// As [`KernelMap::sources`].
+    pub fn sources(&self) -> View<'_, i32> {
+        self.map.pairs.sources.view()
+    }
+
+    /// As [`KernelMap::targets`].
+    pub fn targets(&self) -> View<'_, i32> {
+        self.map.pairs.targets.view()
+    }
+
+    /// Where the map is.
+    pub fn device(&self) -> Device {
+        self.sources().device()
+    }
+}
+
+impl<O: ScratchBuffer> fmt::Debug for ConvMap<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kernel, pairs) = (self.geometry().kernel(), self.taps().total());
+        let (source, target) = (self.source_rows(), self.target_rows());
+        write!(f, "ConvMap({kernel:?}: {pairs} pairs from {source} rows to {target})")
+    }
+}

@@ -1,0 +1,34 @@
+// Torch's settings for the precision of products.
+
+#include <ATen/Context.h>
+#include <ATen/autocast_mode.h>
+
+#include "guard.h"
+
+using namespace cuscratch;
+
+extern "C" {
+
+// Leaves `scalar_type` as it is if autocast is off.
+Status cuscratch_torch_autocast(bool on_gpu, int8_t* scalar_type) noexcept {
+    return guarded([&] {
+        const c10::DeviceType device = on_gpu ? c10::kCUDA : c10::kCPU;
+        if (at::autocast::is_autocast_enabled(device))
+            *scalar_type = static_cast<int8_t>(at::autocast::get_autocast_dtype(device));
+    });
+}
+
+// `allowTF32CuBLAS` would throw in a program that has used the newer setting.
+Status cuscratch_torch_allows_tf32(bool* allows) noexcept {
+    return guarded([&] {
+        *allows =
+            at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+            at::Float32Precision::TF32;
+    });
+}
+
+Status cuscratch_torch_allow_tf32(bool allow) noexcept {
+    return guarded([&] { at::globalContext().setAllowTF32CuBLAS(allow); });
+}
+
+}  // extern "C"

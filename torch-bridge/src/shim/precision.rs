@@ -1,0 +1,34 @@
+//! Torch's settings for the precision of products.
+
+use cuscratch_alloc::{Device, Result};
+use tch::Kind;
+
+use super::{ScalarType, Status};
+
+unsafe extern "C" {
+    safe fn cuscratch_torch_autocast(on_gpu: bool, scalar_type: &mut ScalarType) -> Status;
+    safe fn cuscratch_torch_allows_tf32(allows: &mut bool) -> Status;
+    safe fn cuscratch_torch_allow_tf32(allow: bool) -> Status;
+}
+
+/// The type that this thread's autocast computes in on `device`, if it is on.
+pub(crate) fn autocast(device: Device) -> Result<Option<Kind>> {
+    let mut scalar_type = ScalarType::F32;
+    cuscratch_torch_autocast(device != Device::Cpu, &mut scalar_type).check(0)?;
+    Ok(match scalar_type {
+        ScalarType::F16 => Some(Kind::Half),
+        ScalarType::BF16 => Some(Kind::BFloat16),
+        _ => None,
+    })
+}
+
+pub(crate) fn allows_tf32() -> Result<bool> {
+    let mut allows = false;
+    cuscratch_torch_allows_tf32(&mut allows).check(0).map(|()| allows)
+}
+
+/// Sets torch's switch for TF32 in matrix products, which tch does not expose. It holds for the whole
+/// process, and [`Ops::conv`](crate::Ops::conv) follows it too. It is off at first.
+pub fn allow_tf32(allow: bool) -> Result<()> {
+    cuscratch_torch_allow_tf32(allow).check(0)
+}
