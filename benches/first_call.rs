@@ -6,21 +6,34 @@ use std::env;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use cuscratch::GpuInfo;
 use cuscratch::prelude::*;
 use support::inputs::Inputs;
-use support::operators::{OPERATORS, Operator};
+use support::operators::{OPERATORS, Operator, strided_map};
+use support::outputs::Outputs;
 use support::verdict;
 
 const CHILD: &str = "CUSCRATCH_BENCH_OPERATOR";
 const MOST_COLD_MS: f64 = 3000.0;
 const MOST_WARM_MS: f64 = 50.0;
 
+/// These build a grid and a map first. Each is an operator of its own, and is timed apart.
+const LAYERS: [&str; 2] = ["conv", "conv_depthwise"];
+
+fn operators() -> impl Iterator<Item = (&'static str, Operator)> {
+    let grid_and_map: Operator = |cx, i| Outputs::exact(cx.upload(strided_map(cx, i)?.sources())?);
+    OPERATORS.iter().copied().chain([("conv_grid_and_map", grid_and_map)])
+}
+
 /// The first call's time, less the second's.
-fn added_ms(operator: Operator) -> Result<f64> {
+fn added_ms((name, operator): (&str, Operator)) -> Result<f64> {
     let cx = Context::new(Stream::cuda(0)?);
     let inputs = Inputs::new(&cx, 50_000, 1)?;
+    if LAYERS.contains(&name) {
+        strided_map(&cx.erase(), &inputs)?;
+        cx.stream().synchronize()?;
+    }
     let timed = || -> Result<f64> {
         let start = Instant::now();
         operator(&cx.erase(), &inputs)?;
@@ -31,19 +44,19 @@ fn added_ms(operator: Operator) -> Result<f64> {
 }
 
 fn main() -> Result<()> {
-    if let Ok(index) = env::var(CHILD) {
-        print!("{}", added_ms(OPERATORS[index.parse::<usize>()?].1)?);
+    if let Ok(name) = env::var(CHILD) {
+        print!("{}", added_ms(operators().find(|o| o.0 == name).context("no such operator")?)?);
         return Ok(());
     }
     println!("# on {}\nop\tcold_ms\twarm_ms\ttime", GpuInfo::of(0)?.name);
     let filter =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    for (index, (operator, _)) in OPERATORS.iter().enumerate().filter(|o| o.1.0.contains(&filter)) {
+    for (operator, _) in operators().filter(|o| o.0.contains(&filter)) {
         let cache = tempfile::tempdir()?;
         let in_new_process = || -> Result<f64> {
             let mut command = Command::new(env::current_exe()?);
             // NVRTC has a cache of its own.
-            command.env(CHILD, index.to_string()).env("CUDA_CACHE_DISABLE", "1");
+            command.env(CHILD, operator).env("CUDA_CACHE_DISABLE", "1");
             let output = command.env("CUSCRATCH_CACHE_DIR", cache.path()).output()?;
             ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             Ok(String::from_utf8(output.stdout)?.parse()?)

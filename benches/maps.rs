@@ -53,9 +53,15 @@ fn main() -> anyhow::Result<()> {
     );
     record(&mut bench, &format!("memset of {pairs} pairs"), &memset, None);
     record(&mut bench, "kernel map", &map, memset.map(|memset| MOST_MEMSETS * memset.median_ms));
+    let with_table = bench.measure(
+        "map/conv_map",
+        |cx| network::conv_map(cx, &grids, &grids, ConvGeometry::new(3, 1)),
+        |map| assert_eq!(map.taps().total(), pairs),
+    );
+    record(&mut bench, "kernel map and table", &with_table, None);
     #[cfg(feature = "torch")]
     {
-        bench.through_tensors("map/kernel_map", &map, |_| {
+        bench.through_tensors("map/conv_map", &with_table, |_| {
             |ops| ops.kernel_map(&grids, &grids, 3, 1)
         });
         let ijk =

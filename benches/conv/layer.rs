@@ -119,11 +119,16 @@ impl Layer {
         Ok([result.shallow_clone()].into_iter().chain(gradients).collect())
     }
 
+    /// The result from tensor operations.
+    pub(crate) fn tap_by_tap(&self) -> Result<Tensor> {
+        reference(&self.map, self.direction, &self.features, &self.weight, self.rows)
+    }
+
     /// For a run's results.
     pub(crate) fn agrees(&self, found: &[Tensor]) -> Result<bool> {
         let Self { map, direction, features, weight, .. } = self;
         let tolerance = if features.kind() == Kind::BFloat16 { 1e-2 } else { 2e-3 };
-        let mut expected = vec![reference(map, *direction, features, weight, self.rows)?];
+        let mut expected = vec![self.tap_by_tap()?];
         if let Some(upstream) = &self.upstream {
             let back = match direction {
                 Direction::ToTarget => Direction::ToSource,

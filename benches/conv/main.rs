@@ -66,6 +66,11 @@ fn run(
                 },
             )
         }
+        ("tensors", _) => {
+            let layer = LazyCell::new(|| Layer::new(case, "same", kind, channels, false).unwrap());
+            let is_ours = |found| Ok(layer::is_close(&layer.run()?[0], &found, 1e-5));
+            measure(bench, row, || Ok(layer.tap_by_tap().unwrap()), is_ours)
+        }
         ("unet", "forward") => {
             let net = LazyCell::new(|| Trainer::new(case));
             measure(bench, row, || net.infer(case), |found| net.agrees(case, &found))

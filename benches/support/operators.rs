@@ -119,11 +119,18 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     ("fps_full_scan", |cx, i| fps(cx, i, 20, FpsMode::ExactFullScan)),
 ];
 
-/// A strided layer and its gradients.
-fn conv(cx: &AnyContext, i: &Inputs, groups: usize) -> Result<Outputs> {
+pub(crate) fn strided_map(
+    cx: &AnyContext,
+    i: &Inputs,
+) -> Result<network::ConvMap<cuscratch::AnyBuffer>> {
     let geometry = ConvGeometry::new(3, 2);
     let coarse = topology::conv_grid_with(cx, &i.grids, geometry)?;
-    let map = network::conv_map(cx, &i.grids, &coarse, geometry)?;
+    network::conv_map(cx, &i.grids, &coarse, geometry)
+}
+
+/// A strided layer and its gradients.
+fn conv(cx: &AnyContext, i: &Inputs, groups: usize) -> Result<Outputs> {
+    let map = strided_map(cx, i)?;
     let weight = i.of_taps.view().slice(..i.of_taps.len() / groups)?;
     let filter =
         Filter::new(weight, CHANNELS).with_groups(groups).with_bias(weight.slice(..CHANNELS)?);

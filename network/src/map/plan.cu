@@ -4,11 +4,16 @@
 // together: they are sorted by their taps, the rarest first, within windows that keep neighbours
 // close in memory.
 
-// Calls `visit(tap, pair)`. A block owns a run of pairs, and so few taps.
-template <class Visit>
-__device__ void for_each_pair(const Pairs& pairs, Visit visit) {
+// Calls `use(tap, load(pair))`. A block owns a run of pairs, and so few taps. A thread loads for
+// all its pairs before it uses any, so that the loads overlap.
+template <class Load, class Use>
+__device__ void for_each_pair(const Pairs& pairs, Load load, Use use) {
     const u64 first = u64(blockIdx.x) * blockDim.x * PAIRS_PER_THREAD + threadIdx.x;
     if (first >= pairs.len) return;
+    decltype(load(first)) loaded[PAIRS_PER_THREAD];
+#pragma unroll
+    for (u32 i = 0; i < PAIRS_PER_THREAD; ++i)
+        loaded[i] = load(min(first + i * blockDim.x, pairs.len - 1));
     u32 tap = member_holding(pairs.taps, first);
     u64 end = first_row<u64>(pairs.taps, tap + 1);
 #pragma unroll
@@ -16,14 +21,15 @@ __device__ void for_each_pair(const Pairs& pairs, Visit visit) {
         const u64 pair = first + i * blockDim.x;
         if (pair >= pairs.len) return;
         while (pair >= end) end = first_row<u64>(pairs.taps, ++tap + 1);
-        visit(tap, pair);
+        use(tap, loaded[i]);
     }
 }
 
 // `row_masks` starts at zero, and has a word for every 32 taps and row.
 KERNEL mark_taps(Pairs pairs, u32 rows, u32* row_masks) {
-    for_each_pair(pairs, [&](u32 tap, u64 pair) {
-        atomicOr(row_masks + u64(tap / 32) * rows + __ldg(pairs.rows + pair), 1u << tap % 32);
+    const auto load = [&](u64 pair) { return __ldg(pairs.rows + pair); };
+    for_each_pair(pairs, load, [&](u32 tap, i32 row) {
+        atomicOr(row_masks + u64(tap / 32) * rows + row, 1u << tap % 32);
     });
 }
 
@@ -59,8 +65,15 @@ KERNEL place_rows(Plan plan, const u32* row_masks, u32* places, u32* masks, i32*
 }
 
 KERNEL place_pairs(Plan plan, Pairs pairs, const u32* places, i32* neighbors) {
-    for_each_pair(pairs, [&](u32 tap, u64 pair) {
-        const u32 row = __ldg(pairs.rows + pair), place = plan.order ? __ldg(places + row) : row;
-        neighbors[u64(tap) * plan.places + place] = __ldg(pairs.others + pair);
+    struct Entry {
+        u32 place;
+        i32 neighbor;
+    };
+    const auto load = [&](u64 pair) {
+        const u32 row = __ldcs(pairs.rows + pair);
+        return Entry{plan.order ? __ldg(places + row) : row, __ldcs(pairs.others + pair)};
+    };
+    for_each_pair(pairs, load, [&](u32 tap, Entry entry) {
+        neighbors[u64(tap) * plan.places + entry.place] = entry.neighbor;
     });
 }
