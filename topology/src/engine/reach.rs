@@ -38,7 +38,8 @@ impl Axis {
 
     /// The number of values from `low` to `high`.
     pub(crate) fn taps(self) -> i64 {
-        (self.high - self.low) / self.spacing + 1
+        let span = self.high - self.low;
+        1 + if self.spacing > 1 { span / self.spacing } else { span }
     }
 
     /// The relation read the other way: from outputs to the inputs that touch them.
@@ -109,12 +110,14 @@ impl Reach {
 
     /// A lower bound on what `voxels` voxels make, if each makes all that it reaches.
     pub(crate) fn least_result(self, voxels: u64) -> Counts {
+        // This runs for each member, and most axes need no division.
+        let widths = self.axes.map(|axis| match (axis.divisor, axis.spacing) {
+            (1, _) => axis.taps() as u64,
+            (_, 1) => (axis.taps() / axis.divisor) as u64,
+            // Spaced taps can all fall between the outputs.
+            _ => 0,
+        });
         let of_one_voxel = |log2: u32| {
-            let widths = self.axes.map(|axis| match (axis.divisor, axis.spacing) {
-                (1, _) | (_, 1) => (axis.taps() / axis.divisor) as u64,
-                // Spaced taps can all fall between the outputs.
-                _ => 0,
-            });
             widths.iter().fold(voxels.min(1), |all, w| all.saturating_mul(w.div_ceil(1 << log2)))
         };
         let unshared = self.axes.iter().fold(voxels, |all, axis| match axis.divisor {
