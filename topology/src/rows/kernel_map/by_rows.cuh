@@ -1,8 +1,9 @@
 // Pairing scattered voxels, and those of windows too wide for a table.
 //
-// A warp owns 32 rows of the target, and a lane one of them. It looks up a few taps before it uses
-// any, so that their loads overlap.
+// A warp owns 32 rows of the target, and a lane one of them. Most taps find nothing, so the count
+// notes those that do, and only they are looked up again.
 
+// So many taps are looked up before any is used, so that their loads overlap.
 constexpr u32 BATCH = 3;
 
 struct VoxelOfBatch {
@@ -28,71 +29,112 @@ __device__ VoxelOfBatch voxel_of_batch(const Directory& batch, u32 row) {
     return {member, child_at(leaf.min >> LEAF_LOG2, 64 * x + bit, LEAF_LOG2)};
 }
 
-// Finds leaves, and remembers the last lower node, which seldom changes.
-struct Finder {
-    Tree tree;
+// What the window of a lane's row starts from. It remembers the last lower node, which seldom
+// changes.
+struct Window {
+    Tree source;
+    i64 corner[3];
     Coord at = {I32_MAX, I32_MAX, I32_MAX};
     const LowerNode* lower = nullptr;
 
-    __device__ const Leaf* leaf_of(Coord voxel) {
-        const Coord leaf = voxel >> LEAF_LOG2;
-        if (!(leaf >> LOWER_LOG2 == at)) at = leaf >> LOWER_LOG2, lower = tree.find_lower(at);
-        return child_of(lower, leaf);
+    __device__ Window(const Windows& all, VoxelOfBatch target) : source(all.source, target.member) {
+#pragma unroll
+        for (u32 axis = 0; axis < 3; ++axis)
+            corner[axis] = i64(all.stride[axis]) * target.voxel[axis] - all.padding[axis];
+    }
+
+    // The source's voxel at the tap whose `step` a lane holds. The whole warp calls it.
+    __device__ longlong3 voxel_at(uint3 step, u32 lane) const {
+        return {corner[0] + __shfl_sync(ALL_LANES, step.x, lane),
+                corner[1] + __shfl_sync(ALL_LANES, step.y, lane),
+                corner[2] + __shfl_sync(ALL_LANES, step.z, lane)};
+    }
+
+    __device__ const LowerNode* lower_of(Coord leaf) {
+        if (!(leaf >> LOWER_LOG2 == at)) at = leaf >> LOWER_LOG2, lower = source.find_lower(at);
+        return lower;
     }
 };
 
-// The taps from `first` to `first + BATCH` of one line along z, that lie before `end`.
-template <bool WRITES>
-__device__ void visit_taps(const Windows& all, Finder& finder, bool has_line, Coord line, i64 z,
-                           u32 first, u32 end, u64* slots, i32* sources, i32* targets) {
-    const Leaf* leaves[BATCH];
-    u32 offsets[BATCH];
-    u64 starts[BATCH];
-#pragma unroll
-    for (u32 i = 0; i < BATCH; ++i, z += all.dilation[2]) {
-        const Coord voxel = {line[0], line[1], i32(z)};
-        leaves[i] = has_line && first + i < end && i32(z) == z ? finder.leaf_of(voxel) : nullptr;
-        offsets[i] = slot_of(voxel, LEAF_LOG2);
-        if (WRITES && first + i < end) starts[i] = __ldg(slots + u64(first + i) * all.warps);
-    }
-    i32 rows[BATCH];
+__device__ Coord narrow(longlong3 voxel) { return {i32(voxel.x), i32(voxel.y), i32(voxel.z)}; }
+
+// A bit for each of the `BATCH` taps from the lane `first` on, set if its voxel is active. Taps
+// that follow each other mostly share a plane of a leaf, which is then loaded once.
+__device__ u32 find_hits(Window& window, uint3 step, u32 first) {
+    const LowerNode* lowers[BATCH];
+    i64 children[BATCH];
+    u32 offsets[BATCH], moves = 0;
+    longlong3 last = {};
 #pragma unroll
     for (u32 i = 0; i < BATCH; ++i) {
-        rows[i] = leaves[i] && is_active(*leaves[i], offsets[i]) ? 0 : -1;
-        if (WRITES && rows[i] == 0)
-            rows[i] = finder.tree.first_row(*leaves[i]) + rank_in_leaf(*leaves[i], offsets[i]);
+        const longlong3 at = window.voxel_at(step, first + i);
+        const bool moved = i == 0 || at.x != last.x || (at.y ^ last.y | at.z ^ last.z) >> LEAF_LOG2;
+        const Coord voxel = narrow(last = at), leaf = voxel >> LEAF_LOG2;
+        lowers[i] = moved && fits(at.x, at.y, at.z) ? window.lower_of(leaf) : nullptr;
+        children[i] = lowers[i] ? __ldg(&lowers[i]->table[slot_of(leaf, LOWER_LOG2)]) : 0;
+        offsets[i] = slot_of(voxel, LEAF_LOG2), moves |= moved << i;
     }
+    u64 planes[BATCH];
 #pragma unroll
     for (u32 i = 0; i < BATCH; ++i) {
-        const u32 pairs = __ballot_sync(ALL_LANES, rows[i] >= 0);
-        if (WRITES && rows[i] >= 0) {
-            const u64 place = starts[i] + __popc(pairs & bits_below(lane_index()));
-            sources[place] = rows[i], targets[place] = thread_index();
-        }
-        if (!WRITES && lane_index() == 0 && first + i < end)
-            slots[u64(first + i) * all.warps] = __popc(pairs);
+        const Leaf* leaf = follow<Leaf>(lowers[i], children[i]);
+        planes[i] = leaf ? __ldg(&leaf->mask.planes[offsets[i] / 64]) : 0;
+    }
+    u64 plane = 0;
+    u32 hits = 0;
+#pragma unroll
+    for (u32 i = 0; i < BATCH; ++i) {
+        if (moves >> i & 1) plane = planes[i];
+        hits |= u32(plane >> offsets[i] % 64 & 1) << i;
+    }
+    return hits;
+}
+
+// From each lane's bits for `taps` taps to each tap's bits for the lanes.
+__device__ u32 lanes_of_tap(u32 hits, u32 taps) {
+    u32 mine = 0;
+    for (u32 tap = 0; tap < taps; ++tap) {
+        const u32 lanes = __ballot_sync(ALL_LANES, hits >> tap & 1);
+        if (tap == lane_index()) mine = lanes;
+    }
+    return mine;
+}
+
+// Each lane goes through its own hits. The lane of a tap holds its `step`, the `lanes` that have
+// it, and the `start` of their pairs.
+__device__ void write_hits(Window& window, u32 hits, uint3 step, u32 lanes, u64 start, i32* sources,
+                           i32* targets) {
+    for (; __any_sync(ALL_LANES, hits); hits &= hits - 1) {
+        const u32 tap = __ffs(hits) - 1;
+        const Coord voxel = narrow(window.voxel_at(step, tap)), at = voxel >> LEAF_LOG2;
+        const u64 place = __shfl_sync(ALL_LANES, start, tap) +
+                          __popc(__shfl_sync(ALL_LANES, lanes, tap) & bits_below(lane_index()));
+        if (hits == 0) continue;
+        const Leaf& leaf = *child_of(window.lower_of(at), at);
+        sources[place] =
+            window.source.first_row(leaf) + rank_in_leaf(leaf, slot_of(voxel, LEAF_LOG2));
+        targets[place] = thread_index();
     }
 }
 
 template <bool WRITES>
 __device__ void visit_share(const Windows& all, u64* slots, i32* sources, i32* targets) {
-    if (thread_index() / WARP >= all.warps) return;
-    const bool has_row = thread_index() < all.rows;
-    const VoxelOfBatch mine = voxel_of_batch(all.target, has_row ? thread_index() : all.rows - 1);
-    const auto along = [&](u32 axis, u32 tap) {
-        return i64(all.stride[axis]) * mine.voxel[axis] - all.padding[axis] +
-               tap * all.dilation[axis];
-    };
-    Finder finder = {Tree(all.source, mine.member)};
-    for (u32 tx = 0, tap = 0; tx < all.kernel[0]; ++tx) {
-        for (u32 ty = 0; ty < all.kernel[1]; ++ty, tap += all.kernel[2]) {
-            const i64 x = along(0, tx), y = along(1, ty);
-            const bool has_line = has_row && i32(x) == x && i32(y) == y;
-            for (u32 tz = 0; tz < all.kernel[2]; tz += BATCH) {
-                visit_taps<WRITES>(all, finder, has_line, {i32(x), i32(y)}, along(2, tz), tap + tz,
-                                   tap + all.kernel[2], slots + thread_index() / WARP, sources,
-                                   targets);
-            }
+    const u32 warp = thread_index() / WARP;
+    if (warp >= all.warps) return;
+    Window window(all, voxel_of_batch(all.target, min(u32(thread_index()), all.rows - 1)));
+    for (u32 first = 0; first < all.taps; first += WARP) {
+        const u32 taps = min(WARP, all.taps - first), mine = first + min(lane_index(), taps - 1);
+        const uint3 step = tap_at(all, mine);
+        u64& slot = slots[u64(mine) * all.warps + warp];
+        u32& noted = all.hits[u64(first) * all.warps + thread_index()];
+        if (WRITES) {
+            write_hits(window, noted, step, lanes_of_tap(noted, taps), slot, sources, targets);
+        } else {
+            u32 hits = 0;
+            for (u32 tap = 0; tap < taps; tap += BATCH) hits |= find_hits(window, step, tap) << tap;
+            noted = hits &= thread_index() < all.rows ? bits_below(taps) : 0;
+            const u32 lanes = lanes_of_tap(hits, taps);
+            if (lane_index() < taps) slot = __popc(lanes);
         }
     }
 }

@@ -19,6 +19,8 @@ device_struct! {
     struct Windows {
         source: Directory,
         target: Directory,
+        /// Without tables: a bit for each tap and row, in words of 32 taps.
+        hits: PtrMut<u32>,
         kernel: [u32; 3],
         stride: [u32; 3],
         dilation: [u32; 3],
@@ -53,7 +55,9 @@ enum Share {
 }
 
 static PAIRS: Variants<Share, Kernels> = Variants::new("kernel_map", |share| {
-    let base = tree::source().constant("MOST_WARPS", MOST_WARPS as u32);
+    let base = tree::source()
+        .constant("MOST_WARPS", MOST_WARPS as u32)
+        .code("taps.cuh", include_str!("taps.cuh"));
     match share {
         Share::Leaf => base.code("by_leaf.cuh", include_str!("by_leaf.cuh")),
         Share::Rows => base.code("by_rows.cuh", include_str!("by_rows.cuh")),
@@ -82,9 +86,12 @@ pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Res
         None => (Share::Rows, target.voxel_count().div_ceil(32), [0; 3]),
     };
     let kernels = PAIRS.get(share).load(cx.stream())?;
+    let words = if share == Share::Rows { taps.div_ceil(32) } else { 0 };
+    let mut hits = blank(cx.scratch(), words * 32 * warps)?;
     let windows = Windows {
         source: source.directory(0..source.len()),
         target: target.directory(0..target.len()),
+        hits: (&mut hits).into(),
         kernel: geometry.kernel(),
         stride: geometry.stride(),
         dilation: geometry.dilation(),
@@ -103,7 +110,7 @@ pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Res
         if warps == 0 { cx.scratch().zeros(1)? } else { blank(cx.scratch(), taps * warps + 1)? };
     let mut mailbox = Mailbox::new(queue, (taps + 1) * size_of::<u64>())?;
     // SAFETY: both batches are fenced and have the same members. The first kernel writes every
-    // count, and the last finds the same pairs again.
+    // count and hit, and the last finds the same pairs again.
     unsafe {
         kernels.count_pairs(launch, windows, (&mut starts).into())?;
         exclusive_sum(cx.scratch(), &mut starts)?;

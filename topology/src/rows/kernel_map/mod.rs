@@ -38,8 +38,8 @@ pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
 /// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead
 /// have those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
 ///
-/// It waits for the host once, and takes at most 8 bytes of scratch for each tap and 32 rows of
-/// `target`.
+/// It waits for the host once, and takes at most 12 bytes of scratch for each tap and 32 rows of
+/// `target`, with the taps rounded up to a multiple of 32.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
