@@ -13,6 +13,10 @@ const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 /// The first table expects a lower node for every so many rows, and a few for each member.
 const ROWS_PER_DRAFT: u64 = 8192;
 const DRAFTS_PER_MEMBER: u64 = 2;
+/// A sweep of LiDAR has a lower node for every 150 voxels or so, and a table that overflows costs
+/// a wait. So the first so many rows count as an input of this size each, which buys a larger one.
+const SPARSE_ROWS: usize = 1 << 19;
+const BYTES_PER_SPARSE_ROW: usize = 16;
 
 kernels! {
     struct Kernels {
@@ -63,8 +67,9 @@ pub(super) fn count<'a>(
         .at_most_per_multiprocessor(BLOCKS_PER_MULTIPROCESSOR);
     let most_drafts = rows.len() as u64;
     let least_drafts = most_drafts / ROWS_PER_DRAFT + DRAFTS_PER_MEMBER * members.len() as u64;
+    let input_bytes = rows.len().min(SPARSE_ROWS) * BYTES_PER_SPARSE_ROW;
     let sweeps = Sweeps { kernels: VOXELIZE.load(cx.stream())?, launch, rows };
-    bin(cx, &sweeps, members, &Forecast { least_drafts, most_drafts, input_bytes: 0 }, limit)
+    bin(cx, &sweeps, members, &Forecast { least_drafts, most_drafts, input_bytes }, limit)
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub struct Voxelized<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// It waits for the host twice, to size the leaves and then the trees, and again for each time that
 /// very scattered input outgrows its table. Scratch is 96 bytes for each leaf and under 1 KiB for
-/// each 128³ block that is touched, plus 1 MiB and a byte for every five rows.
+/// each 128³ block that is touched, plus at most 4 MiB and a byte for every five rows.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Offsets, Stream};
@@ -133,7 +133,7 @@ fn voxelize<R: Row>(
     let (rows, offsets) = rows.split()?;
     let transforms = Transform::broadcast(transforms, offsets.members())?;
     let cloud = Positions::new(rows, &offsets, &transforms, cx.stream())?;
-    let hint = "the voxel size may be too small; if it is right, raise `max_bytes`";
+    let hint = "the voxel size may be too small; if it is right, raise the option `max_bytes`";
     let limit = match (Limit::of_machine(cx), max_bytes(cloud.len() as u64)) {
         (machine, bytes) if machine.bytes < bytes => machine,
         (_, bytes) => Limit { bytes, hint },
