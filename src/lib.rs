@@ -18,6 +18,9 @@
 pub use cuscratch_alloc::*;
 #[doc(inline)]
 pub use cuscratch_bvh as bvh;
+#[cfg(feature = "formats")]
+#[doc(inline)]
+pub use cuscratch_formats as formats;
 #[doc(inline)]
 pub use cuscratch_kernel as kernel;
 #[doc(inline)]
@@ -57,6 +60,9 @@ mod manual {
     struct Blocks;
     #[doc = include_str!("../docs/points.md")]
     struct Points;
+    #[cfg(feature = "formats")]
+    #[doc = include_str!("../docs/files.md")]
+    struct Files;
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/torch.md")]
     struct Torch;

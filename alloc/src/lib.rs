@@ -35,6 +35,7 @@ mod stream;
 pub mod testing;
 mod transfer;
 mod view;
+mod whole;
 
 pub use adaptors::{
     AnyBuffer, AnyPool, Arena, ArenaPool, Limited, LimitedPool, Tracked, TrackedPool, Usage,
@@ -65,4 +66,5 @@ pub mod internal {
     pub use crate::staged::Staged;
     pub use crate::stream::Queue;
     pub use crate::transfer::{copy, fill};
+    pub use crate::whole::write_whole;
 }

@@ -10,6 +10,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         (Context::new(Stream::host()), LoadOptions::default().with_max_bytes(16 << 20));
     let options = if bytes.len().is_multiple_of(2) { options.with_values() } else { options };
     if let Ok(loaded) = GridBatch::from_bytes_with(&cx, bytes, options) {
-        assert!(loaded.values.is_none_or(|values| values.len() == loaded.grids.voxel_count()));
+        let rows = loaded.grids.voxel_count();
+        assert!(loaded.values.is_none_or(|values| values.len() == rows));
+        assert!(loaded.indices.is_none_or(|indices| indices.len() == rows));
+        assert_eq!(loaded.names.len(), loaded.grids.len());
     }
 });

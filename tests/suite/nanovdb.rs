@@ -7,12 +7,14 @@ use crate::support::*;
 const TREE_OFFSET: usize = 672;
 
 pub(crate) fn input(name: &str) -> Vec<Coord> {
-    read_npy(match name {
+    let bytes: &[u8] = match name {
         "one" => include_bytes!("golden/one.npy"),
         "origin" => include_bytes!("golden/origin.npy"),
         "seams" => include_bytes!("golden/seams.npy"),
         other => panic!("no input is called {other}"),
-    })
+    };
+    let voxels = cuscratch_formats::from_bytes("in.npy", bytes, &Default::default()).unwrap();
+    voxels.positions.iter().map(|voxel| voxel.map(|c| c as i32)).collect()
 }
 
 /// Input, result, voxels, leaves and digest.

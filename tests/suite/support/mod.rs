@@ -26,7 +26,7 @@ pub(crate) use anyhow::Result;
 pub(crate) use cuscratch::prelude::*;
 use cuscratch::testing::{Poisoned, PoisonedPool};
 pub(crate) use cuscratch::{AnyContext, Error, Tracked, TrackedPool};
-pub(crate) use data::{data_file, mesh, read_npy, scan};
+pub(crate) use data::{data_file, mesh, scan};
 pub(crate) use fit::influences;
 pub(crate) use inputs::Inputs;
 pub(crate) use operators::OPERATORS;

@@ -1,0 +1,32 @@
+//! What the readers of all formats share.
+
+mod columns;
+mod job;
+mod polygons;
+mod rows;
+mod scalar;
+pub(crate) mod text;
+
+pub(crate) use columns::{Column, MOST_COLUMNS, choose_axes, find_axes};
+pub(crate) use job::Job;
+pub(crate) use polygons::Polygons;
+pub(crate) use rows::Rows;
+pub(crate) use scalar::{Endian, Scalar, bytes_at};
+
+/// The error of a damaged file. The file's name is added when it leaves the crate.
+macro_rules! fault {
+    ($($reason:tt)*) => {
+        cuscratch_alloc::Error::format(None, format!($($reason)*))
+    };
+}
+
+/// Returns a [`fault`] unless a condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($reason:tt)*) => {
+        if !$holds {
+            return Err($crate::parse::fault!($($reason)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, fault};

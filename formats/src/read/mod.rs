@@ -1,0 +1,152 @@
+//! Reading a file by its extension. Each format has a module.
+
+mod bare;
+mod glb;
+mod invalid;
+mod las;
+mod npy;
+mod obj;
+mod off;
+mod pcd;
+mod ply;
+mod stl;
+mod table;
+
+use std::fs;
+use std::path::Path;
+
+use cuscratch_alloc::{Error, Result};
+pub use npy::Array;
+
+use crate::parse::{Job, ensure, fault};
+use crate::{Geometry, ReadOptions, extension};
+
+/// Reads a cloud or a mesh.
+///
+/// | Extension | Format |
+/// |---|---|
+/// | `ply` | Text or binary, with polygons or triangle strips |
+/// | `obj`, `off`, `stl` | Meshes. STL has three positions for each triangle |
+/// | `glb` | The meshes of the default scene, each placed by its node |
+/// | `las`, `laz` | LAS 1.0 to 1.4 |
+/// | `pcd` | Text, binary or compressed |
+/// | `bin`, `pcd.bin` | KITTI's rows of four f32, and nuScenes' rows of five |
+/// | `npy` | `(N, D)` or `(B, N, D)` numbers, or records |
+/// | `csv`, `tsv`, `txt`, `xyz`, `xyzn`, `xyzrgb`, `pts`, `asc` | Delimited text |
+///
+/// Polygons become triangles, and concave ones keep their shape. Whatever was a guess is in
+/// [`Source::warnings`](crate::Source::warnings).
+///
+/// A damaged file, another format and a position that is not finite are each an
+/// [`Error::Format`] that names the file and the cause. A result over [`ReadOptions::max_bytes`]
+/// is [`Error::TooLarge`].
+pub fn read(path: impl AsRef<Path>) -> Result<Geometry> {
+    read_with(path, &ReadOptions::default())
+}
+
+/// [`read`] with options.
+///
+/// ```
+/// # use cuscratch_formats::{self as formats, ReadOptions};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("survey.csv");
+/// std::fs::write(&path, "id,East,North,Height\n1,10.5,20.5,3\n2,,,\n").unwrap();
+/// let options = ReadOptions::default().with_columns(["East", "North", "Height"]);
+/// let survey = formats::read_with(&path, &options.with_skip_invalid())?;
+/// assert_eq!(survey.positions, [[10.5, 20.5, 3.0]]);
+/// assert_eq!(survey.source.skipped_rows, [1]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Geometry> {
+    let path = path.as_ref();
+    let format = Format::of(path).map_err(|error| naming(path, error))?;
+    parse_file(path, |bytes| format.parse(bytes, options))
+}
+
+/// [`read_with`] for a file in memory. Only the extension of its `name` matters.
+pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8], options: &ReadOptions) -> Result<Geometry> {
+    let parsed = Format::of(name.as_ref()).and_then(|format| format.parse(bytes, options));
+    parsed.map_err(|error| naming(name.as_ref(), error))
+}
+
+/// Reads a `.npy` file of numbers, of any shape.
+pub fn read_array(path: &Path, options: &ReadOptions) -> Result<Array> {
+    parse_file(path, |bytes| npy::array(bytes, &mut Job::new(options, bytes.len())))
+}
+
+fn parse_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
+    parse(&bytes).map_err(|error| naming(path, error))
+}
+
+fn naming(path: &Path, error: Error) -> Error {
+    match error {
+        Error::Format { reason, .. } => Error::format(Some(path.into()), reason),
+        other => other,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Format {
+    read: fn(&[u8], &mut Job<'_>) -> Result<Geometry>,
+    has_columns: bool,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self> {
+        let is_nuscenes = path.file_stem().is_some_and(|stem| extension(stem.as_ref()) == "pcd");
+        let with_columns = |read| Self { read, has_columns: true };
+        let fixed = |read| Self { read, has_columns: false };
+        Ok(match &*extension(path) {
+            "csv" | "tsv" | "txt" | "xyz" | "xyzn" | "xyzrgb" | "pts" | "asc" => {
+                with_columns(table::read)
+            }
+            "npy" => with_columns(npy::read),
+            "pcd" => with_columns(pcd::read),
+            "ply" => with_columns(ply::read),
+            "bin" if is_nuscenes => fixed(bare::read_nuscenes),
+            "bin" => fixed(bare::read_kitti),
+            "glb" => fixed(glb::read),
+            "las" | "laz" => fixed(las::read),
+            "obj" => fixed(obj::read),
+            "off" => fixed(off::read),
+            "stl" => fixed(stl::read),
+            other => return Err(fault!("{}", advice(other))),
+        })
+    }
+
+    fn parse(self, bytes: &[u8], options: &ReadOptions) -> Result<Geometry> {
+        ensure!(!bytes.is_empty(), "it is empty");
+        let mut job = Job::new(options, bytes.len());
+        if options.columns.is_some() && !self.has_columns {
+            job.warn("the option `columns` does not apply to its format");
+        }
+        let mut geometry = (self.read)(bytes, &mut job)?;
+        invalid::remove(&mut geometry, &mut job)?;
+        geometry.source.warnings = job.warnings;
+        Ok(geometry)
+    }
+}
+
+/// How to get from a format that is not read to one that is.
+fn advice(extension: &str) -> String {
+    let how = match extension {
+        "nvdb" => return "it holds grids, not points or a mesh".to_owned(),
+        "vdb" => "convert it to grids with NanoVDB's `nanovdb_convert IN.vdb OUT.nvdb`",
+        "e57" | "ptx" => "convert it with PDAL's `pdal translate IN OUT.laz`, or with CloudCompare",
+        "gltf" | "fbx" | "dae" | "3ds" | "3mf" | "blend" | "usd" | "usda" | "usdc" | "usdz" => {
+            "export it as .glb or .ply, for instance from Blender"
+        }
+        "step" | "stp" | "iges" | "igs" => "export it as .stl, for instance from FreeCAD",
+        "vtk" | "vtp" | "vtu" => "save its surface as .ply, for instance from ParaView",
+        "npz" => "save one of its arrays with `numpy.save`",
+        "xls" | "xlsx" | "ods" => "save it as .csv",
+        "gz" | "bz2" | "xz" | "zst" | "zip" | "7z" => "unpack it first",
+        _ => {
+            return "its extension is none of ply, obj, off, stl, glb, las, laz, pcd, bin, npy, csv, \
+                    tsv, txt, xyz, pts and asc; convert it to one of those"
+                .to_owned();
+        }
+    };
+    format!(".{extension} files are not read; {how}")
+}

@@ -1,0 +1,117 @@
+//! Points as delimited text: CSV, XYZ and their kin.
+//!
+//! The start of the file decides how all of it is read. A row that does not fit is an error, since
+//! a stray separator, such as a comma between thousands, would shift its columns.
+
+mod layout;
+mod numbers;
+mod records;
+
+use std::ops::ControlFlow;
+
+use cuscratch_alloc::Result;
+
+use self::layout::Layout;
+use self::numbers::{Marks, is_numeric, number};
+use self::records::{Record, fault_at};
+use crate::Geometry;
+use crate::parse::{Job, Rows, text};
+
+pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+    let text = text::decode(bytes);
+    let text = text.trim_end_matches(text::END_OF_FILE);
+    let layout = Layout::of(text, job)?;
+    let rows = Rows::new(&layout.columns, layout.axes, job);
+    let mut table = Table { text, stated: layout.stated, layout, rows, marks: Marks::default() };
+    records::for_each(text, table.layout.separator, |record| {
+        table.add(&record, job).map(ControlFlow::Continue)
+    })?;
+    table.finish(job)
+}
+
+struct Table<'a> {
+    text: &'a str,
+    layout: Layout,
+    rows: Rows,
+    marks: Marks,
+    /// The number of rows that lines of their own have announced.
+    stated: Option<usize>,
+}
+
+fn leading_words(fields: &[impl AsRef<str>]) -> usize {
+    fields.iter().take_while(|field| !is_numeric(field.as_ref())).count()
+}
+
+impl Table<'_> {
+    fn add(&mut self, record: &Record<'_>, job: &mut Job<'_>) -> Result<()> {
+        let (&Record { fields, at, is_comment }, Layout { start, header, axes, .. }) =
+            (record, &self.layout);
+        // Files that were joined repeat their header, and a `.pts` has a count for each scan.
+        if at < *start || is_comment || fields == &header[..] {
+            return Ok(());
+        }
+        if let ([count], Some(stated)) = (fields, self.stated)
+            && let (Ok(count), true) = (count.parse::<usize>(), stated == self.rows.len())
+        {
+            self.stated = Some(stated.saturating_add(count));
+            return Ok(());
+        }
+
+        let shift = self.shift(fields, job).ok_or_else(|| self.misfit(record, job))?;
+        let field = |column: usize| {
+            column.checked_add_signed(shift).and_then(|at| fields.get(at)).map_or("", |field| field)
+        };
+        axes.iter().for_each(|&axis| self.marks.note(field(axis), at));
+        match self.rows.push_parsed(|column| number(field(column)), job)? {
+            Some(column) => {
+                let reason = text::not_a_number(field(column));
+                let advice = "to leave such rows out, set the option `skip_invalid`";
+                let has_comma = field(column).contains(',');
+                let reason = if has_comma { reason } else { format!("{reason}; {advice}") };
+                Err(fault_at(self.text, at, reason))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// How far the row's columns lie from the first row's, if it fits. Labels at either end may
+    /// have separators in them. Named columns need not agree past the position, as COLMAP's do not.
+    fn shift(&self, fields: &[&str], job: &Job<'_>) -> Option<isize> {
+        let Layout { first, axes, separator, columns, .. } = &self.layout;
+        if fields.len() == first.len() {
+            return Some(0);
+        }
+        let shift = match (leading_words(fields), leading_words(first)) {
+            (own @ 1.., usual @ 1..) if *separator == b' ' => own as isize - usual as isize,
+            _ => 0,
+        };
+        let end = axes.iter().max()? + 1;
+        let rest = fields.get(end.checked_add_signed(shift)?..)?;
+        let numbers = rest.iter().take_while(|field| is_numeric(field)).count();
+        let usual = first.iter().skip(end).take_while(|field| is_numeric(field)).count();
+        let is_free = *separator == b' ' && job.options.columns.is_some();
+        (numbers == usual || is_free || fields.len() == columns.len()).then_some(shift)
+    }
+
+    fn misfit(&self, record: &Record<'_>, job: &Job<'_>) -> cuscratch_alloc::Error {
+        let (found, usual) = (record.fields.len(), self.layout.first.len());
+        let is_ragged = self.layout.separator == b' ' && job.options.columns.is_none();
+        let advice = match is_ragged && found >= 3 {
+            true => "; if that is meant, set the option `columns`",
+            false => "",
+        };
+        let shown = text::quoted(self.text[record.at..].split(['\r', '\n']).next().unwrap_or(""));
+        let reason = format!("{shown} has {found} fields, and the first row {usual}{advice}");
+        fault_at(self.text, record.at, reason)
+    }
+
+    fn finish(self, job: &mut Job<'_>) -> Result<Geometry> {
+        if let Some((field, at)) = self.marks.doubt() {
+            return Err(fault_at(self.text, at, text::not_a_number(&field)));
+        }
+        if let Some(stated) = self.stated.filter(|&stated| stated != self.rows.len()) {
+            job.warn(format!("it seems to claim {stated} points, and has {}", self.rows.len()));
+        }
+        Ok(self.rows.finish())
+    }
+}

@@ -1,0 +1,104 @@
+//! Delimited text.
+
+use crate::*;
+
+const POINTS: [[f64; 3]; 2] = [[1.5, 2.0, 3.0], [4.5, 5.0, 6.0]];
+
+#[rstest]
+#[case::spaces("1.5 2 3\n4.5 5 6\n", "")]
+#[case::mixed_blanks("  1.5\t2  3 \n4.5 5\t\t6", "")]
+#[case::spaced_commas("1.5 , 2 , 3\n4.5, 5, 6\n", "")]
+#[case::bars("1.5|2|3\n4.5|5|6\n", "")]
+#[case::trailing_separators("x;y;z;\n1.5;2;3;\n;;;\n4.5;5;6\n", "")]
+#[case::decimal_commas("x;y;z\n1,5;2;3\n4,500;5;6\n", "")]
+#[case::quoted_decimal_commas("\"1,5\",2,3\n\"4,5\",5,6\n", "")]
+#[case::header_order("id,Z,x,y\n0,3,1.5,2\n1,6,4.5,5\n", "")]
+#[case::units("id X (m) Y (m) Z (m)\n7 1.5 2 3\n8 4.5 5 6\n", "")]
+#[case::units_row("X [m],Y [m],Z [m]\nm,m,m\n1.5,2,3\n4.5,5,6\n", "")]
+#[case::titles("sep=;\nSurvey 12 of 2024\n\n\"x\";\"y\";\"z\"\n1.5;2;3\n4.5;5;6\n", "")]
+#[case::header_in_a_comment("# columns: id x y z\n7 1.5 2 3\n# more\n8 4.5 5 6\n", "")]
+#[case::comment_on_axes("# these are x y z\n1.5 2 3\n4.5 5 6\n", "")]
+#[case::joined_files("x,y,z\n1.5,2,3\nx,y,z\n4.5,5,6\n", "")]
+#[case::counts("1\n1.5 2 3\n1\n4.5 5 6\n", "")]
+#[case::wrong_count("3\n1.5 2 3\n4.5 5 6\n", "claim 3 points, and has 2")]
+#[case::labels("x,y,z,label\n1.5,2,3,low brick wall\n4.5,5,6,\"a, \"\"b\"\"\nc\"\n", "")]
+#[case::empty_cells("a\tx\ty\tz\n\t1.5\t2\t3\nb c\t4.5\t5\t6\n", "")]
+#[case::times("time,x,y,z\n2024-01-01 10:00:00,1.5,2,3\n2024-01-01 10:00:01,4.5,5,6\n", "")]
+#[case::times_with_no_header(
+    "2024-01-01 10:00,1.5,2,3\n2024-01-02 10:00,4.5,5,6\n",
+    "`1`, `2`, `3`"
+)]
+#[case::times_among_spaces(
+    "t x y z\n2024-01-01 10:00 1.5 2 3\n2024-01-02 10:00 4.5 5 6\n",
+    "fewer names"
+)]
+#[case::labels_among_spaces("low wall 1.5 2 3 a\ntree 4.5 5 6 b c d\n", "`2`, `3`, `4`")]
+#[case::row_names("\"x\" \"y\" \"z\"\n\"7\" 1.5 2 3\n\"9\" 4.5 5 6\n", "columns 1, 2 and 3")]
+#[case::bare_row_names("x y z\n1 1.5 2 3\n2 4.5 5 6\n", "columns 1, 2 and 3")]
+#[case::short_header("x y z\n1.5 2 3 9\n4.5 5 6 9\n", "columns 0, 1 and 2")]
+#[case::pandas(",0,1,2\n0,1.5,2,3\n1,4.5,5,6\n", "`1`, `2`, `3`")]
+#[case::other_names("East,North,Up\n1.5,2,3\n4.5,5,6\n", "`East`, `North`, `Up`")]
+#[case::more_columns("1.5 2 3 255 0 0\n4.5 5 6 0 0 0\n", "`0`, `1`, `2`")]
+fn a_table_gives_its_points_and_owns_up_to_a_guess(#[case] text: &str, #[case] warning: &str) {
+    let table = read("txt", text).unwrap();
+    assert_eq!(table.positions, POINTS);
+    assert_warns(&table, warning);
+}
+
+#[rstest]
+#[case::word("1 2 3\r\n\r\n4 five 6\r\n", "line 3: `five` is not a number")]
+#[case::word_first("1 two 3\n4 5 6\n", "line 1: `two` is not a number")]
+#[case::empty_cell("x,y,z\r1,,3\r4,5,6\r", "line 2: a number is missing")]
+#[case::error_cell("1,2,3\n#DIV/0!,6,7\n", "line 2: `#DIV/0!`")]
+#[case::thousands("1,2,3\n1,234.5,6,7\n", "line 2: `1,234.5,6,7` has 4 fields")]
+#[case::quoted_thousands("1,2,3\n\"1,234.5\",6,7\n", "line 2: `1,234.5` has a comma")]
+#[case::either_mark("1,234;2;3\n5,678;2;3\n", "line 1: `1,234` has a comma")]
+#[case::both_marks("1.5;2;3\n4,5;2;3\n", "line 2: `4,5` has a comma")]
+#[case::short_row("1 2 3 4\n1 2 3\n", "line 2: `1 2 3` has 3 fields")]
+#[case::open_quote("1,2,3,\"a\n4,5,6,b\n7,8,9,c\n", "line 1: it opens a quote")]
+#[case::two_columns("1,2\n3,4\n", "holds three numbers; line 1 is `1,2`")]
+#[case::infinite("1 2 3\n1e999 0 0\n", "row 1 is not finite")]
+fn what_is_in_doubt_is_named(#[case] text: &str, #[case] message: &str) {
+    assert_fails(read("csv", text), message);
+}
+
+#[test]
+fn columns_are_chosen_by_name_or_number() -> Result<()> {
+    let text = "id,Up,East,North\n1,3,1.5,2\n2,6,4.5,5\n";
+    let with = |columns| read_with("csv", text, &ReadOptions::default().with_columns(columns));
+    for columns in [["east", "North", "Up"], ["2", "3", "1"], ["East", "3", "up"]] {
+        let table = with(columns)?;
+        assert_eq!((&table.positions[..], names(&table)), (&POINTS[..], vec!["id"]));
+        assert_warns(&table, "");
+    }
+    assert_fails(with(["x", "y", "z"]), "no `x` among `id`, `Up`, `East`, `North`");
+    assert_fails(with(["2", "3", "4"]), "no `4`");
+    assert_fails(with(["2", "East", "1"]), "named twice");
+    Ok(())
+}
+
+#[test]
+fn other_columns_become_attributes() -> Result<()> {
+    let text = "x,y,z,R,G,B,Classification,note,Nx,Ny,Nz,depth\n\
+                1,2,3,255,0,51,2,a,0,0,1,7\n,,,0,0,0,0,b,0,0,0,0\n4,5,6,0,0,0,6,c,1,0,0,\n";
+    let table = read_with("csv", text, &ReadOptions::default().with_skip_invalid())?;
+    assert_eq!(names(&table), ["color", "class", "normal", "depth"]);
+    assert_eq!(table.attribute("color")?, [1.0, 0.0, 0.2, 0.0, 0.0, 0.0]);
+    assert_eq!(
+        (table.attribute("class")?, &table.source.skipped_rows),
+        (&[2.0, 6.0][..], &vec![1])
+    );
+    assert!(table.attribute("depth")?[1].is_nan());
+    assert_warns(&table, "left out 1 of 3 rows");
+    assert_fails(table.attribute("note"), "color, class, normal, depth");
+
+    let options = ReadOptions::default().with_skip_invalid().with_skip_attributes();
+    assert_eq!(read_with("csv", text, &options)?.attributes, []);
+    Ok(())
+}
+
+#[test]
+fn a_header_alone_is_an_empty_cloud() -> Result<()> {
+    assert_eq!(read("csv", "x,y,z\n")?, Geometry::default());
+    Ok(())
+}
