@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use cuscratch::topology::LoadOptions;
+
 use crate::support::*;
 
 /// In a grid with one node at each level.
@@ -65,9 +67,10 @@ fn a_file_cut_anywhere_is_an_error_that_names_it() -> Result<()> {
 #[case::upper_offset(ROOT_TILE + 8, 1 << 40, "leads out of it")]
 #[case::lower_offset(UPPER + 8256, -1_000_000, "leads out of it")]
 #[case::leaf_offset(LOWER + 1088, i64::MAX, "leads out of it")]
-#[case::active_tile(LOWER + 32, 1 << 20, "active tiles")]
+#[case::active_tile(LOWER + 32, 1 << 20, "claims 2 voxels")]
 #[case::leaf_origin(LEAF, 64, "hangs under")]
-#[case::leaf_index(LEAF + 80, 1 << 40, "do not follow on")]
+#[case::leaf_index(LEAF + 80, 1 << 40, "an index past its 3 values")]
+#[case::leaf_counts(LEAF + 88, 1, "miscounts its voxels")]
 fn damage_is_named(#[case] at: usize, #[case] value: i64, #[case] message: &str) -> Result<()> {
     let mut bytes = small().to_bytes()?;
     bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
@@ -113,5 +116,55 @@ fn a_failed_write_leaves_the_old_file() -> Result<()> {
     assert_fails(failed, "kept.nvdb: disk full");
     assert_eq!((fs::read_to_string(&path)?, fs::read_dir(&folder)?.count()), ("old".into(), 1));
     assert_fails(small().save(folder.path().join("no/such/folder.nvdb")), "folder.nvdb");
+    Ok(())
+}
+
+#[test]
+fn grids_are_saved_and_found_by_name() -> Result<()> {
+    let (grids, file) = (build(&host(), &mixed_members(1)[..3])?, tempfile::NamedTempFile::new()?);
+    let names = ["tür\n1", "", "tür\n1"];
+    grids.save_named(&file, &names)?;
+    let all = GridBatch::load_with(&host(), &file, LoadOptions::default())?;
+    assert_same_bytes(&all.grids, &grids);
+    assert!(all.names == names && all.indices.is_none() && !all.has_more);
+
+    let named = |name| GridBatch::load_named(&host(), &file, name, LoadOptions::default());
+    assert_same_bytes(&named(names[0])?.grids, &*topology::select(&host(), &grids, &[0, 2])?);
+    assert!(named("")?.has_more);
+    assert_fails(named("door"), "no grid is called `door`");
+    assert_fails(grids.save_named(&file, &["a"]), "there are 1 for 3 members");
+    assert_fails(grids.save_named(&file, &["a", "b", "c\0"]), "zero byte");
+    Ok(())
+}
+
+#[test]
+fn a_long_name_is_read_from_the_blind_data() -> Result<()> {
+    let (mut bytes, name) = (small().to_bytes()?, "n".repeat(319));
+    let (end, mut description) = (bytes.len() as u64, [0u64; 36]);
+    description[..4].copy_from_slice(&[288, 320, 1, 3]);
+    bytes.extend(bytemuck::bytes_of(&description).iter().chain(name.as_bytes()).chain(&[0]));
+    bytes[32..40].copy_from_slice(&(end + 288 + 320).to_le_bytes());
+    (bytes[20], bytes[648]) = (bytes[20] | 1, 1);
+    let loaded = GridBatch::from_bytes_with(&host(), &bytes, LoadOptions::default())?;
+    assert!(loaded.names == [name] && loaded.has_more);
+    Ok(())
+}
+
+#[apply(backends)]
+fn an_index_grid_tells_each_rows_own_index(stream: Stream) -> Result<()> {
+    let (cx, mut bytes) = (Context::new(stream), small().to_bytes()?);
+    let mut indices_with = |changes: &[(usize, u64)]| -> Result<_> {
+        for &(at, value) in changes {
+            bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+        }
+        let loaded = GridBatch::from_bytes_with(&cx, &bytes, LoadOptions::default())?;
+        assert_same_bytes(&*GridBatch::from_bytes(&cx, &bytes)?, &loaded.grids);
+        Ok(loaded.indices.unwrap().to_vec()?)
+    };
+    assert_eq!(indices_with(&[(656, 2000), (LEAF + 80, 700), (LEAF + 96 + 80, 5)])?, [700, 5]);
+    // Every voxel of a leaf has an index in a grid of the type 19.
+    assert_eq!(indices_with(&[(632, 19 << 32 | 8)])?, [700 + 83, 5 + 81]);
+    let with_tile = indices_with(&[(LOWER + 32, 0b100), (LOWER + 1088 + 16, 3), (728, 514)])?;
+    assert_eq!(with_tile, [vec![783, 86], vec![3; 512]].concat());
     Ok(())
 }

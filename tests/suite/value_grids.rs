@@ -133,6 +133,9 @@ fn a_zip_file_is_held_to_its_claims() -> Result<()> {
     put(&mut file, 14, 1u16);
     put(&mut file, 24, 8 + packed.len() as u64);
     assert_eq!(read(&file)?, read(&plain)?);
+    // Warp leaves the chunk's size out of the entry's.
+    put(&mut file, 24, packed.len() as u64);
+    assert_eq!(read(&file.repeat(2))?, read(&plain.repeat(2))?);
 
     let with = |at: usize, value: u64| {
         let mut damaged = file.clone();

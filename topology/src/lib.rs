@@ -73,7 +73,7 @@ pub use transfer::trilinear::{sample, sample_backward, splat};
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::nvdb::write_whole;
+    pub use cuscratch_alloc::internal::write_whole;
 }
 
 /// A voxel, or a node counted in units of its own width.

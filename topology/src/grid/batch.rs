@@ -57,6 +57,10 @@ impl<O: ScratchBuffer> GridBatch<O> {
     pub(crate) fn new(grids: Grids) -> Self {
         Self { grids, buffer_type: PhantomData }
     }
+
+    pub(crate) fn into_grids(self) -> Grids {
+        self.grids
+    }
 }
 
 impl<O: ScratchBuffer> Deref for GridBatch<O> {

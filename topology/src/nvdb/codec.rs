@@ -7,6 +7,9 @@ use flate2::bufread::ZlibDecoder;
 
 use super::bytes::{Parsed, read, take};
 
+/// Where a BLOSC chunk has the size that it unpacks to.
+const BLOSC_SIZE_AT: usize = 4;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Codec {
     None,
@@ -29,20 +32,41 @@ pub(super) struct Stored<'a> {
     pub(super) grid_bytes: u64,
 }
 
+fn take_chunk<'a>(rest: &mut &'a [u8]) -> Parsed<&'a [u8]> {
+    let size = read(take(rest, size_of::<u64>() as u64)?, 0)?;
+    take(rest, size)
+}
+
 impl<'a> Stored<'a> {
+    /// Cuts grids off the front of `file`. Compressed ones are chunks, each after its size. Those
+    /// sizes count, and not the one in the entry, from which Warp leaves out their own bytes.
+    pub(super) fn take(file: &mut &'a [u8], codec: Codec, grid_bytes: u64) -> Parsed<Self> {
+        let all = *file;
+        match codec {
+            Codec::None => _ = take(file, grid_bytes)?,
+            Codec::Zip => _ = take_chunk(file)?,
+            Codec::Blosc => {
+                let mut unpacked = 0;
+                while unpacked < grid_bytes {
+                    unpacked += u64::from(read::<u32>(take_chunk(file)?, BLOSC_SIZE_AT)?);
+                }
+            }
+        }
+        Ok(Self { codec, bytes: &all[..all.len() - file.len()], grid_bytes })
+    }
+
     pub(super) fn added_bytes(&self) -> usize {
         if self.codec == Codec::None { 0 } else { self.grid_bytes.try_into().unwrap_or(usize::MAX) }
     }
 
-    /// Compressed grids are chunks, each after its size.
-    pub(super) fn unpack(&self) -> Parsed<Cow<'a, [u8]>> {
+    /// `grids` is empty, and has room for [`Self::added_bytes`].
+    pub(super) fn unpack(&self, mut grids: Vec<u8>) -> Parsed<Cow<'a, [u8]>> {
         if self.codec == Codec::None {
             return Ok(self.bytes.into());
         }
-        let (mut rest, mut grids) = (self.bytes, Vec::new());
+        let mut rest = self.bytes;
         while (grids.len() as u64) < self.grid_bytes {
-            let size = read(take(&mut rest, size_of::<u64>() as u64)?, 0)?;
-            let (chunk, due) = (take(&mut rest, size)?, self.grid_bytes - grids.len() as u64);
+            let (chunk, due) = (take_chunk(&mut rest)?, self.grid_bytes - grids.len() as u64);
             let unpacked = match self.codec {
                 // One byte more lets the decoder reach its checksum, and shows any excess.
                 Codec::Zip => {

@@ -10,6 +10,7 @@ use crate::IndexBox;
 use crate::tree::{GridHeader, Header};
 
 const MAGIC: [u8; 8] = *b"NanoVDB2";
+const OPENVDB_MAGIC: &[u8] = b" BDV";
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -115,6 +116,11 @@ pub(super) fn entries(mut file: &[u8]) -> Parsed<Vec<Stored<'_>>> {
     while !file.is_empty() {
         if !file.starts_with(&MAGIC) && !file.starts_with(&OLD_MAGIC) {
             return Err(match entries.len() {
+                0 if file.starts_with(OPENVDB_MAGIC) => {
+                    "it is an OpenVDB file; convert it with NanoVDB's `nanovdb_convert IN.vdb \
+                     OUT.nvdb`"
+                        .to_owned()
+                }
                 0 => "it is not a NanoVDB file".to_owned(),
                 grids => format!("what follows grid {} is not NanoVDB data", grids - 1),
             });
@@ -125,12 +131,10 @@ pub(super) fn entries(mut file: &[u8]) -> Parsed<Vec<Stored<'_>>> {
         for _ in 0..segment.grids {
             let entry: Entry = read(take(&mut file, size_of::<Entry>() as u64)?, 0)?;
             take(&mut file, entry.name_bytes.into())?;
-            sizes.push((entry.grid_bytes, entry.stored_bytes));
+            sizes.push(entry.grid_bytes);
         }
-        for (grid_bytes, stored_bytes) in sizes {
-            let bytes =
-                take(&mut file, if codec == Codec::None { grid_bytes } else { stored_bytes })?;
-            entries.push(Stored { codec, bytes, grid_bytes });
+        for grid_bytes in sizes {
+            entries.push(Stored::take(&mut file, codec, grid_bytes)?);
         }
     }
     Ok(entries)

@@ -4,64 +4,37 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use bytemuck::Pod;
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, Stream,
+    AnyBuffer, AnyContext, Buffer, Context, Error, Result, ScratchBuffer, Stream,
 };
 use rayon::prelude::*;
 
-use super::parse::{self, ParsedGrid, Piece};
+use super::head::{Head, heads};
+use super::loaded::Loaded;
+use super::options::LoadOptions;
+use super::parse::{self, ParsedGrid};
+use super::piece::Piece;
 use super::{codec, file};
 use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
 use crate::grid::runs::runs_of;
+use crate::tree::Header;
 use crate::{AnyArray, GridBatch, Grids};
 
 const DEFAULT_LIMIT_BYTES: u64 = 4 << 30;
 const DEFAULT_LIMIT_BYTES_PER_BYTE: u64 = 64;
-
-/// Settings of [`GridBatch::load_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// Also return each voxel's value. All grids must then be float grids.
-    pub values: bool,
-    /// The most that unpacking may add: decompressed grids, and the leaves and values of active
-    /// tiles. By default it is 4 GiB plus 64 times the file's size.
-    pub max_bytes: Option<usize>,
-}
-
-impl LoadOptions {
-    /// Sets [`Self::values`].
-    #[must_use]
-    pub fn with_values(self) -> Self {
-        Self { values: true, ..self }
-    }
-
-    /// Sets [`Self::max_bytes`].
-    #[must_use]
-    pub fn with_max_bytes(self, bytes: usize) -> Self {
-        Self { max_bytes: Some(bytes), ..self }
-    }
-}
-
-/// The result of [`GridBatch::load_with`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Loaded<O: ScratchBuffer = DeviceBuffer> {
-    /// One member for each grid.
-    pub grids: GridBatch<O>,
-    /// One for each row, if [`LoadOptions::values`] asked for them.
-    pub values: Option<Buffer<f32, O>>,
-}
+const MOST_LISTED_NAMES: usize = 12;
 
 impl<O: ScratchBuffer> GridBatch<O> {
     /// Reads the active voxels of all grids in a `.nvdb` file onto the context's device.
     ///
     /// The file is of version 32, uncompressed, ZIP or BLOSC, or is bare grids. They may have any
-    /// value type, and an active tile becomes its voxels. Names and blind data are left out.
+    /// value type, and an active tile becomes its voxels. Blind data are left out.
+    /// [`Self::load_with`] also gives the grids' names, and the [indices](Loaded::indices) that you
+    /// need to use data that another program saved beside an index grid.
     ///
-    /// A damaged file is an [`Error::Format`], as is an index grid
-    /// whose indices are not its rows plus 1. One over [`LoadOptions::max_bytes`] is
+    /// A damaged file is an [`Error::Format`]. One over [`LoadOptions::max_bytes`] is
     /// [`Error::TooLarge`].
     ///
     /// ```
@@ -76,7 +49,7 @@ impl<O: ScratchBuffer> GridBatch<O> {
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn load<S: ScratchBuffer>(cx: &Context<S, O>, path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::load_with(cx, path, LoadOptions::default())?.grids)
+        Ok(Request::grids_only().read_file(&cx.erase(), path.as_ref())?.downcast()?.grids)
     }
 
     /// [`Self::load`] with options. See [`Grids::save_values`] for an example.
@@ -85,17 +58,24 @@ impl<O: ScratchBuffer> GridBatch<O> {
         path: impl AsRef<Path>,
         options: LoadOptions,
     ) -> Result<Loaded<O>> {
-        let path = path.as_ref();
-        let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
-        if bytes.is_empty() {
-            return Err(Error::format(Some(path.into()), "it is empty"));
-        }
-        Loaded::new(read(&cx.erase(), &bytes, Some(path), options)?)
+        Request::all(options).read_file(&cx.erase(), path.as_ref())?.downcast()
+    }
+
+    /// [`Self::load_with`] for only the grids that are called `name`. It is an error if none is.
+    /// See [`Grids::save_named`] for an example.
+    pub fn load_named<S: ScratchBuffer>(
+        cx: &Context<S, O>,
+        path: impl AsRef<Path>,
+        name: &str,
+        options: LoadOptions,
+    ) -> Result<Loaded<O>> {
+        let request = Request { name: Some(name), ..Request::all(options) };
+        request.read_file(&cx.erase(), path.as_ref())?.downcast()
     }
 
     /// As [`Self::load`], from a file's bytes or from those of [`Grids::to_bytes`].
     pub fn from_bytes<S: ScratchBuffer>(cx: &Context<S, O>, bytes: &[u8]) -> Result<Self> {
-        Ok(Self::from_bytes_with(cx, bytes, LoadOptions::default())?.grids)
+        Ok(Request::grids_only().read(&cx.erase(), bytes, None)?.downcast()?.grids)
     }
 
     /// [`Self::from_bytes`] with options.
@@ -104,51 +84,124 @@ impl<O: ScratchBuffer> GridBatch<O> {
         bytes: &[u8],
         options: LoadOptions,
     ) -> Result<Loaded<O>> {
-        Loaded::new(read(&cx.erase(), bytes, None, options)?)
+        Request::all(options).read(&cx.erase(), bytes, None)?.downcast()
     }
 }
 
-impl<O: ScratchBuffer> Loaded<O> {
-    fn new((grids, values): (Grids, Option<AnyArray<f32>>)) -> Result<Self> {
-        Ok(Self { grids: GridBatch::new(grids), values: values.map(Buffer::downcast).transpose()? })
+impl Loaded<AnyBuffer> {
+    fn downcast<O: ScratchBuffer>(self) -> Result<Loaded<O>> {
+        Ok(Loaded {
+            grids: GridBatch::new(self.grids.into_grids()),
+            values: self.values.map(Buffer::downcast).transpose()?,
+            indices: self.indices.map(Buffer::downcast).transpose()?,
+            names: self.names,
+            has_more: self.has_more,
+        })
     }
 }
 
-fn read(
-    cx: &AnyContext,
-    bytes: &[u8],
-    path: Option<&Path>,
+/// What is wanted of a file.
+#[derive(Clone, Copy)]
+struct Request<'a> {
     options: LoadOptions,
-) -> Result<(Grids, Option<AnyArray<f32>>)> {
-    let damaged = |reason| Error::format(path.map(Into::into), reason);
-    let default = DEFAULT_LIMIT_BYTES + DEFAULT_LIMIT_BYTES_PER_BYTE * bytes.len() as u64;
-    let hint = "the file may be damaged; if it is not, raise `max_bytes`";
-    let limit = Limit { bytes: options.max_bytes.map_or(default, |bytes| bytes as u64), hint };
+    name: Option<&'a str>,
+    with_indices: bool,
+}
 
-    let stored = file::entries(bytes).map_err(damaged)?;
-    let unpacked = stored.iter().map(codec::Stored::added_bytes).fold(0, usize::saturating_add);
-    limit.admit(unpacked)?;
-    let buffers =
-        stored.iter().map(codec::Stored::unpack).collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-    let grids = parse::grids(&buffers, options.values).map_err(damaged)?;
-    let pieces = || grids.iter().flat_map(|grid| &grid.pieces);
-    limit.admit(
-        pieces()
-            .map(|piece| piece.added_bytes(options.values))
-            .fold(unpacked, usize::saturating_add),
-    )?;
+impl Request<'_> {
+    fn all(options: LoadOptions) -> Self {
+        Self { options, name: None, with_indices: true }
+    }
 
-    let on_gpu = cx.stream().queue().is_some();
-    let host = if on_gpu { Context::new(Stream::host()).erase() } else { cx.clone() };
-    let built = rebuild(&host, &grids)?;
-    let values = options.values.then(|| {
-        let mut values = host.output().zeros(built.voxel_count())?;
-        let runs = runs_of(values.host_mut(), pieces().map(Piece::voxel_count));
-        pieces().zip(runs).for_each(|(piece, run)| piece.read_values(run));
-        if on_gpu { cx.upload(&values) } else { Ok(values) }
-    });
-    let values = values.transpose()?;
-    Ok((if on_gpu { built.copy_with(cx.output())? } else { built }, values))
+    fn grids_only() -> Self {
+        Self { with_indices: false, ..Self::all(LoadOptions::default()) }
+    }
+
+    fn read_file(self, cx: &AnyContext, path: &Path) -> Result<Loaded<AnyBuffer>> {
+        let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
+        if bytes.is_empty() {
+            return Err(Error::format(Some(path.into()), "it is empty"));
+        }
+        self.read(cx, &bytes, Some(path))
+    }
+
+    fn read(self, cx: &AnyContext, bytes: &[u8], path: Option<&Path>) -> Result<Loaded<AnyBuffer>> {
+        let damaged = |reason| Error::format(path.map(Into::into), reason);
+        let default = DEFAULT_LIMIT_BYTES + DEFAULT_LIMIT_BYTES_PER_BYTE * bytes.len() as u64;
+        let hint = "the file may be damaged; if it is not, raise the option `max_bytes`";
+        let limit = Limit { bytes: self.options.max_bytes.map_or(default, |it| it as u64), hint };
+
+        let stored = file::entries(bytes).map_err(damaged)?;
+        let unpacked = stored.iter().map(codec::Stored::added_bytes).fold(0, usize::saturating_add);
+        limit.admit(unpacked)?;
+        let room = |entry: &codec::Stored<'_>| {
+            let (mut room, bytes) = (Vec::new(), entry.added_bytes());
+            room.try_reserve_exact(bytes).map(|()| room).map_err(|_| Error::out_of_memory(bytes))
+        };
+        let buffers = stored.iter().map(|entry| entry.unpack(room(entry)?).map_err(damaged));
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+
+        let all = heads(&buffers).map_err(damaged)?;
+        let chosen = self.choose(&all)?;
+        let grids = chosen.iter().map(|head| {
+            let named = |reason| damaged(format!("grid {}: {reason}", head.number));
+            parse::grid(head, self.options.values).map_err(named)
+        });
+        let grids = grids.collect::<Result<Vec<_>>>()?;
+        let has_own_indices = grids.iter().any(|grid| grid.has_own_indices);
+        let (with_values, with_indices) =
+            (self.options.values, self.with_indices && has_own_indices);
+        let of_voxel = usize::from(with_values) * size_of::<f32>()
+            + usize::from(with_indices) * size_of::<i64>();
+        let added = pieces(&grids).map(|piece| piece.added_bytes(of_voxel));
+        limit.admit(added.fold(unpacked, usize::saturating_add))?;
+
+        let on_gpu = cx.stream().queue().is_some();
+        let host = if on_gpu { Context::new(Stream::host()).erase() } else { cx.clone() };
+        let built = rebuild(&host, &grids)?;
+        let has_data = |head: &Head<'_>| {
+            head.header.grid_type != Header::ON_INDEX_TYPE || head.header.blind_data_count > 0
+        };
+        Ok(Loaded {
+            values: with_values.then(|| rows(cx, &host, &grids, Piece::read_values)).transpose()?,
+            indices: with_indices
+                .then(|| rows(cx, &host, &grids, Piece::read_indices))
+                .transpose()?,
+            grids: GridBatch::new(if on_gpu { built.copy_with(cx.output())? } else { built }),
+            names: chosen.iter().map(|head| head.name()).collect(),
+            has_more: chosen.len() < all.len() || has_own_indices || all.iter().any(has_data),
+        })
+    }
+
+    fn choose<'h, 'b>(self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {
+        let Some(name) = self.name else { return Ok(all.iter().collect()) };
+        let chosen = Vec::from_iter(all.iter().filter(|head| head.name() == name));
+        if chosen.is_empty() {
+            let names = all.iter().take(MOST_LISTED_NAMES).map(|head| format!("`{}`", head.name()));
+            let more = if all.len() > MOST_LISTED_NAMES { " and more" } else { "" };
+            let names = Vec::from_iter(names).join(", ");
+            let reason = format!("no grid is called `{name}`; the file has {names}{more}");
+            return Err(Error::invalid("name", reason));
+        }
+        Ok(chosen)
+    }
+}
+
+fn pieces<'g, 'a>(grids: &'g [ParsedGrid<'a>]) -> impl Iterator<Item = &'g Piece<'a>> {
+    grids.iter().flat_map(|grid| &grid.pieces)
+}
+
+/// What `read` gives for each voxel, on the device of `cx`.
+fn rows<'a, T: Pod>(
+    cx: &AnyContext,
+    host: &AnyContext,
+    grids: &[ParsedGrid<'a>],
+    read: impl Fn(&Piece<'a>, &mut [T]),
+) -> Result<AnyArray<T>> {
+    let counts = || pieces(grids).map(Piece::voxel_count);
+    let mut rows = host.output().zeros(counts().sum())?;
+    pieces(grids).zip(runs_of(rows.host_mut(), counts())).for_each(|(piece, run)| read(piece, run));
+    if cx.stream().queue().is_some() { cx.upload(&rows) } else { Ok(rows) }
 }
 
 fn rebuild(host: &AnyContext, grids: &[ParsedGrid<'_>]) -> Result<Grids> {

@@ -7,13 +7,14 @@ mod bytes;
 mod codec;
 mod file;
 mod floats;
+mod head;
 mod load;
+mod loaded;
 mod options;
 mod parse;
+mod piece;
 mod save;
 mod shape;
-mod whole;
 
-pub use load::{LoadOptions, Loaded};
-pub use options::SaveOptions;
-pub use whole::write_whole;
+pub use loaded::Loaded;
+pub use options::{LoadOptions, SaveOptions};

@@ -1,4 +1,29 @@
-//! How values are saved.
+//! How grids are loaded, and values saved.
+
+/// Settings of [`GridBatch::load_with`](crate::GridBatch::load_with).
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Also return each voxel's value. All grids must then be float grids.
+    pub values: bool,
+    /// The most that unpacking may add: decompressed grids, and the leaves and rows of active
+    /// tiles. By default it is 4 GiB plus 64 times the file's size.
+    pub max_bytes: Option<usize>,
+}
+
+impl LoadOptions {
+    /// Sets [`Self::values`].
+    #[must_use]
+    pub fn with_values(self) -> Self {
+        Self { values: true, ..self }
+    }
+
+    /// Sets [`Self::max_bytes`].
+    #[must_use]
+    pub fn with_max_bytes(self, bytes: usize) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
+    }
+}
 
 /// Settings of [`Grids::save_values`](crate::Grids::save_values).
 #[derive(Clone, Debug)]

@@ -2,21 +2,68 @@
 
 use std::path::Path;
 
+use bytemuck::bytes_of;
+use cuscratch_alloc::internal::write_whole;
 use cuscratch_alloc::{Context, Error, Result, Stream, View};
 
 use super::floats::FloatGrid;
-use super::{SaveOptions, file, write_whole};
+use super::{SaveOptions, file};
 use crate::Grids;
+use crate::tree::Header;
+
+/// It must fit the header's field, with the zero that ends it.
+fn check_name(argument: &'static str, name: &str) -> Result<()> {
+    match name.len() > 255 || name.contains('\0') {
+        true => Err(Error::invalid(argument, "a name is over 255 bytes, or holds a zero byte")),
+        false => Ok(()),
+    }
+}
 
 impl Grids {
     /// Writes index grids to an uncompressed `.nvdb` file, which appears whole or not at all. Waits
     /// for the stream.
+    ///
+    /// In C++, read a batch with NanoVDB's `readGrids`. Its `readGrid(file, n)` gives a batch's
+    /// first member whatever `n` is.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path.as_ref(), |_| "")
+    }
+
+    /// As [`Self::save`], with a name of at most 255 bytes for each member.
+    ///
+    /// ```
+    /// # use cuscratch_alloc::{Context, Offsets, Stream};
+    /// # use cuscratch_topology::{self as topology, GridBatch, LoadOptions, Transform};
+    /// # let cx = Context::new(Stream::host());
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("rooms.nvdb");
+    /// let (voxels, members) = ([[0, 0, 0], [5, 5, 5], [5, 5, 6]], Offsets::from_counts([1, 2])?);
+    /// let rooms = topology::from_ijk(&cx, (&voxels, &members), Transform::IDENTITY)?;
+    /// rooms.save_named(&path, &["hall", "kitchen"])?;
+    /// let kitchen = GridBatch::load_named(&cx, &path, "kitchen", LoadOptions::default())?;
+    /// assert_eq!(kitchen.grids.voxel_count(), 2);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn save_named(&self, path: impl AsRef<Path>, names: &[impl AsRef<str>]) -> Result<()> {
+        if names.len() != self.len() {
+            let reason = format!("there are {} for {} members", names.len(), self.len());
+            return Err(Error::invalid("names", reason));
+        }
+        names.iter().try_for_each(|name| check_name("names", name.as_ref()))?;
+        self.write(path.as_ref(), |member| names[member].as_ref())
+    }
+
+    fn write<'a>(&self, path: &Path, name_of: impl Fn(usize) -> &'a str) -> Result<()> {
         let (bytes, layout) = (self.to_bytes()?, &self.layout);
-        write_whole(path.as_ref(), |out| {
-            let header = |member| layout.preamble(member).header;
+        let header = |member| {
+            let (mut header, name) = (layout.preamble(member).header, name_of(member).as_bytes());
+            header.grid.name[..name.len()].copy_from_slice(name);
+            header
+        };
+        write_whole(path, |out| {
             file::write(out, self.len(), header, |out, member| {
-                out.write_all(&bytes[layout.members[member].byte_range()])
+                out.write_all(bytes_of(&header(member).grid))?;
+                out.write_all(&bytes[layout.members[member].byte_range()][Header::TREE..])
             })
         })
     }
@@ -49,9 +96,7 @@ impl Grids {
                 format!("there are {} for {voxels} voxels", values.len()),
             ));
         }
-        if options.name.len() > 255 || options.name.contains('\0') {
-            return Err(Error::invalid("name", "it is over 255 bytes, or holds a zero byte"));
-        }
+        check_name("name", &options.name)?;
         let (grids, values) = (self.copy_to(&Context::new(Stream::host()))?, values.to_vec()?);
         let grid = |member| FloatGrid { grids: &grids, member, values: &values, options: &options };
         write_whole(path.as_ref(), |out| {

@@ -6,6 +6,26 @@ pub(super) const FLOAT_TYPE: u32 = 1;
 /// Where a float grid's root tile has its value, and its leaf its 512.
 pub(super) const TILE_VALUE: usize = 20;
 pub(super) const LEAF_VALUES: usize = 96;
+/// Where an index grid's root tile has its index.
+pub(super) const TILE_INDEX: usize = 24;
+
+/// Which voxels of a leaf have an index.
+#[derive(Clone, Copy)]
+pub(super) enum Indexing {
+    All,
+    Active,
+}
+
+impl Indexing {
+    /// By NanoVDB's number for the type. `None` if it is no index grid.
+    pub(super) fn of(grid_type: u32) -> Option<Self> {
+        match grid_type {
+            19 | 21 => Some(Self::All),
+            20 | 22 => Some(Self::Active),
+            _ => None,
+        }
+    }
+}
 
 /// In bytes.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use tch::{Kind, Tensor};
 
 use crate::call::tensor;
 use crate::streams::from_tch;
-use crate::{Grid, Ops};
+use crate::{Grid, Ops, TorchBuffer};
 
 /// The result of [`Ops::load_with`].
 #[derive(Debug)]
@@ -18,6 +18,22 @@ pub struct Loaded {
     pub grids: Grid,
     /// `(V,)` f32, if [`LoadOptions::values`] asked for them.
     pub values: Option<Tensor>,
+    /// Each member's name, which may be empty.
+    pub names: Vec<String>,
+    /// `(V,)` i64, as [`cuscratch_topology::Loaded::indices`].
+    pub indices: Option<Tensor>,
+}
+
+impl Loaded {
+    fn new(loaded: cuscratch_topology::Loaded<TorchBuffer>) -> Result<Self> {
+        let rows = [loaded.grids.voxel_count()];
+        Ok(Self {
+            values: loaded.values.map(|values| tensor(values, &rows, &[])).transpose()?,
+            indices: loaded.indices.map(|indices| tensor(indices, &rows, &[])).transpose()?,
+            names: loaded.names,
+            grids: loaded.grids.into(),
+        })
+    }
 }
 
 /// Moving grids.
@@ -70,9 +86,18 @@ impl Ops {
         options: LoadOptions,
         device: tch::Device,
     ) -> Result<Loaded> {
-        let loaded = GridBatch::load_with(&self.on(from_tch(device)?)?.cx, path, options)?;
-        let values = loaded.values.map(|values| tensor(values, &[loaded.grids.voxel_count()], &[]));
-        Ok(Loaded { values: values.transpose()?, grids: loaded.grids.into() })
+        Loaded::new(GridBatch::load_with(&self.on(from_tch(device)?)?.cx, path, options)?)
+    }
+
+    /// As [`GridBatch::load_named`].
+    pub fn load_named(
+        &self,
+        path: impl AsRef<Path>,
+        name: &str,
+        options: LoadOptions,
+        device: tch::Device,
+    ) -> Result<Loaded> {
+        Loaded::new(GridBatch::load_named(&self.on(from_tch(device)?)?.cx, path, name, options)?)
     }
 
     /// As [`GridBatch::load`].
