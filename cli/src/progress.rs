@@ -20,11 +20,16 @@ pub(crate) fn say(doing: impl Into<Cow<'static, str>>) {
     LINE.set_message(doing);
 }
 
+pub(crate) fn hidden_during<T>(print: impl FnOnce() -> T) -> T {
+    LINE.suspend(print)
+}
+
 /// The line goes to standard error, if that is a terminal, and is gone when `work` is done.
 pub(crate) fn shown_during<T>(work: impl FnOnce() -> T) -> T {
     let (line, (running, ended)) = (&*LINE, mpsc::channel::<()>());
     thread::scope(|scope| {
-        scope.spawn(move || {
+        // Without a thread to spare, nothing is shown.
+        let _ = thread::Builder::new().spawn_scoped(scope, move || {
             if ended.recv_timeout(QUIET) == Err(mpsc::RecvTimeoutError::Timeout) {
                 line.set_draw_target(ProgressDrawTarget::stderr());
                 while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {

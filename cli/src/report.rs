@@ -50,7 +50,7 @@ impl From<Report> for Value {
 
 fn cell(value: &Value) -> String {
     match value {
-        Value::String(text) => text.clone(),
+        Value::String(text) => text.replace(char::is_control, " "),
         Value::Null => "-".to_owned(),
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(cell)).join(", ")),
         other => other.to_string(),

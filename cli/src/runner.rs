@@ -22,12 +22,15 @@ pub(crate) struct CommonFlags {
     /// Where temporaries come from
     #[arg(long, global = true, value_enum, default_value_t = PoolChoice::Device)]
     scratch: PoolChoice,
-    /// Time N runs after the warm-up, and report the median
-    #[arg(long, global = true, value_name = "N", default_value = "1")]
-    repeat: NonZeroU32,
-    /// Print one JSON object
+    /// Warm up, time N runs, and report the median
+    #[arg(long, global = true, value_name = "N")]
+    repeat: Option<NonZeroU32>,
+    /// Print one JSON object, with the time of a warm run
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// The most that a file may unpack to, or a cloud's grids may take
+    #[arg(long, global = true, value_name = "BYTES")]
+    pub(crate) max_bytes: Option<usize>,
 }
 
 /// `None` is auto.
@@ -74,7 +77,9 @@ pub(crate) type CliContext = Context<Tracked<AnyBuffer>, AnyBuffer>;
 
 pub(crate) struct Runner {
     pub(crate) cx: CliContext,
-    repeat: NonZeroU32,
+    /// The number of runs after a warm-up, or `None` for one cold run.
+    repeat: Option<NonZeroU32>,
+    pub(crate) max_bytes: Option<usize>,
     /// The card's name, or why `auto` took the CPU.
     device_note: Option<String>,
 }
@@ -103,32 +108,41 @@ impl Runner {
         let cx = Context::new(stream)
             .with_scratch_in(TrackedPool::new(flags.scratch.pool()?))
             .with_output_in(PoolChoice::Device.pool()?);
-        Ok(Self { cx, repeat: flags.repeat, device_note })
+        let repeat = flags.repeat.or(flags.json.then_some(NonZeroU32::MIN));
+        Ok(Self { cx, repeat, max_bytes: flags.max_bytes, device_note })
     }
 
-    /// The same runner with all memory from `pool`.
+    /// The same runner with all memory from `pool`. It always warms up, so that pools can be compared.
     pub(crate) fn with_pool(&self, pool: AnyPool) -> Self {
         let cx = self.cx.with_scratch_in(TrackedPool::new(pool.clone())).with_output_in(pool);
-        Self { cx, repeat: self.repeat, device_note: self.device_note.clone() }
+        let repeat = self.repeat.or(Some(NonZeroU32::MIN));
+        Self { cx, repeat, device_note: self.device_note.clone(), ..*self }
     }
 
-    /// Calls `work` once to warm up, and then times it through a synchronize.
+    /// Times `work` through a synchronize.
     pub(crate) fn time<T>(
         &self,
         work: impl Fn(&CliContext) -> cuscratch::Result<T>,
     ) -> Result<Timed<T>> {
         let (stream, scratch) = (self.cx.stream(), self.cx.scratch().pool());
-        progress::say("warming up, and compiling any new kernels");
-        let (mut result, mut times) = (work(&self.cx)?, Vec::new());
-        scratch.reset();
-        for run in 1..=self.repeat.get() {
-            progress::say(format!("run {run} of {}", self.repeat));
-            drop(result);
+        let run = || -> Result<_> {
             stream.synchronize()?;
+            scratch.reset();
             let start = Instant::now();
-            result = work(&self.cx)?;
+            let result = work(&self.cx)?;
             stream.synchronize()?;
-            times.push(start.elapsed());
+            Ok((result, start.elapsed()))
+        };
+        progress::say("computing, and compiling any new kernels");
+        let (mut result, cold) = run()?;
+        let mut times = Vec::from_iter(self.repeat.is_none().then_some(cold));
+        let runs = self.repeat.map_or(0, NonZeroU32::get);
+        for number in 1..=runs {
+            progress::say(format!("run {number} of {runs}"));
+            drop(result);
+            let time;
+            (result, time) = run()?;
+            times.push(time);
         }
         progress::say("finishing");
         times.sort();

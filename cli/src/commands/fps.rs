@@ -7,10 +7,21 @@ use clap::{Args, ValueEnum, value_parser};
 use cuscratch::bvh::{FpsMode, FpsOptions, Start};
 use cuscratch::prelude::*;
 
-use crate::read::points::Rows;
+use crate::input::{PointFlags, Points};
+use crate::output::{Outputs, npy_in};
 use crate::report::Report;
 use crate::runner::Runner;
-use crate::write::Folder;
+
+const FIELDS: [&str; 8] = [
+    "points",
+    "indices",
+    "nearest_anchor",
+    "nearest_anchor_dist_sq",
+    "anchor_radius",
+    "anchor_counts",
+    "coarse_order",
+    "selection_order_indices",
+];
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -28,6 +39,8 @@ pub(crate) struct Arguments {
     seed: i64,
     #[arg(long, value_enum, default_value_t = Mode::ExactBucketed)]
     mode: Mode,
+    #[command(flatten)]
+    reading: PointFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -38,19 +51,21 @@ enum Mode {
 }
 
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
-    let points = Rows::read_points(&arguments.points)?;
+    let Arguments { points, output, reading, .. } = arguments;
+    let outputs = Outputs::in_folder(output, &FIELDS, &[points])?;
+    let points = Points::new(points, reading.read(points, runner.max_bytes)?)?;
     match points.width {
-        2 => sample::<2>(runner, arguments, points),
-        _ => sample::<3>(runner, arguments, points),
+        2 => sample::<2>(runner, arguments, &points, outputs),
+        _ => sample::<3>(runner, arguments, &points, outputs),
     }
 }
 
 fn sample<const D: usize>(
     runner: &Runner,
     arguments: &Arguments,
-    mut points: Rows,
+    points: &Points,
+    mut outputs: Outputs,
 ) -> Result<Report> {
-    let mut folder = Folder::new(&arguments.output)?;
     let start = usize::try_from(arguments.seed).map_or(Start::Center, Start::Index);
     let options = FpsOptions::default().with_start(start).with_mode(match arguments.mode {
         Mode::ExactBucketed => FpsMode::ExactBucketed,
@@ -58,39 +73,39 @@ fn sample<const D: usize>(
         Mode::ApproxBucketed => FpsMode::ApproxBucketed(Default::default()),
     });
     let (offsets, count) = (points.offsets(None)?, arguments.count);
-    let far = points.centre_if_far().map(|centre| {
-        let given = points.values.clone();
-        points.subtract(&centre);
-        given
-    });
-    let stored = runner.cx.upload(&points.singles())?.cast::<[f32; D]>()?;
+    let centre = points.centre_if_far();
+    let stored = runner.cx.upload(&points.singles::<D>(centre))?;
     let timed = runner.time(|cx| bvh::fps(cx, (&stored, &offsets), count, options));
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
 
-    let (sampled, per_point) = (&timed.result, &points.shape[..]);
-    let per_anchor = [&per_point[..per_point.len() - 1], &[count]].concat();
+    let (sampled, per_point) = (&timed.result, points.shape());
+    let is_batch = per_point.len() > 1 || offsets.members() != 1;
+    let per_anchor = if is_batch { vec![offsets.members(), count] } else { vec![count] };
     let (indices, positions) = (sampled.indices.to_vec()?, [&per_anchor[..], &[D]].concat());
-    match far {
-        None => folder.add("points", &positions, sampled.points.to_vec()?.as_flattened())?,
+    let file = |name: &str| npy_in(&arguments.output, name);
+    match centre {
+        None => outputs.write_npy(
+            &file("points"),
+            &positions,
+            sampled.points.to_vec()?.as_flattened(),
+        )?,
         // In f32 these would be blurred, so they stay as they were given.
-        Some(given) => {
-            let rows = offsets.ranges().zip(indices.chunks(count)).flat_map(|(rows, indices)| {
-                indices.iter().map(move |&index| rows.start + index as usize)
-            });
-            let values = rows.flat_map(|row| &given[D * row..][..D]).copied();
-            folder.add("points", &positions, &Vec::from_iter(values))?;
+        Some(_) => {
+            let rows =
+                offsets.ranges().zip(indices.chunks(count.max(1))).flat_map(|(rows, indices)| {
+                    indices.iter().map(move |&index| rows.start + index as usize)
+                });
+            let values = rows.flat_map(|row| &points.positions[row][..D]).copied();
+            outputs.write_npy(&file("points"), &positions, &Vec::from_iter(values))?;
         }
     }
-    folder.add("indices", &per_anchor, &indices)?;
-    folder.add("nearest_anchor", per_point, &sampled.nearest_anchor.to_vec()?)?;
-    folder.add("nearest_anchor_dist_sq", per_point, &sampled.nearest_anchor_dist_sq.to_vec()?)?;
-    folder.add("anchor_radius", &per_anchor, &sampled.anchor_radius.to_vec()?)?;
-    folder.add("anchor_counts", &per_anchor, &sampled.anchor_counts.to_vec()?)?;
-    folder.add("coarse_order", &per_anchor, &sampled.coarse_order.to_vec()?)?;
-    folder.add(
-        "selection_order_indices",
-        &per_anchor,
-        &sampled.selection_order_indices.to_vec()?,
-    )?;
-    Ok(runner.device_report().and(timed.report(folder.finish()?)).with("shape", per_anchor))
+    outputs.write_npy(&file("indices"), &per_anchor, &indices)?;
+    macro_rules! write_fields {
+        ($shape:expr => $($field:ident),*) => {
+            $(outputs.write_npy(&file(stringify!($field)), &$shape, &sampled.$field.to_vec()?)?;)*
+        };
+    }
+    write_fields!(per_point => nearest_anchor, nearest_anchor_dist_sq);
+    write_fields!(per_anchor => anchor_radius, anchor_counts, coarse_order, selection_order_indices);
+    Ok(runner.device_report().and(timed.report(outputs.finish()?)).with("shape", per_anchor))
 }

@@ -7,9 +7,10 @@ use clap::Args;
 use cuscratch::prelude::*;
 use cuscratch::topology::Loaded;
 
-use crate::read::{self, Geometry};
+use crate::console;
+use crate::input::{self, GridFlags, PointFlags};
+use crate::output::Outputs;
 use crate::report::Report;
-use crate::write;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -21,35 +22,76 @@ pub(crate) struct Arguments {
     /// Write a float grid's values as (V,) float32, in row order
     #[arg(long, value_name = "OUT.npy")]
     values: Option<PathBuf>,
+    /// Write the index that each row has in its grid of the file, as (V,) int64
+    #[arg(long, value_name = "OUT.npy")]
+    indices: Option<PathBuf>,
+    #[command(flatten)]
+    grids: GridFlags,
+    #[command(flatten)]
+    points: PointFlags,
 }
 
-pub(super) fn run(Arguments { file, ijk, values }: &Arguments) -> Result<Report> {
-    if read::extension(file) != "nvdb" {
-        ensure!(
-            ijk.is_none() && values.is_none(),
-            "{}: --ijk and --values need a .nvdb file",
-            file.display()
-        );
-        let geometry = Geometry::read(file)?;
-        let [min, max] =
-            [0, 1].map(|corner| geometry.bounds().map(|bounds| bounds[corner].to_vec()));
-        let counts = Report::default()
-            .with("vertices", geometry.positions().len())
-            .with("triangles", geometry.triangles().len());
-        return Ok(counts.with("min", min).with("max", max));
+impl Arguments {
+    fn outputs(&self) -> Vec<&PathBuf> {
+        [&self.ijk, &self.values, &self.indices].into_iter().flatten().collect()
     }
+}
 
-    let cx = Context::new(Stream::host());
-    let Loaded { grids, values: found, .. } = read::grids(&cx, file, values.is_some())?;
-    [ijk, values].into_iter().flatten().try_for_each(|path| write::check_folder(path))?;
-    if let (Some(path), Some(found)) = (values, found) {
-        write::npy(path, &[found.len()], &found.to_vec()?)?;
+pub(super) fn run(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Report> {
+    let Arguments { file, grids, points, .. } = arguments;
+    if input::is_nvdb(file) {
+        if points.is_set() {
+            console::warn(file, "--columns and --skip-invalid do not apply to grids");
+        }
+        return describe_grids(arguments, max_bytes);
     }
-    if let Some(path) = ijk {
+    ensure!(
+        arguments.outputs().is_empty() && !grids.is_set(),
+        "{}: --ijk, --values, --indices and --grid need a .nvdb file",
+        file.display()
+    );
+    let geometry = points.read(file, max_bytes)?;
+    let width = if geometry.source.is_planar { 2 } else { 3 };
+    let [min, max] = [0, 1].map(|end| geometry.bounds().map(|ends| ends[end][..width].to_vec()));
+    let report = Report::default()
+        .with("vertices", geometry.positions.len())
+        .with("triangles", geometry.triangles.len())
+        .with("min", min)
+        .with("max", max);
+    Ok(match geometry.source.batch {
+        Some(batch) => report.with("members", batch.members()),
+        None => report,
+    })
+}
+
+fn describe_grids(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Report> {
+    let (file, cx) = (&arguments.file, Context::new(Stream::host()));
+    let mut outputs = Outputs::new(&arguments.outputs(), &[file])?;
+    let Loaded { grids, values, names, indices, .. } =
+        arguments.grids.read(&cx, file, arguments.values.is_some(), max_bytes)?;
+
+    let rows = grids.voxel_count();
+    if let (Some(path), Some(values)) = (&arguments.values, values) {
+        outputs.write_npy(path, &[rows], &values.to_vec()?)?;
+    }
+    if let Some(path) = &arguments.ijk {
         let voxels = topology::coordinates(&cx, &grids)?.to_vec()?;
-        write::npy(path, &[voxels.len(), 3], voxels.as_flattened())?;
+        outputs.write_npy(path, &[rows, 3], voxels.as_flattened())?;
     }
-    let members = grids.members().map(|member| {
+    match (&arguments.indices, indices) {
+        (Some(path), Some(indices)) => outputs.write_npy(path, &[rows], &indices.to_vec()?)?,
+        (Some(path), None) => {
+            let usual = grids.offsets().ranges().flat_map(|rows| 1..=rows.len() as i64);
+            outputs.write_npy(path, &[rows], &Vec::from_iter(usual))?;
+        }
+        (None, Some(_)) => {
+            console::warn(file, "its indices are not its rows plus 1; --indices writes them");
+        }
+        (None, None) => {}
+    }
+    outputs.finish()?;
+
+    let members = grids.members().zip(names).map(|(member, name)| {
         Report::default()
             .with("voxels", member.rows.len())
             .with("leaves", member.leaves.len())
@@ -58,6 +100,7 @@ pub(super) fn run(Arguments { file, ijk, values }: &Arguments) -> Result<Report>
             .with("voxel_size", member.transform.voxel_size().to_vec())
             .with("origin", member.transform.origin().to_vec())
             .with("axes", member.transform.axes().map(Vec::from).to_vec())
+            .with("name", name)
     });
     Ok(Report::default()
         .with("voxels", super::voxel_counts(&grids))

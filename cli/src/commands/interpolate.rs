@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use clap::Args;
 use cuscratch::bvh::MlsOptions;
 use cuscratch::prelude::*;
 
-use crate::read::points::{Rows, points_and_queries};
+use crate::input::{self, PointFlags, Points};
+use crate::output::Outputs;
 use crate::report::Report;
 use crate::runner::Runner;
-use crate::write;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -30,49 +30,42 @@ pub(crate) struct Arguments {
     scale_free: bool,
     #[arg(short, long, value_name = "OUT.npy")]
     output: PathBuf,
+    #[command(flatten)]
+    reading: PointFlags,
 }
 
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
-    let (points, queries) = points_and_queries(&arguments.points, &arguments.queries)?;
-    let features = Rows::read(&arguments.features)?;
-    ensure!(
-        features.shape == points.shape,
-        "{}: it has {:?} rows, and the points {:?}",
-        features.path.display(),
-        features.shape,
-        points.shape
-    );
+    let Arguments { points, features, queries, output, reading, .. } = arguments;
+    let outputs = Outputs::new(&[output], &[points, features, queries])?;
+    let points = Points::new(points, reading.read(points, runner.max_bytes)?)?;
+    let queries = Points::new(queries, reading.read_beside(queries, runner.max_bytes)?)?;
+    points.check_queries(&queries)?;
     match points.width {
-        2 => fit::<2>(runner, arguments, [&points, &queries, &features]),
-        _ => fit::<3>(runner, arguments, [&points, &queries, &features]),
+        2 => fit::<2>(runner, arguments, [&points, &queries], outputs),
+        _ => fit::<3>(runner, arguments, [&points, &queries], outputs),
     }
 }
 
 fn fit<const D: usize>(
     runner: &Runner,
     arguments: &Arguments,
-    [points, queries, features]: [&Rows; 3],
+    [points, queries]: [&Points; 2],
+    mut outputs: Outputs,
 ) -> Result<Report> {
-    let upload = |rows: &Rows| runner.cx.upload(&rows.singles());
-    let (stored, asked, values) =
-        (upload(points)?.cast::<[f32; D]>()?, upload(queries)?.cast()?, upload(features)?);
+    let (features, width) = input::features(&arguments.features, points)?;
+    let (features, centre) = (runner.cx.upload(&features)?, points.centre_if_far());
+    let upload = |points: &Points| runner.cx.upload(&points.singles::<D>(centre));
+    let (stored, asked) = (upload(points)?, upload(queries)?);
     let (offsets, query_offsets) = (points.offsets(None)?, queries.offsets(None)?);
     let mut options = MlsOptions::default().with_k(arguments.k);
     options.scale_free = arguments.scale_free;
     let timed = runner.time(|cx| {
         let tree = bvh::build(cx, (&stored, &offsets))?;
-        bvh::mls(
-            cx,
-            &tree,
-            (&asked, &query_offsets),
-            Features::new(&values, features.width),
-            options,
-        )
+        bvh::mls(cx, &tree, (&asked, &query_offsets), Features::new(&features, width), options)
     });
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
 
-    let (values, shape) =
-        (timed.result.values.to_vec()?, [&queries.shape[..], &[features.width]].concat());
-    write::npy(&arguments.output, &shape, &values)?;
-    Ok(runner.device_report().and(timed.report(size_of_val(&values[..]))).with("shape", shape))
+    let shape = [&queries.shape()[..], &[width]].concat();
+    outputs.write_npy(&arguments.output, &shape, &timed.result.values.to_vec()?)?;
+    Ok(runner.device_report().and(timed.report(outputs.finish()?)).with("shape", shape))
 }

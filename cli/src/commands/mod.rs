@@ -12,12 +12,19 @@ mod voxelize;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Subcommand;
+use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
+use cuscratch::topology::Loaded;
 
+use crate::console;
+use crate::input::GridFlags;
+use crate::output::Outputs;
 use crate::report::Report;
-use crate::runner::{CommonFlags, Runner};
+use crate::runner::{CommonFlags, Runner, Timed};
+
+const MOST_NAME_BYTES: usize = 255;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -43,11 +50,13 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self, flags: &CommonFlags) -> Result<Report> {
+        // Left to itself, rayon panics if it cannot start its threads.
+        rayon::ThreadPoolBuilder::new().build_global().context("could not start threads")?;
         let runner = || Runner::new(flags);
         match self {
             Self::Demo => demo::run(&runner()?),
             Self::Doctor => Ok(doctor::run()),
-            Self::Info(arguments) => info::run(&arguments),
+            Self::Info(arguments) => info::run(&arguments, flags.max_bytes),
             Self::Voxelize(arguments) => voxelize::run(&runner()?, &arguments),
             Self::Topology(arguments) => topology::run(&runner()?, &arguments),
             Self::Merge(arguments) => merge::run(&runner()?, &arguments),
@@ -62,8 +71,37 @@ fn voxel_counts(grids: &Grids) -> Vec<usize> {
     grids.offsets().ranges().map(|rows| rows.len()).collect()
 }
 
-fn save(runner: &Runner, timing: Report, grids: &Grids, path: &Path) -> Result<Report> {
-    grids.save(path)?;
+/// Reads a batch for a command that makes another of it. The output may replace a file that holds
+/// nothing but such a batch.
+fn load(
+    runner: &Runner,
+    flags: &GridFlags,
+    path: &Path,
+    outputs: &Outputs,
+) -> Result<Loaded<AnyBuffer>> {
+    let loaded = flags.read(&runner.cx, path, false, runner.max_bytes)?;
+    if loaded.has_more {
+        outputs.protect(path)?;
+    }
+    Ok(loaded)
+}
+
+fn save(
+    runner: &Runner,
+    timed: &Timed<GridBatch<AnyBuffer>>,
+    names: &[String],
+    outputs: Outputs,
+    path: &Path,
+) -> Result<Report> {
+    if names.iter().any(|name| name.len() > MOST_NAME_BYTES) {
+        console::warn(path, format!("its grids' names are cut to {MOST_NAME_BYTES} bytes"));
+    }
+    let names =
+        Vec::from_iter(names.iter().map(|it| &it[..it.floor_char_boundary(MOST_NAME_BYTES)]));
+    let grids = &timed.result;
+    outputs.write(path, |place| grids.save_named(place, &names))?;
+    outputs.finish()?;
+    let timing = timed.report(grids.bytes().len());
     Ok(runner.device_report().and(timing).with("voxels", voxel_counts(grids)))
 }
 

@@ -6,7 +6,8 @@ use anyhow::{Context as _, Result};
 use clap::Args;
 use cuscratch::prelude::*;
 
-use crate::read;
+use crate::input::GridFlags;
+use crate::output::Outputs;
 use crate::report::Report;
 use crate::runner::Runner;
 
@@ -19,6 +20,8 @@ pub(crate) struct Arguments {
     /// In order, any of: refine:F  coarsen:F  dilate:6|18|26  conv:K,S  conv-transpose:K,S
     #[arg(long = "pass", value_name = "P", required = true, num_args = 1.., value_parser = parse_pass)]
     passes: Vec<Pass>,
+    #[command(flatten)]
+    grids: GridFlags,
 }
 
 fn parse_pass(text: &str) -> Result<Pass, &'static str> {
@@ -39,11 +42,12 @@ fn parse_pass(text: &str) -> Result<Pass, &'static str> {
 
 pub(super) fn run(
     runner: &Runner,
-    Arguments { input, output, passes }: &Arguments,
+    Arguments { input, output, passes, grids }: &Arguments,
 ) -> Result<Report> {
-    let grids = read::grids(&runner.cx, input, false)?.grids;
+    let outputs = Outputs::new(&[output], &[])?;
+    let loaded = super::load(runner, grids, input, &outputs)?;
     let timed = runner
-        .time(|cx| topology::chain(cx, &grids, passes))
+        .time(|cx| topology::chain(cx, &loaded.grids, passes))
         .with_context(|| super::listed(&[input]))?;
-    super::save(runner, timed.report(timed.result.bytes().len()), &timed.result, output)
+    super::save(runner, &timed, &loaded.names, outputs, output)
 }

@@ -1,0 +1,172 @@
+//! `cuscratch voxelize`
+
+mod group;
+mod work;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use cuscratch::Error;
+use cuscratch::formats::Geometry;
+use cuscratch::prelude::*;
+use cuscratch::topology::SaveOptions;
+
+use self::group::{Group, Input, Kind, Settings, Voxelized};
+use crate::console;
+use crate::input::{self, PointFlags};
+use crate::output::Outputs;
+use crate::report::Report;
+use crate::runner::{Runner, Timed};
+
+const DEFAULT_RESOLUTION: u32 = 128;
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Voxel coordinates (integer .npy), points or meshes
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    #[arg(short, long, value_name = "OUT.nvdb")]
+    output: PathBuf,
+    /// In the inputs' units. Voxel coordinates always have size 1
+    #[arg(long, value_name = "S", allow_negative_numbers = true, value_parser = positive, conflicts_with = "resolution")]
+    voxel_size: Option<f64>,
+    /// Voxels along the longest side of each member's box [default: 128]
+    #[arg(long, value_name = "N")]
+    resolution: Option<NonZeroU32>,
+    /// Where the centre of voxel (0, 0, 0) lies [default: 0,0,0]
+    #[arg(long, value_name = "X,Y,Z", allow_hyphen_values = true, value_parser = place)]
+    origin: Option<[f64; 3]>,
+    /// How far from a mesh a voxel may be, in voxels
+    #[arg(long, value_name = "W", default_value = "3", allow_negative_numbers = true, value_parser = positive)]
+    band: f64,
+    /// Write each voxel's distance to its mesh as (V,) float32 in row order, or, to a .nvdb file,
+    /// as float grids
+    #[arg(long, value_name = "OUT.npy")]
+    distances: Option<PathBuf>,
+    /// The most pairs of a triangle and a voxel near it [default: 2e10 on a CPU, 1e13 on a GPU]
+    #[arg(long, value_name = "PAIRS", value_parser = positive)]
+    max_work: Option<f64>,
+    #[command(flatten)]
+    reading: PointFlags,
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&number: &f64| number.is_normal() && number > 0.0)
+        .ok_or("expected a positive number")
+}
+
+fn place(text: &str) -> Result<[f64; 3], &'static str> {
+    let numbers =
+        text.split(',').map(|it| it.trim().parse().ok().filter(|it: &f64| it.is_finite()));
+    let numbers = numbers.collect::<Option<Vec<_>>>().and_then(|numbers| numbers.try_into().ok());
+    numbers.ok_or("expected three numbers, with commas between them")
+}
+
+impl Arguments {
+    fn read(&self, path: &Path, runner: &Runner) -> Result<Input> {
+        let Geometry { positions, triangles, source, .. } =
+            self.reading.read(path, runner.max_bytes)?;
+        let is_stl = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("stl"));
+        let kind = match source.has_integers {
+            true => Kind::Voxels,
+            false if triangles.is_empty() && !is_stl => Kind::Points,
+            false => Kind::Mesh,
+        };
+        let check = || {
+            let shape = [positions.len(), 2];
+            ensure!(!source.is_planar, "its shape is {shape:?}, and a grid needs 3-D points");
+            ensure!(kind == Kind::Mesh || self.distances.is_none(), "--distances needs meshes");
+            let offsets = source.batch.map_or_else(|| Offsets::uniform(1, positions.len()), Ok)?;
+            let transforms = offsets.ranges().map(|rows| self.transform(kind, &positions[rows]));
+            let transforms = transforms.collect::<cuscratch::Result<_>>()?;
+            Input::new(kind, positions, triangles, offsets, transforms)
+        };
+        let input = check().with_context(|| path.display().to_string())?;
+
+        let is_placed =
+            self.voxel_size.is_some() || self.resolution.is_some() || self.origin.is_some();
+        if kind == Kind::Voxels && is_placed {
+            let warning = "its integers are voxel coordinates, so --voxel-size, --resolution and \
+                           --origin do not apply; to have them taken for points, save them as floats";
+            console::warn(path, warning);
+        }
+        Ok(input)
+    }
+
+    fn transform(&self, kind: Kind, positions: &[[f64; 3]]) -> cuscratch::Result<Transform> {
+        let fitted = || {
+            let side = |axis: usize| {
+                let along = || positions.iter().map(|at| at[axis]);
+                along().fold(f64::MIN, f64::max) - along().fold(f64::MAX, f64::min)
+            };
+            let longest = (0..3).map(side).fold(0.0, f64::max);
+            let resolution = self.resolution.map_or(DEFAULT_RESOLUTION, NonZeroU32::get);
+            (longest > 0.0).then(|| longest / f64::from(resolution))
+        };
+        match kind {
+            Kind::Voxels => Ok(Transform::IDENTITY),
+            _ => Transform::new(
+                self.voxel_size.or_else(fitted).unwrap_or(1.0),
+                self.origin.unwrap_or_default(),
+            ),
+        }
+    }
+}
+
+fn voxelize(runner: &Runner, inputs: &[Input], arguments: &Arguments) -> Result<Timed<Voxelized>> {
+    work::admit(inputs, arguments.band, arguments.max_work, runner.cx.device())?;
+    let settings = Settings {
+        band: arguments.band,
+        with_distances: arguments.distances.is_some(),
+        max_bytes: runner.max_bytes,
+    };
+    let groups = inputs.chunk_by(|a, b| a.kind == b.kind).map(|it| Group::upload(&runner.cx, it));
+    let groups = groups.collect::<cuscratch::Result<Vec<_>>>()?;
+    let timed = runner.time(|cx| match &groups[..] {
+        [only] => only.voxelize(cx, settings),
+        _ => {
+            let batches = groups.iter().map(|group| group.voxelize(cx, settings));
+            let batches = batches.collect::<cuscratch::Result<Vec<_>>>()?;
+            let grids = Vec::from_iter(batches.iter().map(|batch| &*batch.0));
+            Ok((topology::concat(cx, &grids)?, None))
+        }
+    });
+    timed.map_err(|error| match error.downcast_ref() {
+        Some(Error::OutOfRange { .. }) => {
+            let [x, y, z] = inputs.iter().find_map(|it| it.positions.first()).unwrap_or(&[0.0; 3]);
+            let near = format!("--origin {x:.0},{y:.0},{z:.0}");
+            anyhow::anyhow!("{error}; take larger voxels, or an origin nearby, such as {near}")
+        }
+        _ => error,
+    })
+}
+
+pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
+    let Arguments { inputs: paths, output, .. } = arguments;
+    let written = Vec::from_iter([output].into_iter().chain(&arguments.distances));
+    let mut outputs = Outputs::new(&written, &Vec::from_iter(paths))?;
+    let inputs =
+        paths.iter().map(|path| arguments.read(path, runner)).collect::<Result<Vec<_>>>()?;
+    let timed = voxelize(runner, &inputs, arguments).with_context(|| super::listed(paths))?;
+
+    let (grids, distances) = &timed.result;
+    let distances = distances.as_ref().map(Buffer::to_vec).transpose()?.unwrap_or_default();
+    outputs.write(output, |place| grids.save(place))?;
+    match &arguments.distances {
+        Some(path) if input::is_nvdb(path) => {
+            let sizes = grids.transforms().iter().map(|transform| transform.voxel_size()[0]);
+            let background = (arguments.band * sizes.fold(0.0, f64::max)) as f32;
+            let options = SaveOptions::default().with_name("distance").with_background(background);
+            outputs.write(path, |place| grids.save_values(place, &distances, options))?;
+        }
+        Some(path) => outputs.write_npy(path, &[distances.len()], &distances)?,
+        None => {}
+    }
+    outputs.finish()?;
+    let timing = timed.report(grids.bytes().len() + size_of_val(&distances[..]));
+    Ok(runner.device_report().and(timing).with("voxels", super::voxel_counts(grids)))
+}

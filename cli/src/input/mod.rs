@@ -1,0 +1,95 @@
+//! Reading a command's inputs through the libraries. Every error and warning names its file.
+
+mod points;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Args;
+use cuscratch::formats::{self, Geometry, ReadOptions};
+use cuscratch::topology::{GridBatch, LoadOptions, Loaded};
+use cuscratch::{Context, Error, ScratchBuffer};
+pub(crate) use points::{Points, features};
+
+use crate::{console, memory};
+
+#[derive(Args, Clone, Default)]
+pub(crate) struct PointFlags {
+    /// The columns of x, y and z: names, or numbers from 0
+    #[arg(long, value_name = "A,B,C", value_parser = three_names)]
+    columns: Option<[String; 3]>,
+    /// Leave out rows whose position is missing or not finite
+    #[arg(long)]
+    skip_invalid: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct GridFlags {
+    /// Read only the grids of this name
+    #[arg(long, value_name = "NAME")]
+    grid: Option<String>,
+}
+
+fn three_names(text: &str) -> Result<[String; 3], &'static str> {
+    let names = Vec::from_iter(text.split(',').map(|name| name.trim().to_owned()));
+    names.try_into().map_err(|_| "expected three names or numbers, with commas between them")
+}
+
+pub(crate) fn is_nvdb(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("nvdb"))
+}
+
+fn reading<T>(path: &Path, read: impl FnOnce() -> cuscratch::Result<T>) -> Result<T> {
+    memory::working_on(path);
+    read().map_err(|error| match error {
+        Error::Format { .. } | Error::Io { .. } => error.into(),
+        _ => anyhow::Error::new(error).context(path.display().to_string()),
+    })
+}
+
+impl PointFlags {
+    pub(crate) fn is_set(&self) -> bool {
+        self.columns.is_some() || self.skip_invalid
+    }
+
+    pub(crate) fn read(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
+        let mut options = ReadOptions::default().with_skip_attributes();
+        (options.columns, options.skip_invalid) = (self.columns.clone(), self.skip_invalid);
+        options.max_bytes = max_bytes;
+        let geometry = reading(path, || formats::read_with(path, &options))?;
+        geometry.source.warnings.iter().for_each(|warning| console::warn(path, warning));
+        Ok(geometry)
+    }
+
+    /// For a second file, which need not have the columns of the first.
+    pub(crate) fn read_beside(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
+        self.read(path, max_bytes).or_else(|error| match error.downcast_ref() {
+            Some(Error::InvalidArgument { argument: "columns", .. }) => {
+                console::warn(path, "it lacks the --columns, so they do not apply to it");
+                Self { columns: None, ..*self }.read(path, max_bytes)
+            }
+            _ => Err(error),
+        })
+    }
+}
+
+impl GridFlags {
+    pub(crate) fn is_set(&self) -> bool {
+        self.grid.is_some()
+    }
+
+    pub(crate) fn read<S: ScratchBuffer, O: ScratchBuffer>(
+        &self,
+        cx: &Context<S, O>,
+        path: &Path,
+        with_values: bool,
+        max_bytes: Option<usize>,
+    ) -> Result<Loaded<O>> {
+        let mut options = LoadOptions::default();
+        (options.values, options.max_bytes) = (with_values, max_bytes);
+        reading(path, || match &self.grid {
+            Some(name) => GridBatch::load_named(cx, path, name, options),
+            None => GridBatch::load_with(cx, path, options),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! A command's outputs. They are checked before it computes, and appear together or not at all.
+
+mod draft;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use cuscratch::Error;
+use cuscratch::topology::internal::write_whole;
+use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
+
+use self::draft::Draft;
+
+#[derive(Default)]
+pub(crate) struct Outputs {
+    drafts: Vec<Draft>,
+    /// The folders that were made for them, from the innermost.
+    made: Vec<PathBuf>,
+    /// The size of the arrays' values so far.
+    array_bytes: usize,
+}
+
+impl Outputs {
+    /// Fails unless each of `paths` can be written, and is neither another nor one of `inputs`.
+    pub(crate) fn new(paths: &[impl AsRef<Path>], inputs: &[&PathBuf]) -> Result<Self> {
+        Self::default().with(paths, inputs)
+    }
+
+    /// The arrays `names` in a folder, which is made if need be.
+    pub(crate) fn in_folder(folder: &Path, names: &[&str], inputs: &[&PathBuf]) -> Result<Self> {
+        ensure!(!folder.is_file(), "{}: it is a file, not a folder", folder.display());
+        let mut outputs = Self::default();
+        outputs.made.extend(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned));
+        fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+        outputs.with(&Vec::from_iter(names.iter().map(|name| npy_in(folder, name))), inputs)
+    }
+
+    fn with(mut self, paths: &[impl AsRef<Path>], inputs: &[&PathBuf]) -> Result<Self> {
+        for path in paths.iter().map(AsRef::as_ref) {
+            let draft = Draft::new(path).with_context(|| path.display().to_string())?;
+            let is_taken = self.drafts.iter().any(|other| draft.replaces(&other.path));
+            ensure!(!is_taken, "{}: it is named for both outputs", path.display());
+            self.drafts.push(draft);
+        }
+        inputs.iter().try_for_each(|input| self.protect(input))?;
+        Ok(self)
+    }
+
+    /// Fails if an output would replace `input`.
+    pub(crate) fn protect(&self, input: &Path) -> Result<()> {
+        match self.drafts.iter().find(|draft| draft.replaces(input)) {
+            Some(Draft { path, .. }) => Err(anyhow!(
+                "{}: it is an input, and what it holds would be lost; name another output",
+                path.display()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Has `save` write the draft of the output `path`.
+    pub(crate) fn write(
+        &self,
+        path: &Path,
+        save: impl FnOnce(&Path) -> cuscratch::Result<()>,
+    ) -> Result<()> {
+        let draft = self.drafts.iter().find(|draft| draft.path == path).expect("it was planned");
+        crate::memory::working_on(path);
+        let attempt = || {
+            save(&draft.place()?).map_err(|error| match error {
+                Error::Io { cause, .. } => anyhow::Error::new(cause),
+                other => other.into(),
+            })
+        };
+        attempt().with_context(|| path.display().to_string())
+    }
+
+    /// `values` are in C order.
+    pub(crate) fn write_npy<T: AutoSerialize + Copy>(
+        &mut self,
+        path: &Path,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<()> {
+        self.array_bytes += size_of_val(values);
+        self.write(path, |place| write_whole(place, |file| encode(file, shape, values)))
+    }
+
+    /// Moves all drafts into place, and returns the size of the arrays' values.
+    pub(crate) fn finish(mut self) -> Result<usize> {
+        for (done, draft) in self.drafts.iter().enumerate() {
+            if let Err(cause) = draft.commit() {
+                self.drafts[..done].iter().for_each(Draft::undo);
+                return Err(cause).with_context(|| draft.path.display().to_string());
+            }
+        }
+        self.made.clear();
+        Ok(self.array_bytes)
+    }
+}
+
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        self.drafts.clear();
+        for folder in &self.made {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+pub(crate) fn npy_in(folder: &Path, name: &str) -> PathBuf {
+    folder.join(name).with_extension("npy")
+}
+
+fn encode<T: AutoSerialize + Copy>(
+    file: impl Write,
+    shape: &[usize],
+    values: &[T],
+) -> io::Result<()> {
+    let shape = Vec::from_iter(shape.iter().map(|&len| len as u64));
+    let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+    writer.extend(values.iter().copied())?;
+    writer.finish()
+}

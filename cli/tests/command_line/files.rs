@@ -1,0 +1,148 @@
+//! Files as other programs write them. Those in `cases` each stand for a kind.
+
+use std::io::Read;
+
+use crate::*;
+
+fn cases() -> Folder {
+    let folder = Folder::new();
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command_line/cases");
+    for entry in fs::read_dir(cases).unwrap().map(Result::unwrap) {
+        let (name, bytes) =
+            (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+        match name.strip_suffix(".gz") {
+            Some(name) => {
+                let mut unpacked = Vec::new();
+                flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut unpacked).unwrap();
+                folder.write(name, unpacked);
+            }
+            None => folder.write(&name, bytes),
+        }
+    }
+    folder
+}
+
+#[test]
+fn each_case_gives_its_count_and_corner() {
+    let folder = cases();
+    let table = fs::read_to_string(folder.path("expected.tsv")).unwrap();
+    assert_eq!(table.lines().count(), 30);
+    for row in table.lines().skip(1) {
+        let [file, flags, count, triangles, max] = Vec::from_iter(row.split('\t'))[..] else {
+            panic!("{row}")
+        };
+        let info = folder.json(format!("info {file} {flags}").trim_end());
+        let found = match &info["grids"][0] {
+            Value::Null => [&info["vertices"], &info["triangles"], &info["max"]],
+            grid => [&grid["voxels"], &Value::Null, &grid["max"]],
+        };
+        let corner =
+            Vec::from_iter(found[2].as_array().unwrap().iter().map(|c| c.as_f64().unwrap()));
+        assert_eq!(
+            (found[0].as_u64(), found[1].as_u64(), corner),
+            (
+                count.parse().ok(),
+                triangles.parse().ok(),
+                max.split(',').map(|c| c.parse().unwrap()).collect()
+            ),
+            "{file}"
+        );
+    }
+}
+
+#[rstest]
+#[case(
+    "info survey.csv",
+    "`id`, `Easting`, `Northing` for x, y and z; to take others, set --columns"
+)]
+#[case("info xyzi.npy", "set --columns")]
+#[case("info nan.npy --skip-invalid", "left out 1 of 3 rows")]
+#[case("info utm.stl --columns 0,1,2", "--columns does not apply")]
+#[case("info index-with-stats.nvdb", "--indices writes them")]
+#[case(
+    "voxelize int-mm.npy --voxel-size 100 -o a.nvdb",
+    "--voxel-size, --resolution and --origin do not"
+)]
+#[case(
+    "knn survey.csv --columns 1,2,3 --queries half.npy -k 1 -o a",
+    "half.npy: it lacks the --columns"
+)]
+fn a_guess_is_one_line_on_standard_error(#[case] line: &str, #[case] warning: &str) {
+    let said = cases().json_and_warnings(&format!("{line} --device cpu")).1;
+    assert!(said.lines().count() == 1 && said.contains(warning), "{said}");
+}
+
+#[test]
+fn surveyed_points_keep_their_neighbours() {
+    let folder = cases();
+    for file in ["far-strip.xyz", "far-zero-row.xyz"] {
+        let warnings = folder.json_and_warnings(&format!("knn {file} -k 2 -o out --device cpu")).1;
+        let found = folder.read_npy::<f32>("out/squared_distances.npy").1;
+        let errors = [0.04, 0.01, 0.01].iter().zip([1, 3, 5]).map(|(right, at)| found[at] - right);
+        assert!(errors.map(f32::abs).all(|error| error < 1e-7), "{found:?}");
+        assert_eq!(warnings, "");
+    }
+    folder.write("two.xyz", "0 0 0\n0 0.1 0\n0 0.2 0\n0 5400000.01 0\n0 5400000.1 0\n");
+    let warnings = folder.json_and_warnings("knn two.xyz -k 2 -o out --device cpu").1;
+    assert!(warnings.contains("2 of its points lie too far"), "{warnings}");
+}
+
+#[test]
+fn an_origin_brings_surveyed_points_into_range() {
+    let folder = cases();
+    folder.assert_fails("voxelize utm-small.xyz -o a.nvdb", "such as --origin 500000,5400000,0");
+    let report = folder.json("voxelize utm-small.xyz -o a.nvdb --origin 500000,5400000,0");
+    assert_eq!(report["voxels"], json!([2]));
+    assert_eq!(folder.json("info a.nvdb")["grids"][0]["origin"], json!([5e5, 54e5, 0.0]));
+}
+
+#[test]
+fn a_batch_gives_a_member_for_each_of_its_own() {
+    let report = cases().json("voxelize batch.npy half.npy -o a.nvdb --voxel-size 0.1");
+    assert_eq!(report["voxels"], json!([2, 2, 3]));
+}
+
+#[test]
+fn skipped_rows_take_their_features_and_offsets_with_them() {
+    let folder = Folder::new();
+    let line = [0.0f32, f32::NAN, 1.0, 5.0, 7.0, 9.0].map(|x| [x, 0.0]);
+    folder.write_npy("line.npy", Order::C, &[6, 2], line.as_flattened());
+    folder.write_npy("batch.npy", Order::C, &[2, 3, 2], line.as_flattened());
+    folder.write_npy("offsets.npy", Order::C, &[3], &[0, 3, 6]);
+    folder.write_npy("features.npy", Order::C, &[6], &[10, 11, 12, 13, 14, 15]);
+    let run = |line: &str| folder.json(&format!("{line} --skip-invalid --device cpu"));
+    for input in ["line.npy --offsets offsets.npy", "batch.npy"] {
+        run(&format!("knn {input} -k 1 -o out"));
+        assert_eq!(folder.read_npy::<i64>("out/indices.npy"), (vec![5, 1], vec![0, 1, 0, 1, 2]));
+    }
+    run("fps batch.npy -n 2 -o out");
+    assert_eq!(folder.read_npy::<i64>("out/indices.npy"), (vec![2, 2], vec![0, 1, 0, 2]));
+    run("interpolate line.npy --features features.npy --queries line.npy -k 1 -o out.npy");
+    assert_eq!(folder.read_npy::<f32>("out.npy").1, [10.0, 12.0, 13.0, 14.0, 15.0]);
+}
+
+#[test]
+fn other_programs_grids_keep_their_sizes_and_indices() {
+    let folder = cases();
+    let grid = &folder.json("info fvdb-anisotropic.nvdb --indices usual.npy")["grids"][0];
+    assert_eq!(
+        (&grid["voxel_size"], &grid["origin"]),
+        (&json!([0.1, 0.2, 0.4]), &json!([1.0, 2.0, 3.0]))
+    );
+    assert_eq!(folder.read_npy::<i64>("usual.npy").1, [1, 2, 3, 4]);
+    folder.json("info index-with-stats.nvdb --indices own.npy");
+    assert_eq!(folder.read_npy::<i64>("own.npy").1, [21, 26, 27, 32]);
+}
+
+#[test]
+fn grids_keep_their_names_and_are_chosen_by_them() {
+    let folder = cases();
+    folder.json("voxelize end-solid.stl -o plain.nvdb --distances named.nvdb --voxel-size 1");
+    folder.json("topology named.nvdb -o wide.nvdb --pass dilate:6 --grid distance");
+    folder.json("merge plain.nvdb wide.nvdb -o merged.nvdb");
+    assert_eq!(folder.json("info merged.nvdb")["grids"][0]["name"], "distance");
+    folder.assert_fails(
+        "info named.nvdb --grid density",
+        "--grid: no grid is called `density`; the file has `distance`",
+    );
+}
