@@ -7,7 +7,7 @@ use crate::parse::{Endian, MOST_COLUMNS, Scalar, ensure, fault};
 
 /// The header's dictionary, its list of fields, a field, and that field's shape.
 const MOST_DEPTH: usize = 4;
-const MOST_ELEMENTS: f64 = 1e18;
+const MOST_ELEMENTS: u64 = 1 << 60;
 
 pub(super) struct File<'a> {
     pub(super) shape: Vec<usize>,
@@ -38,19 +38,21 @@ fn check_text(bytes: &[u8]) -> Result<()> {
     ensure!(len <= u16::MAX.into(), "its header is over 65,535 bytes");
     let mut letters = rest.get(..len as usize).ok_or_else(|| fault!("it is cut short"))?.iter();
     let (mut depth, mut quote) = (0usize, None);
-    let (mut number, mut product) = (0f64, 1f64);
+    let (mut number, mut product) = (0u64, 1u64);
     while let Some(&letter) = letters.next() {
         match (quote, letter) {
             (Some(_), b'\\') => _ = letters.next(),
             (Some(open), _) => quote = quote.filter(|_| letter != open),
             (None, b'\'' | b'"') => quote = Some(letter),
-            (None, b'(' | b'[' | b'{') => (depth, product) = (depth + 1, 1.0),
+            (None, b'(' | b'[' | b'{') => (depth, product) = (depth + 1, 1),
             (None, b')' | b']' | b'}') => depth = depth.saturating_sub(1),
-            (None, b'0'..=b'9') => number = 10.0 * number + f64::from(letter - b'0'),
+            (None, b'0'..=b'9') => {
+                number = number.saturating_mul(10).saturating_add((letter - b'0').into())
+            }
             _ => {}
         }
         if !letter.is_ascii_digit() {
-            product *= std::mem::take(&mut number).max(1.0);
+            product = product.saturating_mul(std::mem::take(&mut number).max(1));
         }
         ensure!(product < MOST_ELEMENTS, "its shape claims more elements than any file has");
         ensure!(depth <= MOST_DEPTH, "its records are nested, or its header is damaged");
