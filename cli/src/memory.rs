@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, process, thread};
+use std::{process, thread};
 
 /// The file that is being read or written.
 static FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
-/// What must not outlive the process.
-static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+/// Folders that must not outlive a failure, from the outermost, and how to remove each.
+static FOLDERS: Mutex<Vec<(PathBuf, Removal)>> = Mutex::new(Vec::new());
+
+type Removal = fn(&Path) -> io::Result<()>;
 
 pub(crate) fn working_on(file: &Path) {
     let file = Some(file.to_owned());
@@ -19,10 +21,10 @@ pub(crate) fn working_on(file: &Path) {
     }
 }
 
-pub(crate) fn remove_on_failure(folder: &Path) {
+pub(crate) fn remove_on_failure(folder: &Path, remove: Removal) {
     let folder = folder.to_owned();
-    if let Ok(mut drafts) = DRAFTS.lock() {
-        drafts.push(folder);
+    if let Ok(mut folders) = FOLDERS.lock() {
+        folders.push((folder, remove));
     }
 }
 
@@ -54,8 +56,8 @@ fn fail(bytes: usize) -> ! {
         _ => write!(stderr, "cuscratch: "),
     };
     let _ = writeln!(stderr, "out of memory: could not allocate {bytes} bytes");
-    for folder in DRAFTS.try_lock().iter().flat_map(|drafts| drafts.iter()) {
-        let _ = fs::remove_dir_all(folder);
+    for (folder, remove) in FOLDERS.try_lock().iter().flat_map(|folders| folders.iter().rev()) {
+        let _ = remove(folder);
     }
     process::exit(1)
 }

@@ -33,6 +33,9 @@ impl Outputs {
         ensure!(!folder.is_file(), "{}: it is a file, not a folder", folder.display());
         let mut outputs = Self::default();
         outputs.made.extend(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned));
+        for made in outputs.made.iter().rev() {
+            crate::memory::remove_on_failure(made, |folder| fs::remove_dir(folder));
+        }
         fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
         outputs.with(&Vec::from_iter(names.iter().map(|name| npy_in(folder, name))), inputs)
     }

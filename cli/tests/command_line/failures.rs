@@ -87,7 +87,9 @@ fn a_result_over_the_limit_on_address_space_is_refused() {
 #[test]
 fn running_out_of_memory_is_one_line() {
     let folder = Folder::new();
-    folder.write_npy("big.npy", Order::C, &[10_000_000, 3], &vec![0u8; 30_000_000]);
+    let header = "{'descr': '|u1', 'fortran_order': False, 'shape': (10000000, 3)}\n";
+    let start = [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes()].concat();
+    folder.write("big.npy", [start, vec![0; 30_000_000]].concat());
     let limited = folder.command_after(
         "export RAYON_NUM_THREADS=1 && ulimit -d 200000",
         "knn big.npy -k 1 -o out --device cpu",

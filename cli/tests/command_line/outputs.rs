@@ -49,11 +49,13 @@ fn the_outputs_place_is_checked_before_the_inputs_are_read() {
 fn a_failed_write_leaves_all_the_old_outputs() {
     let folder = prepared();
     folder.json("fps points.npy -n 3 -o out --device cpu");
+    folder.json("voxelize l.obj -o sized.nvdb --origin -9,-9,-9 --device cpu");
+    let for_band = fs::metadata(folder.path("sized.nvdb")).unwrap().len().div_ceil(512);
     for (blocks, line, message) in [
         (2, "fps points.npy -n 5 -o out", "out/nearest_anchor.npy: File too large"),
         (2, "fps points.npy -n 5 -o new/out", "nearest_anchor.npy: File too large"),
         (
-            700,
+            for_band,
             "voxelize l.obj -o band.nvdb --distances floats.nvdb --origin -9,-9,-9",
             "floats.nvdb: File too large",
         ),
