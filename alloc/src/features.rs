@@ -22,6 +22,12 @@ impl<'a, T: Pod> Features<'a, T> {
         self.channels
     }
 
+    /// The number of whole rows.
+    #[doc(hidden)]
+    pub fn rows(&self) -> usize {
+        self.values.len().checked_div(self.channels).unwrap_or(0)
+    }
+
     /// As [`View::fence`], and an error unless there are `rows` rows.
     #[doc(hidden)]
     pub fn fence<'s>(

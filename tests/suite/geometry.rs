@@ -80,7 +80,7 @@ fn a_bad_or_extreme_geometry_is_refused_or_right(stream: Stream) -> Result<()> {
         assert_fails(network::conv_map(&cx, &grids, &grids, geometry), message);
     }
     assert_fails(
-        topology::conv_grid_with(&cx, &grids, plain.with_padding(u32::MAX)),
+        topology::conv_grid_with(&cx, &grids, plain.with_padding(u32::MAX - 1)),
         "32-bit range",
     );
     assert_fails(network::conv_map(&cx, &grids, &grids, plain.with_padding(0)), "transforms");

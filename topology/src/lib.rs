@@ -43,12 +43,13 @@ mod transfer;
 pub use build::dense::from_dense;
 pub use build::mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
 pub use build::voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
-pub use grid::batch::{GridBatch, Grids, MemberInfo};
+pub use grid::batch::{AsGrids, GridBatch, Grids, MemberInfo};
 pub use grid::geometry::ConvGeometry;
 pub use grid::index_box::IndexBox;
 pub use grid::neighbors::Neighbors;
+pub use grid::per_axis::PerAxis;
 pub use grid::positions::Point;
-pub use grid::transform::{PerAxis, Transform};
+pub use grid::transform::Transform;
 #[doc(hidden)]
 pub use grid::tree;
 pub use nvdb::{LoadOptions, Loaded, SaveOptions};
@@ -57,15 +58,19 @@ pub use passes::dilate::{dilate, dilate_by};
 pub use passes::merge::{Merged, merge, merge_with_rows};
 pub use passes::pass::Pass;
 pub use passes::prune::{Pruned, prune, prune_leaves, prune_with_rows};
+pub use passes::region::{clip, intersect, subtract};
 pub use passes::select::{concat, select};
 pub use passes::window::{
     box_dilate, coarsen, conv_grid, conv_grid_with, conv_transpose_grid, conv_transpose_grid_with,
     refine,
 };
+pub use rows::centers::voxel_centers;
 pub use rows::coordinates::coordinates;
+pub use rows::curve::{Curve, curve_order};
 pub use rows::inject::inject;
 pub use rows::kernel_map::{KernelMap, kernel_map, kernel_map_with};
 pub use rows::lookup::{lookup, lookup_points};
+pub use rows::members::row_members;
 pub use rows::row_map::row_map;
 pub use transfer::pool::{Pooled, Pooling, Reduction, pool, pool_backward};
 pub use transfer::trilinear::{sample, sample_backward, splat};

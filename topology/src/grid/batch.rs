@@ -77,6 +77,27 @@ impl<O: ScratchBuffer> AsRef<Grids> for GridBatch<O> {
     }
 }
 
+/// [`Grids`], or whatever dereferences to them.
+///
+/// A parameter of the type `&impl AsGrids` takes all that `&Grids` would, and also `&make()?`, which
+/// Rust does not dereference.
+pub trait AsGrids {
+    /// The grids.
+    fn as_grids(&self) -> &Grids;
+}
+
+impl AsGrids for Grids {
+    fn as_grids(&self) -> &Grids {
+        self
+    }
+}
+
+impl<T: Deref<Target: AsGrids>> AsGrids for T {
+    fn as_grids(&self) -> &Grids {
+        (**self).as_grids()
+    }
+}
+
 impl Grids {
     pub(crate) fn new(buffer: AnyArray<u8>, layout: Layout) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -233,13 +254,27 @@ impl Grids {
         expected: &[Transform],
         argument: &'static str,
     ) -> Result<()> {
+        let remedy = "build both with the same transforms, or bring one to the other's voxels by \
+                      the passes that made the other";
+        self.check_transforms_or(expected, argument, remedy)
+    }
+
+    /// [`Self::check_transforms`], with what to do about transforms that differ.
+    pub(crate) fn check_transforms_or(
+        &self,
+        expected: &[Transform],
+        argument: &'static str,
+        remedy: &str,
+    ) -> Result<()> {
         if self.len() != expected.len() {
             let reason = format!("a batch of {} meets one of {}", self.len(), expected.len());
             return Err(Error::invalid(argument, reason));
         }
         let mut pairs = expected.iter().zip(self.transforms()).enumerate();
         pairs.find(|(_, (a, b))| !a.agrees_with(b)).map_or(Ok(()), |(member, (a, b))| {
-            let reason = format!("the transforms of member {member} differ: {a:?} and {b:?}");
+            let (a, b) = (a.described(), b.described());
+            let reason =
+                format!("the transforms of member {member} differ: {b}, not {a}; {remedy}");
             Err(Error::invalid(argument, reason))
         })
     }

@@ -46,7 +46,7 @@ impl ConvGeometry {
     /// each of its voxels lies in the world where its middle tap does.
     #[must_use]
     pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
-        Self { padding: Some(padding.per_axis()), ..self }
+        Self { padding: Some(padding.per_axis_or(u32::MAX)), ..self }
     }
 
     /// The number of taps along each axis.
@@ -80,12 +80,16 @@ impl ConvGeometry {
         array::from_fn(|i| self.dilation[i] * (self.kernel[i] - 1))
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         check_positive("kernel", self.kernel)?;
         check_positive("stride", self.stride)?;
         check_positive("dilation", self.dilation)?;
         if (0..3).any(|i| self.dilation[i].checked_mul(self.kernel[i] - 1).is_none()) {
             return Err(Error::invalid("dilation", "the kernel would span 2^32 voxels or more"));
+        }
+        if self.padding.is_some_and(|padding| padding.contains(&u32::MAX)) {
+            return Err(Error::invalid("padding", "it is negative, or over 2^32 - 2"));
         }
         Ok(())
     }
@@ -114,7 +118,10 @@ impl ConvGeometry {
 
 pub(crate) fn check_positive(argument: &'static str, values: [u32; 3]) -> Result<()> {
     match values.contains(&0) {
-        true => Err(Error::invalid(argument, format!("{values:?} is not positive"))),
+        true => Err(Error::invalid(
+            argument,
+            format!("{values:?} is not positive (a negative or oversized size shows as 0)"),
+        )),
         false => Ok(()),
     }
 }

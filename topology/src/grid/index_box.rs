@@ -58,7 +58,8 @@ impl IndexBox {
         Self { min: self.min.map(|c| c >> log2), max: self.max.map(|c| c >> log2) }
     }
 
-    pub(crate) fn extent(self) -> [u64; 3] {
+    /// The number of voxels along each axis.
+    pub fn extent(self) -> [u64; 3] {
         array::from_fn(|axis| {
             (i64::from(self.max[axis]) - i64::from(self.min[axis]) + 1).max(0) as u64
         })

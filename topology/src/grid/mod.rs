@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod geometry;
 pub(crate) mod index_box;
 pub(crate) mod neighbors;
+pub(crate) mod per_axis;
 pub(crate) mod positions;
 pub(crate) mod runs;
 pub(crate) mod transform;

@@ -4,34 +4,12 @@ use std::{array, slice};
 
 use cuscratch_alloc::{Error, Result};
 
+use crate::PerAxis;
+
 const SIZE_TOLERANCE: f64 = 1e-9;
 const ORIGIN_TOLERANCE_IN_VOXELS: f64 = 1e-6;
 
 const ALIGNED: [[f64; 3]; 3] = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
-
-/// One value for all three axes, or `[x, y, z]`.
-pub trait PerAxis<T> {
-    /// The value of each axis.
-    fn per_axis(self) -> [T; 3];
-}
-
-macro_rules! per_axis {
-    ($($scalar:ty)*) => {$(
-        impl PerAxis<$scalar> for $scalar {
-            fn per_axis(self) -> [$scalar; 3] {
-                [self; 3]
-            }
-        }
-
-        impl PerAxis<$scalar> for [$scalar; 3] {
-            fn per_axis(self) -> [$scalar; 3] {
-                self
-            }
-        }
-    )*};
-}
-
-per_axis!(u32 i32 f64);
 
 /// The centre of voxel `ijk` is at `origin + voxel_size * ijk`.
 ///
@@ -104,6 +82,13 @@ impl Transform {
                 && (0..3)
                     .all(|i| (self.axes[axis][i] - other.axes[axis][i]).abs() <= SIZE_TOLERANCE)
         })
+    }
+
+    /// For a message.
+    pub(crate) fn described(&self) -> String {
+        let axes =
+            if self.axes == ALIGNED { String::new() } else { format!(" along {:?}", self.axes) };
+        format!("voxels of {:?} from {:?}{axes}", self.voxel_size, self.origin)
     }
 
     /// From NanoVDB's row-major matrix, whose columns are one voxel's steps along i, j and k.

@@ -5,6 +5,7 @@ pub(crate) mod dilate;
 pub(crate) mod merge;
 pub(crate) mod pass;
 pub(crate) mod prune;
+pub(crate) mod region;
 mod rules;
 pub(crate) mod select;
 pub(crate) mod window;

@@ -1,6 +1,5 @@
 //! Grids that fill a box.
 
-mod cpu;
 mod cuda;
 
 use std::ops::Range;
@@ -15,6 +14,10 @@ use crate::tree::{Census, Mask};
 use crate::{Coord, GridBatch, IndexBox, Transform};
 
 /// One grid for each box, with all of its voxels active. An empty box gives an empty grid.
+///
+/// **Its rows are not in the order of a dense array.** They go leaf by leaf, as any grid's do, so
+/// reshaping an array into rows scrambles it. `network::features_from_dense` and `network::to_dense`
+/// move values between the two.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -47,7 +50,7 @@ impl Job for Dense<'_> {
 
 impl Rule for Dense<'_> {
     fn gather(&self, inputs: &[Input<'_, Cpu>], member: usize, at: Coord) -> Mask {
-        cpu::gather(inputs[0].census(member).bounds, at)
+        Mask::within(inputs[0].census(member).bounds, at)
     }
 
     fn program(&self) -> &'static Program<Kernels> {

@@ -39,6 +39,22 @@ inline __device__ u32 byte_range(i64 first, i64 last) {
     return ((1u << end) - 1) & ~((1u << begin) - 1);
 }
 
+// The voxels of the leaf `at` that lie in `box`.
+inline __device__ Mask mask_within(const IndexBox& box, Coord at) {
+    const auto inside = [&](u32 axis) {
+        const i64 origin = 8ll * at[axis];
+        return byte_range(box.min[axis] - origin, box.max[axis] - origin);
+    };
+    const u32 xs = inside(0), ys = inside(1), zs = inside(2);
+    u64 plane = 0;
+    Mask mask;
+#pragma unroll
+    for (u32 y = 0; y < 8; ++y) plane |= u64(ys >> y & 1 ? zs : 0) << 8 * y;
+#pragma unroll
+    for (u32 x = 0; x < 8; ++x) mask.planes[x] = xs >> x & 1 ? plane : 0;
+    return mask;
+}
+
 inline __device__ u64 bits_below(u32 bit) { return (1ull << bit) - 1; }
 
 // The position of the set bit that has `rank` set bits below it.

@@ -39,6 +39,16 @@ impl Mask {
             max: axes.map(|bits| 7 - bits.leading_zeros() as i32),
         }
     }
+
+    /// The voxels of the leaf `at` that lie in `bounds`.
+    pub(crate) fn within(bounds: IndexBox, at: [i32; 3]) -> Self {
+        let [xs, ys, zs] = array::from_fn(|axis| {
+            let origin = 8 * i64::from(at[axis]);
+            byte_range(i64::from(bounds.min[axis]) - origin, i64::from(bounds.max[axis]) - origin)
+        });
+        let plane = u64::from_le_bytes(array::from_fn(|y| zs * (ys >> y & 1)));
+        Self { planes: array::from_fn(|x| plane * u64::from(xs >> x & 1)) }
+    }
 }
 
 impl BitOr for Mask {

@@ -98,7 +98,10 @@ impl<'a> Pairing<'a> {
         }
         let fits = |pass: Pass| {
             let expected = source.transforms().iter().map(|transform| pass.transform(transform));
-            target.check_transforms(&expected.collect::<Result<Vec<_>>>()?, "target")
+            let remedy = "make the target with `conv_grid`, or the source with \
+                          `conv_transpose_grid`, and the same kernel, stride and padding; a grid \
+                          from `coarsen` or `refine` needs a kernel that equals the stride";
+            target.check_transforms_or(&expected.collect::<Result<Vec<_>>>()?, "target", remedy)
         };
         let is_coarsening = |blocks: &ConvGeometry| fits(Pass::coarsen(blocks.stride())).is_ok();
         let geometry = match fits(Pass::conv_with(geometry)) {
