@@ -13,6 +13,8 @@ pub(crate) struct Inputs {
     pub(crate) points: Buffer<[f32; 3]>,
     pub(crate) offsets: Offsets,
     pub(crate) grids: GridBatch,
+    /// The voxels that `keep` keeps.
+    pub(crate) kept: GridBatch,
     pub(crate) bytes: Vec<u8>,
     pub(crate) ijk: Buffer<[i32; 3]>,
     pub(crate) keep: Buffer<u8>,
@@ -41,6 +43,7 @@ impl Inputs {
         Ok(Self {
             points: cx.upload(&points)?,
             offsets,
+            kept: topology::prune(&host, &grids, &keep)?.copy_to(cx)?,
             bytes: grids.to_bytes()?,
             ijk: cx.upload(&topology::coordinates(&host, &grids)?)?,
             keep: cx.upload(&keep)?,
@@ -65,6 +68,14 @@ impl Inputs {
 
     pub(crate) fn on_points(&self) -> Features<'_> {
         Features::new(self.coordinates(), 3)
+    }
+
+    pub(crate) fn in_channels(&self) -> Features<'_> {
+        Features::new(&self.of_channels, CHANNELS)
+    }
+
+    pub(crate) fn of_each_channel(&self) -> View<'_, f32> {
+        self.of_taps.view().slice(..CHANNELS).expect("a tap has as many")
     }
 
     pub(crate) fn on_voxels(&self) -> Features<'_> {

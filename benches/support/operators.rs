@@ -2,9 +2,9 @@
 //! `first_call`, `load` and `scaling` each run all of it.
 
 use cuscratch::bvh::{FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Upstream};
-use cuscratch::network::Filter;
+use cuscratch::network::{Filter, Norm};
 use cuscratch::prelude::*;
-use cuscratch::topology::{PointOptions, Reduction};
+use cuscratch::topology::{Curve, PointOptions, Reduction};
 use cuscratch::{AnyContext, Result};
 
 use super::inputs::{CHANNELS, Inputs};
@@ -12,6 +12,7 @@ use super::outputs::Outputs;
 
 pub(crate) type Operator = fn(&AnyContext, &Inputs) -> Result<Outputs>;
 
+const BOX: IndexBox = IndexBox::new([-1, 2, 1], [20, 9, 30]);
 const UNIT: Transform = Transform::IDENTITY;
 
 pub(crate) const OPERATORS: &[(&str, Operator)] = &[
@@ -56,9 +57,17 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         let mut union = topology::merge_with_rows(cx, &[&i.grids, &i.grids])?;
         Outputs::grids(union.grids)?.and_exact(union.rows.remove(1))
     }),
+    ("clip", |cx, i| Outputs::grids(topology::clip(cx, &i.grids, BOX)?)),
+    ("intersect", |cx, i| Outputs::grids(topology::intersect(cx, &i.grids, &i.kept)?)),
+    ("subtract", |cx, i| Outputs::grids(topology::subtract(cx, &i.grids, &i.kept)?)),
     ("select", |cx, i| Outputs::grids(topology::select(cx, &i.grids, &[2, 1, 0])?)),
     ("concat", |cx, i| Outputs::grids(topology::concat(cx, &[&i.grids, &i.grids])?)),
     ("coordinates", |cx, i| Outputs::exact(topology::coordinates(cx, &i.grids)?)),
+    ("voxel_centers", |cx, i| {
+        Outputs::exact(topology::voxel_centers::<[f64; 3], _, _>(cx, &i.grids)?)
+    }),
+    ("row_members", |cx, i| Outputs::exact(topology::row_members(cx, &i.offsets)?)),
+    ("curve_order", |cx, i| Outputs::exact(topology::curve_order(cx, &i.grids, Curve::Hilbert)?)),
     ("lookup", |cx, i| {
         Outputs::exact(topology::lookup(cx, &i.grids, (&i.ijk, i.grids.offsets()))?)?
             .and_exact(topology::lookup_points(cx, &i.grids, i.points())?)
@@ -72,6 +81,40 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     }),
     ("conv", |cx, i| conv(cx, i, 1)),
     ("conv_depthwise", |cx, i| conv(cx, i, CHANNELS)),
+    ("conv_normalized", |cx, i| {
+        let (map, each) = (
+            network::conv_map(cx, &i.grids, &i.grids, ConvGeometry::new(3, 1))?,
+            i.of_each_channel(),
+        );
+        let norm = Norm::default().with_statistics(each, each).with_residual(&i.of_channels);
+        let filter = Filter::new(&i.of_taps, CHANNELS);
+        Outputs::rounded(network::conv_normalized(cx, &map, i.in_channels(), filter, norm)?)
+    }),
+    ("batch_norm", |cx, i| {
+        let norm = Norm::default().with_affine(i.of_each_channel(), i.of_each_channel());
+        let norm = norm.with_residual(&i.of_channels);
+        let found = network::batch_norm(cx, i.in_channels(), norm, None)?;
+        let pull = network::batch_norm_backward(
+            cx,
+            i.in_channels(),
+            norm,
+            &found.statistics,
+            &i.of_channels,
+        )?;
+        let gradients = [pull.features, pull.weight, pull.bias].into_iter().chain(pull.residual);
+        gradients.into_iter().try_fold(Outputs::rounded(found.values)?, Outputs::and_rounded)
+    }),
+    ("pool_voxels", |cx, i| {
+        let map = strided_map(cx, i)?;
+        let pooled = network::pool(cx, &map, i.in_channels(), Reduction::Max)?;
+        Outputs::exact(network::pool_backward(cx, &map, &pooled.pooling, &pooled.values)?)?
+            .and_exact(network::unpool(cx, &map, Features::new(&pooled.values, CHANNELS))?)
+    }),
+    ("to_dense", |cx, i| {
+        let dense = network::to_dense(cx, &i.grids, i.in_channels(), BOX)?;
+        Outputs::exact(network::features_from_dense(cx, &i.grids, &dense, CHANNELS, BOX)?)?
+            .and_exact(dense)
+    }),
     ("pool_max", |cx, i| pool(cx, i, Reduction::Max)),
     ("pool_mean", |cx, i| pool(cx, i, Reduction::Mean)),
     ("sample", |cx, i| {
@@ -134,7 +177,7 @@ fn conv(cx: &AnyContext, i: &Inputs, groups: usize) -> Result<Outputs> {
     let weight = i.of_taps.view().slice(..i.of_taps.len() / groups)?;
     let filter =
         Filter::new(weight, CHANNELS).with_groups(groups).with_bias(weight.slice(..CHANNELS)?);
-    let features = Features::new(&i.of_channels, CHANNELS);
+    let features = i.in_channels();
     let down = network::conv(cx, &map, features, filter)?;
     let up = network::conv_transpose(cx, &map, Features::new(&down, CHANNELS), filter)?;
     let pull = network::conv_backward(cx, &map, features, filter, &down, Default::default())?;

@@ -1,4 +1,5 @@
-//! The operators of sparse networks, on buffers: convolution, its transpose, and their gradients.
+//! The operators of sparse networks, on buffers: convolution, batch norm, pooling between grids and
+//! dense tensors, each with its gradients.
 //!
 //! A [`ConvMap`] says which rows of two batches of grids meet. It is built once, and serves every
 //! layer between those grids, in both directions.
@@ -18,15 +19,27 @@
 //! ```
 
 mod conv;
+mod dense;
 mod float;
 mod map;
+mod norm;
+mod pieces;
+mod pool;
+mod real;
 
 pub use conv::{
-    ConvGradients, Filter, Wanted, conv, conv_backward, conv_transpose, conv_transpose_backward,
+    ConvGradients, Filter, Wanted, conv, conv_backward, conv_normalized, conv_transpose,
+    conv_transpose_backward, conv_transpose_normalized,
 };
 pub use cuscratch_kernel::{bf16, f16};
+pub use dense::{features_from_dense, to_dense};
 pub use float::Float;
 pub use map::{ConvMap, conv_map};
+pub use norm::{
+    AllReduce, Norm, NormGradients, Normalized, Running, Statistics, batch_norm,
+    batch_norm_backward,
+};
+pub use pool::{Pooled, Pooling, pool, pool_backward, unpool};
 
 /// Memory whose buffer type is hidden.
 type AnyArray<T> = cuscratch_alloc::Buffer<T, cuscratch_alloc::AnyBuffer>;

@@ -10,6 +10,7 @@ use cuscratch_kernel::internal::check_len;
 use super::Filter;
 use crate::float::{Float, Kind};
 use crate::map::{Map, Side};
+use crate::norm::Checked;
 
 const MAX_CHANNELS: usize = 1 << 24;
 
@@ -24,10 +25,12 @@ pub(super) struct Layer<'a> {
     pub(super) allows_tf32: bool,
 }
 
-/// A filter's arrays, fenced.
+/// A filter's arrays, fenced, and what follows it.
 pub(super) struct Weights<'a> {
     pub(super) weight: Fenced<'a, u8>,
     pub(super) bias: Option<Fenced<'a, u8>>,
+    /// For the result. Its statistics are given.
+    pub(super) norm: Option<Checked<'a>>,
 }
 
 impl<'a> Layer<'a> {
@@ -54,7 +57,7 @@ impl<'a> Layer<'a> {
         layer.check(weight.len())?;
         bias.map_or(Ok(()), |bias| check_len("bias", bias.len(), &[outputs]))?;
         let bias = bias.map(|bias| bias.cast()?.fence("bias", stream)).transpose()?;
-        Ok((layer, Weights { weight: weight.cast()?.fence("weight", stream)?, bias }))
+        Ok((layer, Weights { weight: weight.cast()?.fence("weight", stream)?, bias, norm: None }))
     }
 
     fn check(&self, weight_len: usize) -> Result<()> {

@@ -6,13 +6,14 @@ mod filter;
 mod layer;
 
 use cuda::Card;
-use cuscratch_alloc::{AnyContext, Buffer, Context, Features, Result, ScratchBuffer, View};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Features, Result, ScratchBuffer, View};
 use cuscratch_kernel::internal::blank;
 pub use filter::{ConvGradients, Filter, Wanted};
 use layer::{Layer, Weights};
 
 use crate::map::{Map, Side};
-use crate::{AnyArray, ConvMap, Float};
+use crate::norm::Checked;
+use crate::{AnyArray, ConvMap, Float, Norm};
 
 /// Features of the map's target from those of its source.
 ///
@@ -29,7 +30,7 @@ pub fn conv<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
     features: Features<'_, T>,
     filter: Filter<'_, W>,
 ) -> Result<Buffer<T, O>> {
-    forward(&cx.erase(), &map.map, Side::Target, features, filter)?.downcast()
+    forward(&cx.erase(), &map.map, Side::Target, features, filter, None)?.downcast()
 }
 
 /// Features of the map's source from those of its target. It is to `conv_transpose3d` what [`conv`]
@@ -40,7 +41,44 @@ pub fn conv_transpose<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
     features: Features<'_, T>,
     filter: Filter<'_, W>,
 ) -> Result<Buffer<T, O>> {
-    forward(&cx.erase(), &map.map, Side::Source, features, filter)?.downcast()
+    forward(&cx.erase(), &map.map, Side::Source, features, filter, None)?.downcast()
+}
+
+/// [`conv`] and then [`batch_norm`](crate::batch_norm), for the cost of the first alone: the norm, its
+/// residual and its ReLU are applied to the sums before they are rounded. So the norm's
+/// [statistics](Norm::with_statistics) must be given, as they are in evaluation.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Features, Stream};
+/// # use cuscratch_network::{self as network, Filter, Norm};
+/// # use cuscratch_topology::{self as topology, ConvGeometry, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let grid = topology::from_ijk(&cx, &[[0, 0, 0], [0, 0, 1]], Transform::IDENTITY)?;
+/// let map = network::conv_map(&cx, &grid, &grid, ConvGeometry::new(1, 1))?;
+/// let (features, filter) = (Features::new(&[1.0f32, 5.0], 1), Filter::new(&[2.0f32], 1));
+/// let norm = Norm::default().with_statistics(&[4.0], &[4.0]).with_epsilon(0.0).with_relu(true);
+/// assert_eq!(network::conv_normalized(&cx, &map, features, filter, norm)?.to_vec()?, [0.0, 3.0]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn conv_normalized<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    map: &ConvMap<impl ScratchBuffer>,
+    features: Features<'_, T>,
+    filter: Filter<'_, W>,
+    norm: Norm<'_, T, W>,
+) -> Result<Buffer<T, O>> {
+    forward(&cx.erase(), &map.map, Side::Target, features, filter, Some(norm))?.downcast()
+}
+
+/// As [`conv_normalized`], for [`conv_transpose`].
+pub fn conv_transpose_normalized<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    map: &ConvMap<impl ScratchBuffer>,
+    features: Features<'_, T>,
+    filter: Filter<'_, W>,
+    norm: Norm<'_, T, W>,
+) -> Result<Buffer<T, O>> {
+    forward(&cx.erase(), &map.map, Side::Source, features, filter, Some(norm))?.downcast()
 }
 
 /// The gradients of [`conv`], given `upstream`, that of its result.
@@ -91,10 +129,20 @@ fn forward<T: Float, W: Float>(
     to: Side,
     features: Features<'_, T>,
     filter: Filter<'_, W>,
+    norm: Option<Norm<'_, T, W>>,
 ) -> Result<AnyArray<T>> {
     let _fence = map.fence(cx.stream())?;
     let values = features.fence("features", map.rows(to.other()), cx.stream())?;
-    let (layer, weights) = Layer::new::<T, W>(map, to, features.channels(), filter, cx.stream())?;
+    let (layer, mut weights) =
+        Layer::new::<T, W>(map, to, features.channels(), filter, cx.stream())?;
+    if let Some(norm) = norm {
+        let norm = Checked::new(norm, map.rows(to), filter.outputs, cx.stream())?;
+        if norm.given.is_none() {
+            let reason = "only one with given statistics can be folded; call `batch_norm` instead";
+            return Err(Error::invalid("norm", reason));
+        }
+        weights.norm = Some(norm);
+    }
     carry(cx, Card::of(cx)?, &layer, to, values.cast()?, &weights)?.cast()
 }
 

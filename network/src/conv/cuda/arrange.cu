@@ -12,11 +12,17 @@ inline __device__ Value narrowed(Weight weight, bool to_tf32) {
     return Value(Sum(weight));
 }
 
-inline __device__ void widen_bias(const Weights& weights, u32 channels, u8* widened) {
-    if (weights.bias && thread_index() < channels) {
-        const Weight bias = reinterpret_cast<const Weight*>(weights.bias)[thread_index()];
-        reinterpret_cast<Sum*>(widened)[thread_index()] = Sum(bias);
+// Folds the bias and any norm into one step for each channel. A thread owns a channel.
+inline __device__ void fold_channels(const Weights& weights, u32 channels, u8* rescalings) {
+    if (!rescalings || thread_index() >= channels) return;
+    const u32 channel = thread_index();
+    f64 scale = 1, shift = weights.bias ? parameter_at(weights.bias, channel) : 0;
+    if (weights.norm.given[0]) {
+        const Moments moments = given_moments(weights.norm, channel);
+        scale = norm_weight(weights.norm, channel) * moments.inverse_deviation;
+        shift = (shift - moments.mean) * scale + norm_bias(weights.norm, channel);
     }
+    reinterpret_cast<Rescaling*>(rescalings)[channel] = {Sum(scale), Sum(shift)};
 }
 
 // Zero outside the weight.
@@ -31,8 +37,8 @@ inline __device__ Value weight_at(const Weights& weights, u32 group, u32 output,
 
 // Writes the matrices of `gather_products` as they are to lie in shared memory, step after step. A
 // thread owns a chunk. Neighbouring threads differ in the tap, as neighbouring weights do.
-KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* bias) {
-    widen_bias(weights, weights.groups * weights.outputs, bias);
+KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* rescalings) {
+    fold_channels(weights, weights.groups * weights.outputs, rescalings);
     u64 rest = thread_index();
     const auto take = [&](u32 count) {
         const u32 digit = rest % count;
@@ -61,8 +67,8 @@ KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* bias) 
 }
 
 // Writes a row of `width` weights for each tap of a depthwise layer. A thread owns a weight.
-KERNEL arrange_rows(Weights weights, u32 width, u8* rows, u8* bias) {
-    widen_bias(weights, weights.groups, bias);
+KERNEL arrange_rows(Weights weights, u32 width, u8* rows, u8* rescalings) {
+    fold_channels(weights, weights.groups, rescalings);
     const u64 tap = thread_index() % weights.taps, channel = thread_index() / weights.taps;
     if (channel >= width) return;
     reinterpret_cast<Value*>(rows)[tap * width + channel] =

@@ -6,6 +6,11 @@ struct alignas(CHUNK_BYTES) Chunk {
     Value values[CHUNK];
 };
 
+// A bias and a norm, for one channel of a result.
+struct alignas(2 * sizeof(Sum)) Rescaling {
+    Sum scale, shift;
+};
+
 // Where a chunk lies in its line of a tile.
 inline __device__ u32 swizzled(u32 line, u32 chunk, u32 line_chunks) {
     return chunk ^ line * line_chunks / 8 % line_chunks;

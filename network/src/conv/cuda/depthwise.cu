@@ -40,13 +40,9 @@ KERNEL __launch_bounds__(THREADS) gather_channels(__grid_constant__ const Gather
             }
         }
     }
-#pragma unroll
-    for (u32 i = 0; i < CHUNK; ++i) {
-        if (job.bias && chunk * CHUNK + i < job.outputs)
-            sums[i] += reinterpret_cast<const Sum*>(job.bias)[chunk * CHUNK + i];
-    }
-    Value* row = reinterpret_cast<Value*>(job.result) + u64(row_at(job.plan, place)) * job.outputs;
-    store_sums(sums, row, chunk * CHUNK, job.outputs);
+    const Finish finish(job, 0, chunk * CHUNK);
+    const u32 row = row_at(job.plan, place);
+    finish.store(job, row, sums, finish.load_residual(job, row));
 }
 
 // As `sum_outer_products`, for each channel with itself. Without a source, it sums the target's

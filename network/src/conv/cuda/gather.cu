@@ -108,23 +108,20 @@ __device__ void add_taps(const Gathering& job, const Share& share, u32 word, Sum
 // The matrices' columns are ordered so that a lane's sums make whole chunks of a row.
 __device__ void store(const Gathering& job, const Share& share, const u32 (&rows)[2 * ROW_BLOCKS],
                       Sums& sums) {
-    const Sum* bias = reinterpret_cast<const Sum*>(job.bias) + share.group * job.outputs;
+    const auto run_of = [&](u32 i) { return u64(rows[i]) * job.groups + share.group; };
 #pragma unroll
     for (u32 j = 0; j < COLUMN_BLOCKS; j += CHUNK / 2) {
-        const u32 first = share.first_column + 8 * j + CHUNK * lane_in_quad();
-        Sum biases[CHUNK];
+        const Finish finish(job, share.group, share.first_column + 8 * j + CHUNK * lane_in_quad());
+        Chunk residuals[2 * ROW_BLOCKS];
 #pragma unroll
-        for (u32 k = 0; k < CHUNK; ++k)
-            biases[k] = job.bias && first + k < job.outputs ? __ldg(bias + first + k) : 0;
+        for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i)
+            residuals[i] = rows[i] < job.plan.rows ? finish.load_residual(job, run_of(i)) : Chunk{};
 #pragma unroll
         for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i) {
             Sum chunk[CHUNK];
 #pragma unroll
-            for (u32 k = 0; k < CHUNK; ++k)
-                chunk[k] = sums(i / 2, i % 2, j + k / 2, k % 2) + biases[k];
-            Value* row = reinterpret_cast<Value*>(job.result) +
-                         (u64(rows[i]) * job.groups + share.group) * job.outputs;
-            if (rows[i] < job.plan.rows) store_sums(chunk, row, first, job.outputs);
+            for (u32 k = 0; k < CHUNK; ++k) chunk[k] = sums(i / 2, i % 2, j + k / 2, k % 2);
+            if (rows[i] < job.plan.rows) finish.store(job, run_of(i), chunk, residuals[i]);
         }
     }
 }

@@ -12,6 +12,7 @@ use super::{CHUNK_BYTES, Card, THREADS};
 use crate::AnyArray;
 use crate::conv::layer::{Layer, Weights};
 use crate::map::Side;
+use crate::norm::Checked;
 
 pub(in crate::conv) fn carry(
     cx: &AnyContext,
@@ -23,9 +24,11 @@ pub(in crate::conv) fn carry(
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
     let [output_step, input_step] = layer.steps(to).map(|step| step as u32);
+    let norm = weights.norm.as_ref();
     let given = jobs::Weights {
         values: (&weights.weight).into(),
         bias: weights.bias.as_ref().map_or(Ptr::NULL, Ptr::from),
+        norm: norm.map_or(Zeroable::zeroed(), Checked::parameters),
         groups: layer.groups as u32,
         outputs: layer.in_group(to) as u32,
         inputs: layer.in_group(to.other()) as u32,
@@ -35,16 +38,21 @@ pub(in crate::conv) fn carry(
         is_mirrored: layer.map.is_mirrored(to).into(),
         to_tf32: 0,
     };
-    let biases = if weights.bias.is_some() { layer.channels(to) } else { 0 };
-    let mut bias = blank(cx.scratch(), biases * layer.value.sum().bytes())?;
-    let bias = if biases > 0 { PtrMut::from(&mut bias) } else { PtrMut::NULL };
+    let rescaled = if weights.bias.is_some() || norm.is_some() { layer.channels(to) } else { 0 };
+    let mut rescalings = blank(cx.scratch(), rescaled * 2 * layer.value.sum().bytes())?;
+    let rescalings = if rescaled > 0 { PtrMut::from(&mut rescalings) } else { PtrMut::NULL };
+    let run = if layer.is_depthwise() { layer.groups } else { layer.in_group(to) };
+    let residual = norm.and_then(|norm| norm.residual.as_deref());
+    let residual = residual.map(|&values| Chunks::new(cx, layer, values, run)).transpose()?;
     let job = Gathering {
         plan: layer.map.neighbors(to).plan(layer.map.taps()),
-        bias: bias.into(),
+        rescalings: rescalings.into(),
+        residual: residual.as_ref().map_or(Ptr::NULL, |residual| residual.values),
+        has_relu: norm.is_some_and(|norm| norm.has_relu).into(),
         result: result.into(),
         ..Gathering::zeroed()
     };
-    let carrying = Carrying { cx, layer, to, values, weights: given, bias, job };
+    let carrying = Carrying { cx, layer, to, values, weights: given, rescalings, job };
     match layer.is_depthwise() {
         true => carrying.by_channel(),
         false => carrying.in_tiles(Tile::to_gather(card, layer, to)),
@@ -58,13 +66,13 @@ struct Carrying<'a> {
     to: Side,
     values: View<'a, u8>,
     weights: jobs::Weights,
-    bias: PtrMut<u8>,
+    rescalings: PtrMut<u8>,
     job: Gathering,
 }
 
 impl Carrying<'_> {
     fn in_tiles(self, tile: Tile) -> Result<()> {
-        let Self { cx, layer, to, values, weights, bias, job } = self;
+        let Self { cx, layer, to, values, weights, rescalings, job } = self;
         let (stream, arrange) = (cx.stream(), ARRANGE.get([layer.value, layer.weight]));
         load_together(stream, &[GATHER.get(tile), arrange])?;
         let (inputs, outputs) = (layer.in_group(to.other()), layer.in_group(to));
@@ -96,7 +104,7 @@ impl Carrying<'_> {
         let blocks = layer.map.rows(to).div_ceil(tile.rows()) * slices;
         let launch =
             Launch::new(stream, blocks, tile.threads()).with_shared_bytes(tile.shared_bytes());
-        // SAFETY: the first kernel writes every chunk of the matrices, and the bias. The second reads
+        // SAFETY: the first kernel writes every chunk of the matrices, and the rescalings. The second reads
         // only rows that the map names, and places that the plan has.
         unsafe {
             let over_chunks = Launch::over(stream, chunks, THREADS);
@@ -105,14 +113,14 @@ impl Carrying<'_> {
                 weights,
                 tiling,
                 (&mut matrices).into(),
-                bias,
+                rescalings,
             )?;
             GATHER.get(tile).load(stream)?.gather_products(launch, job)
         }
     }
 
     fn by_channel(self) -> Result<()> {
-        let Self { cx, layer, to, values, weights, bias, job } = self;
+        let Self { cx, layer, to, values, weights, rescalings, job } = self;
         let (stream, arrange) = (cx.stream(), ARRANGE.get([layer.value, layer.weight]));
         load_together(stream, &[DEPTHWISE.get(layer.value), arrange])?;
         let features = Chunks::new(cx, layer, values, layer.groups)?;
@@ -127,7 +135,7 @@ impl Carrying<'_> {
         };
         let over_weights = Launch::over(stream, layer.map.taps() * width, THREADS);
         let over_chunks = Launch::over(stream, layer.map.rows(to) * features.in_run, THREADS);
-        // SAFETY: the first kernel writes every row of weights, and the bias. The second reads only
+        // SAFETY: the first kernel writes every row of weights, and the rescalings. The second reads only
         // rows that the map names, and places that the plan has.
         unsafe {
             arrange.load(stream)?.arrange_rows(
@@ -135,7 +143,7 @@ impl Carrying<'_> {
                 weights,
                 width as u32,
                 (&mut rows).into(),
-                bias,
+                rescalings,
             )?;
             DEPTHWISE.get(layer.value).load(stream)?.gather_channels(over_chunks, job)
         }

@@ -8,6 +8,7 @@ use super::tile::Tile;
 use super::{THREADS, chunk_source};
 use crate::float::Kind;
 use crate::map::cuda::Plan;
+use crate::norm::cuda::{self as norm, NormParameters};
 
 // A pointer to bytes is one to the program's `Value`, `Weight` or `Sum`.
 device_struct! {
@@ -17,6 +18,8 @@ device_struct! {
         pub(super) values: Ptr<u8>,
         /// May be null.
         pub(super) bias: Ptr<u8>,
+        /// Its statistics are null if there is none.
+        pub(super) norm: NormParameters,
         pub(super) groups: u32,
         /// The channels of one group.
         pub(super) outputs: u32,
@@ -42,8 +45,10 @@ device_struct! {
         pub(super) plan: Plan,
         pub(super) features: Ptr<u8>,
         pub(super) matrices: Ptr<u8>,
-        /// Sums, or null.
-        pub(super) bias: Ptr<u8>,
+        /// For each channel of the result, a `Rescaling`. Null if there is no bias and no norm.
+        pub(super) rescalings: Ptr<u8>,
+        /// Runs of whole chunks, as the features are, or null.
+        pub(super) residual: Ptr<u8>,
         pub(super) result: PtrMut<u8>,
         pub(super) groups: u32,
         /// Of one group: the chunks of the features, and the channels of the result.
@@ -51,7 +56,7 @@ device_struct! {
         pub(super) outputs: u32,
         pub(super) depths: u32,
         pub(super) column_tiles: u32,
-        pub(super) padding: u32,
+        pub(super) has_relu: u32,
     }
 
     /// See `slots.cuh`.
@@ -107,15 +112,16 @@ kernels! {
 
 kernels! {
     pub(super) struct ArrangeKernels {
-        fn arrange_matrices(weights: Weights, tiling: Tiling, matrices: PtrMut<u8>, bias: PtrMut<u8>);
-        fn arrange_rows(weights: Weights, width: u32, rows: PtrMut<u8>, bias: PtrMut<u8>);
+        fn arrange_matrices(weights: Weights, tiling: Tiling, matrices: PtrMut<u8>, rescalings: PtrMut<u8>);
+        fn arrange_rows(weights: Weights, width: u32, rows: PtrMut<u8>, rescalings: PtrMut<u8>);
         fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, padded: PtrMut<u8>);
         fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, parts: u32, gradient: PtrMut<u8>);
     }
 }
 
-pub(super) static GATHER: Variants<Tile, GatherKernels> =
-    Variants::new("conv", |tile| tile.source().code("gather.cu", include_str!("gather.cu")));
+pub(super) static GATHER: Variants<Tile, GatherKernels> = Variants::new("conv", |tile| {
+    with_finish(tile.source()).code("gather.cu", include_str!("gather.cu"))
+});
 
 pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weight", |tile| {
     with_slots(tile.source())
@@ -125,7 +131,7 @@ pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weig
 
 pub(super) static DEPTHWISE: Variants<Kind, DepthwiseKernels> =
     Variants::new("depthwise", |value| {
-        with_slots(chunk_source(value))
+        with_slots(with_finish(chunk_source(value)))
             .constant("THREADS", THREADS)
             .code("depthwise.cu", include_str!("depthwise.cu"))
     });
@@ -133,10 +139,14 @@ pub(super) static DEPTHWISE: Variants<Kind, DepthwiseKernels> =
 /// By the types of the values and of the weight.
 pub(super) static ARRANGE: Variants<[Kind; 2], ArrangeKernels> =
     Variants::new("conv_arrange", |[value, weight]| {
-        with_slots(weight.alias(chunk_source(value), "Weight"))
+        with_slots(norm::source(weight.alias(chunk_source(value), "Weight")))
             .constant("THREADS", THREADS)
             .code("arrange.cu", include_str!("arrange.cu"))
     });
+
+fn with_finish(base: Source) -> Source {
+    base.declare::<Gathering>().code("finish.cuh", include_str!("finish.cuh"))
+}
 
 fn with_slots(base: Source) -> Source {
     base.declare::<Slots>().code("slots.cuh", include_str!("slots.cuh"))

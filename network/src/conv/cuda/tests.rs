@@ -10,6 +10,7 @@ use super::{Card, Kind};
 use crate::conv::layer::{Layer, Weights};
 use crate::conv::{carry, correlate, sum_rows};
 use crate::map::{Map, Side};
+use crate::norm::Checked;
 use crate::{AnyArray, ConvMap, conv_map};
 
 /// One of each width of tile, none of which fills it.
@@ -114,18 +115,32 @@ fn numbers(cx: &AnyContext, kind: Kind, len: usize, seed: usize) -> Result<AnyAr
     cx.upload(&array)
 }
 
-/// Both directions, and the gradients of the weight and the bias.
+/// With a folded norm, both directions without, and the gradients of the weight and the bias.
 fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<Vec<Vec<u8>>> {
     let values =
         |side| numbers(cx, layer.value, layer.map.rows(side) * layer.channels(side), side as usize);
     let (sources, targets) = (values(Side::Source)?, values(Side::Target)?);
     let weight = numbers(cx, layer.weight, layer.matrix_len() * layer.map.taps(), 2)?;
     let bias = numbers(cx, layer.weight, layer.target_channels, 3)?;
-    let weights = Weights {
-        weight: weight.view().fence("weight", cx.stream())?,
-        bias: Some(bias.view().fence("bias", cx.stream())?),
+    let zeros = cx.output().zeros(bias.len())?;
+    let fence = |array| AnyArray::view(array).fence("array", cx.stream());
+    let weights = Weights { weight: fence(&weight)?, bias: Some(fence(&bias)?), norm: None };
+    // With no variance and an epsilon of 1, the norm is exact too.
+    let norm = Checked {
+        value: layer.value,
+        weight: layer.weight,
+        rows: layer.map.rows(Side::Target),
+        channels: layer.target_channels,
+        affine: Some([fence(&bias)?, fence(&bias)?]),
+        given: Some([fence(&bias)?, fence(&zeros)?]),
+        residual: Some(fence(&targets)?),
+        all_reduce: None,
+        epsilon: 1.0,
+        has_relu: true,
     };
+    let folded = Weights { weight: fence(&weight)?, bias: None, norm: Some(norm) };
     let results = [
+        carry(cx, card, layer, Side::Target, sources.view(), &folded)?,
         carry(cx, card, layer, Side::Target, sources.view(), &weights)?,
         carry(cx, card, layer, Side::Source, targets.view(), &weights)?,
         correlate(cx, card, layer, sources.view(), targets.view())?,

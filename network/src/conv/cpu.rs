@@ -1,35 +1,23 @@
 //! Convolution on the host. A task gathers a block of rows that fits the cache, and multiplies it.
 //! Tasks do not depend on the number of threads, so neither does the result.
 
-mod real;
-
 use std::ops::Range;
 
 use cuscratch_alloc::{AnyContext, Result};
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use real::Real;
 
 use super::layer::{Layer, Weights};
 use crate::AnyArray;
 use crate::float::Kind;
 use crate::map::{NO_NEIGHBOR, Side};
+use crate::real::{Real, in_sum_type};
 
 /// A block has about this many values, within these bounds on its rows.
 const BLOCK_VALUES: usize = 1 << 17;
 const BLOCK_ROWS: [usize; 2] = [256, 2048];
 /// A gradient has up to this many partial sums, and one more for each tap.
 const PARTIALS: usize = 32;
-
-/// Calls a function with the type that the layer sums in.
-macro_rules! in_sum_type {
-    ($layer:ident, $function:ident $arguments:tt) => {
-        match $layer.value {
-            Kind::F64 => $function::<f64> $arguments,
-            _ => $function::<f32> $arguments,
-        }
-    };
-}
 
 pub(super) fn carry(
     cx: &AnyContext,
@@ -39,7 +27,7 @@ pub(super) fn carry(
     weights: &Weights<'_>,
     result: &mut [u8],
 ) -> Result<()> {
-    in_sum_type!(layer, gather_products(cx, layer, to, values, weights, result))
+    in_sum_type!(layer.value, gather_products(cx, layer, to, values, weights, result))
 }
 
 pub(super) fn correlate(
@@ -49,7 +37,7 @@ pub(super) fn correlate(
     targets: &[u8],
     result: &mut [u8],
 ) -> Result<()> {
-    in_sum_type!(layer, sum_outer_products(cx, layer, sources, targets, result))
+    in_sum_type!(layer.value, sum_outer_products(cx, layer, sources, targets, result))
 }
 
 /// In f64, whatever the type: one sum runs over many rows.
@@ -154,6 +142,7 @@ fn gather_products<R: Real>(
     let matrices = arrange::<R>(cx, layer, to, weights.weight.host())?;
     let bias = |at| weights.bias.as_ref().map_or(0.0, |bias| layer.weight.read(bias.host(), at));
     let bias = Vec::from_iter((0..outputs).map(bias).map(R::of));
+    let norm = weights.norm.as_ref().map(|norm| (norm, norm.given_channels::<R>()));
 
     let (height, row_bytes) =
         (block_rows(layer).min(neighbors.rows), outputs * layer.value.bytes());
@@ -185,6 +174,11 @@ fn gather_products<R: Real>(
                     .iter_mut()
                     .zip(products)
                     .for_each(|(sum, &term)| *sum += term);
+            }
+        }
+        if let Some((norm, channels)) = &norm {
+            for (sums, row) in sums.chunks_mut(outputs).zip(block * height..) {
+                norm.apply_to_row(channels, row, sums, &mut products[..outputs]);
             }
         }
         R::narrow(layer.value, sums, result);

@@ -1,6 +1,6 @@
 //! The types that the host sums in.
 
-use std::ops::{AddAssign, Mul};
+use std::ops::{AddAssign, Mul, Sub};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
@@ -8,8 +8,20 @@ use half::{bf16, f16};
 
 use crate::float::Kind;
 
+/// Calls a function with the type that values of a [`Kind`] are summed in.
+macro_rules! in_sum_type {
+    ($kind:expr, $function:ident $arguments:tt) => {
+        match $kind {
+            $crate::float::Kind::F64 => $function::<f64> $arguments,
+            _ => $function::<f32> $arguments,
+        }
+    };
+}
+
+pub(crate) use in_sum_type;
+
 /// The steps from one row to the next, and from one column to the next.
-pub(super) type Steps = [usize; 2];
+pub(crate) type Steps = [usize; 2];
 
 type Gemm<R> = unsafe fn(
     usize,
@@ -28,12 +40,17 @@ type Gemm<R> = unsafe fn(
     isize,
 );
 
-pub(super) trait Real:
-    Pod + Send + Sync + AddAssign + Mul<Output = Self> + Into<f64>
+pub(crate) trait Real:
+    Pod + Send + Sync + AddAssign + Mul<Output = Self> + Sub<Output = Self> + PartialOrd + Into<f64>
 {
     const GEMM: Gemm<Self>;
 
     fn of(value: f64) -> Self;
+
+    /// A NaN stays one, as in torch.
+    fn relu(self) -> Self {
+        if self < Self::zeroed() { Self::zeroed() } else { self }
+    }
 
     /// From as many values of `kind`, whose sums are made in this type.
     fn widen(kind: Kind, values: &[u8], sums: &mut [Self]);

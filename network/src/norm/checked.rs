@@ -1,0 +1,104 @@
+//! A batch norm's checked arguments, with their types hidden.
+
+use bytemuck::Pod;
+use cuscratch_alloc::{Error, Features, Fenced, Result, Stream, View};
+use cuscratch_kernel::internal::check_len;
+
+use super::settings::{AllReduce, Norm, Running};
+use crate::float::{Float, Kind};
+
+const MAX_CHANNELS: usize = 1 << 24;
+
+type Pair<'a> = [Fenced<'a, u8>; 2];
+
+pub(crate) struct Checked<'a> {
+    pub(crate) value: Kind,
+    pub(crate) weight: Kind,
+    pub(crate) rows: usize,
+    pub(crate) channels: usize,
+    pub(crate) affine: Option<Pair<'a>>,
+    pub(crate) given: Option<Pair<'a>>,
+    pub(crate) residual: Option<Fenced<'a, u8>>,
+    pub(crate) all_reduce: Option<&'a AllReduce<'a>>,
+    pub(crate) epsilon: f64,
+    pub(crate) has_relu: bool,
+}
+
+/// [`Running`], whose arrays may be written.
+pub(super) struct Averages<'a> {
+    pub(super) arrays: Pair<'a>,
+    pub(super) momentum: f64,
+}
+
+fn fence_pair<'a, W: Pod>(
+    names: [&'static str; 2],
+    views: [View<'a, W>; 2],
+    channels: usize,
+    stream: &'a Stream,
+) -> Result<Pair<'a>> {
+    let [first, second] = [0, 1].map(|i| {
+        check_len(names[i], views[i].len(), &[channels])?;
+        views[i].cast()?.fence(names[i], stream)
+    });
+    Ok([first?, second?])
+}
+
+impl<'a> Checked<'a> {
+    pub(crate) fn new<T: Float, W: Float>(
+        norm: Norm<'a, T, W>,
+        rows: usize,
+        channels: usize,
+        stream: &'a Stream,
+    ) -> Result<Self> {
+        let Norm { affine, given, residual, all_reduce, epsilon, has_relu } = norm;
+        if !(1..=MAX_CHANNELS).contains(&channels) {
+            return Err(Error::invalid("features", "a norm has from 1 to 2^24 channels"));
+        }
+        if !(0.0..f64::INFINITY).contains(&epsilon) {
+            return Err(Error::invalid("epsilon", format!("{epsilon} is negative or not finite")));
+        }
+        let fence = |names, pair: Option<_>| {
+            pair.map(|pair| fence_pair(names, pair, channels, stream)).transpose()
+        };
+        let residual = residual.map(|residual| {
+            Features::new(residual.cast()?, channels * size_of::<T>())
+                .fence("residual", rows, stream)
+        });
+        Ok(Self {
+            value: T::KIND,
+            weight: W::KIND,
+            rows,
+            channels,
+            affine: fence(["weight", "bias"], affine)?,
+            given: fence(["mean", "variance"], given)?,
+            residual: residual.transpose()?,
+            all_reduce,
+            epsilon,
+            has_relu,
+        })
+    }
+
+    pub(super) fn averages<W: Float>(
+        &self,
+        Running { arrays, momentum }: Running<'a, W>,
+        stream: &'a Stream,
+    ) -> Result<Averages<'a>> {
+        if self.given.is_some() {
+            return Err(Error::invalid("running", "the norm takes no statistics of its rows"));
+        }
+        if !(0.0..=1.0).contains(&momentum) {
+            return Err(Error::invalid("momentum", format!("{momentum} is not from 0 to 1")));
+        }
+        let names = ["running_mean", "running_var"];
+        Ok(Averages { arrays: fence_pair(names, arrays, self.channels, stream)?, momentum })
+    }
+
+    pub(super) fn row_bytes(&self) -> usize {
+        self.channels * self.value.bytes()
+    }
+
+    /// The length of a pass's totals: two sums for each channel, and then the number of rows.
+    pub(super) fn totals_len(&self) -> usize {
+        2 * self.channels + 1
+    }
+}

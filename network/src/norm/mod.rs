@@ -1,0 +1,199 @@
+//! Batch norm, with a residual and a ReLU in the same passes over the rows.
+//!
+//! Either direction first sums two terms for each channel, and then goes over the rows again.
+//! Between the two, the sums may be shared with other processes.
+
+mod checked;
+mod cpu;
+pub(crate) mod cuda;
+mod settings;
+
+use std::fmt;
+
+use checked::Averages;
+pub(crate) use checked::Checked;
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Result, ScratchBuffer, View,
+};
+use cuscratch_kernel::internal::blank;
+pub use settings::{AllReduce, Norm, Running};
+
+use crate::{AnyArray, Float};
+
+/// The result of [`batch_norm`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Normalized<T, O: ScratchBuffer = DeviceBuffer> {
+    /// A row for each of the features'.
+    pub values: Buffer<T, O>,
+    /// What [`batch_norm_backward`] needs.
+    pub statistics: Statistics,
+}
+
+/// The statistics that a batch norm used. Their memory is of the result type.
+pub struct Statistics {
+    /// For each channel: the mean, and one over the deviation.
+    moments: AnyArray<[f64; 2]>,
+    /// Whether they depend on the features.
+    are_of_rows: bool,
+}
+
+/// The result of [`batch_norm_backward`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
+    /// For the features.
+    pub features: Buffer<T, O>,
+    /// For the residual, if the norm has one.
+    pub residual: Option<Buffer<T, O>>,
+    /// For the weight, from this process's rows alone.
+    pub weight: Buffer<W, O>,
+    /// For the bias, likewise.
+    pub bias: Buffer<W, O>,
+}
+
+/// Normalizes each channel over all rows, as torch's `batch_norm` does, and moves any `running`
+/// statistics towards theirs.
+///
+/// It computes in f32 (f64 for f64), and rounds once. The statistics are summed so that a large mean
+/// costs the variance no digits, and every run on one card gives the same bits. It takes three
+/// launches, or one with given statistics, and does not wait for the host. Scratch is 16 bytes for
+/// each channel, twice for each multiprocessor.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Features, Stream};
+/// # use cuscratch_network::{self as network, Norm, Running};
+/// # let cx = Context::new(Stream::host());
+/// let (mut mean, mut variance) = (cx.upload(&[0.0f32])?, cx.upload(&[1.0f32])?);
+/// let norm = Norm::default().with_epsilon(0.0).with_affine(&[2.0f32], &[0.5]).with_relu(true);
+/// let running = Running::new(&mut mean, &mut variance, 0.5);
+/// let result = network::batch_norm(&cx, Features::new(&[1.0f32, 3.0], 1), norm, Some(running))?;
+/// assert_eq!(result.values.to_vec()?, [0.0, 2.5]);
+/// assert_eq!((mean.to_vec()?, variance.to_vec()?), (vec![1.0], vec![1.5]));
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn batch_norm<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    features: Features<'_, T>,
+    norm: Norm<'_, T, W>,
+    running: Option<Running<'_, W>>,
+) -> Result<Normalized<T, O>> {
+    let (stream, rows) = (cx.stream(), features.rows());
+    let norm = Checked::new(norm, rows, features.channels(), stream)?;
+    let values = features.fence("features", rows, stream)?;
+    let averages = running.map(|running| norm.averages(running, stream)).transpose()?;
+    let (result, statistics) = forward(&cx.erase(), &norm, values.cast()?, averages.as_ref())?;
+    Ok(Normalized { values: result.cast()?.downcast()?, statistics })
+}
+
+/// The gradients of [`batch_norm`], given `upstream`, that of its result. It takes the same features
+/// and norm, and costs about as much. It does not need the result.
+pub fn batch_norm_backward<'a, T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    features: Features<'_, T>,
+    norm: Norm<'_, T, W>,
+    statistics: &Statistics,
+    upstream: impl Into<View<'a, T>>,
+) -> Result<NormGradients<T, W, O>> {
+    let (stream, rows, channels) = (cx.stream(), features.rows(), features.channels());
+    let norm = Checked::new(norm, rows, channels, stream)?;
+    let values = features.fence("features", rows, stream)?;
+    let upstream = Features::new(upstream, channels).fence("upstream", rows, stream)?;
+    let found = backward(&cx.erase(), &norm, values.cast()?, statistics, upstream.cast()?)?;
+    Ok(NormGradients {
+        features: found.features.cast()?.downcast()?,
+        residual: found.residual.map(|found| found.cast()?.downcast()).transpose()?,
+        weight: found.weight.cast()?.downcast()?,
+        bias: found.bias.cast()?.downcast()?,
+    })
+}
+
+fn forward(
+    cx: &AnyContext,
+    norm: &Checked<'_>,
+    values: View<'_, u8>,
+    averages: Option<&Averages<'_>>,
+) -> Result<(AnyArray<u8>, Statistics)> {
+    // Nothing is allocated once the running statistics have moved.
+    let mut result = blank(cx.output(), values.len())?;
+    let mut moments = blank(cx.output(), norm.channels)?;
+    let (is_on_gpu, are_of_rows) = (cx.stream().queue().is_some(), norm.given.is_none());
+    let mut totals = blank(cx.scratch(), if are_of_rows { norm.totals_len() } else { 0 })?;
+    if are_of_rows {
+        match is_on_gpu {
+            false => cpu::sum_values(cx, norm, values.host(), totals.host_mut())?,
+            true => cuda::sum_values(cx, norm, values, &mut totals)?,
+        }
+        share(norm, &mut totals)?;
+    }
+    if is_on_gpu {
+        cuda::normalize(cx, norm, values, &totals, averages, &mut moments, &mut result)?;
+    } else {
+        cpu::settle(norm, totals.host(), averages, moments.host_mut());
+        cpu::normalize(norm, values.host(), moments.host(), result.host_mut());
+    }
+    Ok((result, Statistics { moments, are_of_rows }))
+}
+
+/// What a backward pass reads beside the norm.
+#[derive(Clone, Copy)]
+struct Saved<'a> {
+    values: View<'a, u8>,
+    moments: View<'a, [f64; 2]>,
+    upstream: View<'a, u8>,
+}
+
+type Gradients = NormGradients<u8, u8, cuscratch_alloc::AnyBuffer>;
+
+fn backward(
+    cx: &AnyContext,
+    norm: &Checked<'_>,
+    values: View<'_, u8>,
+    statistics: &Statistics,
+    upstream: View<'_, u8>,
+) -> Result<Gradients> {
+    if statistics.moments.len() != norm.channels {
+        return Err(Error::invalid("statistics", "they are of another number of channels"));
+    }
+    let moments = statistics.moments.view().fence("statistics", cx.stream())?;
+    let saved = Saved { values, moments: *moments, upstream };
+    let of_channels = || blank(cx.output(), norm.channels * norm.weight.bytes());
+    let mut found = Gradients {
+        features: blank(cx.output(), values.len())?,
+        residual: norm.residual.as_ref().map(|_| blank(cx.output(), values.len())).transpose()?,
+        weight: of_channels()?,
+        bias: of_channels()?,
+    };
+    let is_on_gpu = cx.stream().queue().is_some();
+    let mut totals = blank(cx.scratch(), norm.totals_len())?;
+    match is_on_gpu {
+        false => cpu::sum_gradients(cx, norm, saved, totals.host_mut(), &mut found)?,
+        true => cuda::sum_gradients(cx, norm, saved, &mut totals, &mut found)?,
+    }
+    if statistics.are_of_rows {
+        share(norm, &mut totals)?;
+    }
+    let totals = statistics.are_of_rows.then_some(&totals);
+    match is_on_gpu {
+        false => cpu::spread(norm, saved, totals.map(AnyArray::host), &mut found),
+        true => cuda::spread(cx, norm, saved, totals, &mut found)?,
+    }
+    Ok(found)
+}
+
+/// Sums the totals over all processes, if there are others.
+fn share(norm: &Checked<'_>, totals: &mut AnyArray<f64>) -> Result<()> {
+    let Some(all_reduce) = norm.all_reduce else { return Ok(()) };
+    let stream = totals.stream().clone();
+    all_reduce(totals)?;
+    if totals.len() != norm.totals_len() || *totals.stream() != stream {
+        return Err(Error::invalid("all_reduce", "it gave back another length or stream"));
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Statistics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Statistics({} channels)", self.moments.len())
+    }
+}

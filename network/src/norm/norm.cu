@@ -1,0 +1,251 @@
+// Batch norm and its gradients. Every pass is bound by memory, so all share one shape: a block owns
+// `width` pieces of each `parts`th run of rows, and a thread keeps to one piece, whose channels'
+// numbers stay in its registers.
+//
+// A thread sums its few rows in `Sum`, and all further adding is in f64 and in a fixed order.
+
+constexpr u32 TILE_CHANNELS = WARP * PIECE;
+static_assert(TILE_CHANNELS <= THREADS, "a thread for each of the block's channels");
+
+struct Share {
+    u32 pieces, piece, part, first_channel;
+    u64 first_row, stride;
+
+    __device__ explicit Share(const Job& job) : pieces(job.channels / PIECE) {
+        const u32 tiles = gridDim.x / job.parts, takers = THREADS / job.width;
+        const u32 first_piece = blockIdx.x % tiles * job.width;
+        piece = first_piece + threadIdx.x % job.width;
+        part = blockIdx.x / tiles;
+        first_channel = first_piece * PIECE;
+        stride = u64(job.parts) * takers;
+        first_row = piece < pieces ? u64(part) * takers + threadIdx.x / job.width : job.rows;
+    }
+};
+
+// One piece of each of the arrays that a job has.
+struct Row {
+    Piece values, residual, upstream;
+};
+
+// Calls `use(index of the piece, row)` for the thread's rows.
+template <class Use>
+__device__ void for_each_row(const Job& job, const Share& share, Use use) {
+    for (u64 first = share.first_row; first < job.rows; first += IN_FLIGHT * share.stride) {
+        const auto index_of = [&](u64 row) { return row * share.pieces + share.piece; };
+        Row rows[IN_FLIGHT] = {};
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            const u64 row = first + i * share.stride;
+            if (row >= job.rows) continue;
+            rows[i].values = load_piece(job.values, index_of(row));
+            if (job.residual) rows[i].residual = load_piece(job.residual, index_of(row));
+            if (job.upstream) rows[i].upstream = load_piece(job.upstream, index_of(row));
+        }
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            const u64 row = first + i * share.stride;
+            if (row < job.rows) use(index_of(row), rows[i]);
+        }
+    }
+}
+
+// Gives a thread `make(channel)` for each channel of its piece. Each is made once in a block.
+template <class T, class Make>
+__device__ void load_channels(const Job& job, const Share& share, T (&own)[PIECE], Make make) {
+    __shared__ T made[PIECE][WARP];
+    const u32 channel = share.first_channel + threadIdx.x;
+    if (threadIdx.x < job.width * PIECE)
+        made[threadIdx.x % PIECE][threadIdx.x / PIECE] =
+            channel < job.channels ? make(channel) : T{};
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < PIECE; ++i) own[i] = made[i][threadIdx.x % job.width];
+}
+
+// Adds the threads' two sums for each channel, and stores them as the block's part.
+__device__ void store_partials(const Job& job, const Share& share, f64 (&sums)[PIECE][2],
+                               f64* partials) {
+    __shared__ f64 of_warps[THREADS / WARP][2 * PIECE][WARP + 1];
+#pragma unroll
+    for (u32 i = 0; i < 2 * PIECE; ++i) {
+        f64 sum = sums[i / 2][i % 2];
+        for (u32 distance = job.width; distance < WARP; distance *= 2)
+            sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+        of_warps[warp_index()][i][lane_index()] = sum;
+    }
+    __syncthreads();
+    const u32 first = 2 * share.first_channel;
+    const u32 len = min(2 * PIECE * job.width, 2 * job.channels - first);
+    for (u32 at = threadIdx.x; at < len; at += THREADS) {
+        f64 sum = 0;
+        for (const auto& of_warp : of_warps) sum += of_warp[at % (2 * PIECE)][at / (2 * PIECE)];
+        partials[u64(first + at) * job.parts + share.part] = sum;
+    }
+}
+
+// What a norm does to one channel. The backward pass repeats it, bit for bit, to find where the
+// ReLU was shut.
+struct Channel {
+    Sum mean, scale, bias;
+
+    Channel() = default;
+    __device__ Channel(const NormParameters& norm, u32 channel, Moments moments)
+        : mean(moments.mean),
+          scale(norm_weight(norm, channel) * moments.inverse_deviation),
+          bias(norm_bias(norm, channel)) {}
+
+    __device__ Sum before_relu(const Row& row, u32 i) const {
+        return fma(row.values[i] - mean, scale, bias) + row.residual[i];
+    }
+
+    __device__ Sum gradient(const Job& job, const Row& row, u32 i) const {
+        return job.has_relu && before_relu(row, i) <= 0 ? 0 : row.upstream[i];
+    }
+};
+
+inline __device__ Moments moments_at(const f64* moments, u32 channel) {
+    return {moments[2 * channel], moments[2 * channel + 1]};
+}
+
+// The sums of the values and of their squares. A thread sums its values' distances from its first,
+// which keeps their digits however large the mean is.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    sum_values(__grid_constant__ const Job job, f64* partials) {
+    const Share share(job);
+    Piece first = {};
+    Sum gaps[PIECE] = {}, squares[PIECE] = {};
+    u32 count = 0;
+    for_each_row(job, share, [&](u64, const Row& row) {
+        if (count++ == 0) first = row.values;
+#pragma unroll
+        for (u32 i = 0; i < PIECE; ++i) {
+            const Sum gap = row.values[i] - first[i];
+            gaps[i] += gap;
+            squares[i] += gap * gap;
+        }
+    });
+    f64 sums[PIECE][2];
+#pragma unroll
+    for (u32 i = 0; i < PIECE; ++i) {
+        const f64 base = first[i];
+        sums[i][0] = count * base + gaps[i];
+        sums[i][1] = (sums[i][0] + gaps[i]) * base + squares[i];
+    }
+    store_partials(job, share, sums, partials);
+}
+
+// The sums of the gradients, and of their products with the normalized values.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    sum_gradients(__grid_constant__ const Job job, const f64* moments, f64* partials) {
+    const Share share(job);
+    Channel channels[PIECE];
+    load_channels(job, share, channels,
+                  [&](u32 at) { return Channel(job.parameters, at, moments_at(moments, at)); });
+    Sum gradients[PIECE] = {}, products[PIECE] = {};
+    for_each_row(job, share, [&](u64, const Row& row) {
+#pragma unroll
+        for (u32 i = 0; i < PIECE; ++i) {
+            const Sum gradient = channels[i].gradient(job, row, i);
+            gradients[i] += gradient;
+            products[i] += gradient * (row.values[i] - channels[i].mean);
+        }
+    });
+    f64 sums[PIECE][2];
+#pragma unroll
+    for (u32 i = 0; i < PIECE; ++i) {
+        const u32 channel = min(share.piece * PIECE + i, job.channels - 1);
+        sums[i][0] = gradients[i];
+        sums[i][1] = products[i] * moments_at(moments, channel).inverse_deviation;
+    }
+    store_partials(job, share, sums, partials);
+}
+
+// A warp owns one of the sums. The gradients may be null.
+KERNEL add_partials(__grid_constant__ const Job job, const f64* partials, f64* totals, u8* for_bias,
+                    u8* for_weight) {
+    const u64 at = thread_index() / WARP;
+    if (at >= 2 * job.channels) return;
+    f64 sum = 0;
+#pragma unroll 4
+    for (u32 part = lane_index(); part < job.parts; part += WARP)
+        sum += partials[at * job.parts + part];
+    sum = warp_sum(sum);
+    if (lane_index() > 0) return;
+    totals[at] = sum;
+    if (at == 0) totals[2 * job.channels] = job.rows;
+    if (for_bias) reinterpret_cast<Weight*>(at % 2 ? for_weight : for_bias)[at / 2] = Weight(sum);
+}
+
+// The moments of a channel's rows. One block also moves the running ones.
+__device__ Moments settle(const Job& job, u32 channel, const f64* totals, const Moving* moving) {
+    const f64 rows = max(totals[2 * job.channels], 1.0), mean = totals[2 * channel] / rows;
+    const f64 spread = totals[2 * channel + 1] / rows - mean * mean;
+    const f64 variance = spread < 0 ? 0 : spread;
+    if (moving && moving->arrays[0] && rows > 1) {
+        const f64 news[] = {mean, variance * rows / (rows - 1)};
+#pragma unroll
+        for (u32 i = 0; i < 2; ++i) {
+            Weight& old = reinterpret_cast<Weight*>(moving->arrays[i])[channel];
+            old = Weight(f64(old) * (1 - moving->momentum) + news[i] * moving->momentum);
+        }
+    }
+    return {mean, rsqrt(variance + job.parameters.epsilon)};
+}
+
+// There are no totals if the statistics are given.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    normalize_rows(__grid_constant__ const Job job, const f64* totals,
+                   __grid_constant__ const Moving moving, f64* moments, u8* result) {
+    const Share share(job);
+    Channel channels[PIECE];
+    load_channels(job, share, channels, [&](u32 at) {
+        const Moments own = totals ? settle(job, at, totals, share.part == 0 ? &moving : nullptr)
+                                   : given_moments(job.parameters, at);
+        if (share.part == 0)
+            moments[2 * at] = own.mean, moments[2 * at + 1] = own.inverse_deviation;
+        return Channel(job.parameters, at, own);
+    });
+    for_each_row(job, share, [&](u64 index, const Row& row) {
+        Sum values[PIECE];
+#pragma unroll
+        for (u32 i = 0; i < PIECE; ++i) {
+            values[i] = channels[i].before_relu(row, i);
+            if (job.has_relu && values[i] < 0) values[i] = 0;
+        }
+        store_piece(result, index, values);
+    });
+}
+
+// There are no totals if the statistics do not depend on the rows. `for_residual` may be null.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    spread_gradients(__grid_constant__ const Job job, const f64* moments, const f64* totals,
+                     u8* for_features, u8* for_residual) {
+    // The part of a gradient that the statistics take back is `level + slope * (x - mean)`.
+    struct Retraced {
+        Channel channel;
+        Sum level, slope;
+    };
+    const Share share(job);
+    Retraced channels[PIECE];
+    load_channels(job, share, channels, [&](u32 at) {
+        const Moments own = moments_at(moments, at);
+        const auto mean_of = [&](u32 sum) {
+            return totals ? totals[sum] / totals[2 * job.channels] : 0;
+        };
+        return Retraced{Channel(job.parameters, at, own), Sum(mean_of(2 * at)),
+                        Sum(mean_of(2 * at + 1) * own.inverse_deviation)};
+    });
+    for_each_row(job, share, [&](u64 index, const Row& row) {
+        Sum gradients[PIECE];
+#pragma unroll
+        for (u32 i = 0; i < PIECE; ++i) gradients[i] = channels[i].channel.gradient(job, row, i);
+        if (for_residual) store_piece(for_residual, index, gradients);
+#pragma unroll
+        for (u32 i = 0; i < PIECE; ++i) {
+            const auto& [channel, level, slope] = channels[i];
+            gradients[i] -= level + slope * (row.values[i] - channel.mean);
+            gradients[i] *= channel.scale;
+        }
+        store_piece(for_features, index, gradients);
+    });
+}

@@ -1,0 +1,93 @@
+use rayon::prelude::*;
+
+use super::{Mode, Task};
+use crate::map::{NO_NEIGHBOR, Side};
+use crate::real::{Real, in_sum_type};
+
+const TASK_ROWS: usize = 256;
+
+/// Calls `visit` with each neighbour of a row of `side`, and its values, in the order of the taps.
+fn for_each_neighbor<R: Real>(
+    task: Task<'_>,
+    side: Side,
+    row: usize,
+    values: &mut [R],
+    mut visit: impl FnMut(usize, &[R]),
+) {
+    let neighbors = task.map.neighbors(side);
+    let of_row = neighbors.table.host()[row..].iter().step_by(neighbors.rows);
+    for neighbor in of_row.filter(|&&found| found != NO_NEIGHBOR).map(|&found| found as usize) {
+        let bytes = &task.values.host()[neighbor * task.row_bytes()..][..task.row_bytes()];
+        R::widen(task.value, bytes, values);
+        visit(neighbor, values);
+    }
+}
+
+/// Rounded as a quotient in `R` is.
+fn divided<R: Real>(value: R, count: i32) -> R {
+    R::of(value.into() / f64::from(count.max(1)))
+}
+
+pub(super) fn reduce(task: Task<'_>, result: &mut [u8], record: &mut [i32]) {
+    fn run<R: Real>(task: Task<'_>, first_row: usize, result: &mut [u8], record: &mut [i32]) {
+        let [mut own, mut values] = [(); 2].map(|()| vec![R::zeroed(); task.channels]);
+        for (index, result) in result.chunks_mut(task.row_bytes()).enumerate() {
+            let (record, mut count) =
+                (&mut record[index * task.recorded()..][..task.recorded()], 0);
+            own.fill(R::zeroed());
+            record.fill(NO_NEIGHBOR);
+            for_each_neighbor(
+                task,
+                Side::Target,
+                first_row + index,
+                &mut values,
+                |source, values| {
+                    for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
+                        let is_nan = |number: R| number.into().is_nan();
+                        if task.mode != Mode::Max {
+                            *own += value;
+                        } else if count == 0 || value > *own || is_nan(value) && !is_nan(*own) {
+                            (*own, record[at]) = (value, source as i32);
+                        }
+                    }
+                    count += 1;
+                },
+            );
+            if task.mode == Mode::Mean {
+                record[0] = count;
+                own.iter_mut().for_each(|sum| *sum = divided(*sum, count));
+            }
+            R::narrow(task.value, &own, result);
+        }
+    }
+    let mut records = record.chunks_mut((TASK_ROWS * task.recorded()).max(1));
+    let runs = result.chunks_mut(TASK_ROWS * task.row_bytes());
+    let runs = Vec::from_iter(runs.map(|run| (run, records.next().unwrap_or_default())));
+    runs.into_par_iter().enumerate().for_each(|(index, (result, record))| {
+        in_sum_type!(task.value, run(task, index * TASK_ROWS, result, record))
+    });
+}
+
+pub(super) fn spread(task: Task<'_>, record: &[i32], result: &mut [u8]) {
+    fn run<R: Real>(task: Task<'_>, first_row: usize, record: &[i32], result: &mut [u8]) {
+        let [mut own, mut values] = [(); 2].map(|()| vec![R::zeroed(); task.channels]);
+        for (result, row) in result.chunks_mut(task.row_bytes()).zip(first_row..) {
+            own.fill(R::zeroed());
+            for_each_neighbor(task, Side::Source, row, &mut values, |target, values| {
+                for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
+                    *own += match task.mode {
+                        Mode::Mean => divided(value, record[target]),
+                        Mode::Max if record[target * task.channels + at] != row as i32 => {
+                            R::zeroed()
+                        }
+                        _ => value,
+                    };
+                }
+            });
+            R::narrow(task.value, &own, result);
+        }
+    }
+    result.par_chunks_mut(TASK_ROWS * task.row_bytes()).enumerate().for_each(|(index, result)| {
+        in_sum_type!(task.value, run(task, index * TASK_ROWS, record, result))
+    });
+}
