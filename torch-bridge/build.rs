@@ -16,8 +16,7 @@ fn main() {
         .flag("-isystem")
         .flag(root.join("include"))
         .files(
-            ["autograd", "memory", "precision", "tensor"]
-                .map(|name| format!("src/shim/{name}.cpp")),
+            ["autograd", "memory", "settings", "tensor"].map(|name| format!("src/shim/{name}.cpp")),
         )
         .compile("cuscratch_torch_shim");
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod layer;
+mod layered;
 #[path = "../support/mod.rs"]
 mod support;
 mod unet;
@@ -13,6 +14,7 @@ use cuscratch::prelude::*;
 use cuscratch::torch::tch::{self, Kind};
 use cuscratch::torch::{TorchPool, allow_tf32, current_stream};
 use layer::Layer;
+use layered::Layered;
 use support::{Bench, MIB, Row, milliseconds, verdict};
 use unet::Trainer;
 
@@ -70,6 +72,15 @@ fn run(
             let layer = LazyCell::new(|| Layer::new(case, "same", kind, channels, false).unwrap());
             let is_ours = |found| Ok(layer::is_close(&layer.run()?[0], &found, 1e-5));
             measure(bench, row, || Ok(layer.tap_by_tap().unwrap()), is_ours)
+        }
+        ("layers", "forward") => {
+            let net = LazyCell::new(|| Layered::new(case).unwrap());
+            measure(bench, row, || net.infer(case), |found| net.agrees(case, &found))
+        }
+        ("layers", _) => {
+            let net = LazyCell::new(|| RefCell::new(Layered::new(case).unwrap()));
+            let step = || net.borrow_mut().step(case);
+            measure(bench, row, step, |loss| Ok(step()?.double_value(&[]) < loss.double_value(&[])))
         }
         ("unet", "forward") => {
             let net = LazyCell::new(|| Trainer::new(case));

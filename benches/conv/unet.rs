@@ -9,7 +9,7 @@ use cuscratch::torch::tch::{self, Kind, Tensor};
 use crate::cases::Case;
 use crate::layer::{Direction, is_close, reference};
 
-const WIDTHS: [i64; 4] = [32, 64, 128, 256];
+pub(crate) const WIDTHS: [i64; 4] = [32, 64, 128, 256];
 
 /// From a map, features and a weight to a result with so many rows.
 type Conv = fn(&KernelMap, Direction, &Tensor, &Tensor, i64) -> cuscratch::Result<Tensor>;

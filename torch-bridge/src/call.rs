@@ -157,9 +157,14 @@ impl Input<'_> {
         }
     }
 
-    /// The last axis as channels, if the others are `leading`.
+    /// The number of channels, if the other axes are `leading`. Without an axis of its own it is 1.
+    pub(crate) fn channels_after(&self, leading: &[usize]) -> Result<usize> {
+        if self.shape == leading { Ok(1) } else { self.last_after(leading) }
+    }
+
+    /// As f32, with the channels of [`Self::channels_after`].
     pub(crate) fn features(&self, leading: &[usize]) -> Result<Features<'_>> {
-        Ok(Features::new(self.view()?, self.last_after(leading)?))
+        Ok(Features::new(self.view()?, self.channels_after(leading)?))
     }
 }
 

@@ -1,6 +1,6 @@
 //! cuscratch on [`tch`] tensors: in PyTorch's memory pool, on its streams, and with autograd.
 //!
-//! The operators are methods of [`Ops`].
+//! The operators are methods of [`Ops`], and [`layers`] builds networks from them.
 //!
 //! ```
 //! use cuscratch_bvh::MlsOptions;
@@ -19,8 +19,9 @@
 mod batch;
 mod buffer;
 mod call;
-mod convolution;
 mod grids;
+pub mod layers;
+mod networks;
 mod ops;
 mod points;
 mod shim;
@@ -28,8 +29,8 @@ mod streams;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use convolution::{ConvOptions, KernelMap};
 pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
+pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};
 pub use ops::Ops;
 pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
 pub use shim::allow_tf32;

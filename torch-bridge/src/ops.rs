@@ -19,6 +19,7 @@ use crate::streams::current_on;
 /// contiguous, or are converted to another type.
 ///
 /// Features may be f32, f16 or bf16. They are summed in f32, and come back in their own type.
+/// Those of one channel may lack its axis, and then the result does too, unless it is a convolution's.
 ///
 /// ```
 /// # use cuscratch_alloc::DeviceBuffer;

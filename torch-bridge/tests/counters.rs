@@ -3,7 +3,8 @@
 
 use anyhow::Result;
 use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
-use cuscratch_topology::{self as topology, IndexBox, Neighbors, Transform};
+use cuscratch_topology::{self as topology, IndexBox, Neighbors, Reduction, Transform};
+use cuscratch_torch::layers::{self, SparseTensor, UNetConfig};
 use cuscratch_torch::{Ops, TorchBuffer, TorchPool, context, current_stream};
 use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Kind, Tensor};
@@ -25,6 +26,25 @@ fn assert_training_is_flat() -> Result<()> {
         allocated.push(TorchPool::default().usage(0)?.allocated_bytes);
     }
     assert!(allocated[1..].iter().all(|&bytes| bytes == allocated[1]));
+    Ok(())
+}
+
+/// Every step has grids of its own, which go with it, as does all that was derived from them.
+fn assert_layers_are_flat() -> Result<()> {
+    let (ops, store) = (Ops::new(), nn::VarStore::new(Device::Cuda(0)));
+    let net = layers::unet(store.root(), &[8, 16, 16], UNetConfig::default().with_blocks(1))?;
+    let (mut optimizer, mut usage) = (nn::Adam::default().build(&store, 1e-3)?, Vec::new());
+    for step in 0..1000 {
+        let random =
+            |width| Tensor::rand([2, 500 + step % 50 * 40, width], (Kind::Float, store.device()));
+        let voxels = Transform::new(0.03, 0.0)?;
+        let x = SparseTensor::from_points(&ops, &random(3), &random(8), voxels, Reduction::Mean)?;
+        optimizer.backward_step(&x.apply_t(&net, true)?.at_inputs()?.square().mean(Kind::Float));
+        drop(x);
+        usage.push(TorchPool::default().usage(0)?);
+    }
+    assert!(usage[1..].iter().all(|now| now.allocated_bytes == usage[1].allocated_bytes));
+    assert!(usage[999].reserved_bytes <= usage[200].reserved_bytes + (4 << 20));
     Ok(())
 }
 
@@ -93,6 +113,7 @@ fn gpu_memory_is_torchs_alone() -> Result<()> {
     TorchPool::default().reset_peak(0)?;
     assert_eq!(usage()?.peak_allocated_bytes, usage()?.allocated_bytes);
     assert_training_is_flat()?;
+    assert_layers_are_flat()?;
 
     // Streams that come and go leave no cache behind.
     let mut reserved = Vec::new();

@@ -3,7 +3,7 @@
 use std::array;
 
 use cuscratch_alloc::Result;
-use cuscratch_topology::{Grids, Neighbors};
+use cuscratch_topology::{AsGrids, Neighbors};
 use cuscratch_vbm::{self as vbm, BlockManager, BlockOptions, Blocks};
 use tch::Tensor;
 
@@ -16,25 +16,29 @@ impl Ops {
     /// As [`vbm::build`].
     pub fn build_blocks(
         &self,
-        grids: &Grids,
+        grids: &impl AsGrids,
         options: BlockOptions,
     ) -> Result<BlockManager<TorchBuffer>> {
+        let grids = grids.as_grids();
         vbm::build(&self.on(grids.device())?.cx, grids, options)
     }
 
     /// As [`Blocks::rebuild`].
-    pub fn rebuild_blocks(&self, blocks: &mut Blocks, grids: &Grids) -> Result<()> {
+    pub fn rebuild_blocks(&self, blocks: &mut Blocks, grids: &impl AsGrids) -> Result<()> {
+        let grids = grids.as_grids();
         blocks.rebuild(&self.on(grids.device())?.cx, grids)
     }
 
     /// As [`vbm::coordinates`]: `(R, 3)` int32.
-    pub fn block_coordinates(&self, grids: &Grids, blocks: &Blocks) -> Result<Tensor> {
+    pub fn block_coordinates(&self, grids: &impl AsGrids, blocks: &Blocks) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let voxels = vbm::coordinates(&self.on(grids.device())?.cx, grids, blocks)?;
         tensor::<i32>(voxels.cast()?, &[blocks.rows().len()], &[3])
     }
 
     /// As [`vbm::leaf_offsets`]: `(R, 2)` int32.
-    pub fn leaf_offsets(&self, grids: &Grids, blocks: &Blocks) -> Result<Tensor> {
+    pub fn leaf_offsets(&self, grids: &impl AsGrids, blocks: &Blocks) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let places = vbm::leaf_offsets(&self.on(grids.device())?.cx, grids, blocks)?;
         tensor::<i32>(places.cast()?, &[blocks.rows().len()], &[2])
     }
@@ -42,10 +46,11 @@ impl Ops {
     /// As [`vbm::neighbors`]: `(R, 6)`, `(R, 18)` or `(R, 26)` int64.
     pub fn neighbors(
         &self,
-        grids: &Grids,
+        grids: &impl AsGrids,
         blocks: &Blocks,
         neighbors: Neighbors,
     ) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let rows = vbm::neighbors(&self.on(grids.device())?.cx, grids, blocks, neighbors)?;
         tensor(rows, &[blocks.rows().len()], &[neighbors.offsets().count()])
     }

@@ -1,9 +1,10 @@
 //! Making grids.
 
-use cuscratch_alloc::Result;
+use cuscratch_alloc::{Error, Result};
 use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, PointOptions, Transform};
-use tch::{Kind, TchError, Tensor};
+use tch::Tensor;
 
+use super::or_minus_one;
 use crate::call::{Call, OrError, tensor};
 use crate::streams::from_tch;
 use crate::{Batch, Grid, Ops};
@@ -28,9 +29,10 @@ pub struct Rasterized {
     pub distances: Tensor,
 }
 
-/// Making grids. Voxels are int32, and positions f32 or f64.
+/// Making grids. Voxels are int32 or int64, and positions f32 or f64.
 impl Ops {
-    /// As [`topology::from_ijk`].
+    /// As [`topology::from_ijk`]. The rows are in the grid's order, not in that of `ijk`:
+    /// [`Self::lookup`] says where each went. For int64 it waits for the host once more.
     pub fn from_ijk<'a>(
         &self,
         ijk: impl Into<Batch<'a>>,
@@ -38,7 +40,15 @@ impl Ops {
     ) -> Result<Grid> {
         let ijk = ijk.into();
         let call = self.beside("ijk", ijk.tensor)?;
-        Ok(topology::from_ijk(&call.cx, call.voxels(ijk)?.ragged()?, transforms)?.into())
+        let (voxels, unfit) = call.triples("ijk", ijk)?;
+        if let Some(unfit) = unfit {
+            let rows = unfit.f_flatten(0, -1).and_then(|all| all.f_nonzero()).or_error()?;
+            if rows.numel() > 0 {
+                let row = rows.f_int64_value(&[0, 0]).or_error()?;
+                return Err(Error::out_of_range(format!("row {row} of `ijk`")));
+            }
+        }
+        Ok(topology::from_ijk(&call.cx, voxels.ragged()?, transforms)?.into())
     }
 
     /// As [`topology::from_points`].
@@ -48,7 +58,7 @@ impl Ops {
     /// # let ops = cuscratch_torch::Ops::new();
     /// let points = tch::Tensor::from_slice2(&[[0.0f32, 0.0, 0.0], [1.0, 2.0, 3.0]]);
     /// let grid = ops.from_points(&points, Transform::new(0.1, 0.0)?)?;
-    /// assert_eq!(ops.coordinates(&*ops.dilate(&grid, Neighbors::Vertex)?)?.size(), [54, 3]);
+    /// assert_eq!(ops.coordinates(&ops.dilate(&grid, Neighbors::Vertex)?)?.size(), [54, 3]);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn from_points<'a>(
@@ -77,6 +87,9 @@ impl Ops {
     }
 
     /// As [`topology::from_dense`].
+    ///
+    /// **Its rows are not in the order of a dense tensor,** so reshaping one into rows scrambles it.
+    /// [`Self::features_from_dense`] and [`Self::to_dense`] move values between the two.
     pub fn from_dense(
         &self,
         boxes: &[IndexBox],
@@ -123,17 +136,14 @@ impl Ops {
     ) -> Result<T> {
         let call = self.beside("vertices", vertices.tensor)?;
         let vertices = call.positions("vertices", vertices)?;
-        let mut corners = call.rows("triangles", triangles, &[Kind::Int, Kind::Int64], &[3])?;
-        if corners.input.kind == Kind::Int64 {
-            corners.input =
-                call.input("triangles", &narrowed(triangles.tensor).or_error()?, &[])?;
+        let (mut corners, unfit) = call.triples("triangles", triangles)?;
+        if let Some(unfit) = unfit {
+            // An index that has wrapped must stay a bad one.
+            let marked = || {
+                or_minus_one(&triangles.tensor.f_to_kind(tch::Kind::Int)?, &unfit.f_unsqueeze(-1)?)
+            };
+            corners.input = call.input("triangles", &marked().or_error()?, &[])?;
         }
         work(&call, &with_points!(vertices, rows => Mesh::new(rows, corners.ragged()?))?)
     }
-}
-
-/// As int32, with -1 for an index that does not fit, so that it stays a bad one.
-fn narrowed(indices: &Tensor) -> Result<Tensor, TchError> {
-    let narrow = indices.f_to_kind(Kind::Int)?;
-    narrow.f_bitwise_or_tensor(&narrow.f_ne_tensor(indices)?.f_to_kind(Kind::Int)?.f_neg()?)
 }

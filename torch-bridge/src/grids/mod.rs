@@ -15,58 +15,46 @@ macro_rules! with_points {
 
 mod blocks;
 mod build;
+mod grid;
 mod passes;
 mod rows;
 mod store;
 mod transfer;
 
-use std::fmt;
-use std::ops::Deref;
-use std::sync::Arc;
-
 pub use build::{Rasterized, Voxelized};
-use cuscratch_alloc::{Result, ScratchBuffer};
-use cuscratch_topology::{GridBatch, Grids};
+use cuscratch_alloc::Result;
+pub use grid::Grid;
 pub use passes::{Merged, Pruned};
 pub use store::Loaded;
-use tch::Kind;
+use tch::{Kind, TchError, Tensor};
 
 use crate::Batch;
 use crate::batch::Rows;
-use crate::call::Call;
-
-/// A [`GridBatch`] that clones share, as do backward passes that are still due.
-///
-/// It dereferences to [`Grids`]. A tensor of values has a row for each voxel of the whole batch.
-#[derive(Clone)]
-pub struct Grid(Arc<dyn AsRef<Grids> + Send + Sync>);
-
-impl<O: ScratchBuffer> From<GridBatch<O>> for Grid {
-    fn from(batch: GridBatch<O>) -> Self {
-        Self(Arc::new(batch))
-    }
-}
-
-impl Deref for Grid {
-    type Target = Grids;
-
-    fn deref(&self) -> &Grids {
-        (*self.0).as_ref()
-    }
-}
-
-impl fmt::Debug for Grid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (**self).fmt(f)
-    }
-}
+use crate::call::{Call, OrError};
 
 impl Call {
-    fn voxels(&self, ijk: Batch<'_>) -> Result<Rows<'_>> {
-        self.rows("ijk", ijk, &[Kind::Int], &[3])
+    /// Rows of int32. For int64, also which of them had a number that does not fit, and wrapped.
+    fn triples(
+        &self,
+        argument: &'static str,
+        given: Batch<'_>,
+    ) -> Result<(Rows<'_>, Option<Tensor>)> {
+        let mut rows = self.rows(argument, given, &[Kind::Int, Kind::Int64], &[3])?;
+        if rows.input.kind == Kind::Int {
+            return Ok((rows, None));
+        }
+        let narrow = given.tensor.f_to_kind(Kind::Int).or_error()?;
+        rows.input = self.input(argument, &narrow, &[])?;
+        let unfit = narrow.f_ne_tensor(given.tensor).and_then(|unfit| unfit.f_any_dim(-1, false));
+        Ok((rows, Some(unfit.or_error()?)))
     }
 
     fn positions(&self, argument: &'static str, points: Batch<'_>) -> Result<Rows<'_>> {
         self.rows(argument, points, &[Kind::Float, Kind::Double], &[3])
     }
+}
+
+/// Integers, with -1 wherever `is_lost` says so.
+fn or_minus_one(integers: &Tensor, is_lost: &Tensor) -> Result<Tensor, TchError> {
+    integers.f_bitwise_or_tensor(&is_lost.f_to_kind(integers.kind())?.f_neg()?)
 }

@@ -1,31 +1,79 @@
 //! Between voxels and rows.
 
 use bytemuck::Pod;
-use cuscratch_alloc::{Error, Features, Result};
-use cuscratch_topology::{self as topology, Grids};
+use cuscratch_alloc::{Error, Features, Offsets, Result};
+use cuscratch_topology::{self as topology, AsGrids, Curve, Grids};
 use tch::{Kind, Tensor};
 
+use super::or_minus_one;
 use crate::call::{Call, Input, OrError, tensor, tensor_of};
 use crate::shim::attach;
+use crate::streams::from_tch;
 use crate::{Batch, Grid, Ops};
 
 /// Between voxels and rows.
 impl Ops {
     /// As [`topology::coordinates`]: `(V, 3)` int32.
-    pub fn coordinates(&self, grids: &Grids) -> Result<Tensor> {
+    pub fn coordinates(&self, grids: &impl AsGrids) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let voxels = topology::coordinates(&self.on(grids.device())?.cx, grids)?;
         tensor::<i32>(voxels.cast()?, &[grids.voxel_count()], &[3])
     }
 
-    /// As [`topology::lookup`]: int64 rows for int32 voxels.
-    pub fn lookup<'a>(&self, grids: &Grids, ijk: impl Into<Batch<'a>>) -> Result<Tensor> {
+    /// As [`topology::voxel_centers`]: `(V, 3)` of `kind`, which is f32 or f64.
+    pub fn voxel_centers(&self, grids: &impl AsGrids, kind: Kind) -> Result<Tensor> {
+        let grids = grids.as_grids();
+        let (cx, rows) = (self.on(grids.device())?.cx, [grids.voxel_count()]);
+        match kind {
+            Kind::Float => tensor::<f32>(
+                topology::voxel_centers::<[f32; 3], _, _>(&cx, grids)?.cast()?,
+                &rows,
+                &[3],
+            ),
+            Kind::Double => tensor::<f64>(
+                topology::voxel_centers::<[f64; 3], _, _>(&cx, grids)?.cast()?,
+                &rows,
+                &[3],
+            ),
+            _ => Err(Error::invalid("kind", format!("{kind:?} is neither Float nor Double"))),
+        }
+    }
+
+    /// As [`topology::row_members`]: `(rows,)` int64 on `device`, for the offsets of grids or points.
+    pub fn row_members(&self, offsets: &Offsets, device: tch::Device) -> Result<Tensor> {
+        tensor(
+            topology::row_members(&self.on(from_tch(device)?)?.cx, offsets)?,
+            &[offsets.total()],
+            &[],
+        )
+    }
+
+    /// As [`topology::curve_order`]: `(V,)` int64, as `index_select` takes it.
+    pub fn curve_order(&self, grids: &impl AsGrids, curve: Curve) -> Result<Tensor> {
+        let grids = grids.as_grids();
+        let order = topology::curve_order(&self.on(grids.device())?.cx, grids, curve)?;
+        tensor(order, &[grids.voxel_count()], &[])
+    }
+
+    /// As [`topology::lookup`]: int64 rows for int32 or int64 voxels.
+    pub fn lookup<'a>(&self, grids: &impl AsGrids, ijk: impl Into<Batch<'a>>) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let call = self.on(grids.device())?;
-        let ijk = call.voxels(ijk.into())?;
-        tensor(topology::lookup(&call.cx, grids, ijk.ragged()?)?, &ijk.leading, &[])
+        let (ijk, unfit) = call.triples("ijk", ijk.into())?;
+        let rows = tensor(topology::lookup(&call.cx, grids, ijk.ragged()?)?, &ijk.leading, &[])?;
+        match unfit {
+            Some(unfit) => or_minus_one(&rows, &unfit).or_error(),
+            None => Ok(rows),
+        }
     }
 
     /// As [`topology::lookup_points`]: int64 rows for f32 or f64 points.
-    pub fn lookup_points<'a>(&self, grids: &Grids, points: impl Into<Batch<'a>>) -> Result<Tensor> {
+    pub fn lookup_points<'a>(
+        &self,
+        grids: &impl AsGrids,
+        points: impl Into<Batch<'a>>,
+    ) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let call = self.on(grids.device())?;
         let points = call.positions("points", points.into())?;
         let found = with_points!(points, rows => topology::lookup_points(&call.cx, grids, rows))?;
@@ -33,7 +81,8 @@ impl Ops {
     }
 
     /// As [`topology::row_map`]: `(V,)` int64.
-    pub fn row_map(&self, from: &Grids, to: &Grids) -> Result<Tensor> {
+    pub fn row_map(&self, from: &impl AsGrids, to: &impl AsGrids) -> Result<Tensor> {
+        let (from, to) = (from.as_grids(), to.as_grids());
         tensor(
             topology::row_map(&self.on(from.device())?.cx, from, to)?,
             &[from.voxel_count()],

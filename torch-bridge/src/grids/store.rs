@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cuscratch_alloc::Result;
-use cuscratch_topology::{GridBatch, Grids, LoadOptions, SaveOptions};
+use cuscratch_topology::{AsGrids, GridBatch, LoadOptions, SaveOptions};
 use tch::{Kind, Tensor};
 
 use crate::call::tensor;
@@ -39,7 +39,8 @@ impl Loaded {
 /// Moving grids.
 impl Ops {
     /// As [`Grids::copy_to`].
-    pub fn copy_to(&self, grids: &Grids, device: tch::Device) -> Result<Grid> {
+    pub fn copy_to(&self, grids: &impl AsGrids, device: tch::Device) -> Result<Grid> {
+        let grids = grids.as_grids();
         Ok(grids.copy_to(&self.on(from_tch(device)?)?.cx)?.into())
     }
 
@@ -52,7 +53,8 @@ impl Ops {
     /// assert_eq!(ops.from_bytes(&ops.to_bytes(&grid)?, device)?.voxel_count(), 1000);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn to_bytes(&self, grids: &Grids) -> Result<Tensor> {
+    pub fn to_bytes(&self, grids: &impl AsGrids) -> Result<Tensor> {
+        let grids = grids.as_grids();
         tensor(self.on(grids.device())?.cx.upload(grids.bytes())?, &[grids.bytes().len()], &[])
     }
 
@@ -68,11 +70,12 @@ impl Ops {
     /// As [`Grids::save_values`], with `(V,)` values on any device.
     pub fn save_values(
         &self,
-        grids: &Grids,
+        grids: &impl AsGrids,
         path: impl AsRef<Path>,
         values: &Tensor,
         options: SaveOptions,
     ) -> Result<()> {
+        let grids = grids.as_grids();
         let call = self.beside("values", values)?;
         let values = call.floats("values", values)?;
         values.check_shape(&[grids.voxel_count()])?;

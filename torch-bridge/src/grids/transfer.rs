@@ -1,7 +1,7 @@
 //! Features from points to voxels, and back.
 
 use cuscratch_alloc::{Features, Offsets, Result};
-use cuscratch_topology::{self as topology, Grids, Reduction};
+use cuscratch_topology::{self as topology, AsGrids, Reduction};
 use tch::Tensor;
 
 use crate::call::floats;
@@ -14,11 +14,12 @@ impl Ops {
     /// As [`topology::pool`]. The gradient reaches `features`.
     pub fn pool<'a>(
         &self,
-        grids: &Grids,
+        grids: &impl AsGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
         reduction: Reduction,
     ) -> Result<Tensor> {
+        let grids = grids.as_grids();
         let call = self.on(grids.device())?;
         let (points, given) =
             (call.positions("points", points.into())?, call.floats("features", features)?);
@@ -26,8 +27,12 @@ impl Ops {
         let pooled =
             with_points!(points, all => topology::pool(&call.cx, grids, all, rows, reduction))?;
 
-        let mut values =
-            floats(pooled.values, given.kind, &[grids.voxel_count()], &[rows.channels()])?;
+        let mut values = floats(
+            pooled.values,
+            given.kind,
+            &[grids.voxel_count()],
+            &given.shape[points.leading.len()..],
+        )?;
         let (ops, shape, pooling) = (self.clone(), given.shape.clone(), pooled.pooling);
         attach(&[features], &[], &mut [&mut values], move |backward| {
             let (call, upstream) = backward.single(&ops)?;
@@ -87,7 +92,7 @@ impl Ops {
             Direction::ToVoxels => topology::splat(&call.cx, grids, all, rows),
         })?;
 
-        let mut values = floats(values, given.kind, to, &[rows.channels()])?;
+        let mut values = floats(values, given.kind, to, &given.shape[from.len()..])?;
         let (ops, grids) = (self.with_value_checks(false), grids.clone());
         let offsets = (placed.leading.len() == 1).then(|| placed.offsets.clone());
         let inputs = [features, points.tensor];

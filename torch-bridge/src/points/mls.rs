@@ -36,7 +36,7 @@ impl Ops {
             bvh::mls(&call.cx, tree, asked.ragged()?, rows, options)
         })?;
 
-        let slopes = [bvh.dimensions(), rows.channels()];
+        let slopes = [&[bvh.dimensions()], &given.shape[bvh.leading.len()..]].concat();
         let mut values = floats(fit.values, given.kind, leading, &slopes[1..])?;
         let mut field_gradient =
             fit.field_gradient.map(|all| floats(all, given.kind, leading, &slopes)).transpose()?;

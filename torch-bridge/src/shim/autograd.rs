@@ -10,7 +10,7 @@ use cuscratch_alloc::Result;
 use tch::Tensor;
 use torch_sys::C_tensor;
 
-use super::Status;
+use super::{Status, records_gradients};
 
 /// What a backward pass is given.
 pub(crate) struct Backward {
@@ -62,7 +62,7 @@ pub(crate) fn attach(
     outputs: &mut [&mut Tensor],
     pass: impl Fn(Backward) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
 ) -> Result<()> {
-    if !inputs.iter().any(|input| input.requires_grad()) {
+    if !records_gradients() || !inputs.iter().any(|input| input.requires_grad()) {
         return Ok(());
     }
     let read = inputs.iter().chain(saved).map(|tensor| tensor.as_ptr().cast_mut());

@@ -2,7 +2,7 @@
 
 mod autograd;
 mod memory;
-mod precision;
+mod settings;
 mod tensor;
 
 use std::ffi::{CStr, c_char};
@@ -10,8 +10,8 @@ use std::ffi::{CStr, c_char};
 pub(crate) use autograd::{Backward, attach};
 use cuscratch_alloc::{Error, Result};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
-pub use precision::allow_tf32;
-pub(crate) use precision::{allows_tf32, autocast};
+pub use settings::allow_tf32;
+pub(crate) use settings::{allows_tf32, autocast, records_gradients};
 pub(crate) use tensor::{Facts, ScalarType, adopt};
 
 /// The same as in `guard.h`.

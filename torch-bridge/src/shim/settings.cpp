@@ -1,13 +1,16 @@
-// Torch's settings for the precision of products.
+// Torch's settings: for gradients, and for the precision of products.
 
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/GradMode.h>
 
 #include "guard.h"
 
 using namespace cuscratch;
 
 extern "C" {
+
+bool cuscratch_torch_records_gradients() noexcept { return c10::GradMode::is_enabled(); }
 
 // Leaves `scalar_type` as it is if autocast is off.
 Status cuscratch_torch_autocast(bool on_gpu, int8_t* scalar_type) noexcept {

@@ -1,52 +1,14 @@
-//! The operators of `cuscratch_network`.
+//! Convolution and its transpose.
 
-use std::fmt;
-use std::sync::Arc;
-
-use cuscratch_alloc::{Buffer, Error, Features, Offsets, Result};
-use cuscratch_network::{self as network, ConvMap, Filter, Float, Wanted, bf16, f16};
-use cuscratch_topology::{ConvGeometry, Grids, PerAxis};
+use cuscratch_alloc::{Buffer, Error, Features, Result};
+use cuscratch_network::{self as network, Filter, Float, Wanted};
 use tch::{Kind, Tensor};
 
-use crate::call::{Call, Element, Input, OrError, tensor};
+use super::norm::NormInputs;
+use super::{KINDS, KernelMap, NormOptions, converted};
+use crate::call::{Call, Element, Input, tensor};
 use crate::shim::{self, Backward, attach};
 use crate::{Ops, TorchBuffer};
-
-const KINDS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16, Kind::Double];
-
-/// Calls a method of [`Operands`] with the types of its features and of its weight.
-macro_rules! with_types {
-    ($operands:ident.$method:ident $arguments:tt) => {
-        with_types!($operands.features.kind, T => {
-            with_types!($operands.weight.kind, W => { $operands.$method::<T, W> $arguments })
-        })
-    };
-    ($kind:expr, $name:ident => $body:block) => {
-        match $kind {
-            Kind::Half => { type $name = f16; $body }
-            Kind::BFloat16 => { type $name = bf16; $body }
-            Kind::Float => { type $name = f32; $body }
-            _ => { type $name = f64; $body }
-        }
-    };
-}
-
-/// A [`ConvMap`] for [`Ops::conv`] and [`Ops::conv_transpose`]. Clones share it.
-#[derive(Clone)]
-pub struct KernelMap(Arc<ConvMap<TorchBuffer>>);
-
-impl KernelMap {
-    /// Where each tap's pairs start.
-    pub fn taps(&self) -> &Offsets {
-        self.0.taps()
-    }
-}
-
-impl fmt::Debug for KernelMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Settings of [`Ops::conv_with`] and [`Ops::conv_transpose_with`].
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +18,16 @@ pub struct ConvOptions<'a> {
     pub bias: Option<&'a Tensor>,
     /// The number of groups of channels that do not mix. The default is 1.
     pub groups: usize,
+    /// A batch norm of the result. By default there is none.
+    ///
+    /// In evaluation, where no gradient is wanted, it is [folded](network::conv_normalized) into the
+    /// convolution and costs nothing. Otherwise it is [`Ops::batch_norm`].
+    pub norm: Option<NormOptions<'a>>,
 }
 
 impl Default for ConvOptions<'_> {
     fn default() -> Self {
-        Self { bias: None, groups: 1 }
+        Self { bias: None, groups: 1, norm: None }
     }
 }
 
@@ -76,39 +43,16 @@ impl<'a> ConvOptions<'a> {
     pub fn with_groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
+
+    /// Sets [`Self::norm`].
+    #[must_use]
+    pub fn with_norm(self, norm: NormOptions<'a>) -> Self {
+        Self { norm: Some(norm), ..self }
+    }
 }
 
 /// Sparse convolution.
 impl Ops {
-    /// As [`kernel_map`](cuscratch_topology::kernel_map), with the tables of [`network::conv_map`].
-    pub fn kernel_map(
-        &self,
-        source: &Grids,
-        target: &Grids,
-        kernel: impl PerAxis<u32>,
-        stride: impl PerAxis<u32>,
-    ) -> Result<KernelMap> {
-        self.kernel_map_with(source, target, ConvGeometry::new(kernel, stride))
-    }
-
-    /// As [`network::conv_map`]: with a dilation or a padding.
-    pub fn kernel_map_with(
-        &self,
-        source: &Grids,
-        target: &Grids,
-        geometry: ConvGeometry,
-    ) -> Result<KernelMap> {
-        let call = self.on(source.device())?;
-        Ok(KernelMap(network::conv_map(&call.cx, source, target, geometry)?.into()))
-    }
-
-    /// Copies of the map's source rows and target rows, as int32, tap after tap.
-    pub fn pairs(&self, map: &KernelMap) -> Result<(Tensor, Tensor)> {
-        let call = self.on(map.0.device())?;
-        let copy = |rows| tensor::<i32>(call.cx.upload(rows)?, &[map.taps().total()], &[]);
-        Ok((copy(map.0.sources())?, copy(map.0.targets())?))
-    }
-
     /// As [`network::conv`]: `(target rows, out)` from `(source rows, in)` features. `weight` is
     /// `(out, in, Kx, Ky, Kz)`. Gradients reach both tensors.
     ///
@@ -121,7 +65,7 @@ impl Ops {
     /// # use tch::{Tensor, kind::FLOAT_CPU};
     /// # let ops = cuscratch_torch::Ops::new();
     /// let fine = ops.from_points(&Tensor::rand([500, 3], FLOAT_CPU), Transform::new(0.1, 0.0)?)?;
-    /// let map = ops.kernel_map(&fine, &*ops.conv_grid(&fine, 2, 2)?, 2, 2)?;
+    /// let map = ops.kernel_map(&fine, &ops.conv_grid(&fine, 2, 2)?, 2, 2)?;
     /// let features = Tensor::rand([fine.voxel_count() as i64, 4], FLOAT_CPU);
     /// let weight = Tensor::rand([8, 4, 2, 2, 2], FLOAT_CPU);
     /// let down = ops.conv(&map, &features, &weight)?;
@@ -132,7 +76,7 @@ impl Ops {
         self.conv_with(map, features, weight, ConvOptions::default())
     }
 
-    /// [`Self::conv`] with a bias or groups. `weight` is `(out, in / groups, Kx, Ky, Kz)`.
+    /// [`Self::conv`] with a bias, groups or a norm. `weight` is `(out, in / groups, Kx, Ky, Kz)`.
     pub fn conv_with(
         &self,
         map: &KernelMap,
@@ -140,7 +84,8 @@ impl Ops {
         weight: &Tensor,
         options: ConvOptions<'_>,
     ) -> Result<Tensor> {
-        self.convolve(Direction::ToTarget, map, features, weight, options)
+        let result = self.convolve(Direction::ToTarget, map, features, weight, options)?;
+        converted(&result, features.kind())
     }
 
     /// As [`network::conv_transpose`]: `(source rows, out)` from `(target rows, in)` features, over
@@ -154,7 +99,8 @@ impl Ops {
         self.conv_transpose_with(map, features, weight, ConvOptions::default())
     }
 
-    /// [`Self::conv_transpose`] with a bias or groups. `weight` is `(in, out / groups, Kx, Ky, Kz)`.
+    /// [`Self::conv_transpose`] with a bias, groups or a norm. `weight` is
+    /// `(in, out / groups, Kx, Ky, Kz)`.
     pub fn conv_transpose_with(
         &self,
         map: &KernelMap,
@@ -162,16 +108,18 @@ impl Ops {
         weight: &Tensor,
         options: ConvOptions<'_>,
     ) -> Result<Tensor> {
-        self.convolve(Direction::ToSource, map, features, weight, options)
+        let result = self.convolve(Direction::ToSource, map, features, weight, options)?;
+        converted(&result, features.kind())
     }
 
-    fn convolve(
+    /// The result has the type that it was computed in.
+    pub(crate) fn convolve(
         &self,
         direction: Direction,
         map: &KernelMap,
         features: &Tensor,
         weight: &Tensor,
-        ConvOptions { bias, groups }: ConvOptions<'_>,
+        ConvOptions { bias, groups, norm }: ConvOptions<'_>,
     ) -> Result<Tensor> {
         let call = self.on(map.0.device())?;
         let kind = call.kind_of("features", features, KINDS)?;
@@ -187,28 +135,26 @@ impl Ops {
         let layer =
             Layer { map: map.clone(), direction, groups, allows_tf32: shim::allows_tf32()? };
         let operands = Operands::new(&call, &layer, &inputs)?;
-        let mut output = with_types!(operands.forward())?;
+        let kinds = (operands.features.kind, operands.weight.kind);
+        if let Some(norm) = norm.filter(|norm| norm.can_be_folded(&inputs)) {
+            let norm = NormInputs::new(&call, &norm, kinds.0, &operands.output_shape)?;
+            if norm.kind == kinds.1 {
+                return with_types!(kinds, operands.forward(Some(&norm)));
+            }
+        }
+        let mut output = with_types!(kinds, operands.forward(None))?;
         let ops = self.clone();
         attach(&inputs, &inputs, &mut [&mut output], move |backward| {
             let (call, upstream) = backward.single(&ops)?;
             let operands = Operands::new(&call, &layer, &Vec::from_iter(&backward.saved))?;
-            with_types!(operands.backward(upstream, &backward))
+            with_types!(kinds, operands.backward(upstream, &backward))
         })?;
-        converted(&output, kind)
+        norm.map_or_else(|| Ok(output.shallow_clone()), |norm| self.batch_norm(&output, norm))
     }
 }
 
-/// Autograd follows the conversion.
-fn converted(tensor: &Tensor, kind: Kind) -> Result<Tensor> {
-    if tensor.kind() == kind {
-        Ok(tensor.shallow_clone())
-    } else {
-        tensor.f_to_kind(kind).or_error()
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Direction {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
     ToTarget,
     ToSource,
 }
@@ -228,6 +174,7 @@ struct Operands<'a> {
     features: Input<'a>,
     weight: Input<'a>,
     bias: Option<Input<'a>>,
+    inputs: usize,
     output_shape: [usize; 2],
 }
 
@@ -243,7 +190,7 @@ impl<'a> Operands<'a> {
             Direction::ToTarget => (map.source_rows(), map.target_rows(), 1),
             Direction::ToSource => (map.target_rows(), map.source_rows(), 0),
         };
-        let inputs = features.last_after(&[rows_in])?;
+        let inputs = features.channels_after(&[rows_in])?;
         if groups == 0 || inputs % groups > 0 {
             return Err(Error::invalid(
                 "groups",
@@ -259,7 +206,7 @@ impl<'a> Operands<'a> {
         }
         let outputs = weight.shape[1 - axis].saturating_mul(per_group[1 - axis]);
         bias.as_ref().map_or(Ok(()), |bias| bias.check_shape(&[outputs]))?;
-        Ok(Self { call, layer, features, weight, bias, output_shape: [rows_out, outputs] })
+        Ok(Self { call, layer, features, weight, bias, inputs, output_shape: [rows_out, outputs] })
     }
 
     fn views<T: Float, W: Float>(&self) -> Result<(Features<'_, T>, Filter<'_, W>)> {
@@ -269,15 +216,24 @@ impl<'a> Operands<'a> {
         if let Some(bias) = &self.bias {
             filter = filter.with_bias(bias.view()?);
         }
-        Ok((Features::new(self.features.view()?, self.features.shape[1]), filter))
+        Ok((Features::new(self.features.view()?, self.inputs), filter))
     }
 
-    fn forward<T: Float + Element, W: Float>(&self) -> Result<Tensor> {
+    fn forward<T: Float + Element, W: Float>(
+        &self,
+        norm: Option<&NormInputs<'_>>,
+    ) -> Result<Tensor> {
         let (cx, map, (features, filter)) =
             (&self.call.cx, &*self.layer.map.0, self.views::<T, W>()?);
-        let result = match self.layer.direction {
-            Direction::ToTarget => network::conv(cx, map, features, filter)?,
-            Direction::ToSource => network::conv_transpose(cx, map, features, filter)?,
+        let result = match (self.layer.direction, norm.map(NormInputs::views).transpose()?) {
+            (Direction::ToTarget, None) => network::conv(cx, map, features, filter)?,
+            (Direction::ToSource, None) => network::conv_transpose(cx, map, features, filter)?,
+            (Direction::ToTarget, Some(norm)) => {
+                network::conv_normalized(cx, map, features, filter, norm)?
+            }
+            (Direction::ToSource, Some(norm)) => {
+                network::conv_transpose_normalized(cx, map, features, filter, norm)?
+            }
         };
         tensor(result, &self.output_shape, &[])
     }

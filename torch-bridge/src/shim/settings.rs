@@ -1,4 +1,4 @@
-//! Torch's settings for the precision of products.
+//! Torch's settings: for gradients, and for the precision of products.
 
 use cuscratch_alloc::{Device, Result};
 use tch::Kind;
@@ -6,9 +6,15 @@ use tch::Kind;
 use super::{ScalarType, Status};
 
 unsafe extern "C" {
+    safe fn cuscratch_torch_records_gradients() -> bool;
     safe fn cuscratch_torch_autocast(on_gpu: bool, scalar_type: &mut ScalarType) -> Status;
     safe fn cuscratch_torch_allows_tf32(allows: &mut bool) -> Status;
     safe fn cuscratch_torch_allow_tf32(allow: bool) -> Status;
+}
+
+/// Whether this thread's operators are recorded for a backward pass.
+pub(crate) fn records_gradients() -> bool {
+    cuscratch_torch_records_gradients()
 }
 
 /// The type that this thread's autocast computes in on `device`, if it is on.

@@ -1,0 +1,154 @@
+//! Batch norm as a layer.
+
+use std::borrow::Borrow;
+
+use cuscratch_alloc::{Error, Result};
+use tch::Tensor;
+use tch::nn::{Init, Path};
+
+use super::{SparseModuleT, SparseTensor};
+use crate::call::OrError;
+use crate::{AllReduce, NormOptions};
+
+const MOST_CHANNELS: i64 = 1 << 24;
+
+/// Settings of [`batch_norm`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BatchNormConfig {
+    /// What is added to the variance. The default is 1e-5.
+    pub eps: f64,
+    /// The share that new statistics get in the running ones. The default is 0.1.
+    pub momentum: f64,
+    /// Whether it has a weight and a bias, as it does by default. They start at 1 and 0.
+    pub affine: bool,
+    /// With one, the statistics of training span all processes.
+    pub all_reduce: Option<AllReduce>,
+}
+
+impl Default for BatchNormConfig {
+    fn default() -> Self {
+        let NormOptions { eps, momentum, .. } = NormOptions::default();
+        Self { eps, momentum, affine: true, all_reduce: None }
+    }
+}
+
+impl BatchNormConfig {
+    /// Sets [`Self::eps`].
+    #[must_use]
+    pub fn with_eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Sets [`Self::momentum`].
+    #[must_use]
+    pub fn with_momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Sets [`Self::affine`].
+    #[must_use]
+    pub fn with_affine(self, affine: bool) -> Self {
+        Self { affine, ..self }
+    }
+
+    /// Sets [`Self::all_reduce`].
+    #[must_use]
+    pub fn with_all_reduce(self, all_reduce: AllReduce) -> Self {
+        Self { all_reduce: Some(all_reduce), ..self }
+    }
+}
+
+/// [`Ops::batch_norm`](crate::Ops::batch_norm) over all voxels of a batch. Made by [`batch_norm`].
+#[derive(Debug)]
+pub struct BatchNorm {
+    /// `(C,)`, called `weight`.
+    pub ws: Option<Tensor>,
+    /// `(C,)`, called `bias`.
+    pub bs: Option<Tensor>,
+    /// `(C,)`
+    pub running_mean: Tensor,
+    /// `(C,)`
+    pub running_var: Tensor,
+    config: BatchNormConfig,
+    relu: bool,
+}
+
+pub(super) fn check_channels(argument: &'static str, channels: i64) -> Result<()> {
+    let error = || Error::invalid(argument, format!("{channels} is not from 1 to 2^24"));
+    (1..=MOST_CHANNELS).contains(&channels).then_some(()).ok_or_else(error)
+}
+
+/// A batch norm whose variables are those of tch's `batch_norm1d`, so either loads the other's.
+pub fn batch_norm<'a>(
+    path: impl Borrow<Path<'a>>,
+    channels: i64,
+    config: BatchNormConfig,
+) -> Result<BatchNorm> {
+    check_channels("channels", channels)?;
+    let (path, shape) = (path.borrow(), &[channels]);
+    let affine = |name, start| {
+        config.affine.then(|| path.f_var(name, shape, Init::Const(start))).transpose().or_error()
+    };
+    Ok(BatchNorm {
+        ws: affine("weight", 1.0)?,
+        bs: affine("bias", 0.0)?,
+        running_mean: path.f_zeros_no_train("running_mean", shape).or_error()?,
+        running_var: path.f_ones_no_train("running_var", shape).or_error()?,
+        config,
+        relu: false,
+    })
+}
+
+impl BatchNorm {
+    /// The same with a ReLU last, in the same pass.
+    #[must_use]
+    pub fn with_relu(self) -> Self {
+        Self { relu: true, ..self }
+    }
+
+    /// With `residual` added before any ReLU, in the same pass. It must be on the grid of `x`.
+    pub fn forward_with_residual(
+        &self,
+        x: &SparseTensor,
+        residual: &SparseTensor,
+        train: bool,
+    ) -> Result<SparseTensor> {
+        self.run(x, self.options(train).with_residual(residual.as_residual_on(x.grid())?))
+    }
+
+    fn run(&self, x: &SparseTensor, options: NormOptions<'_>) -> Result<SparseTensor> {
+        let features = x.site.ops.batch_norm(&x.features, options)?;
+        Ok(SparseTensor { site: x.site.clone(), features })
+    }
+
+    pub(super) fn options(&self, train: bool) -> NormOptions<'_> {
+        NormOptions {
+            affine: self.ws.as_ref().zip(self.bs.as_ref()).map(Into::into),
+            running: Some([&self.running_mean, &self.running_var]),
+            train,
+            momentum: self.config.momentum,
+            eps: self.config.eps,
+            residual: None,
+            relu: self.relu,
+            all_reduce: self.config.all_reduce.as_ref(),
+        }
+    }
+}
+
+impl SparseModuleT for BatchNorm {
+    fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
+        self.run(x, self.options(train))
+    }
+}
+
+impl SparseTensor {
+    /// As many rows on another grid would be added to the wrong voxels.
+    pub(super) fn as_residual_on(&self, grid: &crate::Grid) -> Result<&Tensor> {
+        let reason = "it is on another grid than the result; bring it `onto` that, or use `add`";
+        self.grid()
+            .is(grid)
+            .then_some(&self.features)
+            .ok_or_else(|| Error::invalid("residual", reason))
+    }
+}

@@ -1,0 +1,199 @@
+//! Features on a grid.
+
+mod make;
+
+use std::fmt;
+use std::sync::Arc;
+
+use cuscratch_alloc::{Error, Result};
+use cuscratch_topology::{IndexBox, Reduction};
+use tch::{Kind, Tensor};
+
+use super::site::{Site, box_of};
+use crate::Grid;
+use crate::call::OrError;
+
+/// `(V, C)` features on a batch of grids, with a row for each voxel.
+///
+/// The rows are in the grid's order, and not in that of the points or voxels that it was made from.
+/// [`Self::at_inputs`] gives that order back. It also remembers the grids that strided layers have
+/// left, so that a decoder finds them.
+pub struct SparseTensor {
+    pub(super) site: Arc<Site>,
+    pub(super) features: Tensor,
+}
+
+impl SparseTensor {
+    /// Fails unless `features` fit the site. Those of one channel may lack its axis.
+    pub(super) fn at(site: Arc<Site>, features: Tensor) -> Result<Self> {
+        let (call, rows) = (site.ops.on(site.grid.device())?, site.grid.voxel_count() as i64);
+        call.kind_of("features", &features, &[])?;
+        let features = match features.size()[..] {
+            [len, _] if len == rows => features,
+            [len] if len == rows => features.f_unsqueeze(1).or_error()?,
+            ref shape => {
+                let reason = format!("its shape is {shape:?}, not [{rows}, C]");
+                return Err(Error::invalid("features", reason));
+            }
+        };
+        Ok(Self { site, features })
+    }
+
+    /// `(V, C)`.
+    pub fn features(&self) -> &Tensor {
+        &self.features
+    }
+
+    /// The voxels, member by member.
+    pub fn grid(&self) -> &Grid {
+        &self.site.grid
+    }
+
+    /// The sides of the box that it keeps to, if it was [given one](Self::with_shape).
+    pub fn shape(&self) -> Option<[i64; 3]> {
+        self.site.shape
+    }
+
+    /// `(V,)` int64: the member of each row.
+    pub fn members(&self) -> Result<Tensor> {
+        self.site.ops.row_members(self.grid().offsets(), self.features.device())
+    }
+
+    /// `(V, 4)` int32, as spconv has them: each row's member, and then its voxel.
+    pub fn indices(&self) -> Result<Tensor> {
+        let (members, voxels) = (self.members()?, self.site.ops.coordinates(self.grid())?);
+        let join = || Tensor::f_cat(&[members.f_to_kind(Kind::Int)?.f_unsqueeze(1)?, voxels], 1);
+        join().or_error()
+    }
+
+    /// Another handle to the same features.
+    pub fn shallow_clone(&self) -> Self {
+        Self { site: self.site.clone(), features: self.features.shallow_clone() }
+    }
+
+    /// Other features on the same voxels.
+    pub fn with_features(&self, features: &Tensor) -> Result<Self> {
+        Self::at(self.site.clone(), features.shallow_clone())
+    }
+
+    /// `change` of the features, on the same voxels. That is how tch's own layers apply.
+    pub fn map(&self, change: impl FnOnce(&Tensor) -> Tensor) -> Result<Self> {
+        Self::at(self.site.clone(), change(&self.features))
+    }
+
+    /// The features of each point or voxel that this grid was made from, in their order and with
+    /// their leading axes. It is an error on a grid that a layer made.
+    pub fn at_inputs(&self) -> Result<Tensor> {
+        let rows = self.site.inputs.as_ref().map(|rows| rows.lock()).ok_or_else(|| {
+            let reason = "its grid was not made from points or voxels; bring it `onto` a tensor \
+                          whose grid was";
+            Error::invalid("x", reason)
+        })?;
+        let shape = [rows.size(), vec![self.features.size()[1]]].concat();
+        let gather =
+            || self.features.f_index_select(0, &rows.f_flatten(0, -1)?)?.f_view(&shape[..]);
+        gather().or_error()
+    }
+
+    /// The features on the voxels of `other`, with zeros where this has none.
+    pub fn onto(&self, other: &Self) -> Result<Self> {
+        self.moved_to(other.site.clone())
+    }
+
+    fn moved_to(&self, site: Arc<Site>) -> Result<Self> {
+        let features = match site.grid.is(self.grid()) {
+            true => self.features.shallow_clone(),
+            false => self.site.ops.inject(self.grid(), &site.grid, &self.features, 0.0)?,
+        };
+        Ok(Self { site, features })
+    }
+
+    /// Only the rows for which `keep`, which is `(V,)` bool, is true.
+    pub fn prune(&self, keep: &Tensor) -> Result<Self> {
+        self.moved_to(self.site.on(self.site.ops.prune(self.grid(), keep)?).into())
+    }
+
+    /// Only the voxels in `bounds`.
+    pub fn clip(&self, bounds: IndexBox) -> Result<Self> {
+        self.moved_to(self.site.on(self.site.ops.clip(self.grid(), bounds)?).into())
+    }
+
+    /// The sum. On different grids it has the voxels of both, and a missing one counts as zeros.
+    pub fn add(&self, other: &Self) -> Result<Self> {
+        let (own, others) = (self.features.size()[1], other.features.size()[1]);
+        if own != others {
+            return Err(Error::invalid("other", format!("it has {others} channels, not {own}")));
+        }
+        Self::join(&[self, other], |both| both[0].f_add(&both[1]))
+    }
+
+    /// The channels of all, side by side. Different grids are joined as by [`Self::add`].
+    pub fn cat(tensors: &[&Self]) -> Result<Self> {
+        Self::join(tensors, |all| Tensor::f_cat(all, 1))
+    }
+
+    fn join(
+        tensors: &[&Self],
+        combine: impl FnOnce(&[Tensor]) -> Result<Tensor, tch::TchError>,
+    ) -> Result<Self> {
+        let first =
+            &tensors.first().ok_or_else(|| Error::invalid("tensors", "there are none"))?.site;
+        let site = if tensors.iter().all(|x| x.grid().is(&first.grid)) {
+            first.clone()
+        } else {
+            let union = first.ops.merge(&Vec::from_iter(tensors.iter().map(|x| &**x.grid())))?;
+            // One that has all the voxels also has its maps.
+            match tensors.iter().find(|x| x.grid().voxel_count() == union.voxel_count()) {
+                Some(whole) => whole.site.clone(),
+                None => {
+                    let mut site = first.on(union);
+                    let widest = |a: [i64; 3], b: [i64; 3]| [0, 1, 2].map(|i| a[i].max(b[i]));
+                    site.shape =
+                        tensors.iter().try_fold([0; 3], |all, x| Some(widest(all, x.shape()?)));
+                    site.into()
+                }
+            }
+        };
+        let moved = tensors.iter().map(|x| Ok(x.moved_to(site.clone())?.features));
+        let features = combine(&moved.collect::<Result<Vec<_>>>()?).or_error()?;
+        Ok(Self { site, features })
+    }
+
+    /// `(B, C)`: the sum, mean or maximum of each member's rows, or zeros if it has none.
+    /// [`Self::members`] brings the result back to the rows.
+    pub fn global_pool(&self, reduction: Reduction) -> Result<Tensor> {
+        let counts = Vec::from_iter(self.grid().offsets().ranges().map(|rows| rows.len() as i64));
+        let reduce = |rows: &Tensor| match reduction {
+            Reduction::Max if rows.numel() > 0 => Ok(rows.f_max_dim(0, true)?.0),
+            Reduction::Mean if rows.numel() > 0 => rows.f_mean_dim(0, true, None),
+            _ => rows.f_sum_dim_intlist(0, true, rows.kind()),
+        };
+        let pool = || match counts.is_empty() {
+            true => Ok(self.features.shallow_clone()),
+            false => {
+                let members = self.features.f_split_with_sizes(&counts[..], 0)?;
+                Tensor::f_cat(&members.iter().map(reduce).collect::<Result<Vec<_>, _>>()?, 0)
+            }
+        };
+        pool().or_error()
+    }
+
+    /// `(B, C, X, Y, Z)` over its [shape](Self::with_shape), with zeros where no voxel is.
+    pub fn dense(&self) -> Result<Tensor> {
+        let reason =
+            "it has no shape; give it one with `with_shape`, or call `to_dense` with a box";
+        self.to_dense(box_of(self.shape().ok_or_else(|| Error::invalid("x", reason))?)?)
+    }
+
+    /// As [`Self::dense`], over any box. Voxels outside it are left out.
+    pub fn to_dense(&self, bounds: IndexBox) -> Result<Tensor> {
+        self.site.ops.to_dense(self.grid(), &self.features, bounds)
+    }
+}
+
+impl fmt::Debug for SparseTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shape, kind) = (self.features.size(), self.features.kind());
+        write!(f, "SparseTensor({shape:?} {kind:?} on {:?})", self.grid())
+    }
+}

@@ -1,0 +1,318 @@
+//! Layers, against the same networks in dense operations.
+
+use std::collections::HashMap;
+
+use cuscratch_topology::{IndexBox, Reduction};
+use cuscratch_torch::layers::{self, ConvConfig, Skip, SparseTensor, UNetConfig};
+use tch::nn::{self, OptimizerConfig};
+
+use crate::support::*;
+
+const SIDE: i64 = 12;
+
+/// In f64, within a cube of `SIDE`.
+pub(crate) fn input(random: &mut Random, channels: i64) -> Result<SparseTensor> {
+    let (ops, grid) = (Ops::new(), random.grid(150)?);
+    let grid =
+        ops.from_ijk((&(ops.coordinates(&grid)? + 6i64), grid.offsets()), Transform::IDENTITY)?;
+    let features =
+        wide(&random.unit(&[grid.voxel_count() as i64, channels])).set_requires_grad(true);
+    Ok(SparseTensor::new(&ops, &grid, &features)?.with_shape([SIDE; 3])?)
+}
+
+fn mask_of(x: &SparseTensor) -> Result<Tensor> {
+    Ok(x.map(|features| features.narrow(1, 0, 1).ones_like())?.dense()?)
+}
+
+/// Every variable gets values of its own, in f64.
+pub(crate) fn randomize(store: &mut nn::VarStore, random: &mut Random) {
+    store.double();
+    for (name, mut variable) in std::collections::BTreeMap::from_iter(store.variables()) {
+        let shift = if name.ends_with("running_var") { -0.5 } else { 0.4f64 };
+        tch::no_grad(|| variable.copy_(&(random.unit(&variable.size()) - shift)));
+    }
+}
+
+/// The U-Net from a store's variables.
+struct Dense {
+    variables: HashMap<String, Tensor>,
+    train: bool,
+    skip: Skip,
+}
+
+impl Dense {
+    fn weight(&self, name: &str) -> Tensor {
+        let weight = &self.variables[&format!("{name}.weight")];
+        if weight.dim() == 2 { weight.unflatten(1, [-1, 1, 1, 1]) } else { weight.shallow_clone() }
+    }
+
+    fn norm(&self, name: &str, x: &Tensor, mask: &Tensor) -> Tensor {
+        let of = |part: &str| self.variables[&format!("{name}.{part}")].view([-1, 1, 1, 1]);
+        let mean_of =
+            |x: Tensor| (x * mask).sum_dim_intlist(&[0, 2, 3, 4][..], true, None) / mask.sum(None);
+        let mean = if self.train { mean_of(x.shallow_clone()) } else { of("running_mean") };
+        let variance = if self.train { mean_of((x - &mean).square()) } else { of("running_var") };
+        ((x - mean) / (variance + 1e-5f64).sqrt() * of("weight") + of("bias")) * mask
+    }
+
+    fn unit(&self, [conv, norm]: [String; 2], x: &Tensor, mask: &Tensor) -> Tensor {
+        let weight = self.weight(&conv);
+        self.norm(&norm, &x.conv3d(&weight, None::<Tensor>, 1, weight.size()[2] / 2, 1, 1), mask)
+    }
+
+    fn blocks(&self, name: &str, x: Tensor, mask: &Tensor) -> Tensor {
+        (0..2).fold(x, |x, block| {
+            let names = |parts: [&str; 2]| parts.map(|part| format!("{name}.{block}.{part}"));
+            let inner = self.unit(names(["conv1", "bn1"]), &x, mask).relu();
+            let result = self.unit(names(["conv2", "bn2"]), &inner, mask);
+            let is_wider = x.size() != result.size();
+            (result
+                + if is_wider {
+                    self.unit(names(["downsample.0", "downsample.1"]), &x, mask)
+                } else {
+                    x
+                })
+            .relu()
+        })
+    }
+
+    fn level(&self, name: &str, x: Tensor, mask: &Tensor) -> Tensor {
+        let x = self.blocks(&format!("{name}.encoder"), x, mask);
+        if !self.variables.contains_key(&format!("{name}.down.conv.weight")) {
+            return x;
+        }
+        let [down, up] = ["down", "up"].map(|way| self.weight(&format!("{name}.{way}.conv")));
+        let coarse = mask.max_pool3d(2, 2, 0, 1, false);
+        let deep = self.norm(
+            &format!("{name}.down.norm"),
+            &x.conv3d(&down, None::<Tensor>, 2, 0, 1, 1),
+            &coarse,
+        );
+        let deep = self.level(&format!("{name}.inner"), deep.relu(), &coarse);
+        let deep = deep.conv_transpose3d(&up.transpose(0, 1), None::<Tensor>, 2, 0, 0, 1, 1);
+        let deep = self.norm(&format!("{name}.up.norm"), &deep, mask).relu();
+        let joined = if self.skip == Skip::Add { x + deep } else { Tensor::cat(&[x, deep], 1) };
+        self.blocks(&format!("{name}.decoder"), joined, mask)
+    }
+}
+
+#[apply(devices)]
+fn the_unet_equals_the_dense_one_in_values_and_gradients(device: Device) -> Result<()> {
+    for (skip, train) in [(Skip::Add, true), (Skip::Concat, true), (Skip::Add, false)] {
+        let (random, mut store) = (&mut Random::new(1, device), nn::VarStore::new(device));
+        let net =
+            layers::unet(store.root() / "net", &[4, 6, 8], UNetConfig::default().with_skip(skip))?;
+        randomize(&mut store, random);
+        let (x, dense) = (input(random, 4)?, Dense { variables: store.variables(), train, skip });
+        let expected = dense.level("net", x.dense()?, &mask_of(&x)?);
+        let variables = store.trainable_variables();
+        let inputs = Vec::from_iter(variables.iter().chain([x.features()]));
+        assert_same_function(&x.apply_t(&net, train)?.dense()?, &expected, &inputs, 1e-8);
+        // In evaluation, this folds the norms.
+        assert_close(&tch::no_grad(|| x.apply_t(&net, train))?.dense()?, &expected, 1e-8);
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_trained_checkpoint_reloads_exactly(device: Device) -> Result<()> {
+    let make = || {
+        let store = nn::VarStore::new(device);
+        layers::unet(store.root(), &[8, 16], UNetConfig::default().with_down(3, 2))
+            .map(|net| (net, store))
+    };
+    let ((net, store), folder) = (make()?, tempfile::tempdir()?);
+    let x = input(&mut Random::new(2, device), 8)?
+        .map(|features| features.detach().to_kind(Kind::Half))?;
+    let (mut optimizer, mut losses) = (nn::Adam::default().build(&store, 1e-2)?, Vec::new());
+    for _ in 0..10 {
+        let loss = (wide(x.apply_t(&net, true)?.features()) - x.features()).square().mean(None);
+        optimizer.backward_step(&loss);
+        losses.push(loss.double_value(&[]));
+    }
+    assert!(losses[9] < losses[0] / 2.0, "{losses:?}");
+    let _untracked = tch::no_grad_guard();
+    for name in ["net.safetensors", "net.ot"] {
+        let ((other, mut empty), path) = (make()?, folder.path().join(name));
+        store.save(&path)?;
+        empty.load(&path)?;
+        assert_equal(x.apply_t(&other, false)?.features(), x.apply_t(&net, false)?.features());
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn strided_and_transposed_layers_keep_to_the_dense_shape(device: Device) -> Result<()> {
+    let (random, mut store) = (&mut Random::new(3, device), nn::VarStore::new(device));
+    let (root, grouped) = (store.root(), ConvConfig::default().with_groups(2).with_bias(false));
+    let strided = grouped.with_stride(2).with_padding([0, 1, 1]);
+    let down = layers::conv(&root / 0, 4, 6, 3, strided)?;
+    let back = layers::inverse_conv(&root / 1, 6, 4, 3, grouped)?;
+    let grow = layers::conv_transpose(&root / 2, 6, 2, 3, strided)?;
+    randomize(&mut store, random);
+    let x = input(random, 4)?;
+
+    let coarse = x.apply(&down)?;
+    let expected = x.dense()?.conv3d(&down.ws, None::<Tensor>, 2, [0, 1, 1], 1, 2);
+    assert_same_function(&coarse.dense()?, &expected, &[&down.ws, x.features()], 1e-12);
+    let transposed = |weight: &Tensor, more: [i64; 3]| {
+        let weight = weight.unflatten(0, [2, -1]).transpose(1, 2).flatten(0, 1);
+        expected.conv_transpose3d(&weight, None::<Tensor>, 2, [0, 1, 1], more, 2, 1)
+    };
+    assert_same_function(
+        &coarse.apply(&grow)?.dense()?,
+        &transposed(&grow.ws, [0; 3]),
+        &[&grow.ws],
+        1e-12,
+    );
+    let undone = transposed(&back.ws, [1; 3]) * mask_of(&x)?;
+    assert_same_function(&coarse.apply(&back)?.dense()?, &undone, &[&back.ws], 1e-12);
+    assert_close(
+        &grow.forward_onto(&coarse, &x)?.dense()?,
+        &(transposed(&grow.ws, [1; 3]) * mask_of(&x)?),
+        1e-12,
+    );
+
+    // The way back survives a pruning.
+    let keep = coarse.features().select(1, 0).gt(0.0);
+    let zeroed = coarse.map(|features| features * keep.unsqueeze(1))?.apply(&back)?;
+    assert_same_function(
+        coarse.prune(&keep)?.apply(&back)?.features(),
+        zeroed.features(),
+        &[&down.ws],
+        1e-12,
+    );
+    assert_fails(x.apply(&back), "no strided layer is left");
+    assert_fails(coarse.apply(&down), "it has 6 channels, and the layer takes 4");
+    Ok(())
+}
+
+#[apply(devices)]
+fn pooling_layers_equal_torchs_over_the_active_voxels(device: Device) -> Result<()> {
+    let x = input(&mut Random::new(4, device), 3)?;
+    let (dense, mask, inputs) = (x.dense()?, mask_of(&x)?, [x.features()]);
+    let sums = |of: &Tensor| of.avg_pool3d(3, 3, 0, false, true, 1);
+    let means = x.apply(&layers::pool(Reduction::Mean, 3))?;
+    let expected = sums(&dense) / sums(&mask).clamp_min(1.0);
+    assert_same_function(&means.dense()?, &expected, &inputs, 1e-12);
+    let spread = expected.upsample_nearest3d([SIDE; 3], None, None, None) * &mask;
+    assert_same_function(&means.apply(&layers::unpool())?.dense()?, &spread, &inputs, 1e-12);
+    let highest = x.apply(&layers::pool(Reduction::Max, 3).with_stride(2).with_padding(1))?;
+    assert_same_function(&highest.dense()?, &dense.max_pool3d(3, 2, 1, 1, false), &inputs, 1e-12);
+
+    let (cells, total) =
+        (dense.flatten(2, 4), |of: &Tensor| of.flatten(2, 4).sum_dim_intlist(2, false, None));
+    assert_same_function(&x.global_pool(Reduction::Max)?, &cells.amax(2, false), &inputs, 1e-12);
+    let expected = total(&dense) / total(&mask).clamp_min(1.0);
+    assert_same_function(&x.global_pool(Reduction::Mean)?, &expected, &inputs, 1e-12);
+    assert_close(&x.global_pool(Reduction::Sum)?, &total(&dense), 1e-12);
+    Ok(())
+}
+
+#[apply(devices)]
+fn tensors_on_different_grids_join_voxel_by_voxel(device: Device) -> Result<()> {
+    let random = &mut Random::new(5, device);
+    let (a, b) = (input(random, 3)?, input(random, 3)?);
+    let (inputs, dense) = ([a.features(), b.features()], [a.dense()?, b.dense()?]);
+    assert_same_function(&a.add(&b)?.dense()?, &(&dense[0] + &dense[1]), &inputs, 1e-12);
+    assert_same_function(
+        &SparseTensor::cat(&[&a, &b])?.dense()?,
+        &Tensor::cat(&dense, 1),
+        &inputs,
+        1e-12,
+    );
+    assert_close(&a.onto(&b)?.dense()?, &(&dense[0] * mask_of(&b)?), 0.0);
+    let part = a.clip(IndexBox::new([0; 3], [5, 11, 11]))?;
+    assert_close(&part.dense()?.narrow(2, 0, 6), &dense[0].narrow(2, 0, 6), 0.0);
+    assert_eq!(part.add(&a)?.grid().bytes().device_ptr(), a.grid().bytes().device_ptr());
+
+    let store = nn::VarStore::new(device);
+    let norm = layers::batch_norm(store.root(), 3, Default::default())?;
+    assert_fails(norm.forward_with_residual(&a, &b, true), "another grid");
+    assert_fails(a.add(&input(random, 1)?), "it has 1 channels, not 3");
+    assert_fails(a.map(|features| features.narrow(0, 0, 2)), "`features`");
+    Ok(())
+}
+
+#[test]
+fn bad_sizes_are_errors() {
+    let (store, plain) = (nn::VarStore::new(Device::Cpu), ConvConfig::default());
+    let conv = |inputs, kernel: i64, config| layers::conv(store.root(), inputs, 4, kernel, config);
+    assert_fails(conv(-1, 3, plain), "`inputs`");
+    assert_fails(conv(4, 0, plain), "`kernel`");
+    assert_fails(conv(4, 1 << 30, plain), "too large");
+    assert_fails(conv(4, 3, plain.with_groups(0)), "`groups`");
+    assert_fails(conv(4, 3, plain.with_padding(-1)), "`padding`");
+    assert_fails(
+        layers::submanifold_conv(store.root(), 4, 4, 3, plain.with_stride(2)),
+        "use `conv`",
+    );
+    assert_fails(layers::batch_norm(store.root(), 0, Default::default()), "`channels`");
+    assert_fails(layers::unet(store.root(), &[], Default::default()), "`widths`");
+    assert!(store.is_empty());
+}
+
+#[apply(devices)]
+fn a_batch_with_no_voxels_trains(device: Device) -> Result<()> {
+    let store = nn::VarStore::new(device);
+    let net = layers::unet(store.root(), &[4, 8], Default::default())?;
+    let none = |width, kind| Tensor::zeros([0, width], (kind, device));
+    let x = SparseTensor::from_indices(&Ops::new(), &none(4, Kind::Int), &none(4, Kind::Float), 2)?;
+    let pooled = x.apply_t(&net, true)?.global_pool(Reduction::Max)?;
+    assert_equal(&pooled, &Tensor::zeros([2, 4], (Kind::Float, device)));
+    pooled.sum(None).f_backward()?;
+    assert!(
+        store
+            .trainable_variables()
+            .iter()
+            .all(|it| it.grad().abs().sum(None).double_value(&[]) == 0.0)
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_layers_return_autocasts_type_and_repeat_their_bits() -> Result<()> {
+    let store = nn::VarStore::new(Device::Cuda(0));
+    let net = layers::unet(store.root(), &[16, 32], Default::default())?;
+    let x = input(&mut Random::new(6, store.device()), 16)?
+        .map(|features| features.to_kind(Kind::Float))?;
+    let variables = store.trainable_variables();
+    let [first, second] = [(); 2].map(|()| tch::autocast(true, || x.apply_t(&net, true)).unwrap());
+    assert_eq!(first.features().kind(), Kind::Half);
+    assert_close(first.features(), x.apply_t(&net, true)?.features(), 2e-2);
+    let [first, second] =
+        [first, second].map(|y| gradients(y.features(), &Vec::from_iter(&variables)));
+    first.iter().zip(&second).for_each(|(first, second)| assert_equal(first, second));
+    Ok(())
+}
+
+/// Once the maps are built, a step is queued behind work that has not ended.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_step_on_known_grids_does_not_wait_for_the_host() -> Result<()> {
+    let (store, side) =
+        (nn::VarStore::new(Device::Cuda(0)), cuscratch_torch::SideStream::new(Device::Cuda(0))?);
+    let net = layers::unet(store.root(), &[16, 32], UNetConfig::default().with_blocks(1))?;
+    let x = input(&mut Random::new(7, store.device()), 16)?
+        .map(|features| features.detach().to_kind(Kind::Half))?;
+    let mut optimizer = nn::Sgd::default().build(&store, 1e-3)?;
+    let mut step =
+        || x.apply_t(&net, true).map(|y| optimizer.backward_step(&y.features().mean(Kind::Float)));
+    side.run(|| {
+        let (stream, busy) = (
+            cuscratch_torch::current_stream(store.device())?,
+            Tensor::ones([16384; 2], (Kind::Float, store.device())),
+        );
+        // Compiling and loading kernels, here or in another test, waits for the whole card.
+        for _ in 0..20 {
+            (0..3).for_each(|_| drop(busy.mm(&busy)));
+            let end_of_work = stream.as_cudarc().unwrap().record_event(None)?;
+            step()?;
+            if !end_of_work.is_complete() {
+                return Ok(());
+            }
+        }
+        anyhow::bail!("every step waited")
+    })?
+}
