@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-WIDTH, HEIGHT, OVERSAMPLING = 900, 470, 3
+WIDTH, HEIGHT, OVERSAMPLING = 900, 500, 3
 TURN, PITCH = np.radians(32), np.radians(30)
 # As `segment` writes a point.
-POINT = np.dtype([("position", "<f8", 3), ("colour", "u1", 3), ("class", "<f8")])
+POINT = np.dtype([("position", "<f8", 3), ("colour", "u1", 3), ("class", "u1")])
 
 
 def main(cloud: Path, picture: Path) -> None:
@@ -26,7 +26,7 @@ def main(cloud: Path, picture: Path) -> None:
     draw = ImageDraw.Draw(image)
     for row in np.argsort(z * np.sin(PITCH) - away * np.cos(PITCH)):
         centre = (image.width / 2 + scale * across[row], image.height / 2 - scale * up[row])
-        draw.circle(centre, 0.55 * scale, fill=tuple(colours[row]))
+        draw.circle(centre, 0.7 * scale, fill=tuple(colours[row]))
     image.reduce(OVERSAMPLING).quantize(64).save(picture, optimize=True)
 
 

@@ -15,7 +15,7 @@ use crate::stream::Queue;
 use crate::{Allocator, AnyBuffer, Buffer, Result, transfer};
 
 /// Host memory that a queued copy reads.
-type Source = Box<dyn Any + Send>;
+type Source = Box<dyn Any + Send + Sync>;
 
 /// For each GPU, oldest first: sources, and events that follow their copies.
 static IN_FLIGHT: [Mutex<VecDeque<(CudaEvent, Source)>>; Gpu::MAX] =
@@ -31,7 +31,7 @@ pub struct Staged<T> {
     source: Option<Source>,
 }
 
-impl<T: Pod + Send> Staged<T> {
+impl<T: Pod + Send + Sync> Staged<T> {
     /// Queues a copy of `elements`. It cannot be captured.
     pub fn new(allocator: &Allocator<AnyBuffer>, elements: Vec<T>) -> Result<Self> {
         let stream = allocator.stream();

@@ -106,6 +106,7 @@ impl Neighbors {
 pub(super) fn list_neighbors(
     cx: &AnyContext,
     map: &KernelMap<AnyBuffer>,
+    starts: Members,
     side: Side,
     rows: usize,
 ) -> Result<Neighbors> {
@@ -114,7 +115,6 @@ pub(super) fn list_neighbors(
         load_together(stream, &[&PLAN, sort_program::<u32>()])?;
     }
     let kernels = PLAN.load(stream)?;
-    let (starts, _table) = Members::upload(cx, map.taps.as_slice())?;
     let pairs = Pairs {
         taps: starts,
         rows: side.rows_of(map).into(),

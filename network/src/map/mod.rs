@@ -6,10 +6,12 @@ pub(crate) mod cuda;
 use std::fmt;
 use std::marker::PhantomData;
 
+use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{
     AnyBuffer, AnyContext, Context, Device, DeviceBuffer, Fenced, Offsets, Result, ScratchBuffer,
     Stream, View,
 };
+use cuscratch_kernel::internal::Members;
 use cuscratch_topology::{self as topology, ConvGeometry, Grids, KernelMap};
 
 use crate::AnyArray;
@@ -28,6 +30,8 @@ pub struct ConvMap<O: ScratchBuffer = DeviceBuffer> {
 /// All buffers share one stream.
 pub(crate) struct Map {
     pub(crate) pairs: KernelMap<AnyBuffer>,
+    /// On a GPU: where each tap's pairs start, and the table that says so.
+    starts: Option<(Members, Staged<u64>)>,
     of_target: Neighbors,
     /// `None` if it would be the target's with the taps in reverse.
     of_source: Option<Neighbors>,
@@ -91,20 +95,28 @@ impl Map {
         let is_symmetric = source.id() == target.id()
             && geometry.stride() == [1; 3]
             && (0..3).all(|axis| 2 * u64::from(padding[axis]) == span[axis].into());
+        let as_result = cx.with_scratch_in::<AnyBuffer>(cx.output().pool().clone());
+        let starts =
+            cx.stream().queue().map(|_| Members::upload(&as_result, pairs.taps.as_slice()));
+        let starts = starts.transpose()?;
         let list = |side: Side| {
             let rows = side.pick(source, target).voxel_count();
-            match cx.stream().queue() {
+            match starts {
                 None => cpu::list_neighbors(cx, &pairs, side, rows),
-                Some(_) => cuda::list_neighbors(cx, &pairs, side, rows),
+                Some((starts, _)) => cuda::list_neighbors(cx, &pairs, starts, side, rows),
             }
         };
         let of_target = list(Side::Target)?;
         let of_source = (!is_symmetric).then(|| list(Side::Source)).transpose()?;
-        Ok(Self { pairs, of_target, of_source })
+        Ok(Self { pairs, starts, of_target, of_source })
     }
 
     pub(crate) fn taps(&self) -> usize {
         self.pairs.taps.members()
+    }
+
+    pub(crate) fn starts_on_gpu(&self) -> Members {
+        self.starts.as_ref().expect("the map is on a GPU").0
     }
 
     pub(crate) fn neighbors(&self, side: Side) -> &Neighbors {

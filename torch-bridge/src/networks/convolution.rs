@@ -4,10 +4,10 @@ use cuscratch_alloc::{Buffer, Error, Features, Result};
 use cuscratch_network::{self as network, Filter, Float, Wanted};
 use tch::{Kind, Tensor};
 
-use super::norm::NormInputs;
+use super::norm::{NormInputs, NormPass};
 use super::{KINDS, KernelMap, NormOptions, converted};
 use crate::call::{Call, Element, Input, tensor};
-use crate::shim::{self, Backward, attach};
+use crate::shim::{self, attach};
 use crate::{Ops, TorchBuffer};
 
 /// Settings of [`Ops::conv_with`] and [`Ops::conv_transpose_with`].
@@ -142,14 +142,32 @@ impl Ops {
                 return with_types!(kinds, operands.forward(Some(&norm)));
             }
         }
-        let mut output = with_types!(kinds, operands.forward(None))?;
-        let ops = self.clone();
-        attach(&inputs, &inputs, &mut [&mut output], move |backward| {
-            let (call, upstream) = backward.single(&ops)?;
-            let operands = Operands::new(&call, &layer, &Vec::from_iter(&backward.saved))?;
-            with_types!(kinds, operands.backward(upstream, &backward))
+        let convolved = with_types!(kinds, operands.forward(None))?;
+
+        // The two share a node of autograd, which on small inputs costs as much as their kernels.
+        let (mut output, variables, pass) = match norm {
+            Some(norm) => {
+                NormPass::forward(&call, &convolved, norm).map(|(a, b, pass)| (a, b, Some(pass)))?
+            }
+            None => (convolved.shallow_clone(), Vec::new(), None),
+        };
+        let (ops, own) = (self.clone(), inputs.len());
+        let of_norm = pass.as_ref().map(|_| &convolved).into_iter().chain(&variables);
+        let saved = Vec::from_iter(inputs.iter().copied().chain(of_norm));
+        let inputs = Vec::from_iter(inputs.into_iter().chain(&variables));
+        attach(&inputs, &saved, &mut [&mut output], move |backward| {
+            let ((call, upstream), (saved, of_norm)) =
+                (backward.single(&ops)?, backward.saved.split_at(own));
+            let through =
+                pass.as_ref().map(|pass| pass.backward(&call, of_norm, upstream)).transpose()?;
+            let mut through = through.into_iter().flatten();
+            let upstream = through.next().flatten().unwrap_or_else(|| upstream.shallow_clone());
+            let operands = Operands::new(&call, &layer, &Vec::from_iter(saved))?;
+            let gradients =
+                with_types!(kinds, operands.backward(&upstream, &backward.is_needed[..own]))?;
+            Ok(gradients.into_iter().take(own).chain(through).collect())
         })?;
-        norm.map_or_else(|| Ok(output.shallow_clone()), |norm| self.batch_norm(&output, norm))
+        Ok(output)
     }
 }
 
@@ -241,7 +259,7 @@ impl<'a> Operands<'a> {
     fn backward<T: Float + Element, W: Float + Element>(
         &self,
         upstream: &Tensor,
-        Backward { is_needed, .. }: &Backward,
+        is_needed: &[bool],
     ) -> Result<Vec<Option<Tensor>>> {
         fn shaped<E: Element>(
             found: Option<Buffer<E, TorchBuffer>>,

@@ -152,32 +152,71 @@ impl Ops {
     /// ```
     pub fn batch_norm(&self, features: &Tensor, options: NormOptions<'_>) -> Result<Tensor> {
         let call = self.beside("features", features)?;
-        let kind = call.kind_of("features", features, KINDS)?;
-        let residual =
-            options.residual.map(|given| like_features(&call, given, kind)).transpose()?;
-        let options = NormOptions { residual: residual.as_ref(), ..options };
-        let operands = Operands::new(&call, features, &options)?;
-        let kinds = (kind, operands.norm.kind);
-        let (mut output, statistics) = with_types!(kinds, operands.forward(&options))?;
-
-        let inputs = Vec::from_iter([features].into_iter().chain(options.variables()));
-        let (ops, all_reduce) = (self.clone(), options.all_reduce.cloned());
-        let (has_affine, has_residual) = (options.affine.is_some(), residual.is_some());
-        let (eps, relu) = (options.eps, options.relu);
+        let (mut output, variables, pass) = NormPass::forward(&call, features, options)?;
+        let (ops, inputs) =
+            (self.clone(), Vec::from_iter([features].into_iter().chain(&variables)));
         attach(&inputs, &inputs, &mut [&mut output], move |backward| {
-            let ((call, upstream), saved) = (backward.single(&ops)?, &backward.saved);
-            let options = NormOptions {
-                affine: has_affine.then(|| [&saved[1], &saved[2]]),
-                residual: saved.last().filter(|_| has_residual),
-                all_reduce: all_reduce.as_ref(),
-                eps,
-                relu,
-                ..NormOptions::default()
-            };
-            let operands = Operands::new(&call, &saved[0], &options)?;
-            with_types!((kind, operands.norm.kind), operands.backward(&statistics, upstream))
+            let (call, upstream) = backward.single(&ops)?;
+            pass.backward(&call, &backward.saved, upstream)
         })?;
         Ok(output)
+    }
+}
+
+/// What a backward pass knows, beside the tensors.
+pub(super) struct NormPass {
+    statistics: Statistics,
+    all_reduce: Option<AllReduce>,
+    has_affine: bool,
+    has_residual: bool,
+    eps: f64,
+    relu: bool,
+}
+
+impl NormPass {
+    /// The result, which autograd does not know of yet, and the tensors beside the features that
+    /// gradients reach.
+    pub(super) fn forward(
+        call: &Call,
+        features: &Tensor,
+        options: NormOptions<'_>,
+    ) -> Result<(Tensor, Vec<Tensor>, Self)> {
+        let kind = call.kind_of("features", features, KINDS)?;
+        let residual =
+            options.residual.map(|given| like_features(call, given, kind)).transpose()?;
+        let options = NormOptions { residual: residual.as_ref(), ..options };
+        let operands = Operands::new(call, features, &options)?;
+        let (output, statistics) =
+            with_types!((kind, operands.norm.kind), operands.forward(&options))?;
+        let pass = Self {
+            statistics,
+            all_reduce: options.all_reduce.cloned(),
+            has_affine: options.affine.is_some(),
+            has_residual: residual.is_some(),
+            eps: options.eps,
+            relu: options.relu,
+        };
+        Ok((output, options.variables().map(Tensor::shallow_clone).collect(), pass))
+    }
+
+    /// The gradient for each of `saved`: the features, and then those other tensors.
+    pub(super) fn backward(
+        &self,
+        call: &Call,
+        saved: &[Tensor],
+        upstream: &Tensor,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let options = NormOptions {
+            affine: self.has_affine.then(|| [&saved[1], &saved[2]]),
+            residual: saved.last().filter(|_| self.has_residual),
+            all_reduce: self.all_reduce.as_ref(),
+            eps: self.eps,
+            relu: self.relu,
+            ..NormOptions::default()
+        };
+        let operands = Operands::new(call, &saved[0], &options)?;
+        let kinds = (operands.features.kind, operands.norm.kind);
+        with_types!(kinds, operands.backward(&self.statistics, upstream))
     }
 }
 

@@ -50,8 +50,14 @@ Status cuscratch_torch_allocate_on_host(size_t bytes, c10::DataPtr** block,
 Status cuscratch_torch_allocate(int32_t ordinal, void* stream, size_t bytes, c10::DataPtr** block,
                                 void** address) noexcept {
     return guarded([&] {
-        const c10::StreamGuard guard(c10::Stream(c10::Stream::UNSAFE, initialized_gpu(ordinal),
-                                                 reinterpret_cast<c10::StreamId>(stream)));
+        const c10::Device device = initialized_gpu(ordinal);
+        const c10::impl::VirtualGuardImpl gpus(device.type());
+        // It mostly is current already, and a guard costs as much as the allocation.
+        c10::OptionalStreamGuard guard;
+        if (gpus.getDevice() != device || gpus.getStream(device).native_handle() != stream) {
+            guard.reset_stream(
+                c10::Stream(c10::Stream::UNSAFE, device, reinterpret_cast<c10::StreamId>(stream)));
+        }
         *block = new c10::DataPtr(c10::GetAllocator(c10::DeviceType::CUDA)->allocate(bytes));
         *address = (*block)->get();
     });

@@ -40,9 +40,9 @@ KERNEL __launch_bounds__(THREADS) gather_channels(__grid_constant__ const Gather
             }
         }
     }
-    const Finish finish(job, 0, chunk * CHUNK);
-    const u32 row = row_at(job.plan, place);
-    finish.store(job, row, sums, finish.load_residual(job, row));
+    const u32 row = row_at(job.plan, place), first = chunk * CHUNK;
+    job.rescalings ? finish<true>(job, 0, row, first, sums)
+                   : finish<false>(job, 0, row, first, sums);
 }
 
 // As `sum_outer_products`, for each channel with itself. Without a source, it sums the target's

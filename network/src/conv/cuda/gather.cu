@@ -106,22 +106,19 @@ __device__ void add_taps(const Gathering& job, const Share& share, u32 word, Sum
 }
 
 // The matrices' columns are ordered so that a lane's sums make whole chunks of a row.
+template <bool IS_RESCALED>
 __device__ void store(const Gathering& job, const Share& share, const u32 (&rows)[2 * ROW_BLOCKS],
                       Sums& sums) {
-    const auto run_of = [&](u32 i) { return u64(rows[i]) * job.groups + share.group; };
 #pragma unroll
     for (u32 j = 0; j < COLUMN_BLOCKS; j += CHUNK / 2) {
-        const Finish finish(job, share.group, share.first_column + 8 * j + CHUNK * lane_in_quad());
-        Chunk residuals[2 * ROW_BLOCKS];
-#pragma unroll
-        for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i)
-            residuals[i] = rows[i] < job.plan.rows ? finish.load_residual(job, run_of(i)) : Chunk{};
+        const u32 first = share.first_column + 8 * j + CHUNK * lane_in_quad();
 #pragma unroll
         for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i) {
             Sum chunk[CHUNK];
 #pragma unroll
             for (u32 k = 0; k < CHUNK; ++k) chunk[k] = sums(i / 2, i % 2, j + k / 2, k % 2);
-            if (rows[i] < job.plan.rows) finish.store(job, run_of(i), chunk, residuals[i]);
+            const u64 run = u64(rows[i]) * job.groups + share.group;
+            if (rows[i] < job.plan.rows) finish<IS_RESCALED>(job, share.group, run, first, chunk);
         }
     }
 }
@@ -139,5 +136,5 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) gather_products(__grid_constant__ cons
         if (word > 0) __syncthreads();
         add_taps(job, share, word, sums);
     }
-    store(job, share, rows, sums);
+    job.rescalings ? store<true>(job, share, rows, sums) : store<false>(job, share, rows, sums);
 }

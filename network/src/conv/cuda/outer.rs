@@ -1,7 +1,6 @@
 //! The gradients of a weight and of a bias: make partial sums, and add them in a fixed order.
 
 use bytemuck::Zeroable;
-use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, View};
 use cuscratch_kernel::internal::{Members, blank, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut};
@@ -26,6 +25,9 @@ const CHANNEL_BLOCKS: usize = 6;
 /// Threads share the adding of one element until each has no more partial sums than this.
 const PARTIALS_PER_THREAD: usize = 8;
 
+/// Where each tap's pairs start, on the host and on the GPU.
+type Taps<'a> = (&'a [usize], Members);
+
 pub(in crate::conv) fn correlate(
     cx: &AnyContext,
     card: Card,
@@ -35,6 +37,7 @@ pub(in crate::conv) fn correlate(
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
     let pairs = &layer.map.pairs;
+    let taps = (pairs.taps.as_slice(), layer.map.starts_on_gpu());
     let read = |side: Side, values| {
         let channels = if layer.is_depthwise() { layer.groups } else { layer.in_group(side) };
         read_side(cx, layer, values, channels, side.rows_of(pairs).into())
@@ -43,7 +46,7 @@ pub(in crate::conv) fn correlate(
         (read(Side::Source, sources)?, read(Side::Target, targets)?);
     let job = Outer { target, source, groups: layer.groups as u32, ..Outer::zeroed() };
     if layer.is_depthwise() {
-        return by_channel(cx, card, layer, job, pairs.taps.as_slice(), result);
+        return by_channel(cx, card, layer, job, taps, result);
     }
 
     let (stream, tile) = (cx.stream(), Tile::to_correlate(card, layer));
@@ -52,8 +55,7 @@ pub(in crate::conv) fn correlate(
         * layer.in_group(Side::Target).div_ceil(tile.rows())
         * layer.in_group(Side::Source).div_ceil(tile.columns);
     let at_once = tile.blocks * card.multiprocessors / tiles;
-    let mut partials =
-        Partials::new(cx, layer, pairs.taps.as_slice(), layer.matrix_len(), at_once)?;
+    let mut partials = Partials::new(cx, layer, taps, layer.matrix_len(), at_once)?;
     let launch = Launch::new(stream, partials.count() * tiles, tile.threads())
         .with_shared_bytes(tile.shared_bytes());
     // SAFETY: the map's rows are those of the fenced values, and each block fills its own tile.
@@ -71,7 +73,9 @@ pub(in crate::conv) fn sum_rows(
 ) -> Result<()> {
     let (target, _values) = read_side(cx, layer, values, layer.channels(side), Ptr::NULL)?;
     let job = Outer { target, ..Outer::zeroed() };
-    by_channel(cx, card, layer, job, &[0, layer.map.rows(side)], result)
+    let all = [0, layer.map.rows(side)];
+    let (one_tap, _table) = Members::upload(cx, &all)?;
+    by_channel(cx, card, layer, job, (&all, one_tap), result)
 }
 
 /// The chunks must outlive the launches.
@@ -92,7 +96,7 @@ fn by_channel(
     card: Card,
     layer: &Layer<'_>,
     job: Outer,
-    taps: &[usize],
+    taps: Taps<'_>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
     let width = job.target.chunks.next_power_of_two().min(32);
@@ -114,15 +118,14 @@ struct Partials {
     /// The most slots that one tap has.
     most_of_a_tap: usize,
     sums: AnyArray<u8>,
-    _starts: Staged<u64>,
 }
 
 impl Partials {
-    /// `starts` are the taps' offsets, and the GPU works on `at_once` slots at a time.
+    /// The GPU works on `at_once` slots at a time.
     fn new(
         cx: &AnyContext,
         layer: &Layer<'_>,
-        starts: &[usize],
+        (starts, on_device): Taps<'_>,
         len: usize,
         at_once: usize,
     ) -> Result<Self> {
@@ -133,11 +136,10 @@ impl Partials {
         let segments = (pairs_each / SEGMENT_PAIRS).min(MOST_WAVES * at_once / slots).max(1);
         let longest = starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
         let bytes = (segments * slots).saturating_mul(len * layer.value.sum().bytes());
-        let (on_device, _starts) = Members::upload(cx, starts)?;
         let (pairs_each, most_of_a_tap) = (pairs_each as u64, longest / pairs_each + 1);
         let slots =
             Slots { taps: on_device, pairs_each, len: slots as u32, segments: segments as u32 };
-        Ok(Self { slots, taps, len, most_of_a_tap, sums: blank(cx.scratch(), bytes)?, _starts })
+        Ok(Self { slots, taps, len, most_of_a_tap, sums: blank(cx.scratch(), bytes)? })
     }
 
     fn count(&self) -> usize {
