@@ -2,24 +2,20 @@
 
 mod support;
 
-use cuscratch::bvh::{
-    FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Nearest, Sampled, Upstream,
-};
+use cuscratch::AnyContext;
+use cuscratch::bvh::{FpsMode, Heads, MlsOptions, Upstream};
 use cuscratch::prelude::*;
 #[cfg(feature = "torch")]
 use cuscratch::torch::tch::Tensor;
-use cuscratch::{AnyBuffer, AnyContext};
 use support::interpolation::{Given, assert_adjoint};
 use support::random::Random;
-use support::{Bench, MIB, Measured, data, fit, milliseconds, scan, verdict};
+use support::searches::{self, knn};
+use support::{Bench, Measured, TIMED_COLUMNS, data, fit, scan};
 
-const COLUMNS: [&str; 7] = ["case", "op", "ms", "torch_ms", "target_ms", "time", "scratch_mib"];
 const K: usize = 8;
-/// The number of queries whose results are checked.
-const CHECKED: usize = 8;
 
 fn main() -> anyhow::Result<()> {
-    let mut bench = Bench::new(&COLUMNS)?;
+    let mut bench = Bench::new(&TIMED_COLUMNS)?;
     for row in support::rows(include_str!("points.tsv")) {
         let (case, op, random) = (row["case"], row["op"], &mut Random(1));
         let (name, parts) = (format!("{case}/{op}"), Vec::from_iter(case.split('_')));
@@ -33,15 +29,16 @@ fn main() -> anyhow::Result<()> {
                 &random.points(1_000_000),
                 Some(&random.points(1_000_000)),
                 &samples(case),
+                K,
             )?,
             "knn" => match own_points(case, random) {
                 Some(points) => {
-                    knn(&mut bench, &name, &points, None, &Offsets::uniform(1, points.len())?)?
+                    knn(&mut bench, &name, &points, None, &Offsets::uniform(1, points.len())?, K)?
                 }
                 None => {
                     let [points, queries] =
                         [0; 2].map(|_| random.points::<3>(samples(case).total()));
-                    knn(&mut bench, &name, &points, Some(&queries), &samples(case))?
+                    knn(&mut bench, &name, &points, Some(&queries), &samples(case), K)?
                 }
             },
             "mls_forward" | "mls_forward_backward" => {
@@ -59,16 +56,7 @@ fn main() -> anyhow::Result<()> {
             }
             other => panic!("no operator is called {other}"),
         };
-        let Some(measured) = measured else { continue };
-        bench.record(&[
-            case.into(),
-            op.into(),
-            milliseconds(measured.median_ms),
-            milliseconds(measured.torch_median_ms),
-            row["target_ms"].into(),
-            verdict(measured.median_ms <= row["target_ms"].parse()?),
-            format!("{:.1}", measured.scratch_bytes as f64 / MIB),
-        ]);
+        bench.record_timed(&row, measured);
     }
     bench.finish();
     Ok(())
@@ -109,50 +97,6 @@ fn own_points(case: &str, random: &mut Random) -> Option<Vec<[f32; 3]>> {
         "lidar_nuscenes" | "indoor_room_scan1" | "object_igea" => Some(data::scan(case)),
         _ => None,
     }
-}
-
-fn knn<const D: usize>(
-    bench: &mut Bench,
-    name: &str,
-    points: &[[f32; D]],
-    queries: Option<&[[f32; D]]>,
-    offsets: &Offsets,
-) -> anyhow::Result<Option<Measured>> {
-    // Own points are passed as queries like any others, as the peers were given them.
-    let queries = queries.unwrap_or(points);
-    let (stored_points, stored_queries) = (bench.cx.upload(points)?, bench.cx.upload(queries)?);
-    let call = |cx: &AnyContext| {
-        let tree = bvh::build(cx, (&stored_points, offsets))?;
-        bvh::knn(cx, &tree, (&stored_queries, offsets), K, KnnOptions::default())
-    };
-    let check = |nearest: &Nearest<D, AnyBuffer>| {
-        let last = offsets.ranges().last().unwrap();
-        for query in last.clone().step_by(last.len() / CHECKED) {
-            let found =
-                nearest.indices.view().slice(K * query..K * (query + 1)).unwrap().to_vec().unwrap();
-            assert!(
-                scan::nearest(&points[last.clone()], queries[query], K)
-                    .iter()
-                    .map(|best| best.1)
-                    .eq(found)
-            );
-        }
-    };
-    let measured = bench.measure(name, call, check);
-    #[cfg(feature = "torch")]
-    bench.through_tensors(name, &measured, |bench| {
-        let [points, queries] = [&stored_points, &stored_queries]
-            .map(|rows| bench.tensor::<f32>(rows, &[-1, D as i64]));
-        move |ops| {
-            ops.knn(
-                &ops.build_bvh((&points, offsets))?,
-                (&queries, offsets),
-                K,
-                KnnOptions::default(),
-            )
-        }
-    });
-    Ok(measured)
 }
 
 fn mls(
@@ -254,21 +198,5 @@ fn fps(
         Some(points) => (points.clone(), Offsets::uniform(1, points.len())?),
         None => (random.points(samples(cloud).total()), samples(cloud)),
     };
-    let (stored, options) = (bench.cx.upload(&points)?, FpsOptions::default().with_mode(mode));
-    let check = |sampled: &Sampled<3, AnyBuffer>| {
-        let last = &points[offsets.ranges().last().unwrap()];
-        let indices = sampled.indices.to_vec().unwrap().split_off(sampled.indices.len() - count);
-        let exact = if mode == FpsMode::ExactBucketed { 256 } else { CHECKED };
-        assert_eq!(indices[..exact], scan::farthest(last, 0, exact));
-        let counts = sampled.anchor_counts.to_vec().unwrap();
-        assert_eq!(counts.iter().sum::<i32>() as usize, points.len());
-    };
-    let measured =
-        bench.measure(name, |cx| bvh::fps(cx, (&stored, &offsets), count, options), check);
-    #[cfg(feature = "torch")]
-    bench.through_tensors(name, &measured, |bench| {
-        let points = bench.tensor::<f32>(&stored, &[offsets.members() as i64, -1, 3]);
-        move |ops| ops.fps(&points, count, options)
-    });
-    Ok(measured)
+    searches::fps(bench, name, &points, &offsets, count, mode)
 }

@@ -69,4 +69,7 @@ mod manual {
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/networks.md")]
     struct Networks;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/layers.md")]
+    struct Layers;
 }

@@ -4,8 +4,7 @@ use std::{any, fmt};
 
 use bytemuck::Pod;
 
-use crate::gpu::Gpu;
-use crate::{AnyBuffer, AnyPool, Buffer, Device, Result, ScratchBuffer, Stream, View, transfer};
+use crate::{AnyBuffer, AnyPool, Buffer, Result, ScratchBuffer, Stream, View, transfer};
 
 /// Makes [`Buffer`]s of the type `B` on one stream. A [`Context`](crate::Context) holds two.
 pub struct Allocator<B: ScratchBuffer> {
@@ -51,29 +50,9 @@ impl<B: ScratchBuffer> Allocator<B> {
     /// A copy of `source`, which may be on any device. Waits for the host if either side is on it.
     pub fn upload<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Buffer<T, B>> {
         let source = source.into();
-        if let Some(queue) = self.stream.queue().filter(|_| source.device() == Device::Cpu) {
-            queue.refuse_capture("a copy from the host")?;
-        }
-        let home = match (self.stream.device(), source.device()) {
-            (Device::Cpu, Device::Cuda(ordinal)) => Stream::cuda(ordinal)?,
-            _ => self.stream.clone(),
-        };
-        // SAFETY: the copy covers exactly the new buffer, and the fence keeps `source` valid for
-        // it.
-        let buffer = unsafe {
-            let buffer = self.uninit::<T>(source.len())?;
-            let source = source.fence_across_devices(&home)?;
-            let bytes = source.len() * size_of::<T>();
-            let (to, from) = (buffer.device_ptr(), source.device_ptr());
-            match (home.queue(), source.device()) {
-                (Some(queue), Device::Cuda(other)) if other != queue.gpu.ordinal() => {
-                    transfer::copy_from_peer(queue, to, Gpu::get(other)?, from, bytes)?
-                }
-                _ => transfer::copy(&home, to, from, bytes)?,
-            }
-            buffer
-        };
-        self.stream.wait_for(&home)?;
+        // SAFETY: the copy covers it.
+        let mut buffer = unsafe { self.uninit::<T>(source.len())? };
+        buffer.copy_from(source)?;
         Ok(buffer)
     }
 
@@ -105,7 +84,9 @@ fn gpu_peer_copies_carry_pool_memory() -> Result<()> {
     // With one GPU, `upload` would not take this way.
     let (queue, from) = (ours.stream().queue().unwrap(), source.device_ptr());
     // SAFETY: both buffers hold 12 bytes, and outlive the wait below.
-    unsafe { transfer::copy_from_peer(queue, copy.device_ptr(), Gpu::get(last)?, from, 12)? };
+    unsafe {
+        transfer::copy_from_peer(queue, copy.device_ptr(), crate::gpu::Gpu::get(last)?, from, 12)?
+    };
     assert_eq!(copy.to_vec()?, [1, 2, 3]);
     assert_eq!(ours.upload(&source)?.to_vec()?, [1, 2, 3]);
     Ok(())

@@ -6,7 +6,11 @@ use std::{fmt, slice};
 
 use bytemuck::Pod;
 
-use crate::{ALIGNMENT, AnyBuffer, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View};
+use crate::gpu::Gpu;
+use crate::{
+    ALIGNMENT, AnyBuffer, Device, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View,
+    transfer,
+};
 
 /// An array of `T` in memory from the buffer type `B`, made by an [`Allocator`](crate::Allocator).
 ///
@@ -97,6 +101,38 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
     /// Copies the elements to the host, waiting for the stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.view().to_vec()
+    }
+
+    /// Replaces the elements by as many from `source`, which may be on any device. This is how a
+    /// [`Graph`](crate::Graph) is given new input. Waits for the host if either side is on it.
+    pub fn copy_from<'a>(&mut self, source: impl Into<View<'a, T>>) -> Result<()> {
+        let source = source.into();
+        if source.len() != self.len {
+            return Err(Error::invalid(
+                "source",
+                format!("it has {} elements, not {}", source.len(), self.len),
+            ));
+        }
+        if let Some(queue) = self.stream.queue().filter(|_| source.device() == Device::Cpu) {
+            queue.refuse_capture("a copy from the host")?;
+        }
+        let home = match (self.stream.device(), source.device()) {
+            (Device::Cpu, Device::Cuda(ordinal)) => Stream::cuda(ordinal)?,
+            _ => self.stream.clone(),
+        };
+        let source = source.fence_across_devices(&home)?;
+        let (to, from, bytes) = (self.address, source.device_ptr(), self.len * size_of::<T>());
+        // SAFETY: both have that many bytes, nothing else borrows ours, and the fence keeps theirs valid.
+        unsafe {
+            match (home.queue(), source.device()) {
+                (Some(queue), Device::Cuda(other)) if other != queue.gpu.ordinal() => {
+                    transfer::copy_from_peer(queue, to, Gpu::get(other)?, from, bytes)?
+                }
+                _ => transfer::copy(&home, to, from, bytes)?,
+            }
+        }
+        drop(source);
+        self.stream.wait_for(&home)
     }
 
     /// Gives up the memory, which the caller must then release. `None` if there are no bytes.

@@ -11,6 +11,13 @@ pub(crate) const CHANNELS: usize = 6;
 /// Made on the CPU, so that no kernel runs before an operator's own.
 pub(crate) struct Inputs {
     pub(crate) points: Buffer<[f32; 3]>,
+    /// The same points, and each moved a little.
+    pub(crate) doubles: Buffer<[f64; 3]>,
+    pub(crate) moved: Buffer<[f32; 3]>,
+    /// 0 or 1 for each point.
+    pub(crate) picks: Buffer<u8>,
+    /// Of the points' box.
+    pub(crate) side: f32,
     pub(crate) offsets: Offsets,
     pub(crate) grids: GridBatch,
     /// The voxels that `keep` keeps.
@@ -42,6 +49,12 @@ impl Inputs {
         let triangles = (0..len as u32 / 16).map(|i| [i, i + 1, i + 2]);
         Ok(Self {
             points: cx.upload(&points)?,
+            doubles: cx.upload(&Vec::from_iter(points.iter().map(|at| at.map(f64::from))))?,
+            moved: cx.upload(&Vec::from_iter(
+                points.iter().map(|at| at.map(|c| c + 0.3 * random.unit())),
+            ))?,
+            picks: cx.upload(&Vec::from_iter(points.iter().map(|_| random.next() as u8 % 2)))?,
+            side,
             offsets,
             kept: topology::prune(&host, &grids, &keep)?.copy_to(cx)?,
             bytes: grids.to_bytes()?,

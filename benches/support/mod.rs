@@ -10,6 +10,7 @@ pub(crate) mod operators;
 pub(crate) mod outputs;
 pub(crate) mod random;
 pub(crate) mod scan;
+pub(crate) mod searches;
 pub(crate) mod shells;
 #[cfg(feature = "torch")]
 mod tensors;
@@ -23,6 +24,10 @@ use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext, AnyPool, GpuInfo, Tracked, TrackedPool};
 
 pub(crate) const MIB: f64 = (1 << 20) as f64;
+
+/// Those of [`Bench::record_timed`].
+pub(crate) const TIMED_COLUMNS: [&str; 7] =
+    ["case", "op", "ms", "torch_ms", "target_ms", "time", "scratch_mib"];
 
 /// A row of a table of workloads, by column name.
 pub(crate) type Row = HashMap<&'static str, &'static str>;
@@ -136,6 +141,20 @@ impl Bench {
 
     pub(crate) fn record(&mut self, cells: &[String]) {
         self.report.push(cells.join("\t"));
+    }
+
+    /// Records a workload beside its target, if it was measured.
+    pub(crate) fn record_timed(&mut self, row: &Row, measured: Option<Measured>) {
+        let Some(measured) = measured else { return };
+        self.record(&[
+            row["case"].into(),
+            row["op"].into(),
+            milliseconds(measured.median_ms),
+            milliseconds(measured.torch_median_ms),
+            row["target_ms"].into(),
+            verdict(measured.median_ms <= row["target_ms"].parse().expect("a target is a number")),
+            format!("{:.1}", measured.scratch_bytes as f64 / MIB),
+        ]);
     }
 
     /// Prints all rows as tab-separated values.

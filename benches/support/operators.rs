@@ -1,7 +1,10 @@
 //! The one table of operators. The allocator matrix, the failure tests and the benchmarks
 //! `first_call`, `load` and `scaling` each run all of it.
 
-use cuscratch::bvh::{FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, Upstream};
+use cuscratch::bvh::{
+    Branch, BuildOptions, FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, RadiusOptions,
+    Upstream,
+};
 use cuscratch::network::{Filter, Norm};
 use cuscratch::prelude::*;
 use cuscratch::topology::{Curve, PointOptions, Reduction};
@@ -142,6 +145,38 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         let options = KnnOptions::default().with_radius(1.0).with_positions();
         let found = bvh::knn_of_points(cx, &bvh::build(cx, i.points())?, 4, options)?;
         Outputs::exact(found.indices)?.and_exact(found.positions.expect("they were asked for"))
+    }),
+    ("knn_long_f64", |cx, i| {
+        let tree = bvh::build_with(cx, (&i.doubles, &i.offsets), BuildOptions::default())?;
+        let options =
+            KnnOptions::default().with_radius(2.7).with_truncation().with_packed_indices();
+        let found = tree.knn_of_points(cx, 50, options)?;
+        Outputs::exact(found.indices)?.and_exact(found.truncated.expect("it was asked for"))
+    }),
+    ("radius_search", |cx, i| {
+        let ring =
+            BuildOptions::default().with_period([f64::from(i.side), f64::INFINITY, f64::INFINITY]);
+        let (tree, options) =
+            (bvh::build_with(cx, i.points(), ring)?, RadiusOptions::default().with_distances());
+        let found = bvh::radius_search(cx, &tree, i.points(), 2.0, options)?;
+        Outputs::exact(found.indices)?
+            .and_exact(found.squared_distances.expect("they were asked for"))
+    }),
+    ("chamfer", |cx, i| {
+        let moved = (&i.moved, &i.offsets);
+        let found = bvh::chamfer(cx, i.points(), moved)?;
+        let nearest = found.nearest.each_ref().map(Buffer::view);
+        let pulls = bvh::chamfer_backward(cx, i.points(), moved, nearest, &found.means)?;
+        pulls.into_iter().try_fold(Outputs::rounded(found.means)?, Outputs::and_rounded)
+    }),
+    ("mls_conditional", |cx, i| {
+        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default().scale_free());
+        let branches =
+            [&i.points, &i.moved].map(|at| Branch::new(&tree, (at, &i.offsets), i.on_points()));
+        let fit = bvh::mls_conditional(cx, &i.picks, branches, options)?;
+        let upstream = Upstream::new(&fit.indices, i.coordinates());
+        let [pull, _] = bvh::mls_conditional_backward(cx, &i.picks, branches, options, upstream)?;
+        Outputs::rounded(fit.values)?.and_rounded(pull.features)
     }),
     ("mls", |cx, i| {
         let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default().scale_free());

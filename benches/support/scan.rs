@@ -1,16 +1,43 @@
 //! The nearest and the farthest points by a full scan. The test suite shares this.
 
-pub(crate) fn squared_distance<const D: usize>(a: [f32; D], b: [f32; D]) -> f32 {
-    (0..D).map(|i| (a[i] - b[i]) * (a[i] - b[i])).sum()
+use cuscratch::bvh::Coordinate;
+
+pub(crate) fn squared_distance<const D: usize, T: Coordinate>(a: [T; D], b: [T; D]) -> T {
+    (0..D).fold(T::zero(), |sum, i| sum + (a[i] - b[i]) * (a[i] - b[i]))
+}
+
+/// The index and squared distance of each point within `radius`, or of its nearest image.
+pub(crate) fn within<const D: usize, T: Coordinate>(
+    points: &[[T; D]],
+    query: [T; D],
+    radius: T,
+    period: [f64; 3],
+) -> Vec<(i64, T)> {
+    let lengths = period.map(T::nearest);
+    let wrapped = |at: T, length: T| match at % length {
+        rest if rest.abs() + rest.abs() > length => rest - length.copysign(rest),
+        rest => rest,
+    };
+    let squared = points.iter().map(|point| {
+        let gap = |i: usize| match lengths[i] {
+            length if length.is_finite() => {
+                let apart = (wrapped(query[i], length) - wrapped(point[i], length)).abs();
+                apart.min(length - apart)
+            }
+            _ => query[i] - point[i],
+        };
+        squared_distance(std::array::from_fn(gap), [T::zero(); D])
+    });
+    (0..).zip(squared).filter(|&(_, squared)| squared <= radius * radius).collect()
 }
 
 /// The squared distance and index of the `k` best points.
-pub(crate) fn nearest<const D: usize>(
-    points: &[[f32; D]],
-    query: [f32; D],
+pub(crate) fn nearest<const D: usize, T: Coordinate>(
+    points: &[[T; D]],
+    query: [T; D],
     k: usize,
-) -> Vec<(f32, i64)> {
-    let mut best: Vec<(f32, i64)> = Vec::with_capacity(k + 1);
+) -> Vec<(T, i64)> {
+    let mut best: Vec<(T, i64)> = Vec::with_capacity(k + 1);
     for candidate in points.iter().map(|&point| squared_distance(query, point)).zip(0..) {
         if best.len() < k || candidate < best[k - 1] {
             best.insert(best.partition_point(|kept| *kept < candidate), candidate);

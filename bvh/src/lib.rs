@@ -1,8 +1,9 @@
-//! A bounding volume hierarchy over points: exact k-NN, interpolation, and farthest point sampling.
+//! A bounding volume hierarchy over points: exact k-NN and radius search, interpolation, the chamfer
+//! distance, and farthest point sampling.
 //!
-//! Points are `[f32; 2]` or `[f32; 3]`. One cloud, a batch of equal clouds and a ragged batch all
-//! go through the same functions, as `&points` or `(&points, &offsets)`. The clouds are called
-//! *samples*.
+//! Points are `[f32; 2]` or `[f32; 3]`, and the searches take f64 too. One cloud, a batch of equal
+//! clouds and a ragged batch all go through the same functions, as `&points` or
+//! `(&points, &offsets)`. The clouds are called *samples*.
 //!
 //! ```
 //! use cuscratch_alloc::{Context, Stream};
@@ -18,27 +19,39 @@
 //!
 //! A function that is given coordinates or indices checks them, and waits for the host once to do
 //! so. With [`with_value_checks(false)`](cuscratch_alloc::Context::with_value_checks) none waits,
-//! and all can be captured in a [`Graph`](cuscratch_alloc::Graph).
+//! and all can be captured in a [`Graph`](cuscratch_alloc::Graph). For that, a radius search also needs
+//! a [capacity](RadiusOptions::capacity).
 
 mod build;
+mod chamfer;
 mod displaced;
 mod fps;
 mod knn;
 mod mls;
 mod neighbors;
+mod period;
+mod queries;
+mod radius;
+mod real;
 mod samples;
 mod tree;
 
-pub use build::build;
+pub use build::{BuildOptions, build, build_with};
+pub use chamfer::{Chamfer, chamfer, chamfer_backward};
 use cuscratch_alloc::{AnyBuffer, Buffer};
 use cuscratch_kernel::internal::blank;
 pub use displaced::{
     Displaced, Heads, displaced_knn, gather_neighbor_values, gather_neighbor_values_backward,
     interpolate_displaced, interpolate_displaced_backward,
 };
-pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps};
+pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps, fps_from};
 pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
-pub use mls::{Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward};
+pub use mls::{
+    Branch, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward, mls_conditional,
+    mls_conditional_backward,
+};
+pub use radius::{RadiusOptions, Within, radius_search, radius_search_of_points};
+pub use real::Coordinate;
 pub use tree::Bvh;
 
 /// Memory whose buffer type is hidden.

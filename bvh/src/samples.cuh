@@ -5,11 +5,17 @@ inline __device__ u32 sample_of(const Members& samples, u32 row) {
 }
 
 // A 2-D point has z = 0, which changes no distance.
-inline __device__ float3 point_at(const Points& points, u32 row) {
-    const f32* point = points.coordinates + u64(row) * points.dimensions;
+inline __device__ Vector3 point_at(const Points& points, u32 row) {
+    const Real* point = points.coordinates + u64(row) * points.dimensions;
     return {point[0], point[1], points.dimensions == 3 ? point[2] : 0};
 }
 
-inline __device__ bool is_finite(float3 point) {
-    return isfinite(point.x) && isfinite(point.y) && isfinite(point.z);
+inline __device__ void store_point(Real* coordinates, u64 row, u32 dimensions, Vector3 point) {
+    Real* place = coordinates + row * dimensions;
+    place[0] = point.x, place[1] = point.y;
+    if (dimensions == 3) place[2] = point.z;
+}
+
+inline __device__ bool is_picked(const Choice& choice, u64 row) {
+    return !choice.mask || (choice.mask[row] != 0) == choice.wanted;
 }

@@ -8,16 +8,6 @@ inline __device__ u32 leaves_in(const Members& samples, u32 sample) {
     return (rows_in(samples, sample) + LEAF_POINTS - 1) / LEAF_POINTS;
 }
 
-// Most cells cover [-1, 1] evenly. The rest go on logarithmically, so that points far outside the
-// bulk keep an order without costing it any precision.
-inline __device__ u32 cell_of(f32 scaled) {
-    constexpr f32 HALF = 1 << (AXIS_BITS - 1), EVEN_SHARE = 0.875f, OCTAVES = 32;
-    const f32 size = fabsf(scaled);
-    const f32 warped =
-        size <= 1 ? size * EVEN_SHARE : EVEN_SHARE + __log2f(size) * ((1 - EVEN_SHARE) / OCTAVES);
-    return fminf(fmaxf(HALF + HALF * copysignf(warped, scaled), 0), 2 * HALF - 1);
-}
-
 inline __device__ u64 every_third_bit(u64 bits) {
     bits = (bits | bits << 16) & 0x0000ff0000ff;
     bits = (bits | bits << 8) & 0x00f00f00f00f;
@@ -25,11 +15,41 @@ inline __device__ u64 every_third_bit(u64 bits) {
     return (bits | bits << 2) & 0x249249249249;
 }
 
-inline __device__ u64 key_of(const DeviceTree& tree, u32 sample, float3 point) {
+// A cube around a sample's bulk is cut into equal cells. All points outside it share the first key.
+inline __device__ u64 key_of(const DeviceTree& tree, u32 sample, Vector3 point) {
+    constexpr f32 HALF = 1 << (AXIS_BITS - 1);
     const Root& root = tree.roots[sample];
-    const auto spread = [&](f32 position, u32 axis) {
-        return every_third_bit(cell_of((position - root.centre[axis]) * root.scale));
+    bool is_inside = true;
+    const auto spread = [&](Real position, u32 axis) {
+        const f32 cell = HALF + HALF * f32((position - root.centre[axis]) * root.scale);
+        is_inside &= cell >= 1 && cell < 2 * HALF;
+        return every_third_bit(u32(cell));
     };
     const u64 morton = spread(point.x, 0) << 2 | spread(point.y, 1) << 1 | spread(point.z, 2);
-    return u64(sample) << tree.morton_bits | morton >> (3 * AXIS_BITS - tree.morton_bits);
+    return u64(sample) << tree.morton_bits |
+           (is_inside ? morton >> (3 * AXIS_BITS - tree.morton_bits) : 0);
 }
+
+// Points with one key follow a Morton curve through the floats themselves, which needs no frame and
+// tells any two points apart (Connor and Kumar, 2010).
+struct Parting {
+    // Of the highest bit in which two points differ, written out in fixed point. 0 if there is
+    // none.
+    u32 level = 0;
+    bool is_before = false;
+
+    __device__ Parting(const Array<Real, 3>& a, const Array<Real, 3>& b) {
+        constexpr u32 BITS = 8 * sizeof(Word), FRACTION = IS_DOUBLE ? 52 : 23;
+        constexpr Word SIGN = Word(1) << (BITS - 1);
+#pragma unroll
+        for (u32 axis = 0; axis < 3; ++axis) {
+            const Word x = word_of(a[axis]), y = word_of(b[axis]), differing = x ^ y;
+            const u32 exponent = max(max(x & ~SIGN, y & ~SIGN) >> FRACTION, Word(1));
+            const u32 highest = BITS - 1 - (IS_DOUBLE ? __clzll(differing) : __clz(differing));
+            const u32 bit = differing & SIGN ? u32(SIGN >> FRACTION) + FRACTION
+                                             : exponent + min(highest, FRACTION);
+            const u32 own = differing ? 3 * bit + 2 - axis : 0;
+            if (own > level) level = own, is_before = (x < y) != bool((x | y) & SIGN);
+        }
+    }
+};

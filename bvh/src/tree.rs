@@ -6,15 +6,18 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::offset_of;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{
     AnyContext, Device, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, Stream,
 };
-use cuscratch_kernel::{PtrMut, Source, device_struct};
+use cuscratch_kernel::internal::Declarations;
+use cuscratch_kernel::{DeviceType, PtrMut, Source, device_struct};
 
 use crate::AnyArray;
+use crate::period::Period;
+use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate, Precision};
 use crate::samples::{self, Cloud};
 
 /// The mean number of points in a leaf. None has twice as many.
@@ -22,81 +25,126 @@ pub(crate) const LEAF_POINTS: usize = 8;
 /// A link with this bit is a leaf: its first point, and then its count in the low [`COUNT_BITS`].
 pub(crate) const LEAF: u32 = 1 << 31;
 pub(crate) const COUNT_BITS: u32 = 4;
+/// Of a key.
+const AXIS_BITS: u32 = 16;
 const MAX_POINTS: usize = (LEAF >> COUNT_BITS) as usize - 1;
 
-device_struct! {
+/// Structs of coordinates and of integers of their size, which kernels know by the same names.
+macro_rules! of_any_precision {
+    ($($(#[$note:meta])* struct $name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty),* $(,)? })*) => {$(
+        $(#[$note])*
+        #[derive(Clone, Copy)]
+        pub(crate) struct $name<T: Coordinate = f32> {
+            $($(#[$doc])* pub(crate) $field: $kind),*
+        }
+
+        // SAFETY: it is made of numbers of one size, which fill its alignment.
+        unsafe impl<T: Coordinate> Zeroable for $name<T> {}
+        // SAFETY: as above.
+        unsafe impl<T: Coordinate> Pod for $name<T> {}
+
+        impl<T: Coordinate> DeviceType for $name<T> {
+            fn spell(declarations: &mut Declarations) -> String {
+                const { assert!(size_of::<Self>() == 0 $(+ size_of::<$kind>())*) };
+                let fields = [$((<$kind>::spell(declarations), stringify!($field))),*];
+                declarations.define::<Self>(stringify!($name), &fields)
+            }
+        }
+    )*};
+}
+
+of_any_precision! {
     /// A point, with its index in its sample.
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    #[repr(align(16))]
-    pub(crate) struct Packed {
-        pub(crate) position: [f32; 3],
-        pub(crate) index: u32,
+    #[repr(C, align(16))]
+    struct Packed {
+        position: [T; 3],
+        index: T::Word,
     }
 
     /// A subtree as its parent sees it.
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    #[repr(align(16))]
-    pub(crate) struct Child {
-        pub(crate) min: [f32; 3],
+    #[repr(C, align(16))]
+    struct Child {
+        min: [T; 3],
         /// A node's number, or a leaf.
-        pub(crate) link: u32,
-        pub(crate) max: [f32; 3],
+        link: T::Word,
+        max: [T; 3],
         /// Lets a search among equal points pass over those that would lose the tie.
-        pub(crate) least_index: u32,
+        least_index: T::Word,
     }
 
     /// What there is once for each sample.
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct Root {
-        pub(crate) link: u32,
+    #[repr(C)]
+    struct Root {
+        link: T::Word,
         /// The GPU's map from points to keys.
-        centre: [f32; 3],
-        scale: f32,
+        centre: [T; 3],
+        scale: T,
+    }
+}
+
+device_struct! {
+    /// What a GPU keeps for each slot, beside its node and its leaf's key.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(align(16))]
+    struct Ties {
+        /// The node's first point, and the one after its last.
+        span: [u32; 2],
+        parent: u32,
+        leaf_start: u32,
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct DeviceTree {
-        /// A copy of the points as they were given.
-        pub(crate) coordinates: PtrMut<f32>,
-        packed: PtrMut<Packed>,
-        nodes: PtrMut<Node>,
-        roots: PtrMut<Root>,
+        /// A copy of the points, in the order in which they were given.
+        coordinates: PtrMut<AnyReal>,
+        packed: PtrMut<AnyPacked>,
+        nodes: PtrMut<AnyNode>,
+        roots: PtrMut<AnyRoot>,
+        ties: PtrMut<Ties>,
         /// The key of each leaf's first point.
         leaf_keys: PtrMut<u64>,
+        period: [f64; 3],
         slots: u32,
         pub(crate) morton_bits: u32,
     }
 }
 
-pub(crate) type Node = [Child; 2];
+pub(crate) type Node<T> = [Child<T>; 2];
 
-// The search reads each 16 bytes as a `float4`: a position, and an integer in `w`.
-const _: () = assert!(
-    offset_of!(Packed, index) == 12
-        && size_of::<Packed>() == 16
-        && offset_of!(Child, link) == 12
-        && offset_of!(Child, max) == 16
-        && offset_of!(Child, least_index) == 28
-        && size_of::<Child>() == 32
-);
+/// An index or a link, from the integer that holds it.
+#[inline]
+pub(crate) fn narrow(word: impl Into<u64>) -> u32 {
+    word.into() as u32
+}
+
+/// The places of a leaf's points.
+#[inline]
+pub(crate) fn places_of(leaf: u32) -> Range<usize> {
+    let first = ((leaf & !LEAF) >> COUNT_BITS) as usize;
+    first..first + (leaf % (1 << COUNT_BITS)) as usize
+}
 
 /// A tree over the points of one or more samples, in `D` dimensions, in buffers of the type `O`.
 ///
-/// It holds its own copy of the points, about 37 bytes for each, and serves any number of queries.
-pub struct Bvh<const D: usize, O: ScratchBuffer = DeviceBuffer> {
-    pub(crate) tree: Tree,
+/// It holds its own copy of the points, about 39 bytes for each (77 in f64), and serves any number of
+/// queries.
+pub struct Bvh<const D: usize, O: ScratchBuffer = DeviceBuffer, T: Coordinate = f32> {
+    pub(crate) tree: Tree<T>,
     pub(crate) buffer_type: PhantomData<O>,
 }
 
 /// All buffers share one stream.
-pub(crate) struct Tree {
-    pub(crate) coordinates: AnyArray<f32>,
-    pub(crate) packed: AnyArray<Packed>,
-    pub(crate) nodes: AnyArray<Node>,
-    pub(crate) roots: AnyArray<Root>,
+pub(crate) struct Tree<T: Coordinate = f32> {
+    pub(crate) coordinates: AnyArray<T>,
+    pub(crate) packed: AnyArray<Packed<T>>,
+    pub(crate) nodes: AnyArray<Node<T>>,
+    pub(crate) roots: AnyArray<Root<T>>,
+    ties: AnyArray<Ties>,
     leaf_keys: AnyArray<u64>,
     pub(crate) offsets: Offsets,
     pub(crate) dimensions: usize,
+    /// The points are wrapped into it.
+    pub(crate) period: Period<T>,
     /// False after a rebuild has failed.
     pub(crate) is_built: bool,
 }
@@ -106,20 +154,28 @@ pub(crate) fn first_slot(offsets: &Offsets, sample: usize) -> usize {
     offsets.as_slice()[sample] / LEAF_POINTS + sample
 }
 
-pub(crate) fn source() -> Source {
-    samples::source()
+pub(crate) fn source(precision: Precision) -> Source {
+    fn declare<T: Coordinate>(base: Source) -> Source {
+        base.declare::<Packed<T>>().declare::<Root<T>>().alias::<Node<T>>("Node")
+    }
+    let declare = if precision == Precision::Single { declare::<f32> } else { declare::<f64> };
+    declare(samples::source(precision))
         .declare::<DeviceTree>()
         .constant("LEAF_POINTS", LEAF_POINTS as u32)
         .constant("LEAF", LEAF)
         .constant("COUNT_BITS", COUNT_BITS)
-        .constant("AXIS_BITS", Tree::AXIS_BITS)
+        .constant("AXIS_BITS", AXIS_BITS)
+        .code("barrier.cuh", include_str!("barrier.cuh"))
+        .code("period.cuh", include_str!("period.cuh"))
         .code("tree.cuh", include_str!("tree.cuh"))
 }
 
-impl Tree {
-    const AXIS_BITS: u32 = 16;
-
-    pub(crate) fn allocate(cx: &AnyContext, points: &Cloud<'_>) -> Result<Self> {
+impl<T: Coordinate> Tree<T> {
+    pub(crate) fn allocate(
+        cx: &AnyContext,
+        points: &Cloud<'_, T>,
+        period: Period<T>,
+    ) -> Result<Self> {
         if points.len() > MAX_POINTS {
             return Err(Error::invalid("points", format!("a batch has at most {MAX_POINTS}")));
         }
@@ -131,15 +187,17 @@ impl Tree {
             packed: crate::blank(output, points.len())?,
             nodes: crate::blank(output, slots)?,
             roots: crate::blank(output, offsets.members())?,
+            ties: crate::blank(output, if on_gpu { slots } else { 0 })?,
             leaf_keys: crate::blank(output, if on_gpu { slots } else { 0 })?,
             offsets,
             dimensions: points.dimensions,
+            period,
             is_built: false,
         })
     }
 
     /// Fences the whole tree for as long as the cloud of its points lives.
-    pub(crate) fn points<'a>(&'a self, stream: &'a Stream) -> Result<Cloud<'a>> {
+    pub(crate) fn points<'a>(&'a self, stream: &'a Stream) -> Result<Cloud<'a, T>> {
         if !self.is_built {
             return Err(Error::invalid("tree", "its last rebuild failed"));
         }
@@ -159,14 +217,16 @@ impl Tree {
             packed: PtrMut::at(self.packed.device_ptr()),
             nodes: PtrMut::at(self.nodes.device_ptr()),
             roots: PtrMut::at(self.roots.device_ptr()),
+            ties: PtrMut::at(self.ties.device_ptr()),
+            period: self.period.lengths().map(Into::into),
             leaf_keys: PtrMut::at(self.leaf_keys.device_ptr()),
             slots: self.nodes.len() as u32,
-            morton_bits: (3 * Self::AXIS_BITS).min(u64::BITS - self.sample_bits()),
+            morton_bits: (3 * AXIS_BITS).min(u64::BITS - self.sample_bits()),
         }
     }
 }
 
-impl<const D: usize, O: ScratchBuffer> Bvh<D, O> {
+impl<const D: usize, O: ScratchBuffer, T: Coordinate> Bvh<D, O, T> {
     /// Where each sample's points start.
     pub fn offsets(&self) -> &Offsets {
         &self.tree.offsets
@@ -178,7 +238,7 @@ impl<const D: usize, O: ScratchBuffer> Bvh<D, O> {
     }
 }
 
-impl<const D: usize, O: ScratchBuffer> fmt::Debug for Bvh<D, O> {
+impl<const D: usize, O: ScratchBuffer, T: Coordinate> fmt::Debug for Bvh<D, O, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (points, samples) = (self.offsets().total(), self.offsets().members());
         write!(f, "Bvh({points} {D}-D points in {samples} samples on {})", self.device())

@@ -53,6 +53,8 @@ pub struct Source {
     pub batch: Option<Offsets>,
     /// Whether it was an array of integers, as voxel coordinates are.
     pub has_integers: bool,
+    /// Whether the file gives its positions the type f64.
+    pub has_doubles: bool,
     /// Whether it was an array of two columns. Every z is then 0.
     pub is_planar: bool,
 }

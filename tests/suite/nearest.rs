@@ -1,26 +1,26 @@
 //! k-NN against a full scan, bit for bit.
 
-use cuscratch::bvh::{KnnOptions, Nearest};
+use cuscratch::bvh::{Coordinate, KnnOptions, Nearest};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::support::*;
 
-type Sample<const D: usize> = Vec<[f32; D]>;
+pub(crate) type Sample<const D: usize, T = f32> = Vec<[T; D]>;
 
-pub(crate) fn upload<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub(crate) fn upload<const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    samples: &[Sample<D>],
-) -> cuscratch::Result<(Buffer<[f32; D], O>, Offsets)> {
+    samples: &[Sample<D, T>],
+) -> cuscratch::Result<(Buffer<[T; D], O>, Offsets)> {
     Ok((cx.upload(&samples.concat())?, Offsets::from_counts(samples.iter().map(Vec::len))?))
 }
 
 /// Compares every `stride`-th query.
 #[track_caller]
-fn assert_equals_a_scan<const D: usize, O: ScratchBuffer>(
-    found: &Nearest<D, O>,
-    points: &[Sample<D>],
-    queries: &[Sample<D>],
+fn assert_equals_a_scan<const D: usize, T: Coordinate, O: ScratchBuffer>(
+    found: &Nearest<D, O, T>,
+    points: &[Sample<D, T>],
+    queries: &[Sample<D, T>],
     k: usize,
     options: KnnOptions,
     stride: usize,
@@ -29,51 +29,81 @@ fn assert_equals_a_scan<const D: usize, O: ScratchBuffer>(
         (found.indices.to_vec().unwrap(), found.squared_distances.to_vec().unwrap());
     let positions = found.positions.as_ref().map(|positions| positions.to_vec().unwrap());
     let counts = found.counts.as_ref().map(|counts| counts.to_vec().unwrap());
+    let truncated = found.truncated.as_ref().map(|flags| flags.to_vec().unwrap());
     assert_eq!(
-        (positions.is_some(), counts.is_some()),
-        (options.positions, options.radius.is_some())
+        (positions.is_some(), counts.is_some(), truncated.is_some()),
+        (options.positions, options.radius.is_some(), options.truncation)
     );
     assert_eq!(indices.len(), k * queries.iter().map(Vec::len).sum::<usize>());
 
-    let all = points
-        .iter()
-        .zip(queries)
-        .flat_map(|(points, queries)| queries.iter().zip(0..).map(move |query| (points, query)));
-    for (row, (points, (&query, own))) in all.enumerate().step_by(stride) {
-        let mut expected = nearest(points, query, k + 1);
-        let farthest = options.radius.map_or(f32::INFINITY, |radius| radius * radius);
+    for (row, (sample, own, query)) in each_query(queries).enumerate().step_by(stride) {
+        let (first, points) =
+            (first_index(points, sample, options.packed_indices), &points[sample]);
+        let mut expected = nearest(points, query, k + 2);
+        let radius = options.radius.map_or(T::infinity(), Into::into);
         expected.retain(|&(distance, index)| {
-            distance <= farthest && !(options.exclude_self && index == own)
+            distance <= radius * radius && !(options.exclude_self && index == own)
         });
         counts.iter().for_each(|counts| assert_eq!(counts[row] as usize, expected.len().min(k)));
-        expected.resize(k, (f32::INFINITY, -1));
+        truncated.iter().for_each(|flags| assert_eq!(flags[row], u8::from(expected.len() > k)));
+        expected.resize(k, (T::infinity(), -1));
         for (place, (distance, index)) in (k * row..).zip(expected) {
-            assert_eq!(
-                (distances[place].to_bits(), indices[place]),
-                (distance.to_bits(), index),
-                "query {row}"
-            );
-            let position = points.get(index as usize).unwrap_or(&[0.0; D]);
-            positions.iter().for_each(|positions| assert_eq!(&positions[place], position));
+            let stored = if index < 0 { index } else { first + index };
+            assert_eq!((distances[place], indices[place]), (distance, stored), "query {row}");
+            let position = points.get(index as usize).map_or([T::zero(); D], |&point| point);
+            positions.iter().for_each(|positions| assert_eq!(positions[place], position));
         }
     }
 }
 
+/// Each query's sample, its index there, and its position.
+pub(crate) fn each_query<P: Copy>(queries: &[Vec<P>]) -> impl Iterator<Item = (usize, i64, P)> {
+    let samples = queries.iter().enumerate();
+    samples.flat_map(|(sample, all)| (0..).zip(all).map(move |(own, &query)| (sample, own, query)))
+}
+
+pub(crate) fn first_index<P>(points: &[Vec<P>], sample: usize, is_packed: bool) -> i64 {
+    if is_packed { points[..sample].iter().map(Vec::len).sum::<usize>() as i64 } else { 0 }
+}
+
+/// Shuffled clusters of very different sizes and places, lines, repeated points and sentinels.
+pub(crate) fn mixture<const D: usize, T: Coordinate>(
+    random: &mut Random,
+    len: usize,
+) -> Sample<D, T> {
+    let parts = Vec::from_iter((0..random.pick(&[1, 2, 3, 6])).map(|_| {
+        let centre = [0; D].map(|_| random.pick(&[0.0, 0.0, 1.0, -99_999.0, 1e5, 5.4e6, -3e18]));
+        let axes = [0; D].map(|_| random.pick(&[1.0, 1.0, 1.0, 0.0]));
+        (
+            centre,
+            axes,
+            random.pick(&[0.0, 1e-30, 1e-6, 1.0, 20.0, 1e9]),
+            random.pick(&[0.0, 0.0, 12.0]),
+        )
+    }));
+    let points = (0..len).map(|_| {
+        let (centre, axes, size, decades) = random.pick(&parts);
+        let size = size * 10f64.powf(-decades * f64::from(random.unit()));
+        std::array::from_fn(|i| T::nearest(centre[i] + size * axes[i] * f64::from(random.normal())))
+    });
+    points.collect()
+}
+
 /// Asks the queries, and then the points themselves.
-pub(crate) fn check<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub(crate) fn check<const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    points: &[Sample<D>],
-    queries: &[Sample<D>],
+    points: &[Sample<D, T>],
+    queries: &[Sample<D, T>],
     k: usize,
     options: KnnOptions,
     stride: usize,
 ) -> Result<()> {
     let ((stored, offsets), (asked, query_offsets)) = (upload(cx, points)?, upload(cx, queries)?);
-    let tree = bvh::build(cx, (&stored, &offsets))?;
+    let tree = bvh::build_with(cx, (&stored, &offsets), Default::default())?;
     drop(stored);
     if !options.exclude_self {
         assert_equals_a_scan(
-            &bvh::knn(cx, &tree, (&asked, &query_offsets), k, options)?,
+            &tree.knn(cx, (&asked, &query_offsets), k, options)?,
             points,
             queries,
             k,
@@ -81,14 +111,7 @@ pub(crate) fn check<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
             stride,
         );
     }
-    assert_equals_a_scan(
-        &bvh::knn_of_points(cx, &tree, k, options)?,
-        points,
-        points,
-        k,
-        options,
-        stride,
-    );
+    assert_equals_a_scan(&tree.knn_of_points(cx, k, options)?, points, points, k, options, stride);
     Ok(())
 }
 
@@ -117,7 +140,9 @@ fn tiny_clouds_and_every_k(stream: Stream) -> Result<()> {
     on_poisoned_memory(stream, |cx| {
         let random = &mut Random(2);
         let sizes = [1, 2, 3, 7, 8, 9, 15, 16, 17].map(|len| (len, len));
-        for (len, k) in sizes.into_iter().chain((1..=64).map(|k| (70, k))) {
+        for (len, k) in
+            sizes.into_iter().chain((1..=66).chain([127, 128, 129, 255, 256]).map(|k| (k + 40, k)))
+        {
             check(
                 cx,
                 &[random.points::<3>(len)],
@@ -128,7 +153,7 @@ fn tiny_clouds_and_every_k(stream: Stream) -> Result<()> {
             )?;
         }
         for samples in [0, 1, 3] {
-            check::<2, _, _>(
+            check::<2, f32, _, _>(
                 cx,
                 &vec![Vec::new(); samples],
                 &vec![Vec::new(); samples],
@@ -150,7 +175,7 @@ fn tiny_clouds_and_every_k(stream: Stream) -> Result<()> {
 
 #[apply(backends)]
 fn equal_points_an_outlier_and_far_queries(stream: Stream) -> Result<()> {
-    let points = [[vec![[0.5; 3]; 10_000], vec![[1e6; 3]]].concat()];
+    let points = [[vec![[0.5f32; 3]; 10_000], vec![[1e6; 3]]].concat()];
     let queries = [[0.5, 1e3, 1e6, -1e6, 1e20, f32::MIN].map(|c| [c; 3]).repeat(11)];
     let cx = Context::new(stream);
     check(&cx, &points, &queries, 8, KnnOptions::default(), 10)?;
@@ -195,6 +220,43 @@ fn random_lattices_full_of_ties(stream: Stream) {
             on_poisoned_memory(stream.clone(), |cx| check(cx, &points, &queries, k, options, 1))
         },
     );
+}
+
+fn check_mixtures<const D: usize, T: Coordinate>(stream: &Stream, seed: u64) -> Result<()> {
+    let random = &mut Random(seed);
+    let (len, k) = (random.pick(&[300, 2000, 18_000]), random.pick(&[1, 3, 8, 20, 40, 100, 256]));
+    let mut points = [len, 0, 290].map(|len| mixture::<D, T>(random, 2 * len));
+    let queries = points.each_mut().map(|all| all.split_off(all.len() / 2));
+    let plain = KnnOptions::default();
+    let capped = plain.with_radius(random.pick(&[0.0, 1e-6, 0.5])).with_truncation();
+    let mut options =
+        random.pick(&[plain, plain.with_positions(), capped, capped.excluding_self()]);
+    options.packed_indices = random.pick(&[false, true]);
+    on_poisoned_memory(stream.clone(), |cx| check(cx, &points, &queries, k, options, len / 100))
+}
+
+#[apply(backends)]
+fn mixtures_of_scales_duplicates_and_sentinels(stream: Stream) {
+    crate::properties::check(12, any::<u64>(), |seed| {
+        check_mixtures::<3, f32>(&stream, seed)?;
+        check_mixtures::<3, f64>(&stream, seed ^ 1)?;
+        check_mixtures::<2, f32>(&stream, seed ^ 2)?;
+        check_mixtures::<2, f64>(&stream, seed ^ 3)
+    });
+}
+
+/// Each cluster is half as far from the origin as the last, so a tree split in space is a chain.
+#[apply(backends)]
+fn a_tree_may_be_hundreds_of_levels_deep(
+    stream: Stream,
+    #[values(8, 40, 200)] k: usize,
+) -> Result<()> {
+    let random = &mut Random(5);
+    let levels = (0..300).flat_map(|level| [0.5f64.powi(level); 12]);
+    let points =
+        [Vec::from_iter(levels.map(|size| [0; 3].map(|_| size * f64::from(1.0 + random.unit()))))];
+    let queries = [[0.0, -1.0, 1e-80, 3.0].map(|c| [c; 3]).repeat(9)];
+    on_poisoned_memory(stream, |cx| check(cx, &points, &queries, k, KnnOptions::default(), 7))
 }
 
 #[apply(backends)]
@@ -244,8 +306,9 @@ fn bad_queries_are_named(stream: Stream) -> Result<()> {
     assert_fails(ask(&many, 1, options), "row 20000 of `queries` is not finite");
     let both = [one.clone(), one];
     assert_fails(ask(&both, 0, options), "`k`");
-    assert_fails(ask(&both, 65, options), "`k`");
+    assert_fails(ask(&both, 257, options), "`k`");
     assert_fails(ask(&both, 1, options.with_radius(f32::NAN)), "`radius`");
+    assert_fails(ask(&both, 1, options.with_truncation()), "`truncation`");
     assert_fails(ask(&both, 1, options.excluding_self()), "`exclude_self`");
     Ok(())
 }

@@ -361,3 +361,63 @@ fn gpu_graph_replays_sampling() -> Result<()> {
     }
     Ok(())
 }
+
+#[apply(backends)]
+fn starts_fewer_anchors_and_packed_indices(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let random = &mut Random(9);
+        let (samples, starts) =
+            ([40, 0, 5000, 3].map(|len| random.points::<3>(len)), [7, 99, 4999, 2]);
+        let (points, offsets) = crate::nearest::upload(cx, &samples)?;
+        let sample =
+            |starts: &[usize], options| bvh::fps_from(cx, (&points, &offsets), 10, starts, options);
+        let fewer = FpsOptions::default().allowing_fewer();
+        let (local, packed) =
+            (sample(&starts, fewer)?, sample(&starts, fewer.with_packed_indices())?);
+        assert_eq!(local.offsets, Offsets::from_counts([10, 0, 10, 3])?);
+        let expected = samples
+            .iter()
+            .zip(starts)
+            .flat_map(|(all, start)| farthest(all, start, all.len().min(10)));
+        assert_same(&local.indices.to_vec()?, &Vec::from_iter(expected));
+
+        let (all, anchors) = (samples.concat(), packed.points.to_vec()?);
+        for indices in [&packed.indices, &packed.selection_order_indices] {
+            assert_same(
+                &Vec::from_iter(indices.to_vec()?.into_iter().map(|row| all[row as usize])),
+                &anchors,
+            );
+        }
+        let distances = all
+            .iter()
+            .zip(packed.nearest_anchor.to_vec()?)
+            .map(|(&at, anchor)| nearest(&[anchors[anchor as usize]], at, 1)[0].0);
+        assert_same(&Vec::from_iter(distances), &local.nearest_anchor_dist_sq.to_vec()?);
+        let firsts = local.offsets.ranges().flat_map(|rows| vec![rows.start as i64; rows.len()]);
+        let order = local
+            .coarse_order
+            .to_vec()?
+            .into_iter()
+            .zip(firsts)
+            .map(|(number, first)| first + number);
+        assert_same(&packed.coarse_order.to_vec()?, &Vec::from_iter(order));
+
+        assert_fails(sample(&starts, FpsOptions::default()), "sample 1 has 0 points");
+        assert_fails(sample(&[0, 0, 0, 3], fewer), "sample 3 has 3 points, and no index 3");
+        assert_fails(sample(&[0], fewer), "`starts`");
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn mixtures_of_scales_duplicates_and_sentinels(stream: Stream) {
+    crate::properties::check(8, proptest::num::u64::ANY, |seed| {
+        let (cx, points) = (
+            Context::new(stream.clone()),
+            crate::nearest::mixture::<3, f32>(&mut Random(seed), 6000),
+        );
+        let sampled = bvh::fps(&cx, &cx.upload(&points)?, 300, FpsOptions::default())?;
+        assert_same(&sampled.indices.to_vec()?, &farthest(&points, 0, 300));
+        Ok(())
+    });
+}

@@ -79,21 +79,31 @@ impl Call {
         let input = self.input(argument, batch.tensor, kinds)?;
         let (width, leading) =
             input.shape.split_last().map_or((0, &[][..]), |(&last, others)| (last, others));
-        let offsets = match (leading, batch.offsets) {
-            _ if !widths.contains(&width) => {
-                return Err(input.wrong_shape(format!("rows of a width in {widths:?}")));
-            }
-            (&[rows], None) => uniform(argument, 1, rows)?,
-            (&[members, rows], None) => uniform(argument, members, rows)?,
-            (&[rows], Some(offsets)) if rows == offsets.total() => offsets.clone(),
-            (_, Some(offsets)) => {
-                return Err(
-                    input.wrong_shape(format!("[{}, D], as its offsets say", offsets.total()))
-                );
-            }
-            _ => return Err(input.wrong_shape("[N, D] or [B, N, D]")),
-        };
+        if !widths.contains(&width) {
+            return Err(input.wrong_shape(format!("rows of a width in {widths:?}")));
+        }
+        let offsets = batch.members(&input, leading, "D")?;
         Ok(Rows { leading: leading.to_vec(), input, offsets, width })
+    }
+}
+
+impl Batch<'_> {
+    /// The offsets of rows on the axes `leading` of `input`, whose other axes are called `rest`.
+    pub(crate) fn members(
+        &self,
+        input: &Input<'_>,
+        leading: &[usize],
+        rest: &str,
+    ) -> Result<Offsets> {
+        match (leading, self.offsets) {
+            (&[rows], None) => uniform(input.argument, 1, rows),
+            (&[members, rows], None) => uniform(input.argument, members, rows),
+            (&[rows], Some(offsets)) if rows == offsets.total() => Ok(offsets.clone()),
+            (_, Some(offsets)) => {
+                Err(input.wrong_shape(format!("[{}, {rest}], as its offsets say", offsets.total())))
+            }
+            _ => Err(input.wrong_shape(format!("[N, {rest}] or [B, N, {rest}]"))),
+        }
     }
 }
 

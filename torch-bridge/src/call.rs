@@ -61,7 +61,7 @@ pub(crate) struct Call {
 
 /// A contiguous tensor on a call's device.
 pub(crate) struct Input<'a> {
-    argument: &'static str,
+    pub(crate) argument: &'static str,
     tensor: Tensor,
     stream: &'a Stream,
     pub(crate) shape: Vec<usize>,
@@ -176,6 +176,12 @@ pub(crate) fn tensor<T: Element>(
 ) -> Result<Tensor> {
     // SAFETY: `T` is that scalar type.
     unsafe { tensor_of(T::SCALAR_TYPE, buffer, &[leading, trailing].concat()) }
+}
+
+/// [`tensor`] with one axis.
+pub(crate) fn flat<T: Element>(buffer: Buffer<T, TorchBuffer>) -> Result<Tensor> {
+    let len = buffer.len();
+    tensor(buffer, &[len], &[])
 }
 
 /// [`tensor`], converted to `kind`.

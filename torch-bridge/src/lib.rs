@@ -32,7 +32,9 @@ pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
 pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
 pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};
 pub use ops::Ops;
-pub use points::{Bvh, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled};
+pub use points::{
+    Bvh, Chamfer, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled, Within,
+};
 pub use shim::allow_tf32;
 pub use streams::{SideStream, context, current_stream};
 /// The version of tch that this crate was built with.

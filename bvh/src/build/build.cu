@@ -3,13 +3,19 @@
 //
 // In every window of 8 points, the cut falls where the curve takes its longest step. That fixes the
 // number of leaves beforehand, and yet gives them the tight boxes of a split in space.
+//
+// The keys' frame is a guess, and can leave many points with one key. `order_runs` sorts those
+// again by their own bits, so a wrong guess costs a little time, and never the tree's quality.
 
 constexpr u32 NOBODY = 0xffffffff;
 // A box this much wider than the middle half of the points is taken to be stretched by outliers.
 constexpr f32 OUTLIER_RATIO = 64;
+// From the frame's centre to its side, in widths of the box, or else of that middle half.
+constexpr f32 WHOLE_REACH = 2, HALF_REACH = 8;
 
 // A warp owns a sample, and judges its bulk from 32 of its points.
-KERNEL frame_samples(DeviceTree tree, Points points) {
+KERNEL frame_samples(DeviceTree tree, Points points, Runs* runs) {
+    if (thread_index() == 0) *runs = {};
     const u64 sample = thread_index() / WARP;
     if (sample >= points.samples.len) return;
     const u64 rows = rows_in(points.samples, sample);
@@ -20,17 +26,18 @@ KERNEL frame_samples(DeviceTree tree, Points points) {
 
     // One from each 32nd, but not evenly, which could fall in step with a scanner's lines.
     const u64 place = (u64(lane_index()) << 32 | lane_index() * 0x9e3779b9u) >> 5;
-    const float3 point = point_at(points, first_row(points.samples, sample) + (place * rows >> 32));
-    const f32 position[] = {point.x, point.y, point.z};
-    Array<f32, 3> middle, median;
-    f32 whole = 0, half = 0;
+    const Vector3 point =
+        wrapped(tree, point_at(points, first_row(points.samples, sample) + (place * rows >> 32)));
+    const Real position[] = {point.x, point.y, point.z};
+    Array<Real, 3> middle, median;
+    Real whole = 0, half = 0;
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
-        const f32 mine = isfinite(position[axis]) ? position[axis] : 0;
+        const Real mine = isfinite(position[axis]) ? position[axis] : 0;
         u32 rank = 0;
 #pragma unroll 4
         for (u32 lane = 0; lane < WARP; ++lane) {
-            const f32 other = __shfl_sync(ALL_LANES, mine, lane);
+            const Real other = __shfl_sync(ALL_LANES, mine, lane);
             rank += other < mine || (other == mine && lane < lane_index());
         }
         const auto ranked = [&](u32 wanted) {
@@ -39,11 +46,11 @@ KERNEL frame_samples(DeviceTree tree, Points points) {
         };
         middle[axis] = ranked(0) / 2 + ranked(WARP - 1) / 2;
         median[axis] = ranked(WARP / 2);
-        whole = fmaxf(whole, ranked(WARP - 1) - ranked(0));
-        half = fmaxf(half, ranked(WARP * 3 / 4) - ranked(WARP / 4));
+        whole = fmax(whole, ranked(WARP - 1) - ranked(0));
+        half = fmax(half, ranked(WARP * 3 / 4) - ranked(WARP / 4));
     }
     const bool stretched = half > 0 && whole > OUTLIER_RATIO * half;
-    const f32 radius = stretched ? 4 * half : whole > 0 ? whole : 1;
+    const Real radius = stretched ? HALF_REACH * half : whole > 0 ? WHOLE_REACH * whole : 1;
     if (lane_index() == 0) tree.roots[sample] = {LEAF, stretched ? median : middle, 1 / radius};
 }
 
@@ -51,13 +58,11 @@ KERNEL frame_samples(DeviceTree tree, Points points) {
 KERNEL key_points(DeviceTree tree, Points points, u64* keys, u32* rows, u32* alarm) {
     const u64 row = thread_index();
     if (row >= points.rows) return;
-    const float3 point = point_at(points, row);
+    const Vector3 point = wrapped(tree, point_at(points, row));
     if (!is_finite(point)) raise(alarm);
     keys[row] = key_of(tree, sample_of(points.samples, row), point);
     rows[row] = row;
-    f32* copy = tree.coordinates + row * points.dimensions;
-    copy[0] = point.x, copy[1] = point.y;
-    if (points.dimensions == 3) copy[2] = point.z;
+    store_point(tree.coordinates, row, points.dimensions, point);
 }
 
 struct Slot {
@@ -71,51 +76,146 @@ struct Slot {
     }
 };
 
-// A thread owns a place on the curve, and a leaf's slot if there are that many.
-KERNEL pack_and_cut(DeviceTree tree, Points points, const u64* keys, const u32* rows,
-                    u32* leaf_starts, u32* arrivals) {
-    const u64 at = thread_index();
-    if (at < points.rows) {
-        const u32 row = rows[at];
-        const float3 point = point_at(points, row);
-        tree.packed[at] = {{point.x, point.y, point.z},
-                           row - first_row(points.samples, sample_of(points.samples, at))};
-    }
-    if (at >= tree.slots) return;
-    const auto [sample, leaf, leaves] = Slot(points.samples, at);
-    if (leaf >= leaves) return;
+// How long a step of the curve is. Within one key, that is `level()`.
+template <class Level>
+__device__ u64 gap_between(const DeviceTree& tree, u64 from, u64 to, Level level) {
+    const bool leaves_the_outside = from << (64 - tree.morton_bits) == 0;
+    return from == to ? level() : leaves_the_outside ? ~0ull : (from ^ to) << 16;
+}
 
+__device__ u32 level_between(const DeviceTree& tree, u32 from, u32 to) {
+    return Parting(tree.packed[from].position, tree.packed[to].position).level;
+}
+
+// Finds where a slot's leaf starts. Steps within one key count only if their points are in order.
+__device__ void cut(const DeviceTree& tree, const Points& points, const u64* keys, u32 slot,
+                    bool are_ordered) {
+    const auto [sample, leaf, leaves] = Slot(points.samples, slot);
+    if (leaf >= leaves) return;
     const u32 last = first_row(points.samples, sample) + leaf * LEAF_POINTS;
     u32 start = last;
     u64 longest_step = 0;
-    for (u32 back = 0; leaf > 0 && back < LEAF_POINTS; ++back) {
-        const u64 step = keys[last - back] ^ keys[last - back - 1];
-        if (step > longest_step) longest_step = step, start = last - back;
+    for (u32 to = last; leaf > 0 && to > last - LEAF_POINTS; --to) {
+        const auto level = [&] { return are_ordered ? level_between(tree, to - 1, to) : 0; };
+        const u64 step = gap_between(tree, keys[to - 1], keys[to], level);
+        if (step > longest_step) longest_step = step, start = to;
     }
-    leaf_starts[at] = start;
-    tree.leaf_keys[at] = keys[start];
+    tree.ties[slot].leaf_start = start;
+    tree.leaf_keys[slot] = keys[start];
+}
+
+// It is true for every place of a long run, and for few others.
+__device__ bool may_be_in_long_run(const u64* keys, u32 rows, u32 at) {
+    constexpr u32 STEP = LONG_RUN / 2;
+    return (at >= STEP && keys[at - STEP] == keys[at]) ||
+           (at + STEP < rows && keys[at + STEP] == keys[at]);
+}
+
+// A thread owns a place on the curve, and a leaf's slot if there are that many. `points` are the
+// tree's copy.
+KERNEL pack_and_cut(DeviceTree tree, Points points, const u64* keys, const u32* rows, u32* arrivals,
+                    Runs* runs) {
+    const u64 at = thread_index();
+    if (at < points.rows) {
+        const Vector3 point = point_at(points, rows[at]);
+        tree.packed[at] = {{point.x, point.y, point.z},
+                           rows[at] - first_row(points.samples, sample_of(points.samples, at))};
+        if (at > 0 && keys[at - 1] == keys[at] && may_be_in_long_run(keys, points.rows, at)) {
+            const Vector3 other = point_at(points, rows[at - 1]);
+            if (other.x != point.x || other.y != point.y || other.z != point.z)
+                runs->need_order = true;
+        }
+    }
+    if (at >= tree.slots) return;
+    cut(tree, points, keys, at, false);
     arrivals[at] = NOBODY;
+}
+
+// Where the point at a place goes, when its run's sorted parts of `width` are merged in pairs.
+__device__ u32 merged_place(const Packed* packed, const u32* starts, u32 rows, u32 at, u32 width) {
+    const u32 start = starts[at], offset = at - start;
+    const u32 pair = start + (offset & ~(2 * width - 1));
+    const bool is_second = offset & width;
+    const u32 others = is_second ? pair : pair + width;
+    const Array<Real, 3> own = packed[at].position;
+    const auto goes_before = [&](u32 other) {
+        if (other >= rows) return false;
+        const Parting parting(packed[other].position, own);
+        return starts[other] == start && (parting.level == 0 ? is_second : parting.is_before);
+    };
+    u32 before = 0;
+    for (u32 step = width / 2; step > 0; step /= 2)
+        before += goes_before(others + before + step - 1) ? step : 0;
+    return pair + offset % width + before + goes_before(others + before);
+}
+
+// Merge-sorts all long runs of equal keys at once, and cuts the leaves anew. Mostly there are none,
+// and it does nothing. A thread owns every so many places.
+KERNEL __launch_bounds__(RUN_THREADS) order_runs(DeviceTree tree, Points points, const u64* keys,
+                                                 u32* starts, Packed* spare, Runs* runs) {
+    if (!runs->need_order) return;
+    GridBarrier barrier = {&runs->arrivals};
+    u32 longest = 0;
+    for (u32 at = thread_index(); at < points.rows; at += thread_count()) {
+        u32 start = NOBODY;
+        if (may_be_in_long_run(keys, points.rows, at)) {
+            const auto follows_same = [&](u32 place) { return u32(keys[place - 1] == keys[at]); };
+            start = last_start_at_or_before(0u, at + 1, follows_same);
+            if (start + LONG_RUN >= points.rows || keys[start + LONG_RUN] != keys[at])
+                start = NOBODY;
+        }
+        starts[at] = start;
+        if (start != NOBODY) longest = max(longest, at + 1 - start);
+    }
+    longest = warp_max(longest);
+    if (lane_index() == 0 && longest > 0) atomicMax(&runs->longest, longest);
+    barrier.wait();
+
+    longest = load_shared_by_blocks(&runs->longest);
+    Packed *from = tree.packed, *to = spare;
+    for (u32 width = 1; width < longest || from == spare; width *= 2) {
+        for (u32 at = thread_index(); at < points.rows; at += thread_count()) {
+            if (starts[at] == NOBODY) continue;
+            to[width < longest ? merged_place(from, starts, points.rows, at, width) : at] =
+                from[at];
+        }
+        barrier.wait();
+        to = from, from = from == spare ? tree.packed : spare;
+    }
+    for (u32 slot = thread_index(); slot < tree.slots; slot += thread_count())
+        cut(tree, points, keys, slot, true);
 }
 
 __device__ Child joined(Child a, const Child& b) {
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
-        a.min[axis] = fminf(a.min[axis], b.min[axis]);
-        a.max[axis] = fmaxf(a.max[axis], b.max[axis]);
+        a.min[axis] = fmin(a.min[axis], b.min[axis]);
+        a.max[axis] = fmax(a.max[axis], b.max[axis]);
     }
     a.least_index = min(a.least_index, b.least_index);
     return a;
 }
 
+__device__ Child load_from_other_block(const Child* child) {
+    uint4 pieces[sizeof(Child) / sizeof(uint4)];
+#pragma unroll
+    for (u32 i = 0; i < sizeof(Child) / sizeof(uint4); ++i)
+        pieces[i] = __ldcg(reinterpret_cast<const uint4*>(child) + i);
+    return reinterpret_cast<const Child&>(pieces);
+}
+
 // A thread owns a leaf, and climbs for as long as it is the second to arrive at a node. Node i
 // stands between the leaves i and i + 1.
-KERNEL join_leaves(DeviceTree tree, Points points, const u32* leaf_starts, u32* arrivals) {
+KERNEL join_leaves(DeviceTree tree, Points points, u32* arrivals) {
     const u32 slot = thread_index();
     if (slot >= tree.slots) return;
-    const auto [sample, leaf, leaves] = Slot(points.samples, slot);
-    if (leaf >= leaves) return;
-    const u32 lowest = slot - leaf, highest = lowest + leaves - 1, start = leaf_starts[slot];
-    const u32 end = slot == highest ? first_row(points.samples, sample + 1) : leaf_starts[slot + 1];
+    const Slot own(points.samples, slot);
+    if (own.leaf >= own.leaves) return;
+    const u32 sample = own.sample, lowest = slot - own.leaf, highest = lowest + own.leaves - 1;
+    const auto start_of = [&](u32 at) {
+        return at > highest ? first_row(points.samples, sample + 1) : tree.ties[at].leaf_start;
+    };
+    const u32 start = start_of(slot), end = start_of(slot + 1);
 
     const auto around = [](Packed point) {
         return Child{point.position, 0, point.position, point.index};
@@ -124,10 +224,13 @@ KERNEL join_leaves(DeviceTree tree, Points points, const u32* leaf_starts, u32* 
     for (u32 at = start + 1; at < end; ++at) child = joined(child, around(tree.packed[at]));
     child.link = LEAF | start << COUNT_BITS | (end - start);
 
-    // Equal keys are told apart by their slots, which keeps their subtree balanced.
+    const auto gap_after = [&](u32 at) {
+        const auto level = [&] { return level_between(tree, start_of(at), start_of(at + 1)); };
+        return gap_between(tree, tree.leaf_keys[at], tree.leaf_keys[at + 1], level);
+    };
+    // Equal points are told apart by their slots, which keeps their subtree balanced.
     const auto is_closer = [&](u32 a, u32 b) {
-        const u64 gap_a = tree.leaf_keys[a] ^ tree.leaf_keys[a + 1],
-                  gap_b = tree.leaf_keys[b] ^ tree.leaf_keys[b + 1];
+        const u64 gap_a = gap_after(a), gap_b = gap_after(b);
         return gap_a != gap_b ? gap_a < gap_b : (a ^ (a + 1)) < (b ^ (b + 1));
     };
     for (u32 first = slot, last = slot; first > lowest || last < highest;) {
@@ -139,11 +242,13 @@ KERNEL join_leaves(DeviceTree tree, Points points, const u32* leaf_starts, u32* 
         if (far_end == NOBODY) return;
         __threadfence();
 
-        const uint4* pieces = reinterpret_cast<const uint4*>(&tree.nodes[node][is_left]);
-        const uint4 sibling[] = {__ldcg(pieces), __ldcg(pieces + 1)};
-        child = joined(child, reinterpret_cast<const Child&>(sibling));
+        const Child sibling = load_from_other_block(&tree.nodes[node][is_left]);
+        if (!(child.link & LEAF)) tree.ties[child.link].parent = node;
+        if (!(sibling.link & LEAF)) tree.ties[sibling.link].parent = node;
+        child = joined(child, sibling);
         child.link = node;
         (is_left ? last : first) = far_end;
+        tree.ties[node].span = {start_of(first), start_of(last + 1)};
     }
     tree.roots[sample].link = child.link;
 }

@@ -4,14 +4,19 @@ use std::array;
 
 use rayon::prelude::*;
 
+use crate::real::Coordinate;
 use crate::samples::Cloud;
-use crate::tree::{COUNT_BITS, Child, LEAF, LEAF_POINTS, Node, Packed, Tree, first_slot};
+use crate::tree::{COUNT_BITS, Child, LEAF, LEAF_POINTS, Node, Packed, Tree, first_slot, narrow};
 
 /// Below this many points, a subtree is not worth another task.
 const POINTS_PER_TASK: usize = 4096;
 
-pub(super) fn fill(tree: &mut Tree, points: &Cloud<'_>) {
-    tree.coordinates.host_mut().copy_from_slice(points.coordinates.host());
+pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
+    let (period, width) = (tree.period, tree.dimensions);
+    let point =
+        |row| period.shortest().map_or(points.point(row), |_| period.wrap(points.point(row)));
+    let copies = tree.coordinates.host_mut().par_chunks_mut(width).enumerate();
+    copies.for_each(|(row, copy)| copy.copy_from_slice(&point(row)[..width]));
     let (mut packed, mut nodes, offsets) =
         (tree.packed.host_mut(), tree.nodes.host_mut(), &tree.offsets);
     let samples = Vec::from_iter(offsets.ranges().enumerate().filter_map(|(sample, rows)| {
@@ -25,28 +30,33 @@ pub(super) fn fill(tree: &mut Tree, points: &Cloud<'_>) {
     }));
     samples.into_par_iter().zip(tree.roots.host_mut()).for_each(
         |((packed, first_row, nodes, first_node), root)| {
-            for (index, point) in packed.iter_mut().enumerate() {
-                *point = Packed { position: points.point(first_row + index), index: index as u32 };
+            for (index, packed) in packed.iter_mut().enumerate() {
+                *packed =
+                    Packed { position: point(first_row + index), index: (index as u32).into() };
             }
             root.link = subtree(packed, first_row, nodes, first_node).link;
         },
     );
 }
 
-fn subtree(
-    points: &mut [Packed],
+fn subtree<T: Coordinate>(
+    points: &mut [Packed<T>],
     first_point: usize,
-    nodes: &mut [Node],
+    nodes: &mut [Node<T>],
     first_node: usize,
-) -> Child {
+) -> Child<T> {
     let link = LEAF | (first_point as u32) << COUNT_BITS | points.len().min(LEAF_POINTS) as u32;
-    let empty =
-        Child { min: [f32::INFINITY; 3], link, max: [f32::NEG_INFINITY; 3], least_index: u32::MAX };
-    let child = points.iter().fold(empty, |child, point| Child {
+    let empty = Child {
+        min: [T::infinity(); 3],
+        link: link.into(),
+        max: [T::neg_infinity(); 3],
+        least_index: u32::MAX.into(),
+    };
+    let child = points.iter().fold(empty, |child: Child<T>, point| Child {
         min: array::from_fn(|axis| child.min[axis].min(point.position[axis])),
         max: array::from_fn(|axis| child.max[axis].max(point.position[axis])),
-        least_index: child.least_index.min(point.index),
-        link,
+        least_index: narrow(child.least_index).min(narrow(point.index)).into(),
+        ..child
     });
     if points.len() <= LEAF_POINTS {
         return child;
@@ -58,7 +68,9 @@ fn subtree(
         (points.len().div_ceil(LEAF_POINTS) / 2, points.len() > POINTS_PER_TASK);
     let middle = left_leaves * LEAF_POINTS;
     points.select_nth_unstable_by(middle, |a, b| {
-        a.position[axis].total_cmp(&b.position[axis]).then(a.index.cmp(&b.index))
+        a.position[axis]
+            .total_cmp(&b.position[axis])
+            .then_with(|| narrow(a.index).cmp(&narrow(b.index)))
     });
 
     // A node stands between the nodes of its two subtrees.
@@ -68,5 +80,5 @@ fn subtree(
     let mut right = || subtree(right, first_point + middle, right_nodes, first_node + left_leaves);
     let children = if parallel { rayon::join(left, right) } else { (left(), right()) };
     nodes[left_leaves - 1] = children.into();
-    Child { link: (first_node + left_leaves - 1) as u32, ..child }
+    Child { link: ((first_node + left_leaves - 1) as u32).into(), ..child }
 }

@@ -1,16 +1,31 @@
+use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, load_together, sort_pairs, sort_program};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
+use cuscratch_kernel::internal::{Alarm, Variants, load_together, sort_pairs, sort_program};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use crate::blank;
+use crate::real::{AnyPacked, Coordinate, Precision};
 use crate::samples::{Cloud, Points};
-use crate::tree::{self, DeviceTree, Tree};
+use crate::tree::{self, DeviceTree, Packed, Tree};
 
 const THREADS: u32 = 128;
+const RUN_THREADS: u32 = 512;
+/// Up to this many points with one key may stay in any order, since they fill only a few leaves.
+const LONG_RUN: u32 = 16;
+
+device_struct! {
+    /// What is known of the long runs of equal keys.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Runs {
+        need_order: u32,
+        longest: u32,
+        arrivals: u32,
+    }
+}
 
 kernels! {
     struct Kernels {
-        fn frame_samples(tree: DeviceTree, points: Points);
+        fn frame_samples(tree: DeviceTree, points: Points, runs: PtrMut<Runs>);
         fn key_points(
             tree: DeviceTree,
             points: Points,
@@ -23,43 +38,54 @@ kernels! {
             points: Points,
             keys: Ptr<u64>,
             rows: Ptr<u32>,
-            leaf_starts: PtrMut<u32>,
             arrivals: PtrMut<u32>,
+            runs: PtrMut<Runs>,
         );
-        fn join_leaves(
+        fn order_runs(
             tree: DeviceTree,
             points: Points,
-            leaf_starts: Ptr<u32>,
-            arrivals: PtrMut<u32>,
+            keys: Ptr<u64>,
+            starts: PtrMut<u32>,
+            spare: PtrMut<AnyPacked>,
+            runs: PtrMut<Runs>,
         );
+        fn join_leaves(tree: DeviceTree, points: Points, arrivals: PtrMut<u32>);
     }
 }
 
-static BUILD: Program<Kernels> =
-    Program::new("bvh_build", || tree::source().code("build.cu", include_str!("build.cu")));
+static BUILD: Variants<Precision, Kernels> = Variants::new("bvh_build", |precision| {
+    tree::source(precision)
+        .constant("RUN_THREADS", RUN_THREADS)
+        .constant("LONG_RUN", LONG_RUN)
+        .code("build.cu", include_str!("build.cu"))
+});
 
 /// The caller must have the tree to itself.
-pub(super) fn fill(
+pub(super) fn fill<T: Coordinate>(
     cx: &AnyContext,
-    tree: &Tree,
-    cloud: &Cloud<'_>,
+    tree: &Tree<T>,
+    cloud: &Cloud<'_, T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
+    let (stream, scratch, program) = (cx.stream(), cx.scratch(), BUILD.get(Precision::of::<T>()));
     // A search will want the other sort.
-    load_together(cx.stream(), &[&BUILD, sort_program::<u32>(), sort_program::<u64>()])?;
-    let (stream, scratch, kernels) = (cx.stream(), cx.scratch(), BUILD.load(cx.stream())?);
-    let _fence = tree.coordinates.view().fence("tree", stream)?;
-    let ((points, _offsets), device) = (cloud.upload(cx)?, tree.on_device());
+    load_together(stream, &[program, sort_program::<u32>(), sort_program::<u64>()])?;
+    let (kernels, copy) = (program.load(stream)?, tree.coordinates.view().fence("tree", stream)?);
+    let ((given, _offsets), device) = (cloud.upload(cx)?, tree.on_device());
+    let points = Points { coordinates: Ptr::at(copy.device_ptr()), ..given };
     let (rows, slots) = (cloud.len(), tree.nodes.len());
     let over = |items| Launch::over(stream, items, THREADS);
     let (mut keys, mut order) = (blank(scratch, rows)?, blank(scratch, rows)?);
+    let mut words = blank::<u32>(scratch, slots + size_of::<Runs>() / size_of::<u32>())?;
+    let arrivals = PtrMut::from(&mut words);
+    let runs = PtrMut::at(arrivals.offset(slots).address());
     // SAFETY: the tree was allocated for these offsets, and each kernel writes what the next reads.
     unsafe {
-        kernels.frame_samples(over(32 * tree.offsets.members()), device, points)?;
+        kernels.frame_samples(over(32 * tree.offsets.members()), device, given, runs)?;
         kernels.key_points(
             over(rows),
             device,
-            points,
+            given,
             (&mut keys).into(),
             (&mut order).into(),
             alarm.flag(),
@@ -67,24 +93,33 @@ pub(super) fn fill(
         alarm.seal()?;
         sort_pairs(scratch, &mut keys, &mut order, device.morton_bits + tree.sample_bits())?;
 
-        let mut per_slot = blank::<u32>(scratch, 2 * slots)?;
-        let leaf_starts = PtrMut::from(&mut per_slot);
-        let arrivals = leaf_starts.offset(slots);
+        let (keys, order) = (Ptr::from(&keys), PtrMut::from(&mut order));
         kernels.pack_and_cut(
             over(rows.max(slots)),
             device,
             points,
-            (&keys).into(),
-            (&order).into(),
-            leaf_starts,
+            keys,
+            order.into(),
             arrivals,
+            runs,
         )?;
-        kernels.join_leaves(over(slots), device, points, leaf_starts.into(), arrivals)
+        let spare = blank::<Packed<T>>(scratch, rows)?;
+        let together = Launch::over(stream, rows, RUN_THREADS).cooperative();
+        kernels.order_runs(
+            together,
+            device,
+            points,
+            keys,
+            order,
+            PtrMut::at(spare.device_ptr()),
+            runs,
+        )?;
+        kernels.join_leaves(over(slots), device, points, arrivals)
     }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_build() {
-    cuscratch_kernel::internal::assert_compiles(&BUILD);
+    BUILD.assert_compile(Precision::ALL);
 }

@@ -9,14 +9,16 @@ use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer}
 use cuscratch_kernel::internal::Alarm;
 
 use crate::Bvh;
+use crate::period::Period;
+use crate::real::Coordinate;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 
 /// A tree over each sample's points. A sample may be empty, and a batch has fewer than 2^27 points.
 ///
 /// A batch adds at most two passes of the sort to the launches, however many samples it has. It
-/// takes about 27 bytes of scratch for each point. A point that is not finite is an error that
-/// names its row.
+/// takes about 29 bytes of scratch for each point (45 in f64). A point that is not finite is an
+/// error that names its row.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Offsets, Stream};
@@ -30,19 +32,70 @@ pub fn build<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     points: impl Into<Ragged<'a, [f32; D]>>,
 ) -> Result<Bvh<D, O>> {
-    let points = Cloud::new("points", points.into(), cx.stream())?;
-    Ok(Bvh { tree: Tree::build(&cx.erase(), &points)?, buffer_type: PhantomData })
+    build_with(cx, points, BuildOptions::default())
 }
 
-impl Tree {
-    pub(crate) fn build(cx: &AnyContext, points: &Cloud<'_>) -> Result<Self> {
-        let mut tree = Self::allocate(cx, points)?;
+/// Settings of [`build_with`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BuildOptions {
+    /// The length after which space repeats along x, y and z, or infinity where it does not, as by
+    /// default. It is rounded to the points' type, and z does not matter in 2-D.
+    ///
+    /// Distances are then to the nearest image, and points and queries may lie anywhere. Such a tree
+    /// serves only [`radius_search`](crate::radius_search).
+    pub period: [f64; 3],
+}
+
+impl Default for BuildOptions {
+    fn default() -> Self {
+        Self { period: [f64::INFINITY; 3] }
+    }
+}
+
+impl BuildOptions {
+    /// Sets [`Self::period`].
+    #[must_use]
+    pub fn with_period(self, period: [f64; 3]) -> Self {
+        Self { period }
+    }
+}
+
+/// [`build`] with options, and for f64 points too.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, KnnOptions};
+/// # let cx = Context::new(Stream::host());
+/// let surveyed = [[5_400_000.00f64, 0.0], [5_400_000.03, 0.0], [5_400_000.01, 0.0]];
+/// let tree = bvh::build_with(&cx, &surveyed, Default::default())?;
+/// let nearest = tree.knn_of_points(&cx, 1, KnnOptions::default().excluding_self())?;
+/// assert_eq!(nearest.indices.to_vec()?, [2, 2, 0]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn build_with<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    points: impl Into<Ragged<'a, [T; D]>>,
+    options: BuildOptions,
+) -> Result<Bvh<D, O, T>> {
+    let (points, period) =
+        (Cloud::new("points", points.into(), cx.stream())?, Period::new(&options.period[..D])?);
+    Ok(Bvh { tree: Tree::build_in(&cx.erase(), &points, period)?, buffer_type: PhantomData })
+}
+
+impl<T: Coordinate> Tree<T> {
+    pub(crate) fn build(cx: &AnyContext, points: &Cloud<'_, T>) -> Result<Self> {
+        Self::build_in(cx, points, Period::none())
+    }
+
+    fn build_in(cx: &AnyContext, points: &Cloud<'_, T>, period: Period<T>) -> Result<Self> {
+        let mut tree = Self::allocate(cx, points, period)?;
         fill(cx, &mut tree, points)?;
         Ok(tree)
     }
 }
 
-impl<const D: usize, T: ScratchBuffer> Bvh<D, T> {
+impl<const D: usize, B: ScratchBuffer, T: Coordinate> Bvh<D, B, T> {
     /// Builds the tree again in its own memory, over new points with the same offsets.
     ///
     /// If the points are bad or scratch runs out, the tree refuses queries until a rebuild
@@ -58,7 +111,7 @@ impl<const D: usize, T: ScratchBuffer> Bvh<D, T> {
     pub fn rebuild<'a, S: ScratchBuffer, O: ScratchBuffer>(
         &mut self,
         cx: &Context<S, O>,
-        points: impl Into<Ragged<'a, [f32; D]>>,
+        points: impl Into<Ragged<'a, [T; D]>>,
     ) -> Result<()> {
         let points = Cloud::new("points", points.into(), cx.stream())?;
         if *points.offsets != self.tree.offsets {
@@ -69,7 +122,7 @@ impl<const D: usize, T: ScratchBuffer> Bvh<D, T> {
     }
 }
 
-fn fill(cx: &AnyContext, tree: &mut Tree, points: &Cloud<'_>) -> Result<()> {
+fn fill<T: Coordinate>(cx: &AnyContext, tree: &mut Tree<T>, points: &Cloud<'_, T>) -> Result<()> {
     let mut alarm = Alarm::new(cx)?;
     tree.is_built = false;
     match cx.stream().queue() {

@@ -11,7 +11,8 @@ use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
 use crate::knn::{check_k, search};
 use crate::neighbors::Neighbors;
-use crate::samples::Cloud;
+use crate::queries::{Order, Queries};
+use crate::samples::{Cloud, Picked};
 use crate::{AnyArray, Bvh, KnnOptions, Nearest, blank, knn};
 
 /// A neighbour at most this squared distance away is an exact hit.
@@ -54,6 +55,7 @@ impl Heads {
             points: &self.points,
             queries: &self.queries,
             heads: self.heads,
+            picked: Picked::default(),
         }
     }
 
@@ -166,7 +168,15 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
     let queries = Cloud::new("queries", (queries, &shape.queries).into(), cx.stream())?;
 
     let (mut alarm, options) = (Alarm::new(cx)?, KnnOptions::default());
-    let found = search(cx, &tree.tree, Some(&queries), shape.k, options, cx.output(), &mut alarm)?;
+    let found = search(
+        cx,
+        &tree.tree,
+        Queries::new(&queries, Order::ByLeaf),
+        shape.k,
+        options,
+        cx.output(),
+        &mut alarm,
+    )?;
     alarm.seal()?;
     let rows = shape.neighbors(found.indices.view()).rows(cx, &mut Alarm::off())?;
     let weights = weights(cx, found.squared_distances.view(), shape.k)?;

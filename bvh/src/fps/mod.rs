@@ -8,8 +8,10 @@ mod options;
 use cuscratch_alloc::{
     AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Offsets, Ragged, Result, ScratchBuffer,
 };
+use cuscratch_kernel::internal::check_len;
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
+use crate::real::squared_length;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, blank};
@@ -29,7 +31,8 @@ const RAMP: usize = 16;
 const MORTON_BITS: u32 = 30;
 
 /// The result of [`fps`]. Of its fields, two have a row for each point, and the others one for
-/// each anchor. Indices and anchors' numbers count from the first of their sample.
+/// each anchor. Indices and anchors' numbers count from the first of their sample, unless
+/// [`FpsOptions::packed_indices`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
@@ -80,9 +83,37 @@ pub fn fps<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     options: FpsOptions,
 ) -> Result<Sampled<D, O>> {
     let points = Cloud::new("points", points.into(), cx.stream())?;
-    let offsets = counts.into().offsets(&points.offsets, options.start)?;
-    let (start, mode) = (options.start, options.mode.checked()?);
-    let fields = Job { points: &points, anchors: &offsets, start, mode }.run(&cx.erase())?;
+    sample(&cx.erase(), &points, counts.into(), &[], options)
+}
+
+/// [`fps`] with a start for each sample, in the place of [`FpsOptions::start`]. Each is an index in its
+/// own sample, and does not matter for an empty one.
+pub fn fps_from<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    points: impl Into<Ragged<'a, [f32; D]>>,
+    counts: impl Into<Counts<'a>>,
+    starts: &[usize],
+    options: FpsOptions,
+) -> Result<Sampled<D, O>> {
+    let points = Cloud::new("points", points.into(), cx.stream())?;
+    check_len("starts", starts.len(), &[points.offsets.members()])?;
+    sample(&cx.erase(), &points, counts.into(), starts, options.with_start(Start::default()))
+}
+
+fn sample<const D: usize, O: ScratchBuffer>(
+    cx: &AnyContext,
+    points: &Cloud<'_>,
+    counts: Counts<'_>,
+    starts: &[usize],
+    options: FpsOptions,
+) -> Result<Sampled<D, O>> {
+    let (offsets, mode) =
+        (counts.offsets(&points.offsets, starts, options)?, options.mode.checked()?);
+    let job = Job { points, anchors: &offsets, start: options.start, starts, mode };
+    let mut fields = job.run(cx)?;
+    if options.packed_indices {
+        describe::pack(cx, &job, &mut fields)?;
+    }
     Ok(Sampled {
         offsets,
         indices: fields.indices.downcast()?,
@@ -101,6 +132,8 @@ struct Job<'a> {
     points: &'a Cloud<'a>,
     anchors: &'a Offsets,
     start: Start,
+    /// If there are any, one index for each sample, in the place of the start's.
+    starts: &'a [usize],
     mode: FpsMode,
 }
 
@@ -151,8 +184,7 @@ impl Job<'_> {
 }
 
 fn squared_distance(a: [f32; 3], b: [f32; 3]) -> f32 {
-    let [x, y, z] = [0, 1, 2].map(|axis| a[axis] - b[axis]);
-    x * x + y * y + z * z
+    squared_length([0, 1, 2].map(|axis| a[axis] - b[axis]))
 }
 
 /// On the host: the least and the greatest corner of the box around `rows`.

@@ -10,6 +10,11 @@ pub struct FpsOptions {
     pub start: Start,
     /// How the others are found.
     pub mode: FpsMode,
+    /// Count indices through the whole batch's points, and anchors' numbers through all its anchors,
+    /// so that they index packed arrays.
+    pub packed_indices: bool,
+    /// Let a sample with fewer points than its count give all that it has. By default that is an error.
+    pub allow_fewer: bool,
 }
 
 impl FpsOptions {
@@ -23,6 +28,18 @@ impl FpsOptions {
     #[must_use]
     pub fn with_mode(self, mode: FpsMode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Sets [`Self::packed_indices`].
+    #[must_use]
+    pub fn with_packed_indices(self) -> Self {
+        Self { packed_indices: true, ..self }
+    }
+
+    /// Sets [`Self::allow_fewer`].
+    #[must_use]
+    pub fn allowing_fewer(self) -> Self {
+        Self { allow_fewer: true, ..self }
     }
 }
 
@@ -133,8 +150,13 @@ impl<'a, T: AsRef<[usize]> + ?Sized> From<&'a T> for Counts<'a> {
 }
 
 impl Counts<'_> {
-    /// The anchors' offsets, if each sample of `points` has that many, and the start.
-    pub(super) fn offsets(self, points: &Offsets, start: Start) -> Result<Offsets> {
+    /// The anchors' offsets, if each sample of `points` has that many, and its start.
+    pub(super) fn offsets(
+        self,
+        points: &Offsets,
+        starts: &[usize],
+        options: FpsOptions,
+    ) -> Result<Offsets> {
         let samples = points.members();
         if let Given::Each(counts) = self.0
             && counts.len() != samples
@@ -142,9 +164,13 @@ impl Counts<'_> {
             let reason = format!("there are {} for {samples} samples", counts.len());
             return Err(Error::invalid("counts", reason));
         }
-        let count_of = |sample: usize| match self.0 {
-            Given::All(count) => count,
-            Given::Each(counts) => counts[sample],
+        let count_of = |sample: usize| {
+            let ends = &points.as_slice()[sample..];
+            let count = match self.0 {
+                Given::All(count) => count,
+                Given::Each(counts) => counts[sample],
+            };
+            if options.allow_fewer { count.min(ends[1] - ends[0]) } else { count }
         };
         for (sample, len) in points.ranges().map(|rows| rows.len()).enumerate() {
             let count = count_of(sample);
@@ -152,7 +178,8 @@ impl Counts<'_> {
                 let reason = format!("sample {sample} has {len} points, and cannot give {count}");
                 return Err(Error::invalid("counts", reason));
             }
-            if let Start::Index(index) = start
+            if let Start::Index(index) =
+                starts.get(sample).map_or(options.start, |&start| Start::Index(start))
                 && (1..=index).contains(&len)
             {
                 let reason = format!("sample {sample} has {len} points, and no index {index}");

@@ -1,78 +1,109 @@
+use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
-use super::{Found, MAX_K, Search};
+use super::{Found, Search};
+use crate::queries::cpu::{self as queries, Parts, Turns, Walker};
+use crate::real::{Coordinate, squared_length};
 use crate::samples::sample_of;
-use crate::tree::{COUNT_BITS, Child, LEAF, Tree};
+use crate::tree::{Child, Packed, narrow};
 
-fn candidate([x, y, z]: [f32; 3], index: u32) -> u64 {
-    u64::from((x * x + y * y + z * z).to_bits()) << 32 | u64::from(index)
+struct Nearest<'a, T: Coordinate> {
+    query: [T; 3],
+    excluded: Option<u32>,
+    /// Sorted, and as far as it is filled.
+    best: &'a mut [T::Candidate],
+    filled: usize,
+    bound: T::Candidate,
 }
 
-/// `best` is sorted, and its last is the bound.
-fn visit(tree: &Tree, link: u32, query: [f32; 3], excluded: Option<u32>, best: &mut [u64]) {
-    let last = best.len() - 1;
-    if link & LEAF != 0 {
-        let (first, count) = ((link & !LEAF) >> COUNT_BITS, link % (1 << COUNT_BITS));
-        for point in &tree.packed.host()[first as usize..][..count as usize] {
-            let found =
-                candidate([0, 1, 2].map(|axis| query[axis] - point.position[axis]), point.index);
-            if found < best[last] && Some(point.index) != excluded {
-                let place = best.partition_point(|&kept| kept < found);
-                best.copy_within(place..last, place + 1);
-                best[place] = found;
+impl<T: Coordinate> queries::Search<T> for Nearest<'_, T> {
+    fn bound(&self) -> T::Candidate {
+        self.bound
+    }
+
+    fn least_in(&self, child: &Child<T>) -> T::Candidate {
+        queries::least_in(child, self.query)
+    }
+
+    fn scan(&mut self, points: &[Packed<T>]) {
+        let last = self.best.len() - 1;
+        for &Packed { position, index } in points {
+            let found = squared_length([0, 1, 2].map(|i| self.query[i] - position[i]))
+                .with_index(narrow(index));
+            if found >= self.bound || Some(narrow(index)) == self.excluded {
+                continue;
             }
-        }
-        return;
-    }
-    // Rounding keeps order, so no point of a child can be a better candidate than this.
-    let least = |child: Child| {
-        let gaps =
-            [0, 1, 2].map(|i| (child.min[i] - query[i]).max(query[i] - child.max[i]).max(0.0));
-        (candidate(gaps, child.least_index), child.link)
-    };
-    let [a, b] = tree.nodes.host()[link as usize].map(least);
-    for (least, link) in [a.min(b), a.max(b)] {
-        if least < best[last] {
-            visit(tree, link, query, excluded, best);
+            let mut place = self.filled.min(last);
+            while place > 0 && found < self.best[place - 1] {
+                self.best[place] = self.best[place - 1];
+                place -= 1;
+            }
+            (self.best[place], self.filled) = (found, self.filled + 1);
+            self.bound = self.best[last];
         }
     }
 }
 
-pub(super) fn search(search: &Search<'_>, found: &mut Found) {
-    let Search { tree, points, k, options, .. } = *search;
-    let (queries, bound) = (search.queries.unwrap_or(points), search.bound());
-    let rows = found
-        .indices
-        .host_mut()
-        .par_chunks_mut(k)
-        .zip(found.squared_distances.host_mut().par_chunks_mut(k));
-    rows.enumerate().for_each(|(row, (indices, distances))| {
-        let (sample, query) = (sample_of(&queries.offsets, row), queries.point(row));
-        let excluded =
-            options.exclude_self.then(|| (row - queries.offsets.as_slice()[sample]) as u32);
-        let best = &mut [bound; MAX_K][..k];
-        if query.iter().all(|c| c.is_finite()) {
-            visit(tree, tree.roots.host()[sample].link, query, excluded, best);
-        }
-        for ((index, distance), &kept) in indices.iter_mut().zip(distances).zip(&*best) {
-            (*index, *distance) = match kept < bound {
-                true => ((kept as u32).into(), f32::from_bits((kept >> 32) as u32)),
-                false => (-1, f32::INFINITY),
+pub(super) fn search<T: Coordinate>(
+    cx: &AnyContext,
+    search: &Search<'_, T>,
+    found: &mut Found<T>,
+) -> Result<()> {
+    let (k, bound, walker) =
+        (search.k, search.farthest().with_index(u32::MAX), Walker::new(search.tree));
+    // One more place shows whether the radius holds more.
+    let places = k + usize::from(!found.truncated.is_empty());
+    let (indices, distances) =
+        (Parts::new(found.indices.host_mut()), Parts::new(found.squared_distances.host_mut()));
+    let truncated = Parts::new(found.truncated.host_mut());
+    Turns::new(cx, search.tree, search.queries)?.for_each(
+        || vec![bound; places],
+        |best, &queries::Query { row, sample, position, excluded }| {
+            best.fill(bound);
+            if let Some(query) = position {
+                walker.walk(sample, &mut Nearest { query, excluded, best, filled: 0, bound });
+            }
+            // SAFETY: each row has one turn.
+            let own = unsafe {
+                indices
+                    .take(k * row..k * (row + 1))
+                    .iter_mut()
+                    .zip(distances.take(k * row..k * (row + 1)))
             };
-        }
-    });
-
-    let indices = found.indices.host();
-    found.counts.host_mut().par_iter_mut().zip(indices.par_chunks(k)).for_each(
-        |(count, indices)| {
-            *count = indices.partition_point(|&index| index >= 0) as u32;
+            for ((index, distance), &kept) in own.zip(&*best) {
+                let (squared, point) = T::split(kept);
+                (*index, *distance) =
+                    if kept < bound { (point.into(), squared) } else { (-1, T::infinity()) };
+            }
+            if let Some(&beyond) = best.get(k) {
+                // SAFETY: as above.
+                unsafe { truncated.take(row..row + 1)[0] = (beyond < bound).into() };
+            }
         },
     );
-    let positions = found.positions.host_mut().par_chunks_mut(tree.dimensions).zip(indices);
+    add_extras(search, found);
+    Ok(())
+}
+
+fn add_extras<T: Coordinate>(search: &Search<'_, T>, found: &mut Found<T>) {
+    let (Search { points, k, .. }, indices) = (*search, found.indices.host_mut());
+    let first_point = |place: usize| {
+        points.offsets.as_slice()[sample_of(&search.queries.cloud.offsets, place / k)]
+    };
+    let counts = found.counts.host_mut().par_iter_mut().zip(indices.par_chunks(k));
+    counts
+        .for_each(|(count, indices)| *count = indices.partition_point(|&index| index >= 0) as u32);
+
+    let positions = found.positions.host_mut().par_chunks_mut(points.dimensions).zip(&*indices);
     positions.enumerate().filter(|(_, (_, index))| **index >= 0).for_each(
         |(place, (position, &index))| {
-            let first = points.offsets.as_slice()[sample_of(&queries.offsets, place / k)];
-            position.copy_from_slice(&points.point(first + index as usize)[..tree.dimensions]);
+            position.copy_from_slice(
+                &points.point(first_point(place) + index as usize)[..points.dimensions],
+            );
         },
     );
+    if search.options.packed_indices {
+        let filled = indices.par_iter_mut().enumerate().filter(|(_, index)| **index >= 0);
+        filled.for_each(|(place, index)| *index += first_point(place) as i64);
+    }
 }

@@ -1,125 +1,169 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Variants, sort_pairs};
-use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
 
 use super::{Found, Search};
-use crate::samples::Points;
-use crate::tree::{self, DeviceTree};
-use crate::{AnyArray, blank};
+use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
+use crate::radius;
+use crate::real::{AnyReal, Coordinate, Precision};
+use crate::samples::{self, Points};
 
-const THREADS: u32 = 128;
-/// Fewer queries than this do not fill a GPU, so sorting them takes longer than it saves.
-const LEAST_TO_SORT: usize = 1 << 14;
-/// Queries in 2 to this power of neighbouring leaves need no order among themselves.
-const UNSORTED_LEAVES_LOG2: u32 = 1;
+/// Where a query's best candidates are kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum List {
+    /// This many in its thread's registers, inserted one by one.
+    Inserted(usize),
+    /// The same, merged in batches.
+    Merged(usize),
+    /// This many in the registers of each lane of its warp.
+    Warp(usize),
+}
+
+impl List {
+    fn of(k: usize, precision: Precision) -> Self {
+        match (k, precision) {
+            (1, _) => Self::Inserted(1),
+            (..=12, _) => Self::Inserted(k.next_multiple_of(4)),
+            (13..=32, _) => Self::Merged(k.next_multiple_of(4)),
+            (33..=64, Precision::Single) => Self::Merged(k.next_multiple_of(8)),
+            _ => Self::Warp(k.div_ceil(32).next_power_of_two()),
+        }
+    }
+
+    fn threads(self) -> u32 {
+        if matches!(self, Self::Merged(_)) { 32 } else { 128 }
+    }
+}
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Request {
-        queries: Points,
-        /// The order to answer in, or null.
-        order: Ptr<u32>,
-        bound: u64,
-        k: u32,
-        of_own_points: u16,
-        exclude_self: u16,
+        /// The greatest squared distance that counts.
+        farthest: f64,
         indices: PtrMut<i64>,
-        squared_distances: PtrMut<f32>,
-        /// These two may be null.
-        positions: PtrMut<f32>,
-        counts: PtrMut<u32>,
+        squared_distances: PtrMut<AnyReal>,
+        k: u32,
+        padding: u32,
     }
 }
 
 kernels! {
     struct Kernels {
-        fn locate_queries(
-            tree: DeviceTree,
-            points: Points,
-            queries: Points,
-            shift: u32,
-            leaves: PtrMut<u32>,
-            rows: PtrMut<u32>,
-            alarm: PtrMut<u32>,
-        );
-        fn find_nearest(tree: DeviceTree, points: Points, request: Request, alarm: PtrMut<u32>);
+        fn find_nearest(asking: Asking, request: Request);
     }
 }
 
-static KNN: Variants<u32, Kernels> = Variants::new("knn", |places| {
-    tree::source()
-        .constant("PLACES", places)
-        .constant("THREADS", THREADS)
-        .code("knn.cu", include_str!("knn.cu"))
+kernels! {
+    struct ExtraKernels {
+        fn add_extras(
+            points: Points,
+            queries: Members,
+            places: u64,
+            k: u32,
+            indices: PtrMut<i64>,
+            packs: u32,
+            positions: PtrMut<AnyReal>,
+            counts: PtrMut<u32>,
+        );
+    }
+}
+
+static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precision, list)| {
+    let base = queries::source(precision)
+        .declare::<Request>()
+        .constant("THREADS", list.threads())
+        .code("request.cuh", include_str!("request.cuh"));
+    let by_lane = |base: Source, places: usize| {
+        base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
+    };
+    match list {
+        List::Inserted(places) => {
+            by_lane(base, places).code("inserting.cu", include_str!("inserting.cu"))
+        }
+        List::Merged(places) => {
+            by_lane(base, places).code("merging.cu", include_str!("merging.cu"))
+        }
+        List::Warp(rounds) => {
+            base.constant("ROUNDS", rounds as u32).code("by_warp.cu", include_str!("by_warp.cu"))
+        }
+    }
 });
 
-/// The length of the list that holds `k` candidates.
-fn places(k: usize) -> u32 {
-    k.next_power_of_two().max(4) as u32
-}
+static EXTRAS: Variants<Precision, ExtraKernels> = Variants::new("knn_extras", |precision| {
+    samples::source(precision).code("extras.cu", include_str!("extras.cu"))
+});
 
-pub(super) fn search(
+pub(super) fn search<T: Coordinate>(
     cx: &AnyContext,
-    search: &Search<'_>,
-    found: &mut Found,
+    search: &Search<'_, T>,
+    found: &mut Found<T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (stream, scratch, tree) = (cx.stream(), cx.scratch(), search.tree.on_device());
-    let kernels = KNN.get(places(search.k)).load(stream)?;
-    let (points, _offsets) = search.points.upload(cx)?;
-    let uploaded = search.queries.map(|queries| queries.upload(cx)).transpose()?;
-    let queries = uploaded.as_ref().map_or(points, |uploaded| uploaded.0);
-    let (rows, of_own_points) = (queries.rows as usize, search.queries.is_none());
-    let launch = Launch::over(stream, rows, THREADS);
-
-    let sorts = search.options.sort_queries && !of_own_points && rows >= LEAST_TO_SORT;
-    let mut order = blank(scratch, if sorts { rows } else { 0 })?;
-    if sorts {
-        // Whole digits are sorted anyway, so as few bits as that allows are dropped.
-        let bits = search.tree.nodes.len().next_power_of_two().ilog2();
-        let sorted_bits = bits.saturating_sub(UNSORTED_LEAVES_LOG2).next_multiple_of(8);
-        let (shift, mut leaves) = (bits.saturating_sub(sorted_bits), blank::<u32>(scratch, rows)?);
-        // SAFETY: the tree and the queries are fenced, and each query writes its pair.
-        unsafe {
-            kernels.locate_queries(
-                launch,
-                tree,
-                points,
-                queries,
-                shift,
-                (&mut leaves).into(),
-                (&mut order).into(),
-                alarm.flag(),
-            )?
-        };
-        alarm.seal()?;
-        sort_pairs(scratch, &mut leaves, &mut order, sorted_bits)?;
-    }
-
+    let (stream, k, list) = (cx.stream(), search.k, List::of(search.k, Precision::of::<T>()));
+    let turns = Turns::new(cx, search.tree, search.queries, alarm)?;
     let request = Request {
-        queries,
-        order: or_null(&mut order).into(),
-        bound: search.bound(),
-        k: search.k as u32,
-        of_own_points: of_own_points.into(),
-        exclude_self: search.options.exclude_self.into(),
+        farthest: search.farthest().into(),
         indices: (&mut found.indices).into(),
-        squared_distances: (&mut found.squared_distances).into(),
-        positions: or_null(&mut found.positions),
-        counts: or_null(&mut found.counts),
+        squared_distances: or_null(&mut found.squared_distances),
+        k: k as u32,
+        padding: 0,
     };
-    let alarm = if sorts { PtrMut::NULL } else { alarm.flag() };
-    // SAFETY: the tree and the queries are fenced, and each query writes all its results.
-    unsafe { kernels.find_nearest(launch, tree, points, request, alarm) }
+    let threads_each = if matches!(list, List::Warp(_)) { 32 } else { 1 };
+    let launch = Launch::over(stream, threads_each * turns.len, list.threads());
+    // SAFETY: the tree and the queries are fenced, and each query writes all its places.
+    unsafe {
+        KNN.get((Precision::of::<T>(), list)).load(stream)?.find_nearest(
+            launch,
+            turns.asking,
+            request,
+        )?
+    };
+    if !found.truncated.is_empty() {
+        radius::cuda::flag_crowded(
+            cx,
+            search.tree,
+            &turns,
+            search.farthest(),
+            k,
+            &mut found.truncated,
+        )?;
+    }
+    add_extras(cx, search, found)
 }
 
-fn or_null<T: Pod>(buffer: &mut AnyArray<T>) -> PtrMut<T> {
-    if buffer.is_empty() { PtrMut::NULL } else { buffer.into() }
+fn add_extras<T: Coordinate>(
+    cx: &AnyContext,
+    search: &Search<'_, T>,
+    found: &mut Found<T>,
+) -> Result<()> {
+    let (packs, places) = (search.options.packed_indices, found.indices.len());
+    if !packs && found.positions.is_empty() && found.counts.is_empty() {
+        return Ok(());
+    }
+    let (points, _offsets) = search.points.upload(cx)?;
+    let (queries, _offsets) = Members::upload(cx, search.queries.cloud.offsets.as_slice())?;
+    // SAFETY: each index is -1 or within its sample, and an array that is there has the search's shape.
+    unsafe {
+        EXTRAS.get(Precision::of::<T>()).load(cx.stream())?.add_extras(
+            Launch::over(cx.stream(), places, 256),
+            points,
+            queries,
+            places as u64,
+            search.k as u32,
+            (&mut found.indices).into(),
+            packs.into(),
+            or_null(&mut found.positions),
+            or_null(&mut found.counts),
+        )
+    }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_knn() {
-    KNN.assert_compile((1..=super::MAX_K).map(places));
+    let variant = |precision| move |k| (precision, List::of(k, precision));
+    KNN.assert_compile((1..=super::MAX_K).map(variant(Precision::Single)));
+    KNN.assert_compile([8, 32, 200].map(variant(Precision::Double)));
+    EXTRAS.assert_compile(Precision::ALL);
 }

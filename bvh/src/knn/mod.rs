@@ -9,12 +9,14 @@ use cuscratch_alloc::{
 };
 use cuscratch_kernel::internal::Alarm;
 
+use crate::queries::{Order, Queries, check_radius, check_samples};
+use crate::real::Coordinate;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};
 
 /// The most neighbours that a query can ask for.
-pub const MAX_K: usize = 64;
+pub const MAX_K: usize = 256;
 
 /// Settings of [`knn`] and [`knn_of_points`].
 #[derive(Clone, Copy, Debug)]
@@ -30,11 +32,22 @@ pub struct KnnOptions {
     /// Leave out the point that is the query. Other points at the same place stay. It is only for
     /// [`knn_of_points`].
     pub exclude_self: bool,
+    /// Count indices through the whole batch, so that they index its packed points.
+    pub packed_indices: bool,
+    /// With a radius: also say which queries have more than `k` points within it.
+    pub truncation: bool,
 }
 
 impl Default for KnnOptions {
     fn default() -> Self {
-        Self { positions: false, sort_queries: true, radius: None, exclude_self: false }
+        Self {
+            positions: false,
+            sort_queries: true,
+            radius: None,
+            exclude_self: false,
+            packed_indices: false,
+            truncation: false,
+        }
     }
 }
 
@@ -62,6 +75,18 @@ impl KnnOptions {
     pub fn excluding_self(self) -> Self {
         Self { exclude_self: true, ..self }
     }
+
+    /// Sets [`Self::packed_indices`].
+    #[must_use]
+    pub fn with_packed_indices(self) -> Self {
+        Self { packed_indices: true, ..self }
+    }
+
+    /// Sets [`Self::truncation`].
+    #[must_use]
+    pub fn with_truncation(self) -> Self {
+        Self { truncation: true, ..self }
+    }
 }
 
 /// `k` neighbours for each query, in ascending order of squared distance and then of index.
@@ -69,15 +94,18 @@ impl KnnOptions {
 /// A place that a radius leaves empty has the index -1, an infinite distance, and the position 0.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer> {
-    /// They count from the first point of the query's sample.
+pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
+    /// They count from the first point of the query's sample, unless [`KnnOptions::packed_indices`].
     pub indices: Buffer<i64, O>,
-    /// `dx * dx + dy * dy + dz * dz` in f32, left to right, and not fused.
-    pub squared_distances: Buffer<f32, O>,
+    /// `dx * dx + dy * dy + dz * dz` in the points' type, left to right, and not fused.
+    pub squared_distances: Buffer<T, O>,
     /// If [`KnnOptions::positions`] asked for them.
-    pub positions: Option<Buffer<[f32; D], O>>,
+    pub positions: Option<Buffer<[T; D], O>>,
     /// With a [`KnnOptions::radius`]: how many of each query's places are filled.
     pub counts: Option<Buffer<u32, O>>,
+    /// If [`KnnOptions::truncation`] asked for it: 1 for each query that was cut short, and else 0.
+    /// [`radius_search`](crate::radius_search) gives all of a query's neighbours.
+    pub truncated: Option<Buffer<u8, O>>,
 }
 
 /// The `k` points nearest to each query, among those of its own sample, for `k` up to [`MAX_K`].
@@ -92,11 +120,7 @@ pub fn knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     k: usize,
     options: KnnOptions,
 ) -> Result<Nearest<D, O>> {
-    let (queries, cx) = (Cloud::new("queries", queries.into(), cx.stream())?, cx.erase());
-    let mut alarm = Alarm::new(&cx)?;
-    let found = search(&cx, &tree.tree, Some(&queries), k, options, cx.output(), &mut alarm)?;
-    alarm.wait(|| queries.find_non_finite())?;
-    found.into_nearest(options)
+    tree.knn(cx, queries, k, options)
 }
 
 /// [`knn`] with the tree's own points as the queries. It needs no sorting, and never waits.
@@ -116,48 +140,84 @@ pub fn knn_of_points<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     k: usize,
     options: KnnOptions,
 ) -> Result<Nearest<D, O>> {
-    let cx = cx.erase();
-    search(&cx, &tree.tree, None, k, options, cx.output(), &mut Alarm::off())?.into_nearest(options)
+    tree.knn_of_points(cx, k, options)
+}
+
+impl<const D: usize, B: ScratchBuffer, T: Coordinate> Bvh<D, B, T> {
+    /// [`knn`], for f64 points too.
+    pub fn knn<'a, S: ScratchBuffer, O: ScratchBuffer>(
+        &self,
+        cx: &Context<S, O>,
+        queries: impl Into<Ragged<'a, [T; D]>>,
+        k: usize,
+        options: KnnOptions,
+    ) -> Result<Nearest<D, O, T>> {
+        let (cloud, cx) = (Cloud::new("queries", queries.into(), cx.stream())?, cx.erase());
+        let queries =
+            Queries::apart(&cloud, options.sort_queries, options.exclude_self, "knn_of_points")?;
+        let mut alarm = Alarm::new(&cx)?;
+        let found = search(&cx, &self.tree, queries, k, options, cx.output(), &mut alarm)?;
+        alarm.wait(|| queries.find_non_finite())?;
+        found.into_nearest(options)
+    }
+
+    /// [`knn_of_points`], for f64 points too. See [`build_with`](crate::build_with) for an example.
+    pub fn knn_of_points<S: ScratchBuffer, O: ScratchBuffer>(
+        &self,
+        cx: &Context<S, O>,
+        k: usize,
+        options: KnnOptions,
+    ) -> Result<Nearest<D, O, T>> {
+        let (tree, cx) = (&self.tree, cx.erase());
+        let points = tree.points(cx.stream())?;
+        let queries = Queries {
+            exclude_self: options.exclude_self,
+            ..Queries::new(&points, Order::Of(tree))
+        };
+        search(&cx, tree, queries, k, options, cx.output(), &mut Alarm::off())?
+            .into_nearest(options)
+    }
 }
 
 /// What was not asked for is empty.
-pub(crate) struct Found {
+pub(crate) struct Found<T = f32> {
     pub(crate) indices: AnyArray<i64>,
-    pub(crate) squared_distances: AnyArray<f32>,
-    positions: AnyArray<f32>,
+    pub(crate) squared_distances: AnyArray<T>,
+    positions: AnyArray<T>,
     counts: AnyArray<u32>,
+    truncated: AnyArray<u8>,
 }
 
-impl Found {
+impl<T: Coordinate> Found<T> {
     pub(crate) fn into_nearest<const D: usize, O: ScratchBuffer>(
         self,
         options: KnnOptions,
-    ) -> Result<Nearest<D, O>> {
+    ) -> Result<Nearest<D, O, T>> {
         Ok(Nearest {
             indices: self.indices.downcast()?,
             squared_distances: self.squared_distances.downcast()?,
             positions: options.positions.then(|| self.positions.cast()?.downcast()).transpose()?,
             counts: options.radius.map(|_| self.counts.downcast()).transpose()?,
+            truncated: options.truncation.then(|| self.truncated.downcast()).transpose()?,
         })
     }
 }
 
 /// A checked search.
-struct Search<'a> {
-    tree: &'a Tree,
-    points: &'a Cloud<'a>,
-    /// `None` for the points themselves.
-    queries: Option<&'a Cloud<'a>>,
+#[derive(Clone, Copy)]
+struct Search<'a, T: Coordinate> {
+    tree: &'a Tree<T>,
+    points: &'a Cloud<'a, T>,
+    queries: Queries<'a, T>,
     k: usize,
     options: KnnOptions,
 }
 
-impl Search<'_> {
-    /// A candidate is its squared distance's bits and then its index, which sorts as the pair does.
-    /// Only those below this are kept.
-    fn bound(&self) -> u64 {
-        let farthest = self.options.radius.map_or(f32::INFINITY, |radius| radius * radius);
-        u64::from(farthest.to_bits()) << 32 | u64::from(u32::MAX)
+impl<T: Coordinate> Search<'_, T> {
+    /// The greatest squared distance that counts.
+    fn farthest(&self) -> T {
+        let radius = self.options.radius.map_or(T::infinity(), Into::into);
+        radius * radius
     }
 }
 
@@ -166,58 +226,38 @@ pub(crate) fn check_k(k: usize) -> Result<()> {
     (1..=MAX_K).contains(&k).then_some(()).ok_or_else(error)
 }
 
-/// Fails unless each sample that has queries has `needed` points.
-pub(crate) fn check_samples(points: &Cloud<'_>, queries: &Cloud<'_>, needed: usize) -> Result<()> {
-    let (samples, given) = (points.offsets.members(), queries.offsets.members());
-    if samples != given {
-        return Err(Error::invalid(
-            "queries",
-            format!("they make {given} samples, and the tree has {samples}"),
-        ));
-    }
-    let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
-    sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed).map_or(
-        Ok(()),
-        |(sample, (points, _))| {
-            Err(Error::invalid(
-                "k",
-                format!("sample {sample} has {} points, and needs {needed}", points.len()),
-            ))
-        },
-    )
-}
-
 /// The indices are a result, and the rest comes from `allocator`. The caller must wait for `alarm`.
-pub(crate) fn search(
+pub(crate) fn search<T: Coordinate>(
     cx: &AnyContext,
-    tree: &Tree,
-    queries: Option<&Cloud<'_>>,
+    tree: &Tree<T>,
+    queries: Queries<'_, T>,
     k: usize,
     options: KnnOptions,
     allocator: &Allocator<AnyBuffer>,
     alarm: &mut Alarm<'_>,
-) -> Result<Found> {
+) -> Result<Found<T>> {
     check_k(k)?;
-    if let Some(radius) = options.radius.filter(|radius| radius.is_nan() || *radius < 0.0) {
-        return Err(Error::invalid("radius", format!("{radius} is not 0 or more")));
+    options.radius.map_or(Ok(()), check_radius)?;
+    if options.truncation && options.radius.is_none() {
+        return Err(Error::invalid("truncation", "it needs a radius"));
     }
-    if options.exclude_self && queries.is_some() {
-        return Err(Error::invalid("exclude_self", "it is only for `knn_of_points`"));
+    if tree.period.shortest().is_some() {
+        return Err(Error::invalid("tree", "it is periodic, and so serves only `radius_search`"));
     }
-    let points = tree.points(cx.stream())?;
-    let needed = if options.radius.is_some() { 0 } else { k + usize::from(options.exclude_self) };
-    check_samples(&points, queries.unwrap_or(&points), needed)?;
+    let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
+    let needed = if options.radius.is_some() { 0 } else { k + usize::from(queries.exclude_self) };
+    check_samples(&points, queries.cloud, needed)?;
 
-    let rows = queries.unwrap_or(&points).len();
     let mut found = Found {
         indices: blank(cx.output(), rows * k)?,
         squared_distances: blank(allocator, rows * k)?,
         positions: blank(allocator, rows * k * tree.dimensions * usize::from(options.positions))?,
         counts: blank(allocator, rows * usize::from(options.radius.is_some()))?,
+        truncated: blank(allocator, rows * usize::from(options.truncation))?,
     };
     let search = Search { tree, points: &points, queries, k, options };
     match cx.stream().queue() {
-        None => cpu::search(&search, &mut found),
+        None => cpu::search(cx, &search, &mut found)?,
         Some(_) => cuda::search(cx, &search, &mut found, alarm)?,
     }
     Ok(found)

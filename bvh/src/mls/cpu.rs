@@ -2,6 +2,7 @@
 
 use std::array;
 
+use cuscratch_kernel::internal::NO_ROW;
 use rayon::prelude::*;
 
 use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
@@ -33,9 +34,13 @@ struct Fit<'a> {
 }
 
 impl<'a> Fit<'a> {
-    fn new(problem: &'a Problem<'a>, query: usize, rows: &'a AnyArray<u32>) -> Self {
+    /// `None` for a query that was not picked.
+    fn new(problem: &'a Problem<'a>, query: usize, rows: &'a AnyArray<u32>) -> Option<Self> {
         let (k, scale_free) = (problem.options.k, problem.options.scale_free);
         let (query, rows) = (problem.queries.point(query), &rows.host()[query * k..][..k]);
+        if rows[0] == NO_ROW {
+            return None;
+        }
         let mut fit = Self {
             problem,
             query,
@@ -75,11 +80,11 @@ impl<'a> Fit<'a> {
                 };
             }
         }
-        fit
+        Some(fit)
     }
 
     fn basis(&self, j: usize) -> Vector {
-        let point = self.problem.points.point(self.rows[j] as usize);
+        let point = self.problem.points.point(self.rows[j] as usize / self.problem.options.heads);
         let [x, y, z] = array::from_fn(|axis| f64::from(self.query[axis]) - f64::from(point[axis]));
         [1.0, x, y, z]
     }
@@ -142,7 +147,7 @@ impl<'a> Fit<'a> {
 pub(super) fn weigh(problem: &Problem<'_>, Weights { rows, values, slopes }: &mut Weights) {
     let (k, parts, rows) = (problem.options.k, problem.slope_parts(), &*rows);
     let fill = |query: usize, values: &mut [f32], slopes: &mut [f32]| {
-        let fit = Fit::new(problem, query, rows);
+        let Some(fit) = Fit::new(problem, query, rows) else { return };
         for (j, influence) in (0..k).map(|j| (j, fit.influence(j))) {
             values[j] = influence[0] as f32;
             (0..parts).for_each(|axis| slopes[axis * k + j] = -influence[axis + 1] as f32);
@@ -167,7 +172,7 @@ pub(super) fn pull_queries(
     let [values, slopes, features] =
         [&gradients[0], &gradients[1], &problem.features].map(|view| view.host());
     result.par_chunks_mut(problem.points.dimensions).enumerate().for_each(|(query, result)| {
-        let fit = Fit::new(problem, query, rows);
+        let Some(fit) = Fit::new(problem, query, rows) else { return };
         let pulls = fit.rows.iter().map(|&row| {
             let features = &features[row as usize * channels..][..channels];
             let along = |gradient: &[f32]| {
@@ -188,4 +193,11 @@ pub(super) fn pull_queries(
             .zip(fit.pull_query(&Vec::from_iter(pulls)))
             .for_each(|(out, value)| *out = value as f32);
     });
+}
+
+/// Each byte of the mask has a row of both arrays, which are not empty.
+pub(super) fn take_unset<T: Copy>(mask: &[u8], from: &[T], to: &mut [T]) {
+    let width = to.len() / mask.len();
+    let rows = to.chunks_mut(width).zip(from.chunks(width)).zip(mask);
+    rows.filter(|(_, byte)| **byte == 0).for_each(|((to, from), _)| to.copy_from_slice(from));
 }

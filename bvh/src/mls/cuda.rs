@@ -1,9 +1,11 @@
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_alloc::{AnyContext, Result, View};
+use cuscratch_kernel::internal::NO_ROW;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
 use crate::displaced::HIT;
+use crate::real::Precision;
 use crate::samples::{self, Cloud, Points};
 use crate::{AnyArray, blank};
 
@@ -17,8 +19,9 @@ device_struct! {
         queries: Points,
         rows: Ptr<u32>,
         k: u32,
-        slope_parts: u16,
-        scale_free: u16,
+        heads: u32,
+        slope_parts: u32,
+        scale_free: u32,
     }
 }
 
@@ -34,11 +37,13 @@ kernels! {
             pulls: PtrMut<f64>,
         );
         fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<f32>);
+        fn take_unset(mask: Ptr<u8>, words: u64, width: u64, from: Ptr<u32>, to: PtrMut<u32>);
     }
 }
 
 static MLS: Program<Kernels> = Program::new("mls", || {
-    samples::source()
+    samples::source(Precision::Single)
+        .constant("NO_ROW", NO_ROW)
         .constant("HIT", HIT)
         .constant("RIDGE", RIDGE)
         .constant("RELATIVE_RIDGE", RELATIVE_RIDGE)
@@ -49,7 +54,7 @@ static MLS: Program<Kernels> = Program::new("mls", || {
 impl Fits {
     fn new(problem: &Problem<'_>, rows: &AnyArray<u32>) -> Self {
         let bare = |cloud: &Cloud<'_>| Points {
-            coordinates: (&cloud.coordinates).into(),
+            coordinates: Ptr::at(cloud.coordinates.device_ptr()),
             rows: cloud.len() as u32,
             dimensions: cloud.dimensions as u32,
             ..Points::zeroed()
@@ -58,8 +63,9 @@ impl Fits {
             points: bare(&problem.points),
             queries: bare(problem.queries),
             rows: rows.into(),
+            heads: problem.options.heads as u32,
             k: problem.options.k as u32,
-            slope_parts: problem.slope_parts() as u16,
+            slope_parts: problem.slope_parts() as u32,
             scale_free: problem.options.scale_free.into(),
         }
     }
@@ -102,6 +108,27 @@ pub(super) fn pull_queries(
             (&mut pulls).into(),
         )?;
         kernels.pull_queries(per_query, fits, (&pulls).into(), result.into())
+    }
+}
+
+/// Each byte of the mask has a row of both arrays, which are not empty.
+pub(super) fn take_unset<T: Pod>(
+    cx: &AnyContext,
+    mask: View<'_, u8>,
+    from: &AnyArray<T>,
+    to: &mut AnyArray<T>,
+) -> Result<()> {
+    let words = from.view().cast::<u32>()?.len();
+    // SAFETY: the mask is fenced, and both arrays have that many words.
+    unsafe {
+        MLS.load(cx.stream())?.take_unset(
+            Launch::over(cx.stream(), words, THREADS),
+            Ptr::at(mask.device_ptr()),
+            words as u64,
+            (words / mask.len()) as u64,
+            Ptr::at(from.device_ptr()),
+            PtrMut::at(to.device_ptr()),
+        )
     }
 }
 

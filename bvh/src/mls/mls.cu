@@ -56,7 +56,8 @@ struct Fit {
     }
 
     __device__ Vector basis(u32 n) const {
-        const float3 point = point_at(fits.points, rows[n]);
+        const float3 point =
+            point_at(fits.points, fits.heads == 1 ? rows[n] : rows[n] / fits.heads);
         return {1, f64(query.x) - point.x, f64(query.y) - point.y, f64(query.z) - point.z};
     }
 
@@ -89,9 +90,10 @@ struct Fit {
     }
 };
 
+// A query that was not picked has no rows, so its weights are never used.
 KERNEL weigh(__grid_constant__ const Fits fits, f32* values, f32* slopes) {
     const u64 query = thread_index();
-    if (query >= fits.queries.rows) return;
+    if (query >= fits.queries.rows || fits.rows[query * fits.k] == NO_ROW) return;
     const Fit fit(fits, query);
     for (u32 n = 0; n < fits.k; ++n) {
         const Vector influence = fit.influence(n);
@@ -123,7 +125,7 @@ __device__ f64 dot_rows(const f32* a, const f32* b, u64 channels) {
 KERNEL pull_neighbors(Fits fits, const f32* features, u64 channels, const f32* for_values,
                       const f32* for_slopes, f64* pulls) {
     const u64 place = thread_index(), query = place / fits.k;
-    if (query >= fits.queries.rows) return;
+    if (query >= fits.queries.rows || fits.rows[place] == NO_ROW) return;
     features += fits.rows[place] * channels;
     pulls += place * (1 + fits.slope_parts);
     pulls[0] = dot_rows(features, for_values + query * channels, channels);
@@ -136,6 +138,8 @@ KERNEL pull_neighbors(Fits fits, const f32* features, u64 channels, const f32* f
 KERNEL pull_queries(__grid_constant__ const Fits fits, const f64* pulls, f32* gradients) {
     const u64 query = thread_index();
     if (query >= fits.queries.rows) return;
+    if (fits.rows[query * fits.k] == NO_ROW)
+        return store_point(gradients, query, fits.queries.dimensions, {});
     const Fit fit(fits, query);
     const auto solved_pull = [&](u32 n) {
         const f64* pull = pulls + (query * fits.k + n) * (1 + fits.slope_parts);
@@ -175,4 +179,10 @@ KERNEL pull_queries(__grid_constant__ const Fits fits, const f64* pulls, f32* gr
         const f64 sum = gradient[axis + 1] + 2 * for_bandwidth * middle[axis + 1];
         if (axis < dimensions) gradients[query * dimensions + axis] = fit.hits > 0 ? 0 : sum;
     }
+}
+
+// Copies the rows whose byte is not set. A thread owns a word.
+KERNEL take_unset(const u8* mask, u64 words, u64 width, const u32* from, u32* to) {
+    const u64 at = thread_index();
+    if (at < words && !mask[at / width]) to[at] = from[at];
 }

@@ -3,18 +3,22 @@
 //! The fit is linear in the features. So each query's small system is solved once, in f64, into a
 //! weight for each neighbour, and all channels are then blended with those.
 
+mod arguments;
+mod conditional;
 mod cpu;
 mod cuda;
 
+pub use arguments::{Interpolated, MlsGradients, MlsOptions, Upstream};
+pub use conditional::{Branch, mls_conditional, mls_conditional_backward};
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Features, Fenced, Ragged, Result, ScratchBuffer,
-    View,
+    AnyContext, Context, Error, Features, Fenced, Ragged, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
-use crate::knn::{check_k, check_samples, search};
+use crate::knn::{check_k, search};
 use crate::neighbors::Neighbors;
-use crate::samples::Cloud;
+use crate::queries::{Order, Queries, check_samples};
+use crate::samples::{Cloud, Picked};
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, KnnOptions, blank};
 
@@ -24,91 +28,6 @@ const RIDGE: f64 = 1e-6;
 const RELATIVE_RIDGE: f64 = 1e-8;
 /// A pivot below this share of its diagonal entry is rounding error.
 const LEAST_PIVOT: f64 = 1e-13;
-
-/// Settings of [`mls`] and [`mls_backward`].
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct MlsOptions {
-    /// The number of neighbours. The default is 8.
-    pub k: usize,
-    /// Also return the spatial gradient of the fit.
-    pub field_gradient: bool,
-    /// Use no constant that has a unit of length, so that a linear field is reproduced at any
-    /// scale.
-    ///
-    /// Only the slopes are regularized, by `1e-8 h`. A query on a point is fitted like any other,
-    /// unless `h` is 0.
-    pub scale_free: bool,
-}
-
-impl Default for MlsOptions {
-    fn default() -> Self {
-        Self { k: 8, field_gradient: false, scale_free: false }
-    }
-}
-
-impl MlsOptions {
-    /// Sets [`Self::k`].
-    #[must_use]
-    pub fn with_k(self, k: usize) -> Self {
-        Self { k, ..self }
-    }
-
-    /// Sets [`Self::field_gradient`].
-    #[must_use]
-    pub fn with_field_gradient(self) -> Self {
-        Self { field_gradient: true, ..self }
-    }
-
-    /// Sets [`Self::scale_free`].
-    #[must_use]
-    pub fn scale_free(self) -> Self {
-        Self { scale_free: true, ..self }
-    }
-}
-
-/// The result of [`mls`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Interpolated<O: ScratchBuffer = DeviceBuffer> {
-    /// `(M, channels)`.
-    pub values: Buffer<f32, O>,
-    /// `(M, D, channels)`, if [`MlsOptions::field_gradient`] asked for it.
-    pub field_gradient: Option<Buffer<f32, O>>,
-    /// The `(M, k)` neighbours, for [`mls_backward`].
-    pub indices: Buffer<i64, O>,
-}
-
-/// The gradient of a loss for the results of [`mls`], and the neighbours that those came from.
-#[derive(Clone, Copy, Debug)]
-pub struct Upstream<'a> {
-    indices: View<'a, i64>,
-    values: View<'a, f32>,
-    field_gradient: Option<View<'a, f32>>,
-}
-
-impl<'a> Upstream<'a> {
-    /// With [`Interpolated::indices`], and the gradient for [`Interpolated::values`].
-    pub fn new(indices: impl Into<View<'a, i64>>, values: impl Into<View<'a, f32>>) -> Self {
-        Self { indices: indices.into(), values: values.into(), field_gradient: None }
-    }
-
-    /// Adds the gradient for [`Interpolated::field_gradient`].
-    #[must_use]
-    pub fn with_field_gradient(self, gradient: impl Into<View<'a, f32>>) -> Self {
-        Self { field_gradient: Some(gradient.into()), ..self }
-    }
-}
-
-/// The result of [`mls_backward`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
-    /// `(N, channels)`. A GPU sums it by atomics, so its rounding differs from run to run.
-    pub features: Buffer<f32, O>,
-    /// One for each query.
-    pub queries: Buffer<[f32; D], O>,
-}
 
 /// The features at each query `q`, from a weighted linear fit to its `k` nearest points `p_j`.
 ///
@@ -137,13 +56,9 @@ pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     options: MlsOptions,
 ) -> Result<Interpolated<O>> {
     let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
-    let (values, slopes, indices) =
-        Problem::new(cx, &tree.tree, &queries, features, options)?.forward(cx, &tree.tree)?;
-    Ok(Interpolated {
-        values: values.downcast()?,
-        field_gradient: options.field_gradient.then(|| slopes.downcast()).transpose()?,
-        indices: indices.downcast()?,
-    })
+    Problem::new(cx, &tree.tree, &queries, Picked::default(), features, options)?
+        .forward(cx)?
+        .typed(options)
 }
 
 /// The gradients of [`mls`] for its features and its queries, through the bandwidth too. The choice
@@ -175,13 +90,38 @@ pub fn mls_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<MlsGradients<D, O>> {
     let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
     let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
-    let (features, queries) =
-        Problem::new(cx, &tree.tree, &queries, features, options)?.backward(cx, upstream)?;
-    Ok(MlsGradients { features: features.downcast()?, queries: queries.cast()?.downcast()? })
+    let problem = Problem::new(cx, &tree.tree, &queries, Picked::default(), features, options)?;
+    MlsGradients::new(problem.backward(cx, upstream)?)
+}
+
+/// The buffers of an [`Interpolated`].
+struct Fitted {
+    values: AnyArray<f32>,
+    slopes: AnyArray<f32>,
+    indices: AnyArray<i64>,
+}
+
+impl Fitted {
+    fn typed<O: ScratchBuffer>(self, options: MlsOptions) -> Result<Interpolated<O>> {
+        Ok(Interpolated {
+            values: self.values.downcast()?,
+            field_gradient: options.field_gradient.then(|| self.slopes.downcast()).transpose()?,
+            indices: self.indices.downcast()?,
+        })
+    }
+}
+
+impl<const D: usize, O: ScratchBuffer> MlsGradients<D, O> {
+    fn new([features, queries]: [AnyArray<f32>; 2]) -> Result<Self> {
+        Ok(Self { features: features.downcast()?, queries: queries.cast()?.downcast()? })
+    }
 }
 
 /// Checked and fenced arguments.
 struct Problem<'a> {
+    tree: &'a Tree,
+    /// The other queries get zeros.
+    picked: Picked<'a>,
     points: Cloud<'a>,
     queries: &'a Cloud<'a>,
     features: Fenced<'a, f32>,
@@ -204,15 +144,29 @@ impl<'a> Problem<'a> {
         cx: &'a AnyContext,
         tree: &'a Tree,
         queries: &'a Cloud<'a>,
+        picked: Picked<'a>,
         features: Features<'a>,
         options: MlsOptions,
     ) -> Result<Self> {
         let points = tree.points(cx.stream())?;
         check_k(options.k)?;
         check_samples(&points, queries, options.k)?;
+        let (heads, rows) = (options.heads, points.len().saturating_mul(options.heads));
+        if heads == 0 || rows.max(heads) >= u32::MAX as usize {
+            return Err(Error::invalid(
+                "heads",
+                "there must be at least 1, and fewer than 2^32 - 1 rows of features",
+            ));
+        }
+        if let Some(sample) = queries.offsets.ranges().position(|rows| rows.len() % heads > 0) {
+            return Err(Error::invalid(
+                "queries",
+                format!("those of sample {sample} do not come in {heads} heads"),
+            ));
+        }
         let (channels, features) =
-            (features.channels(), features.fence("features", points.len(), cx.stream())?);
-        Ok(Self { points, queries, features, channels, options })
+            (features.channels(), features.fence("features", rows, cx.stream())?);
+        Ok(Self { tree, picked, points, queries, features, channels, options })
     }
 
     fn slope_parts(&self) -> usize {
@@ -225,7 +179,8 @@ impl<'a> Problem<'a> {
             k: self.options.k,
             points: &self.points.offsets,
             queries: &self.queries.offsets,
-            heads: 1,
+            heads: self.options.heads,
+            picked: self.picked,
         }
     }
 
@@ -246,32 +201,29 @@ impl<'a> Problem<'a> {
     fn blends<'w>(&self, weights: &'w Weights) -> [Blend<'w>; 2] {
         let (rows, k, channels) = (&weights.rows, self.options.k, self.channels);
         [(&weights.values, 1), (&weights.slopes, self.slope_parts())]
-            // SAFETY: the rows are of the tree's points, and the features have one for each of those.
+            // SAFETY: each row is `NO_ROW`, or a point's and a head's, and the features have those.
             .map(|(weights, parts)| unsafe { Blend::new(rows, Some(weights), k, parts, channels) })
     }
 
-    fn forward(
-        &self,
-        cx: &AnyContext,
-        tree: &Tree,
-    ) -> Result<(AnyArray<f32>, AnyArray<f32>, AnyArray<i64>)> {
+    fn forward(&self, cx: &AnyContext) -> Result<Fitted> {
         let mut alarm = Alarm::new(cx)?;
-        let (queries, k) = (Some(self.queries), self.options.k);
+        let (queries, k) = (
+            Queries { picked: self.picked, ..Queries::new(self.queries, Order::ByLeaf) },
+            self.options.k,
+        );
         let indices =
-            search(cx, tree, queries, k, KnnOptions::default(), cx.scratch(), &mut alarm)?.indices;
+            search(cx, self.tree, queries, k, KnnOptions::default(), cx.scratch(), &mut alarm)?
+                .indices;
         alarm.seal()?;
         let weights =
             self.weights(cx, self.neighbors(indices.view()).rows(cx, &mut Alarm::off())?)?;
         let [values, slopes] = self.blends(&weights).map(|blend| blend.apply(cx, &self.features));
-        alarm.wait(|| self.queries.find_non_finite())?;
-        Ok((values?, slopes?, indices))
+        alarm.wait(|| queries.find_non_finite())?;
+        Ok(Fitted { values: values?, slopes: slopes?, indices })
     }
 
-    fn backward(
-        &self,
-        cx: &AnyContext,
-        upstream: Upstream<'_>,
-    ) -> Result<(AnyArray<f32>, AnyArray<f32>)> {
+    /// The gradients for the features and for the queries.
+    fn backward(&self, cx: &AnyContext, upstream: Upstream<'_>) -> Result<[AnyArray<f32>; 2]> {
         let (stream, rows) = (cx.stream(), self.queries.len());
         let slopes = upstream.field_gradient.map_or_else(|| upstream.values.slice(..0), Ok)?;
         check_len("indices", upstream.indices.len(), &[rows, self.options.k])?;
@@ -293,6 +245,6 @@ impl<'a> Problem<'a> {
             Some(_) => cuda::pull_queries(cx, self, &weights.rows, &gradients, &mut for_queries)?,
         }
         alarm.wait(|| neighbors.find_bad_index())?;
-        Ok((for_features, for_queries))
+        Ok([for_features, for_queries])
     }
 }

@@ -1,10 +1,11 @@
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::{Members, NO_ROW};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::Neighbors;
 use crate::AnyArray;
-use crate::samples;
-use cuscratch_kernel::internal::Members;
+use crate::real::Precision;
+use crate::samples::{self, Choice};
 
 const THREADS: u32 = 256;
 
@@ -17,14 +18,18 @@ kernels! {
             heads: u32,
             points: Members,
             queries: Members,
+            picked: Choice,
             rows: PtrMut<u32>,
             alarm: PtrMut<u32>,
         );
     }
 }
 
-static ROWS: Program<Kernels> =
-    Program::new("rows", || samples::source().code("rows.cu", include_str!("rows.cu")));
+static ROWS: Program<Kernels> = Program::new("rows", || {
+    samples::source(Precision::Single)
+        .constant("NO_ROW", NO_ROW)
+        .code("rows.cu", include_str!("rows.cu"))
+});
 
 pub(super) fn rows(
     cx: &AnyContext,
@@ -47,6 +52,7 @@ pub(super) fn rows(
             heads,
             points,
             queries,
+            neighbors.picked.on_device(),
             rows.into(),
             alarm,
         )

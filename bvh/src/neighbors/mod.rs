@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Error, Offsets, Result, View};
 use cuscratch_kernel::internal::Alarm;
 
-use crate::samples::sample_of;
+use crate::samples::{Picked, sample_of};
 use crate::{AnyArray, blank};
 
 /// Neighbours' indices, and how they name rows of features.
@@ -18,6 +18,8 @@ pub(crate) struct Neighbors<'a> {
     pub(crate) queries: &'a Offsets,
     /// Each point has a row for each head, and the queries take the heads in turn.
     pub(crate) heads: usize,
+    /// The other queries' indices do not matter, and get `NO_ROW`.
+    pub(crate) picked: Picked<'a>,
 }
 
 impl Neighbors<'_> {
@@ -42,7 +44,9 @@ impl Neighbors<'_> {
 
     /// Fails on the first index that is not within its sample. It copies them all.
     pub(crate) fn find_bad_index(&self) -> Result<()> {
-        let mut indices = self.indices.to_vec()?.into_iter().enumerate();
+        let (is_picked, indices) = (self.picked.to_test()?, self.indices.to_vec()?);
+        let mut indices =
+            indices.into_iter().enumerate().filter(|(place, _)| is_picked(place / self.k));
         indices.find(|&(place, index)| self.row(place, index).is_none()).map_or(
             Ok(()),
             |(place, index)| {

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum, value_parser};
 use cuscratch::bvh::{FpsMode, FpsOptions, Start};
 use cuscratch::prelude::*;
 
-use crate::input::{PointFlags, Points};
+use crate::input::{Centred, Centres, PointFlags, Points};
 use crate::output::{Outputs, npy_in};
 use crate::report::Report;
 use crate::runner::Runner;
@@ -72,9 +72,9 @@ fn sample<const D: usize>(
         Mode::ExactFullScan => FpsMode::ExactFullScan,
         Mode::ApproxBucketed => FpsMode::ApproxBucketed(Default::default()),
     });
-    let (offsets, count) = (points.offsets(None)?, arguments.count);
-    let centre = points.centre_if_far();
-    let stored = runner.cx.upload(&points.singles::<D>(centre))?;
+    let (centres, count) = (Centres::of(points, None)?, arguments.count);
+    let Centred { positions, offsets, rounding } = centres.apply::<D>(&runner.cx, points)?;
+    let stored = runner.cx.upload(&positions)?;
     let timed = runner.time(|cx| bvh::fps(cx, (&stored, &offsets), count, options));
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
 
@@ -83,14 +83,14 @@ fn sample<const D: usize>(
     let per_anchor = if is_batch { vec![offsets.members(), count] } else { vec![count] };
     let (indices, positions) = (sampled.indices.to_vec()?, [&per_anchor[..], &[D]].concat());
     let file = |name: &str| npy_in(&arguments.output, name);
-    match centre {
-        None => outputs.write_npy(
+    match centres.move_any() {
+        false => outputs.write_npy(
             &file("points"),
             &positions,
             sampled.points.to_vec()?.as_flattened(),
         )?,
         // In f32 these would be blurred, so they stay as they were given.
-        Some(_) => {
+        true => {
             let rows =
                 offsets.ranges().zip(indices.chunks(count.max(1))).flat_map(|(rows, indices)| {
                     indices.iter().map(move |&index| rows.start + index as usize)
@@ -107,5 +107,6 @@ fn sample<const D: usize>(
     }
     write_fields!(per_point => nearest_anchor, nearest_anchor_dist_sq);
     write_fields!(per_anchor => anchor_radius, anchor_counts, coarse_order, selection_order_indices);
-    Ok(runner.device_report().and(timed.report(outputs.finish()?)).with("shape", per_anchor))
+    let report = runner.device_report().and(timed.report(outputs.finish()?));
+    Ok(report.with("shape", per_anchor).with("rounding", rounding))
 }

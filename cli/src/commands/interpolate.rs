@@ -7,7 +7,7 @@ use clap::Args;
 use cuscratch::bvh::MlsOptions;
 use cuscratch::prelude::*;
 
-use crate::input::{self, PointFlags, Points};
+use crate::input::{self, Centres, PointFlags, Points};
 use crate::output::Outputs;
 use crate::report::Report;
 use crate::runner::Runner;
@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
     /// (M, D) or (B, M, D)
     #[arg(long, value_name = "Q")]
     queries: PathBuf,
-    /// The number of neighbours, from 1 to 64
+    /// The number of neighbours, from 1 to 256
     #[arg(short, default_value = "8")]
     k: usize,
     /// Use no constant with a unit of length; for points much closer than 0.01
@@ -53,19 +53,20 @@ fn fit<const D: usize>(
     mut outputs: Outputs,
 ) -> Result<Report> {
     let (features, width) = input::features(&arguments.features, points)?;
-    let (features, centre) = (runner.cx.upload(&features)?, points.centre_if_far());
-    let upload = |points: &Points| runner.cx.upload(&points.singles::<D>(centre));
-    let (stored, asked) = (upload(points)?, upload(queries)?);
-    let (offsets, query_offsets) = (points.offsets(None)?, queries.offsets(None)?);
+    let (cx, centres) = (&runner.cx, Centres::of(points, Some(queries))?);
+    let (given, wanted) = (centres.apply::<D>(cx, points)?, centres.apply::<D>(cx, queries)?);
+    let (features, stored, asked) =
+        (cx.upload(&features)?, cx.upload(&given.positions)?, cx.upload(&wanted.positions)?);
     let mut options = MlsOptions::default().with_k(arguments.k);
     options.scale_free = arguments.scale_free;
     let timed = runner.time(|cx| {
-        let tree = bvh::build(cx, (&stored, &offsets))?;
-        bvh::mls(cx, &tree, (&asked, &query_offsets), Features::new(&features, width), options)
+        let tree = bvh::build(cx, (&stored, &given.offsets))?;
+        bvh::mls(cx, &tree, (&asked, &wanted.offsets), Features::new(&features, width), options)
     });
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
 
     let shape = [&queries.shape()[..], &[width]].concat();
     outputs.write_npy(&arguments.output, &shape, &timed.result.values.to_vec()?)?;
-    Ok(runner.device_report().and(timed.report(outputs.finish()?)).with("shape", shape))
+    let report = runner.device_report().and(timed.report(outputs.finish()?));
+    Ok(report.with("shape", shape).with("rounding", given.rounding.max(wanted.rounding)))
 }

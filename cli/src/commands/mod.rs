@@ -5,8 +5,8 @@ mod doctor;
 mod fps;
 mod info;
 mod interpolate;
-mod knn;
 mod merge;
+mod search;
 mod topology;
 mod voxelize;
 
@@ -18,6 +18,7 @@ use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
 use cuscratch::topology::Loaded;
 
+use self::search::{knn, neighbors};
 use crate::console;
 use crate::input::GridFlags;
 use crate::output::Outputs;
@@ -42,6 +43,8 @@ pub(crate) enum Command {
     Merge(merge::Arguments),
     /// Find each query's nearest points
     Knn(knn::Arguments),
+    /// Find all points within a radius of each query
+    Neighbors(neighbors::Arguments),
     /// Pick the points that are farthest from each other
     Fps(fps::Arguments),
     /// Interpolate features at queries by moving least squares
@@ -61,6 +64,7 @@ impl Command {
             Self::Topology(arguments) => topology::run(&runner()?, &arguments),
             Self::Merge(arguments) => merge::run(&runner()?, &arguments),
             Self::Knn(arguments) => knn::run(&runner()?, &arguments),
+            Self::Neighbors(arguments) => neighbors::run(&runner()?, &arguments),
             Self::Fps(arguments) => fps::run(&runner()?, &arguments),
             Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
         }

@@ -1,10 +1,12 @@
 //! Reading a command's inputs through the libraries. Every error and warning names its file.
 
+mod centred;
 mod points;
 
 use std::path::Path;
 
 use anyhow::Result;
+pub(crate) use centred::{Centred, Centres};
 use clap::Args;
 use cuscratch::formats::{self, Geometry, ReadOptions};
 use cuscratch::topology::{GridBatch, LoadOptions, Loaded};

@@ -7,12 +7,7 @@ use cuscratch::Offsets;
 use cuscratch::formats::internal::{Array, read_array};
 use cuscratch::formats::{Geometry, ReadOptions, Source};
 
-/// Rounding to f32 by more than this share of a cloud's spread would blur it.
-const NOTABLE_ROUNDING: f64 = 1e-5;
-/// About so many points tell where the bulk of a cloud lies.
-const SAMPLE: usize = 10_000;
-
-/// 2-D or 3-D points, which are searched in f32.
+/// 2-D or 3-D points.
 pub(crate) struct Points {
     pub(crate) path: PathBuf,
     pub(crate) width: usize,
@@ -25,9 +20,8 @@ fn array(path: &Path) -> Result<Array> {
     read_array(path, &ReadOptions::default()).map_err(Into::into)
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    let middle = values.len() / 2;
-    *values.select_nth_unstable_by(middle, f64::total_cmp).1
+pub(super) fn fits_f32(position: &[f64; 3]) -> bool {
+    position.iter().all(|&c| f64::from(c as f32) == c)
 }
 
 impl Points {
@@ -66,30 +60,9 @@ impl Points {
         self.positions.len() + self.source.skipped_rows.len()
     }
 
-    /// The middle of the bulk of the points, if rounding them to f32 where they lie would blur it.
-    /// Medians take no notice of a stray row.
-    pub(crate) fn centre_if_far(&self) -> Option<[f64; 3]> {
-        let sample = self.positions.iter().step_by(self.positions.len() / SAMPLE + 1);
-        let median_of =
-            |value: &dyn Fn(&[f64; 3]) -> f64| median(sample.clone().map(value).collect());
-        self.positions.first()?;
-        let centre = [0, 1, 2].map(|axis| median_of(&|at| at[axis]));
-        let largest = |part: &dyn Fn(usize) -> f64| (0..3).map(part).fold(0.0, f64::max);
-        let reach = |at: &[f64; 3]| largest(&|axis| (at[axis] - centre[axis]).abs());
-        let spread = median_of(&reach);
-        let blurs = self.positions.iter().any(|at| {
-            let rounding = largest(&|axis| (f64::from(at[axis] as f32) - at[axis]).abs());
-            rounding > NOTABLE_ROUNDING * spread.max(reach(at))
-        });
-        blurs.then_some(centre)
-    }
-
-    pub(crate) fn singles<const D: usize>(&self, centre: Option<[f64; 3]>) -> Vec<[f32; D]> {
-        let centre = centre.unwrap_or_default();
-        self.positions
-            .iter()
-            .map(|at| std::array::from_fn(|i| (at[i] - centre[i]) as f32))
-            .collect()
+    /// Whether they were not stored as f64, and f32 holds them exactly.
+    pub(crate) fn are_singles(&self) -> bool {
+        !self.source.has_doubles && self.positions.iter().all(fits_f32)
     }
 
     /// From `file` if there is one, and else from the shape.

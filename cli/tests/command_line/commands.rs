@@ -158,6 +158,36 @@ fn points_are_searched_and_interpolated(#[case] device: &str) {
     );
 }
 
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn neighbours_within_a_radius_are_listed(#[case] device: &str) {
+    let folder = Folder::new();
+    folder.write("line.xyz", "5400000.125 0 0\n5400000.25 0 0\n5400003.875 0 0\n");
+    let run = |flags: &str| {
+        folder.json(&format!("neighbors line.xyz --radius 0.25 -o out --device {device}{flags}"));
+        ["offsets", "indices"].map(|name| folder.read_npy::<i64>(&format!("out/{name}.npy")).1)
+    };
+    assert_eq!(run(" --queries line.xyz"), [vec![0, 2, 4, 5], vec![0, 1, 0, 1, 2]]);
+    assert_eq!(run(" --exclude-self --period 4,inf,inf"), [vec![0, 2, 3, 4], vec![1, 2, 0, 0]]);
+    assert_eq!(
+        folder.read_npy::<f64>("out/squared_distances.npy").1,
+        [1.0, 4.0, 1.0, 4.0].map(|it| it / 64.0)
+    );
+    for (flags, message) in [
+        ("--radius -1", "`radius`"),
+        ("--radius 2 --period 4,9,9", "half of the period"),
+        ("--radius 1 --period 4,9", "--period needs 3 lengths"),
+        ("--radius 9 --max-bytes 100", "--max-bytes"),
+    ] {
+        folder.assert_fails(
+            &format!("neighbors line.xyz -o none --device {device} {flags}"),
+            message,
+        );
+    }
+}
+
 mod data {
     use super::*;
 

@@ -82,9 +82,36 @@ fn surveyed_points_keep_their_neighbours() {
         assert!(errors.map(f32::abs).all(|error| error < 1e-7), "{found:?}");
         assert_eq!(warnings, "");
     }
-    folder.write("two.xyz", "0 0 0\n0 0.1 0\n0 0.2 0\n0 5400000.01 0\n0 5400000.1 0\n");
-    let warnings = folder.json_and_warnings("knn two.xyz -k 2 -o out --device cpu").1;
-    assert!(warnings.contains("2 of its points lie too far"), "{warnings}");
+    folder.write("two.xyz", "0 0 0\n0 0.1 0\n0 0.3 0\n0 5400000.01 0\n0 5400000.1 0\n");
+    let (report, warnings) = folder.json_and_warnings("knn two.xyz -k 2 -o out --device cpu");
+    assert_eq!((&report["searched_in"], &*warnings), (&json!("float64"), ""));
+    assert_eq!(folder.read_npy::<i64>("out/indices.npy").1, [0, 1, 1, 0, 2, 1, 3, 4, 4, 3]);
+
+    folder.write_npy("singles.npy", Order::C, &[1, 2], &[1f32, 2.0]);
+    folder.write_npy("doubles.npy", Order::C, &[1, 2], &[1f64, 2.0]);
+    for (file, kind) in [("singles", "float32"), ("doubles", "float64")] {
+        assert_eq!(
+            folder.json(&format!("knn {file}.npy -k 1 -o out --device cpu"))["searched_in"],
+            kind
+        );
+    }
+}
+
+#[test]
+fn each_sample_is_centred_and_the_rounding_that_remains_is_reported() {
+    let (folder, steps) = (Folder::new(), [0.0, 0.01, 0.03, 0.07, 0.08, 0.1]);
+    let sites = [5.4e6, -3e6].map(|site| steps.map(|step| [site + step, 7.0 * step]));
+    folder.write_npy("apart.npy", Order::C, &[2, 6, 2], sites.as_flattened().as_flattened());
+    let (report, warnings) = folder.json_and_warnings("fps apart.npy -n 3 -o out --device cpu");
+    assert!(warnings.is_empty() && report["rounding"].as_f64() < Some(1e-7), "{report} {warnings}");
+    assert_eq!(folder.read_npy::<i64>("out/indices.npy").1, [0, 5, 2, 0, 5, 2]);
+
+    let sites = sites.map(|site| site.map(|[x, _]| [x, 0.0]));
+    folder.write_npy("joined.npy", Order::C, &[12, 2], sites.as_flattened().as_flattened());
+    let (report, warnings) = folder.json_and_warnings("fps joined.npy -n 3 -o out --device cpu");
+    assert!(
+        warnings.contains("of its points lie too far") && report["rounding"].as_f64() > Some(0.01)
+    );
 }
 
 #[test]

@@ -6,10 +6,11 @@ use super::columns::{Column, group};
 use super::job::Job;
 use super::scalar::Scalar;
 use super::text::{Line, not_a_number};
-use crate::{Attribute, Geometry};
+use crate::{Attribute, Geometry, Source};
 
 pub(crate) struct Rows {
     axes: [usize; 3],
+    has_doubles: bool,
     gathered: Vec<Gathered>,
     positions: Vec<[f64; 3]>,
     /// The number of rows that there is room for.
@@ -30,7 +31,9 @@ impl Rows {
             scalar: columns[all[0]].scalar,
             columns: all,
         });
-        Self { axes, gathered: gathered.collect(), positions: Vec::new(), reserved: 0 }
+        let has_doubles =
+            axes.iter().any(|&at| columns.get(at).is_some_and(|it| it.scalar == Some(Scalar::F64)));
+        Self { axes, has_doubles, gathered: gathered.collect(), positions: Vec::new(), reserved: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -101,7 +104,8 @@ impl Rows {
 
     pub(crate) fn finish(self) -> Geometry {
         let attributes = self.gathered.into_iter().filter_map(Gathered::finish).collect();
-        Geometry { positions: self.positions, attributes, ..Geometry::default() }
+        let source = Source { has_doubles: self.has_doubles, ..Source::default() };
+        Geometry { positions: self.positions, attributes, source, ..Geometry::default() }
     }
 }
 

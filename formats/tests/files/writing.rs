@@ -46,7 +46,8 @@ proptest! {
     fn ply_and_obj_keep_everything(mesh in mesh(), class in prop_oneof![0.0..9.0, Just(-3.0), Just(6.0)]) {
         prop_assert_eq!(&read("obj", written("obj", &mesh)?)?, &mesh);
         let classes = Attribute::new("class", 1, vec![class; mesh.positions.len()]);
-        let mesh = mesh.with_attribute(classes);
+        let mut mesh = mesh.with_attribute(classes);
+        mesh.source.has_doubles = mesh.positions.as_flattened().iter().any(|&c| f64::from(c as f32) != c);
         prop_assert_eq!(&read("ply", written("ply", &mesh)?)?, &mesh);
     }
 }

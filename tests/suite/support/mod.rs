@@ -36,7 +36,7 @@ pub(crate) use random::Random;
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
-pub(crate) use scan::{farthest, nearest};
+pub(crate) use scan::{farthest, nearest, within};
 
 #[template]
 #[rstest]

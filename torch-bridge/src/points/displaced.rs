@@ -19,7 +19,7 @@ impl Call {
         };
         match queries.shape[..] {
             [b, n, heads @ (1..), d] if [b, n, d] == [samples, rows, points.width] => {
-                Ok((self.build(&points)?, queries, [b, n, heads]))
+                Ok((self.build(&points, Default::default())?, queries, [b, n, heads]))
             }
             _ => {
                 Err(queries
@@ -41,7 +41,7 @@ impl Ops {
         let call = self.beside("points", points)?;
         let (bvh, queries, leading) = call.displace(points, queries)?;
         let shape = Heads::new(bvh.offsets(), leading[2], 0, k)?;
-        with_tree!(&*bvh.tree, tree => {
+        with_f32_tree!(bvh, tree => {
             let found = bvh::displaced_knn(&call.cx, tree, &shape, queries.view()?, options)?;
             Nearest::new(found, &leading, k)
         })
@@ -104,7 +104,7 @@ impl Ops {
             (call.floats("values", values)?, call.displace(points, queries)?);
         let channels = given.last_after(&leading)?;
         let shape = Heads::new(bvh.offsets(), leading[2], channels, k)?;
-        let (mixed, nearest) = with_tree!(&*bvh.tree, tree => {
+        let (mixed, nearest) = with_f32_tree!(bvh, tree => {
             let (queries, values) = (queries.view()?, given.view()?);
             let result = bvh::interpolate_displaced(&call.cx, tree, &shape, queries, values)?;
             (result.values, Nearest::new(result.nearest, &leading, k)?)

@@ -41,12 +41,32 @@ impl Ops {
         counts: impl Into<Counts<'a>>,
         options: FpsOptions,
     ) -> Result<Sampled> {
-        let points = points.into();
+        self.sample_points(points.into(), counts.into(), None, options)
+    }
+
+    /// As [`bvh::fps_from`].
+    pub fn fps_from<'a>(
+        &self,
+        points: impl Into<Batch<'a>>,
+        counts: impl Into<Counts<'a>>,
+        starts: &[usize],
+        options: FpsOptions,
+    ) -> Result<Sampled> {
+        self.sample_points(points.into(), counts.into(), Some(starts), options)
+    }
+
+    fn sample_points(
+        &self,
+        points: Batch<'_>,
+        counts: Counts<'_>,
+        starts: Option<&[usize]>,
+        options: FpsOptions,
+    ) -> Result<Sampled> {
         let call = self.beside("points", points.tensor)?;
         let points = call.cloud("points", points)?;
         match points.width {
-            2 => sample::<2>(&call, &points, counts.into(), options),
-            _ => sample::<3>(&call, &points, counts.into(), options),
+            2 => sample::<2>(&call, &points, counts, starts, options),
+            _ => sample::<3>(&call, &points, counts, starts, options),
         }
     }
 }
@@ -55,9 +75,13 @@ fn sample<const D: usize>(
     call: &Call,
     points: &Rows<'_>,
     counts: Counts<'_>,
+    starts: Option<&[usize]>,
     options: FpsOptions,
 ) -> Result<Sampled> {
-    let found = bvh::fps::<D, _, _>(&call.cx, points.ragged()?, counts, options)?;
+    let found = match starts {
+        None => bvh::fps::<D, _, _>(&call.cx, points.ragged()?, counts, options),
+        Some(starts) => bvh::fps_from(&call.cx, points.ragged()?, counts, starts, options),
+    }?;
     let (rows, total) = (&points.leading, found.offsets.total());
     let anchors = &match rows[..] {
         [samples, _] if found.offsets.ranges().all(|each| each.len() * samples == total) => {

@@ -1,29 +1,31 @@
 //! The nearest points.
 
 use cuscratch_alloc::Result;
-use cuscratch_bvh::{self as bvh, KnnOptions};
-use tch::Tensor;
+use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
+use tch::{Kind, Tensor};
 
-use crate::call::tensor;
+use crate::call::{Element, OrError, tensor};
 use crate::{Batch, Bvh, Ops, TorchBuffer};
 
 /// A [`bvh::Nearest`] as tensors, whose leading axes are the queries'. None has a gradient.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Nearest {
-    /// `(..., k)` int64, local to the sample.
+    /// `(..., k)` int64, local to the sample unless [`KnnOptions::packed_indices`].
     pub indices: Tensor,
-    /// `(..., k)` f32.
+    /// `(..., k)`, of the points' type.
     pub squared_distances: Tensor,
-    /// `(..., k, D)` f32, if [`KnnOptions::positions`] asked for them.
+    /// `(..., k, D)`, if [`KnnOptions::positions`] asked for them.
     pub positions: Option<Tensor>,
     /// `(...)` int32, with a [`KnnOptions::radius`].
     pub counts: Option<Tensor>,
+    /// `(...)` bool, if [`KnnOptions::truncation`] asked for it.
+    pub truncated: Option<Tensor>,
 }
 
 impl Nearest {
-    pub(super) fn new<const D: usize>(
-        found: bvh::Nearest<D, TorchBuffer>,
+    pub(super) fn new<const D: usize, T: Coordinate + Element>(
+        found: bvh::Nearest<D, TorchBuffer, T>,
         leading: &[usize],
         k: usize,
     ) -> Result<Self> {
@@ -32,9 +34,13 @@ impl Nearest {
             squared_distances: tensor(found.squared_distances, leading, &[k])?,
             positions: found
                 .positions
-                .map(|all| tensor::<f32>(all.cast()?, leading, &[k, D]))
+                .map(|all| tensor::<T>(all.cast()?, leading, &[k, D]))
                 .transpose()?,
             counts: found.counts.map(|all| tensor::<i32>(all.cast()?, leading, &[])).transpose()?,
+            truncated: found
+                .truncated
+                .map(|all| tensor(all, leading, &[])?.f_to_kind(Kind::Bool).or_error())
+                .transpose()?,
         })
     }
 }
@@ -61,7 +67,7 @@ impl Ops {
         let call = self.on(bvh.device())?;
         let queries = call.queries(bvh, queries.into())?;
         with_tree!(&*bvh.tree, tree => {
-            let found = bvh::knn(&call.cx, tree, queries.ragged()?, k, options)?;
+            let found = tree.knn(&call.cx, queries.ragged()?, k, options)?;
             Nearest::new(found, &queries.leading, k)
         })
     }
@@ -70,7 +76,7 @@ impl Ops {
     pub fn knn_of_points(&self, bvh: &Bvh, k: usize, options: KnnOptions) -> Result<Nearest> {
         let call = self.on(bvh.device())?;
         with_tree!(&*bvh.tree, tree => {
-            Nearest::new(bvh::knn_of_points(&call.cx, tree, k, options)?, &bvh.leading, k)
+            Nearest::new(tree.knn_of_points(&call.cx, k, options)?, &bvh.leading, k)
         })
     }
 }

@@ -1,12 +1,14 @@
 //! Moving least squares.
 
-use cuscratch_alloc::{Offsets, Result};
-use cuscratch_bvh::{self as bvh, MlsOptions, Upstream};
+use cuscratch_alloc::{Error, Features, Offsets, Ragged, Result};
+use cuscratch_bvh::{self as bvh, Branch, MlsOptions, Upstream};
 use tch::{Kind, Tensor};
 
-use crate::call::{OrError, floats, tensor};
+use super::{Tree, not_f32};
+use crate::batch::Rows;
+use crate::call::{Call, Input, OrError, floats, tensor};
 use crate::shim::{Backward, attach};
-use crate::{Batch, Bvh, Ops};
+use crate::{Batch, Bvh, Ops, TorchBuffer};
 
 /// A [`bvh::Interpolated`] as tensors of the features' type, whose leading axes are the queries'.
 #[derive(Debug)]
@@ -21,6 +23,9 @@ pub struct Interpolated {
 impl Ops {
     /// As [`bvh::mls`]. `features` has the leading axes of the tree's points, and then C channels.
     ///
+    /// With `(..., H, C)` features and `(..., H, D)` queries, each of the H heads fits its own
+    /// features. [`MlsOptions::heads`] need not be set.
+    ///
     /// Gradients of both results reach `features` and `queries`, also once `bvh` is dropped.
     pub fn interpolate<'a>(
         &self,
@@ -29,27 +34,7 @@ impl Ops {
         features: &Tensor,
         options: MlsOptions,
     ) -> Result<Interpolated> {
-        let (call, queries) = (self.on(bvh.device())?, queries.into());
-        let (asked, given) = (call.queries(bvh, queries)?, call.floats("features", features)?);
-        let (rows, leading) = (given.features(&bvh.leading)?, &asked.leading);
-        let fit = with_tree!(&*bvh.tree, tree => {
-            bvh::mls(&call.cx, tree, asked.ragged()?, rows, options)
-        })?;
-
-        let slopes = [&[bvh.dimensions()], &given.shape[bvh.leading.len()..]].concat();
-        let mut values = floats(fit.values, given.kind, leading, &slopes[1..])?;
-        let mut field_gradient =
-            fit.field_gradient.map(|all| floats(all, given.kind, leading, &slopes)).transpose()?;
-        let indices = tensor(fit.indices, leading, &[options.k])?;
-        let (ops, bvh, offsets) =
-            (self.with_value_checks(false), bvh.clone(), asked.offsets.clone());
-        attach(
-            &[features, queries.tensor],
-            &[features, queries.tensor, &indices],
-            &mut Vec::from_iter([&mut values].into_iter().chain(&mut field_gradient)),
-            move |backward| ops.interpolate_backward(&bvh, &offsets, options, backward),
-        )?;
-        Ok(Interpolated { values, field_gradient })
+        self.fit(None, &[(bvh, queries.into(), features)], options)
     }
 
     /// [`Self::build_bvh`], and then [`Self::interpolate`]. See the [crate]'s example.
@@ -63,28 +48,78 @@ impl Ops {
         self.interpolate(&self.build_bvh(points)?, queries, features, options)
     }
 
-    fn interpolate_backward(
+    /// As [`bvh::mls_conditional`]. Each branch has the arguments of [`Self::interpolate`], and the
+    /// bool `mask` has the queries' leading axes. The first branch serves where it is true.
+    pub fn interpolate_conditional<'a>(
         &self,
-        bvh: &Bvh,
-        offsets: &Offsets,
+        mask: &Tensor,
+        branches: [(&Bvh, impl Into<Batch<'a>>, &Tensor); 2],
+        options: MlsOptions,
+    ) -> Result<Interpolated> {
+        self.fit(
+            Some(mask),
+            &branches.map(|(bvh, queries, given)| (bvh, queries.into(), given)),
+            options,
+        )
+    }
+
+    /// There are two branches with a mask, and else one.
+    fn fit(
+        &self,
+        mask: Option<&Tensor>,
+        branches: &[(&Bvh, Batch<'_>, &Tensor)],
+        options: MlsOptions,
+    ) -> Result<Interpolated> {
+        let call = self.on(branches[0].0.device())?;
+        let problem = Problem::new(&call, mask, branches, options)?;
+        let (fit, first) =
+            (with_f32_tree!(branches[0].0, tree => problem.forward(tree)?), &problem.sides[0]);
+
+        let (leading, kind) = (&first.queries.leading, first.features.kind);
+        let slopes = [&[first.bvh.dimensions()], &first.channel_axes[..]].concat();
+        let mut values = floats(fit.values, kind, leading, &slopes[1..])?;
+        let mut field_gradient =
+            fit.field_gradient.map(|all| floats(all, kind, leading, &slopes)).transpose()?;
+        let indices = tensor(fit.indices, leading, &[options.k])?;
+        let inputs = Vec::from_iter(
+            branches.iter().flat_map(|&(_, queries, given)| [queries.tensor, given]),
+        );
+        let saved = Vec::from_iter(inputs.iter().copied().chain([&indices]).chain(mask));
+        let kept = Vec::from_iter(
+            branches.iter().map(|&(bvh, queries, _)| (bvh.clone(), queries.offsets.cloned())),
+        );
+        let ops = self.with_value_checks(false);
+        attach(
+            &inputs,
+            &saved,
+            &mut Vec::from_iter([&mut values].into_iter().chain(&mut field_gradient)),
+            move |backward| ops.fit_backward(&kept, options, backward),
+        )?;
+        Ok(Interpolated { values, field_gradient })
+    }
+
+    fn fit_backward(
+        &self,
+        kept: &[(Bvh, Option<Offsets>)],
         options: MlsOptions,
         Backward { saved, upstream, .. }: Backward,
     ) -> Result<Vec<Option<Tensor>>> {
-        let call = self.on(bvh.device())?;
-        let (features, queries) =
-            (call.floats("features", &saved[0])?, call.floats("queries", &saved[1])?);
-        let (indices, rows) =
-            (call.input("indices", &saved[2], &[])?, features.features(&bvh.leading)?);
-        let for_values = match &upstream[0] {
-            Some(gradient) => call.floats("upstream", gradient)?,
-            None => {
-                let shape = [offsets.total() as i64, rows.channels() as i64];
-                call.floats(
-                    "upstream",
-                    &Tensor::f_zeros(shape, (Kind::Float, saved[0].device())).or_error()?,
-                )?
-            }
+        let (call, (inputs, others)) =
+            (self.on(kept[0].0.device())?, saved.split_at(2 * kept.len()));
+        let branches =
+            Vec::from_iter(kept.iter().zip(inputs.chunks(2)).map(|((bvh, offsets), given)| {
+                (bvh, Batch { tensor: &given[0], offsets: offsets.as_ref() }, &given[1])
+            }));
+        let problem = Problem::new(&call, others.get(1), &branches, options)?;
+        let zeros = || {
+            let Side { queries, channel_axes, .. } = &problem.sides[0];
+            let len = queries.leading.iter().chain(channel_axes).product::<usize>();
+            Tensor::f_zeros([len as i64], (Kind::Float, saved[0].device())).or_error()
         };
+        let for_values =
+            upstream[0].as_ref().map_or_else(zeros, |given| Ok(given.shallow_clone()))?;
+        let (indices, for_values) =
+            (call.input("indices", &others[0], &[])?, call.floats("upstream", &for_values)?);
         let for_slopes = upstream.get(1).and_then(Option::as_ref);
         let for_slopes =
             for_slopes.map(|gradient| call.floats("upstream", gradient)).transpose()?;
@@ -92,14 +127,159 @@ impl Ops {
         if let Some(gradient) = &for_slopes {
             upstream = upstream.with_field_gradient(gradient.view()?);
         }
-        let (for_features, for_queries) = with_tree!(&*bvh.tree, tree => {
-            let queries = (queries.view()?, offsets);
-            let gradients = bvh::mls_backward(&call.cx, tree, queries, rows, options, upstream)?;
-            (gradients.features, gradients.queries.cast::<f32>()?)
-        });
-        Ok(vec![
-            Some(floats(for_features, features.kind, &features.shape, &[])?),
-            Some(tensor(for_queries, &queries.shape, &[])?),
-        ])
+        with_f32_tree!(kept[0].0, tree => problem.backward(tree, upstream))
+    }
+}
+
+/// Checked tensors.
+struct Problem<'a> {
+    call: &'a Call,
+    mask: Option<Input<'a>>,
+    sides: Vec<Side<'a>>,
+    options: MlsOptions,
+}
+
+/// A tree, with a row of queries and of features for each head.
+struct Side<'a> {
+    bvh: &'a Bvh,
+    queries: Rows<'a>,
+    features: Input<'a>,
+    heads: Option<usize>,
+    /// Empty if the features lack an axis for their one channel.
+    channel_axes: Vec<usize>,
+}
+
+impl<'a> Side<'a> {
+    fn new(
+        call: &'a Call,
+        (bvh, queries, features): (&'a Bvh, Batch<'_>, &Tensor),
+    ) -> Result<Self> {
+        if bvh.kind != Kind::Float {
+            return Err(not_f32());
+        }
+        let features = call.floats("features", features)?;
+        let (heads, channel_axes) = match features.shape.strip_prefix(&bvh.leading[..]) {
+            Some(&[heads, channels]) => (Some(heads), vec![channels]),
+            Some(axes @ ([] | [_])) => (None, axes.to_vec()),
+            _ => {
+                return Err(
+                    features.wrong_shape(format!("{:?} and then [C] or [H, C]", bvh.leading))
+                );
+            }
+        };
+        let queries = match heads {
+            None => call.queries(bvh, queries)?,
+            Some(heads) => Self::in_heads(call, queries, heads, bvh.dimensions())?,
+        };
+        Ok(Self { bvh, queries, features, heads, channel_axes })
+    }
+
+    fn in_heads(
+        call: &'a Call,
+        queries: Batch<'_>,
+        heads: usize,
+        width: usize,
+    ) -> Result<Rows<'a>> {
+        let input = call.input("queries", queries.tensor, &[Kind::Float])?;
+        let Some(leading) = input.shape.strip_suffix(&[heads, width]) else {
+            return Err(
+                input.wrong_shape(format!("[..., {heads}, {width}], for the features' heads"))
+            );
+        };
+        let members = queries.members(&input, leading, "H, D")?;
+        let offsets = Offsets::new(members.as_slice().iter().map(|row| row * heads))?;
+        Ok(Rows { leading: [leading, &[heads]].concat(), input, offsets, width })
+    }
+
+    fn arguments<const D: usize>(&self) -> Result<(Ragged<'_, [f32; D]>, Features<'_>)> {
+        Ok((
+            self.queries.ragged()?,
+            Features::new(self.features.view()?, self.channel_axes.iter().product()),
+        ))
+    }
+
+    /// `D` must be its tree's.
+    fn branch<const D: usize>(&self) -> Result<Branch<'_, D>> {
+        let tree: &dyn std::any::Any = match &*self.bvh.tree {
+            Tree::Plane(tree) => tree,
+            Tree::Space(tree) => tree,
+            _ => return Err(not_f32()),
+        };
+        let tree: &bvh::Bvh<D, TorchBuffer> =
+            tree.downcast_ref().expect("the branches' shapes agree");
+        self.arguments().map(|(queries, features)| Branch::new(tree, queries, features))
+    }
+}
+
+impl<'a> Problem<'a> {
+    fn new(
+        call: &'a Call,
+        mask: Option<&Tensor>,
+        branches: &[(&'a Bvh, Batch<'_>, &Tensor)],
+        options: MlsOptions,
+    ) -> Result<Self> {
+        let sides =
+            branches.iter().map(|&branch| Side::new(call, branch)).collect::<Result<Vec<_>>>()?;
+        let (first, last) = (&sides[0], &sides[sides.len() - 1]);
+        last.queries.input.check_shape(&first.queries.input.shape)?;
+        let heads = first.heads.unwrap_or(1);
+        if last.heads != first.heads || ![1, heads].contains(&options.heads) {
+            let expected = if last.heads == first.heads { options.heads } else { heads };
+            return Err(Error::invalid(
+                "features",
+                format!("they do not all have {expected} heads"),
+            ));
+        }
+        let mask = mask.map(|mask| call.input("mask", mask, &[Kind::Bool])).transpose()?;
+        mask.iter().try_for_each(|mask| mask.check_shape(&first.queries.leading))?;
+        Ok(Self { call, mask, sides, options: options.with_heads(heads) })
+    }
+
+    fn branches<const D: usize>(&self) -> Result<[Branch<'_, D>; 2]> {
+        Ok([self.sides[0].branch()?, self.sides[1].branch()?])
+    }
+
+    /// `tree` is the first side's.
+    fn forward<const D: usize>(
+        &self,
+        tree: &bvh::Bvh<D, TorchBuffer>,
+    ) -> Result<bvh::Interpolated<TorchBuffer>> {
+        let (cx, (queries, features)) = (&self.call.cx, self.sides[0].arguments()?);
+        match &self.mask {
+            None => bvh::mls(cx, tree, queries, features, self.options),
+            Some(mask) => {
+                bvh::mls_conditional(cx, mask.view()?, self.branches::<D>()?, self.options)
+            }
+        }
+    }
+
+    /// The gradients for each side's queries and features.
+    fn backward<const D: usize>(
+        &self,
+        tree: &bvh::Bvh<D, TorchBuffer>,
+        upstream: Upstream<'_>,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let (cx, (queries, features)) = (&self.call.cx, self.sides[0].arguments()?);
+        let gradients = match &self.mask {
+            None => vec![bvh::mls_backward(cx, tree, queries, features, self.options, upstream)?],
+            Some(mask) => bvh::mls_conditional_backward(
+                cx,
+                mask.view()?,
+                self.branches()?,
+                self.options,
+                upstream,
+            )?
+            .into(),
+        };
+        let mut tensors = Vec::new();
+        for (gradients, Side { queries, features, .. }) in gradients.into_iter().zip(&self.sides) {
+            tensors.push(Some(tensor::<f32>(
+                gradients.queries.cast()?,
+                &queries.input.shape,
+                &[],
+            )?));
+            tensors.push(Some(floats(gradients.features, features.kind, &features.shape, &[])?));
+        }
+        Ok(tensors)
     }
 }

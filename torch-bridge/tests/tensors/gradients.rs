@@ -143,3 +143,90 @@ fn the_graph_behaves_as_torchs_own(device: Device) -> Result<()> {
     assert_fails(loss.f_backward(), "modified by an inplace operation");
     Ok(())
 }
+
+/// Each head on its own: the values, and the field gradient.
+fn mls_by_heads(points: &Tensor, queries: &Tensor, features: &Tensor) -> [Tensor; 2] {
+    let fits = Vec::from_iter(
+        (0..queries.size()[2])
+            .map(|head| mls(points, &queries.select(2, head), &features.select(2, head), 8)),
+    );
+    [0, 1].map(|part| Tensor::stack(&Vec::from_iter(fits.iter().map(|fit| &fit[part])), 2))
+}
+
+fn scene_in_heads(random: &mut Random, len: i64) -> [Tensor; 3] {
+    [&[2, len, 3][..], &[2, 15, 4, 3], &[2, len, 4, 5]].map(|shape| random.variable(shape))
+}
+
+#[apply(devices)]
+fn each_head_fits_its_own_features(device: Device) -> Result<()> {
+    let (ops, options) = (Ops::new(), MlsOptions::default().with_field_gradient());
+    let [points, queries, features] = scene_in_heads(&mut Random::new(4, device), 80);
+    let fit = ops.mls_interpolate(&points, &queries, &features, options)?;
+    let [values, slopes] = mls_by_heads(&points, &queries, &features);
+    assert_same_function(&fit.values, &values, &[&queries, &features], 1e-4);
+    assert_same_function(&fit.field_gradient.unwrap(), &slopes, &[&queries, &features], 1e-4);
+
+    let single = ops.mls_interpolate(&points.get(1), &queries.get(1), &features.get(1), options)?;
+    assert_equal(&single.values, &fit.values.get(1));
+    let [packed, asked, given] = [&points, &queries, &features].map(|all| all.flatten(0, 1));
+    let ragged = ops.mls_interpolate(
+        (&packed, &Offsets::uniform(2, 80)?),
+        (&asked, &Offsets::uniform(2, 15)?),
+        &given,
+        options,
+    )?;
+    assert_same_function(&ragged.values, &values.flatten(0, 1), &[&queries, &features], 1e-4);
+    assert_fails(
+        ops.mls_interpolate(&points, &queries.narrow(2, 0, 3), &features, options),
+        "the features' heads",
+    );
+    assert_fails(
+        ops.mls_interpolate(&points, &queries, &features, options.with_heads(2)),
+        "2 heads",
+    );
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_mask_picks_a_branch_for_each_query_and_head(device: Device) -> Result<()> {
+    let (ops, random) = (Ops::new(), &mut Random::new(5, device));
+    let ([a, b], mask) =
+        ([80, 50].map(|len| scene_in_heads(random, len)), random.unit(&[2, 15, 4]).lt(0.4));
+    let (trees, rows) = ([ops.build_bvh(&a[0])?, ops.build_bvh(&b[0])?], mask.unsqueeze(-1));
+    let asked =
+        [a[1].masked_fill(&rows.logical_not(), f64::NAN), b[1].masked_fill(&rows, f64::NAN)];
+    let branches = [(&trees[0], &asked[0], &a[2]), (&trees[1], &asked[1], &b[2])];
+    let fit =
+        ops.interpolate_conditional(&mask, branches, MlsOptions::default().with_field_gradient())?;
+    let [first, second] =
+        [&a, &b].map(|[points, queries, features]| mls_by_heads(points, queries, features));
+    let inputs = [&a[1], &a[2], &b[1], &b[2]];
+    assert_same_function(&fit.values, &first[0].where_self(&rows, &second[0]), &inputs, 1e-4);
+    let slopes = first[1].where_self(&rows.unsqueeze(-1), &second[1]);
+    assert_same_function(&fit.field_gradient.unwrap(), &slopes, &inputs, 1e-4);
+    let unpicked = gradients(&fit.values, &[&asked[1]])[0].masked_select(&rows);
+    assert_equal(&unpicked, &unpicked.zeros_like());
+
+    assert_fails(
+        ops.interpolate_conditional(&mask.logical_not(), branches, MlsOptions::default()),
+        "is not finite",
+    );
+    assert_fails(
+        ops.interpolate_conditional(&mask.get(0), branches, MlsOptions::default()),
+        "`mask`",
+    );
+    Ok(())
+}
+
+#[apply(devices)]
+fn chamfer_is_the_same_function_as_in_f64(device: Device, #[values(2, 3)] d: i64) -> Result<()> {
+    let (a, b, _) = scene(device, d);
+    let found = Ops::new().chamfer(&strided(&a), &b)?;
+    let [from_a, from_b] = [nearest(&b, &a, 1), nearest(&a, &b, 1)];
+    let means =
+        Tensor::cat(&[&from_a.0, &from_b.0].map(|squared| squared.mean_dim(1, false, None)), 1);
+    assert_same_function(&found.means, &means, &[&a, &b], 1e-5);
+    assert_equal(&found.nearest[1], &from_b.1.squeeze_dim(2));
+    assert_equal(&Ops::new().chamfer(&a.get(1), &b.get(1))?.means, &found.means.get(1));
+    Ok(())
+}

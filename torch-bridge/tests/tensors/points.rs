@@ -135,3 +135,58 @@ fn any_call_can_take_other_scratch(device: Device) -> Result<()> {
     );
     Ok(())
 }
+
+#[apply(devices)]
+fn surveyed_points_are_searched_in_f64(device: Device, #[values(2, 3)] d: i64) -> Result<()> {
+    let (ops, random) = (Ops::new(), &mut Random::new(6, device));
+    let [points, queries] = [60, 9].map(|len| wide(&random.unit(&[2, len, d])) + 5.4e6);
+    let (bvh, (distances, indices)) = (ops.build_bvh(&points)?, nearest(&points, &queries, 60));
+    let options = KnnOptions::default().with_packed_indices().with_positions();
+    let found = ops.knn(&bvh, &queries, 60, options)?;
+    assert_close(&found.squared_distances, &distances, 1e-14);
+    assert_equal(
+        &points.view([-1, d]).index(&[Some(&found.indices)]),
+        &gathered(&points, &indices),
+    );
+    assert_equal(&found.positions.unwrap(), &gathered(&points, &indices));
+
+    let counts = distances.le(0.0625).sum_dim_intlist(-1, false, None);
+    let capped =
+        ops.knn(&bvh, &queries, 3, KnnOptions::default().with_radius(0.25).with_truncation())?;
+    assert_equal(&capped.truncated.unwrap(), &counts.gt(3));
+    let within =
+        ops.radius_search(&bvh, &queries, 0.25, RadiusOptions::default().with_distances())?;
+    assert_equal(&within.offsets.narrow(0, 1, 18), &counts.view([-1]).cumsum(0, None));
+    assert_equal(&within.needed, &counts.sum(None));
+    assert_close(
+        &within.squared_distances.unwrap().sum(None),
+        &(&distances * distances.le(0.0625)).sum(None),
+        1e-12,
+    );
+
+    assert_fails(ops.knn(&bvh, &queries.to_kind(Kind::Float), 1, options), "`queries`");
+    assert_fails(
+        ops.interpolate(&bvh, &queries, &random.unit(&[2, 60]), MlsOptions::default()),
+        "only Float",
+    );
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_rebuilt_tree_keeps_its_period(device: Device) -> Result<()> {
+    let (ops, line) = (Ops::new(), |all: &[[f32; 2]]| Tensor::from_slice2(all).to(device));
+    let mut bvh =
+        ops.build_bvh_with(&line(&[[0.0; 2]]), BuildOptions::default().with_period([10.0; 3]))?;
+    ops.rebuild_bvh(&mut bvh, &line(&[[0.5, 0.0], [5.0, 0.0], [9.5, 0.0]]))?;
+    let found =
+        ops.radius_search_of_points(&bvh, 1.0, RadiusOptions::default().excluding_self())?;
+    assert_equal(&found.indices, &Tensor::from_slice(&[2i64, 0]).to(device));
+    let started = ops.fps_from(
+        &line(&[[0.0; 2], [1.0; 2]]),
+        5,
+        &[1],
+        FpsOptions::default().allowing_fewer(),
+    )?;
+    assert_equal(&started.indices, &Tensor::from_slice(&[1i64, 0]).to(device));
+    Ok(())
+}

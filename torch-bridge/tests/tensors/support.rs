@@ -8,7 +8,7 @@ use std::fmt::Debug;
 
 pub(crate) use anyhow::Result;
 pub(crate) use cuscratch_alloc::Offsets;
-pub(crate) use cuscratch_bvh::{FpsOptions, KnnOptions, MlsOptions};
+pub(crate) use cuscratch_bvh::{BuildOptions, FpsOptions, KnnOptions, MlsOptions, RadiusOptions};
 pub(crate) use cuscratch_topology::{Neighbors, Transform};
 pub(crate) use cuscratch_torch::{Grid, Ops};
 pub(crate) use rstest::rstest;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::fps::squared_distance;
 use crate::samples::Cloud;
-use crate::tree::{COUNT_BITS, LEAF, Packed, Tree, first_slot};
+use crate::tree::{LEAF, Node, Packed, Tree, first_slot, places_of};
 
 /// The distance of an anchor.
 pub(super) const PICKED: f32 = -1.0;
@@ -18,9 +18,12 @@ fn rank(distance: f32, index: u32) -> i64 {
 
 /// One sample.
 pub(super) struct Field<'a> {
-    tree: &'a Tree,
+    root: u32,
+    /// The sample's own, and the number of their first.
+    nodes: &'a [Node<f32>],
+    first_node: usize,
     cloud: &'a Cloud<'a>,
-    sample: usize,
+    pub(super) sample: usize,
     pub(super) rows: Range<usize>,
     /// In the tree's order, as the distances are.
     pub(super) points: &'a [Packed],
@@ -41,7 +44,10 @@ impl<'a> Field<'a> {
         ranks.fill([UNKNOWN; 2]);
         let rows = tree.offsets.as_slice()[sample]..tree.offsets.as_slice()[sample + 1];
         let points = &tree.packed.host()[rows.clone()];
-        Self { tree, cloud, sample, rows, points, distances, ranks }
+        let (root, first_node) =
+            (tree.roots.host()[sample].link, first_slot(&tree.offsets, sample));
+        let nodes = &tree.nodes.host()[first_node..];
+        Self { root, nodes, first_node, cloud, sample, rows, points, distances, ranks }
     }
 
     pub(super) fn position(&self, index: u32) -> [f32; 3] {
@@ -50,8 +56,7 @@ impl<'a> Field<'a> {
 
     /// Makes a point an anchor, and returns the farthest of the others.
     pub(super) fn add(&mut self, index: u32) -> u32 {
-        let root = self.tree.roots.host()[self.sample].link;
-        !(self.lower_subtree(root, Packed { position: self.position(index), index }) as u32)
+        !(self.lower_subtree(self.root, Packed { position: self.position(index), index }) as u32)
     }
 
     /// As [`Self::add`], without the tree.
@@ -74,11 +79,11 @@ impl<'a> Field<'a> {
 
     fn lower_subtree(&mut self, link: u32, anchor: Packed) -> i64 {
         if link & LEAF != 0 {
-            let first = ((link & !LEAF) >> COUNT_BITS) as usize - self.rows.start;
-            return self.lower_points(first..first + (link % (1 << COUNT_BITS)) as usize, anchor);
+            let (places, first) = (places_of(link), self.rows.start);
+            return self.lower_points(places.start - first..places.end - first, anchor);
         }
-        let node = link as usize - first_slot(&self.tree.offsets, self.sample);
-        for (side, child) in self.tree.nodes.host()[link as usize].iter().enumerate() {
+        let node = link as usize - self.first_node;
+        for (side, child) in self.nodes[node].iter().enumerate() {
             let highest = self.ranks[node][side];
             let nearest = [0, 1, 2].map(|i| anchor.position[i].max(child.min[i]).min(child.max[i]));
             let is_near =

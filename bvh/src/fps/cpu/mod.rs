@@ -45,7 +45,7 @@ pub(super) fn pick(
 
 fn start(job: &Job<'_>, field: &Field<'_>) -> u32 {
     if let Start::Index(index) = job.start {
-        return index as u32;
+        return job.starts.get(field.sample).map_or(index, |&start| start) as u32;
     }
     let [low, high] = corners(job.points, field.rows.clone());
     let centre = [0, 1, 2].map(|axis| low[axis] * 0.5 + high[axis] * 0.5);

@@ -1,22 +1,14 @@
 // What all sampling kernels share. A distance is always squared, and negative once its point is an
 // anchor. As i32, the bits of such distances compare as the distances do.
 
-constexpr u32 NO_INDEX = 0xffffffff;
 constexpr f32 PICKED = -1;
 
-inline __device__ f32 infinity() { return __int_as_float(0x7f800000); }
 inline __device__ i32 bits_of(f32 distance) { return __float_as_int(distance); }
 inline __device__ u32 first_lane(u32 lanes) { return __ffs(lanes) - 1; }
-inline __device__ float3 vector(const Array<f32, 3>& a) { return {a[0], a[1], a[2]}; }
 
 // The next anchor is the point with the highest rank.
 inline __device__ i64 rank_of(f32 distance, u32 index) {
     return i64(u64(u32(bits_of(distance))) << 32 | ~index);
-}
-
-inline __device__ f32 squared_distance(float3 a, float3 b) {
-    const f32 x = a.x - b.x, y = a.y - b.y, z = a.z - b.z;
-    return __fadd_rn(__fadd_rn(__fmul_rn(x, x), __fmul_rn(y, y)), __fmul_rn(z, z));
 }
 
 inline __device__ float3 point_in(const DeviceJob& job, u32 sample, u32 index) {
@@ -81,10 +73,7 @@ inline __device__ u32 morton_code(float3 point, const Box& box, u32 dimensions) 
 
 inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields& fields, u32 sample,
                                        u32 anchor, u32 index) {
-    const float3 point = point_in(job, sample, index);
-    f32* position = fields.points + u64(anchor) * job.points.dimensions;
-    position[0] = point.x, position[1] = point.y;
-    if (job.points.dimensions == 3) position[2] = point.z;
+    store_point(fields.points, anchor, job.points.dimensions, point_in(job, sample, index));
     fields.selection_order[anchor] = index;
     fields.anchor_radius[anchor] = 0;
     fields.anchor_counts[anchor] = 0;
@@ -99,6 +88,10 @@ inline __device__ i32* assign_point(const DeviceFields& fields, u32 row, u32 fir
     return reinterpret_cast<i32*>(fields.anchor_radius + first_anchor + number);
 }
 
+inline __device__ u32 given_start(const DeviceJob& job, u32 sample) {
+    return job.starts ? job.starts[sample] : job.start;
+}
+
 inline __device__ u32 start_of(const DeviceJob& job, const u64* starts, u32 sample) {
-    return job.start == NO_INDEX ? ~u32(starts[sample]) : job.start;
+    return job.start == NO_INDEX ? ~u32(starts[sample]) : given_start(job, sample);
 }

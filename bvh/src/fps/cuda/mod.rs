@@ -7,12 +7,13 @@ mod small;
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::Members;
-use cuscratch_kernel::{PtrMut, Source, device_struct};
+use cuscratch_kernel::internal::{Members, upload_words};
+use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct};
 pub(super) use small::sample_small;
 
 use super::{CANDIDATE_SHARE, Fields, FpsMode, Job, MORTON_BITS, RAMP, SECTIONS, Start};
 use crate::AnyArray;
+use crate::real::Precision;
 use crate::samples::Points;
 use crate::tree::{self, Tree};
 
@@ -22,6 +23,8 @@ device_struct! {
     pub(super) struct DeviceJob {
         points: Points,
         anchors: Members,
+        /// One for each sample, or null.
+        starts: Ptr<u64>,
         anchor_count: u32,
         /// All ones for the point nearest to the centre.
         start: u32,
@@ -50,7 +53,7 @@ device_struct! {
 }
 
 pub(super) fn source() -> Source {
-    tree::source()
+    tree::source(Precision::Single)
         .declare::<DeviceJob>()
         .declare::<DeviceFields>()
         .constant("MORTON_BITS", MORTON_BITS)
@@ -68,7 +71,7 @@ fn with_pool(source: Source) -> Source {
 
 impl Job<'_> {
     /// The buffers must outlive the launches.
-    pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [Staged<u64>; 2])> {
+    pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [Staged<u64>; 3])> {
         let (points, point_offsets) = self.points.upload(cx)?;
         let (anchors, anchor_offsets) = Members::upload(cx, self.anchors.as_slice())?;
         let start = match self.start {
@@ -76,7 +79,12 @@ impl Job<'_> {
             Start::Center => u32::MAX,
         };
         let anchor_count = self.anchors.total() as u32;
-        Ok((DeviceJob { points, anchors, anchor_count, start }, [point_offsets, anchor_offsets]))
+        let table = upload_words(cx, self.starts.iter().map(|&start| start as u64).collect())?;
+        let starts = if table.is_empty() { Ptr::NULL } else { (&table).into() };
+        Ok((
+            DeviceJob { points, anchors, starts, anchor_count, start },
+            [point_offsets, anchor_offsets, table],
+        ))
     }
 
     fn steps(&self) -> Steps {

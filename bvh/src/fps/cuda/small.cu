@@ -77,7 +77,7 @@ KERNEL __launch_bounds__(THREADS, 1)
         if (pool.first == 0) indices[picked] = index;
         ++picked;
     };
-    take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : job.start);
+    take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : given_start(job, sample));
     while (steps.anchors == 1 && picked < wanted) {
         Entry next;
         pool.champion_and_leader(next);

@@ -51,3 +51,16 @@ pub(super) fn assign_points(job: &Job<'_>, nearest: &mut Found, fields: &mut Fie
         }
     }
 }
+
+pub(super) fn pack(job: &Job<'_>, fields: &mut Fields) {
+    for (rows, anchors) in job.points.offsets.ranges().zip(job.anchors.ranges()) {
+        for anchor in anchors.clone() {
+            fields.indices.host_mut()[anchor] += rows.start as i64;
+            fields.selection_order.host_mut()[anchor] += rows.start as i64;
+            fields.coarse_order.host_mut()[anchor] += anchors.start as i64;
+        }
+        fields.nearest_anchor.host_mut()[rows]
+            .iter_mut()
+            .for_each(|it| *it += anchors.start as i32);
+    }
+}

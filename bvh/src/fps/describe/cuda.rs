@@ -26,6 +26,7 @@ kernels! {
             order: Ptr<u32>,
         );
         fn number_anchors(job: DeviceJob, fields: DeviceFields, order: Ptr<u32>);
+        fn pack_indices(job: DeviceJob, fields: DeviceFields);
         fn claim_anchors(job: DeviceJob, fields: DeviceFields, numbers: PtrMut<i64>);
         fn assign_points(
             job: DeviceJob,
@@ -85,6 +86,13 @@ pub(super) fn assign_points(
         kernels.claim_anchors(per_anchor, job, fields, numbers)?;
         kernels.assign_points(per_point, job, fields, numbers.into(), distances)
     }
+}
+
+pub(super) fn pack(cx: &AnyContext, job: &Job<'_>, fields: &mut Fields) -> Result<()> {
+    let (launch, (job, _offsets)) =
+        (Launch::over(cx.stream(), job.points.len(), THREADS), job.upload(cx)?);
+    // SAFETY: the fields fit the job, which has no more anchors than points.
+    unsafe { DESCRIBE.load(cx.stream())?.pack_indices(launch, job, fields.on_device()) }
 }
 
 #[test]

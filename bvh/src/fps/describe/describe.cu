@@ -46,3 +46,15 @@ KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, con
     i32* radius = assign_point(fields, row, first_anchor, number, distance, count);
     if (bits_of(distance) > load_shared_by_blocks(radius)) atomicMax(radius, bits_of(distance));
 }
+
+// Makes indices and anchors' numbers count through the whole batch. A thread owns a point, and the
+// anchor of the same number if there is one.
+KERNEL pack_indices(DeviceJob job, DeviceFields fields) {
+    const u32 at = thread_index();
+    if (at >= job.points.rows) return;
+    fields.nearest_anchor[at] += first_row(job.anchors, sample_of(job.points.samples, at));
+    if (at >= job.anchor_count) return;
+    const u32 sample = sample_of(job.anchors, at);
+    fields.indices[at] = fields.selection_order[at] += first_row(job.points.samples, sample);
+    fields.coarse_order[at] += first_row(job.anchors, sample);
+}

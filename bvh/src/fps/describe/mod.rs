@@ -11,6 +11,7 @@ use cuscratch_kernel::internal::Alarm;
 use super::{Fields, Job};
 use crate::KnnOptions;
 use crate::knn::search;
+use crate::queries::{Order, Queries};
 use crate::samples::Cloud;
 use crate::tree::Tree;
 
@@ -34,11 +35,28 @@ pub(super) fn from_indices(
             ..*job.points
         };
         let (anchors, options) = (Tree::build(cx, &anchors)?, KnnOptions::default());
-        search(cx, &anchors, Some(job.points), 1, options, cx.scratch(), &mut Alarm::off())?
+        search(
+            cx,
+            &anchors,
+            Queries::new(job.points, Order::Of(tree)),
+            1,
+            options,
+            cx.scratch(),
+            &mut Alarm::off(),
+        )?
     };
     match on_gpu {
         false => cpu::assign_points(job, &mut nearest, fields),
         true => cuda::assign_points(cx, job, &mut nearest, fields)?,
+    }
+    Ok(())
+}
+
+/// Makes indices and anchors' numbers count through the whole batch.
+pub(super) fn pack(cx: &AnyContext, job: &Job<'_>, fields: &mut Fields) -> Result<()> {
+    match cx.stream().queue() {
+        None => cpu::pack(job, fields),
+        Some(_) => cuda::pack(cx, job, fields)?,
     }
     Ok(())
 }

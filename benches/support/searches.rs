@@ -1,0 +1,89 @@
+//! Timing k-NN and farthest point sampling on any cloud.
+
+use std::ops::Range;
+
+use cuscratch::bvh::{FpsMode, FpsOptions, KnnOptions, Nearest, Sampled};
+use cuscratch::prelude::*;
+use cuscratch::{AnyBuffer, AnyContext};
+
+use super::{Bench, Measured, scan};
+
+const CHECKED: usize = 8;
+
+/// The queries whose results are checked.
+pub(crate) fn checked(rows: Range<usize>) -> impl Iterator<Item = usize> {
+    let step = rows.len() / CHECKED;
+    rows.step_by(step)
+}
+
+pub(crate) fn knn<const D: usize>(
+    bench: &mut Bench,
+    name: &str,
+    points: &[[f32; D]],
+    queries: Option<&[[f32; D]]>,
+    offsets: &Offsets,
+    k: usize,
+) -> anyhow::Result<Option<Measured>> {
+    // Own points are passed as queries like any others, as the peers were given them.
+    let queries = queries.unwrap_or(points);
+    let (stored_points, stored_queries) = (bench.cx.upload(points)?, bench.cx.upload(queries)?);
+    let call = |cx: &AnyContext| {
+        let tree = bvh::build(cx, (&stored_points, offsets))?;
+        bvh::knn(cx, &tree, (&stored_queries, offsets), k, KnnOptions::default())
+    };
+    let check = |nearest: &Nearest<D, AnyBuffer>| {
+        let last = offsets.ranges().last().unwrap();
+        for query in checked(last.clone()) {
+            let found =
+                nearest.indices.view().slice(k * query..k * (query + 1)).unwrap().to_vec().unwrap();
+            assert!(
+                scan::nearest(&points[last.clone()], queries[query], k)
+                    .iter()
+                    .map(|best| best.1)
+                    .eq(found)
+            );
+        }
+    };
+    let measured = bench.measure(name, call, check);
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let [points, queries] = [&stored_points, &stored_queries]
+            .map(|rows| bench.tensor::<f32>(rows, &[-1, D as i64]));
+        move |ops| {
+            ops.knn(
+                &ops.build_bvh((&points, offsets))?,
+                (&queries, offsets),
+                k,
+                KnnOptions::default(),
+            )
+        }
+    });
+    Ok(measured)
+}
+
+pub(crate) fn fps(
+    bench: &mut Bench,
+    name: &str,
+    points: &[[f32; 3]],
+    offsets: &Offsets,
+    count: usize,
+    mode: FpsMode,
+) -> anyhow::Result<Option<Measured>> {
+    let (stored, options) = (bench.cx.upload(points)?, FpsOptions::default().with_mode(mode));
+    let check = |sampled: &Sampled<3, AnyBuffer>| {
+        let last = &points[offsets.ranges().last().unwrap()];
+        let indices = sampled.indices.to_vec().unwrap().split_off(sampled.indices.len() - count);
+        let exact = if mode == FpsMode::ExactBucketed { 256 } else { CHECKED };
+        assert_eq!(indices[..exact], scan::farthest(last, 0, exact));
+        let counts = sampled.anchor_counts.to_vec().unwrap();
+        assert_eq!(counts.iter().sum::<i32>() as usize, points.len());
+    };
+    let measured =
+        bench.measure(name, |cx| bvh::fps(cx, (&stored, offsets), count, options), check);
+    #[cfg(feature = "torch")]
+    bench.through_tensors(name, &measured, |bench| {
+        let points = bench.tensor::<f32>(&stored, &[offsets.members() as i64, -1, 3]);
+        move |ops| ops.fps(&points, count, options)
+    });
+    Ok(measured)
+}

@@ -1,0 +1,38 @@
+// Short lists, which take candidates one at a time.
+
+struct Inserting : LaneSearch, Solitary {
+    using LaneSearch::LaneSearch;
+
+    __device__ void insert(Candidate found) {
+#pragma unroll
+        for (u32 i = PLACES - 1; i > 0; --i)
+            places[i] = found < places[i - 1] ? places[i - 1] : lesser(found, places[i]);
+        places[0] = lesser(found, places[0]);
+    }
+
+    // Inserting is costly and lanes want it for different points. So each first notes which of its
+    // points may count, and then they all insert their n-th at once.
+    __device__ void scan(u32 first, u32 count) {
+        u32 hopeful = 0;
+        for (u32 next = 0; next < count; next += 4) {
+#pragma unroll
+            for (u32 i = 0; i < 4; ++i) {
+                const u32 at = min(next + i, count - 1);
+                hopeful |= u32(distance_of(candidate_at(first + at)) <= distance_of(bound())) << at;
+            }
+        }
+        for (; hopeful != 0; hopeful &= hopeful - 1) {
+            const Candidate found = candidate_at(first + __ffs(hopeful) - 1);
+            if (index_of(found) != query.excluded) insert(found);
+        }
+    }
+};
+
+KERNEL __launch_bounds__(THREADS)
+    find_nearest(__grid_constant__ const Asking asking, Request request) {
+    if (thread_index() >= asking.queries.rows) return;
+    const Query query(asking, thread_index());
+    Inserting search(asking.tree, query, request);
+    if (query.is_asked) walk_by_lane(asking.tree, query.sample, search);
+    search.store(request);
+}

@@ -1,0 +1,135 @@
+//! Fits in which a mask picks, for each query, one of two sets of points, queries and features.
+
+use cuscratch_alloc::{
+    AnyBuffer, AnyContext, Context, Error, Features, Ragged, Result, ScratchBuffer, View,
+};
+use cuscratch_kernel::internal::check_len;
+
+use super::{Fitted, Interpolated, MlsGradients, MlsOptions, Problem, Upstream, cpu, cuda};
+use crate::samples::{Cloud, Picked};
+use crate::tree::Tree;
+use crate::{AnyArray, Bvh};
+
+/// One side of [`mls_conditional`].
+#[derive(Clone, Copy)]
+pub struct Branch<'a, const D: usize> {
+    tree: &'a Tree,
+    queries: Ragged<'a, [f32; D]>,
+    features: Features<'a>,
+}
+
+impl<'a, const D: usize> Branch<'a, D> {
+    /// With the arguments of [`mls`](crate::mls).
+    pub fn new(
+        tree: &'a Bvh<D, impl ScratchBuffer>,
+        queries: impl Into<Ragged<'a, [f32; D]>>,
+        features: Features<'a>,
+    ) -> Self {
+        Self { tree: &tree.tree, queries: queries.into(), features }
+    }
+}
+
+impl<const D: usize> std::fmt::Debug for Branch<'_, D> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Branch({} points, {:?})", self.tree.offsets.total(), self.features)
+    }
+}
+
+/// [`mls`](crate::mls) of the first branch for each query whose byte in `mask` is set, and of the
+/// second for the others.
+///
+/// The branches' queries must have the same offsets, and their features the same channels. A query
+/// that is not picked is not searched for, and may be NaN. Beside the scratch of one fit, it takes as
+/// much as its result.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Features, Stream};
+/// # use cuscratch_bvh::{self as bvh, Branch, MlsOptions};
+/// # let cx = Context::new(Stream::host());
+/// let (here, there) = (bvh::build(&cx, &[[0.0, 0.0]])?, bvh::build(&cx, &[[5.0, 5.0]])?);
+/// let branches = [
+///     Branch::new(&here, &[[0.0, 0.0], [f32::NAN; 2]], Features::new(&[1.0], 1)),
+///     Branch::new(&there, &[[f32::NAN; 2], [5.0, 5.0]], Features::new(&[2.0], 1)),
+/// ];
+/// let fit = bvh::mls_conditional(&cx, &[1, 0], branches, MlsOptions::default().with_k(1))?;
+/// assert_eq!(fit.values.to_vec()?, [1.0, 2.0]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn mls_conditional<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    mask: impl Into<View<'a, u8>>,
+    branches: [Branch<'_, D>; 2],
+    options: MlsOptions,
+) -> Result<Interpolated<O>> {
+    let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
+    let in_scratch = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+    let [mut chosen, others] =
+        for_each_branch(cx, *mask, branches, options, |is_first, problem| {
+            problem.forward(if is_first { cx } else { &in_scratch })
+        })?;
+    chosen.take_unset(cx, *mask, &others)?;
+    chosen.typed(options)
+}
+
+/// The gradients of [`mls_conditional`] for each branch, as [`mls_backward`](crate::mls_backward) gives
+/// them. A query that was not picked gets zeros.
+pub fn mls_conditional_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    mask: impl Into<View<'a, u8>>,
+    branches: [Branch<'_, D>; 2],
+    options: MlsOptions,
+    upstream: Upstream<'_>,
+) -> Result<[MlsGradients<D, O>; 2]> {
+    let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
+    let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
+    for_each_branch(cx, *mask, branches, options, |_, problem| {
+        MlsGradients::new(problem.backward(cx, upstream)?)
+    })
+}
+
+fn for_each_branch<const D: usize, T>(
+    cx: &AnyContext,
+    mask: View<'_, u8>,
+    [first, second]: [Branch<'_, D>; 2],
+    options: MlsOptions,
+    work: impl Fn(bool, &Problem<'_>) -> Result<T>,
+) -> Result<[T; 2]> {
+    let queries = [
+        Cloud::new("queries", first.queries, cx.stream())?,
+        Cloud::new("queries", second.queries, cx.stream())?,
+    ];
+    if queries[0].offsets != queries[1].offsets
+        || first.features.channels() != second.features.channels()
+    {
+        return Err(Error::invalid("branches", "their queries' offsets or their channels differ"));
+    }
+    check_len("mask", mask.len(), &[queries[0].len()])?;
+    let run = |branch: Branch<'_, D>, queries, is_first| {
+        let picked = Picked(Some((mask, is_first)));
+        work(is_first, &Problem::new(cx, branch.tree, queries, picked, branch.features, options)?)
+    };
+    Ok([run(first, &queries[0], true)?, run(second, &queries[1], false)?])
+}
+
+impl Fitted {
+    /// Replaces the rows whose byte is not set by those of `others`.
+    fn take_unset(&mut self, cx: &AnyContext, mask: View<'_, u8>, others: &Self) -> Result<()> {
+        take_unset(cx, mask, &others.values, &mut self.values)?;
+        take_unset(cx, mask, &others.slopes, &mut self.slopes)?;
+        take_unset(cx, mask, &others.indices, &mut self.indices)
+    }
+}
+
+fn take_unset<T: bytemuck::Pod>(
+    cx: &AnyContext,
+    mask: View<'_, u8>,
+    from: &AnyArray<T>,
+    to: &mut AnyArray<T>,
+) -> Result<()> {
+    match cx.stream().queue() {
+        _ if to.is_empty() => {}
+        None => cpu::take_unset(mask.host(), from.host(), to.host_mut()),
+        Some(_) => cuda::take_unset(cx, mask, from, to)?,
+    }
+    Ok(())
+}

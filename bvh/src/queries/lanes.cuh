@@ -1,0 +1,38 @@
+// What walks down any tree share.
+
+constexpr u32 DONE = 0xffffffff;
+// A warp turns to its leaves when at most one lane in this many is still walking.
+constexpr u32 STRAGGLER_SHARE = 4;
+
+// Through the read-only cache, 16 bytes at a time.
+template <class T>
+__device__ T load_constant(const T* stored) {
+    uint4 pieces[sizeof(T) / sizeof(uint4)];
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / sizeof(uint4); ++i)
+        pieces[i] = __ldg(reinterpret_cast<const uint4*>(stored) + i);
+    return reinterpret_cast<const T&>(pieces);
+}
+
+// For a search that has no work to do with other lanes.
+struct Solitary {
+    __device__ void settle(u32) {}
+};
+
+// Each lane walks for a query of its own, until most have reached a leaf. Those then scan their
+// leaves together, and all that are still walking call `settle(lanes)`.
+template <class Walk, class Search>
+__device__ void keep_in_step(Walk& walk, u32 link, Search& search) {
+    for (u32 lanes = __activemask();;) {
+        lanes = __ballot_sync(lanes, link != DONE);
+        if (link == DONE) return;
+        const u32 stragglers = __popc(lanes) / STRAGGLER_SHARE;
+        while (__popc(__ballot_sync(lanes, !(link & LEAF))) > stragglers) {
+            if (!(link & LEAF)) link = walk.step(link);
+        }
+        const bool is_at_leaf = link & LEAF && link != DONE;
+        if (is_at_leaf) search.scan((link & ~LEAF) >> COUNT_BITS, link % (1 << COUNT_BITS));
+        search.settle(lanes);
+        if (is_at_leaf) link = walk.pop();
+    }
+}

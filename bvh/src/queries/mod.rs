@@ -1,0 +1,86 @@
+//! What all searches share: their queries, the order to answer them in, and the walk down the tree.
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+
+use cuscratch_alloc::{Error, Result};
+
+use crate::real::Coordinate;
+use crate::samples::{Cloud, Picked};
+use crate::tree::Tree;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Queries<'a, T: Coordinate = f32> {
+    pub(crate) cloud: &'a Cloud<'a, T>,
+    pub(crate) order: Order<'a, T>,
+    /// Whether each is a point of the tree that is searched, and not its own neighbour.
+    pub(crate) exclude_self: bool,
+    /// The others get no neighbours, and need not be finite.
+    pub(crate) picked: Picked<'a>,
+}
+
+/// Queries that follow each other should walk one part of the tree.
+#[derive(Clone, Copy)]
+pub(crate) enum Order<'a, T: Coordinate> {
+    AsGiven,
+    ByLeaf,
+    /// That of a fenced tree over the queries.
+    Of(&'a Tree<T>),
+}
+
+impl<'a, T: Coordinate> Queries<'a, T> {
+    pub(crate) fn new(cloud: &'a Cloud<'a, T>, order: Order<'a, T>) -> Self {
+        Self { cloud, order, exclude_self: false, picked: Picked::default() }
+    }
+
+    /// Some that are not the tree's own points, which only `of_own_points` may leave out.
+    pub(crate) fn apart(
+        cloud: &'a Cloud<'a, T>,
+        sorts: bool,
+        exclude_self: bool,
+        of_own_points: &str,
+    ) -> Result<Self> {
+        if exclude_self {
+            return Err(Error::invalid(
+                "exclude_self",
+                format!("it is only for `{of_own_points}`"),
+            ));
+        }
+        Ok(Self::new(cloud, if sorts { Order::ByLeaf } else { Order::AsGiven }))
+    }
+
+    /// Fails on the first that is picked and not finite. It copies them all, so it is for errors.
+    pub(crate) fn find_non_finite(&self) -> Result<()> {
+        if self.picked.0.is_none() {
+            return self.cloud.find_non_finite();
+        }
+        let (is_picked, all) = (self.picked.to_test()?, self.cloud.coordinates.to_vec()?);
+        let mut rows = all.chunks(self.cloud.dimensions).enumerate();
+        let bad = rows.find(|(row, point)| is_picked(*row) && !point.iter().all(|c| c.is_finite()));
+        bad.map_or(Ok(()), |(row, _)| Err(Error::non_finite(self.cloud.argument, row)))
+    }
+}
+
+/// Fails unless each sample that has queries has `needed` points.
+pub(crate) fn check_samples<T: Coordinate>(
+    points: &Cloud<'_, T>,
+    queries: &Cloud<'_, T>,
+    needed: usize,
+) -> Result<()> {
+    let (samples, given) = (points.offsets.members(), queries.offsets.members());
+    if samples != given {
+        let reason = format!("they make {given} samples, and the tree has {samples}");
+        return Err(Error::invalid("queries", reason));
+    }
+    let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
+    let short = sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed);
+    short.map_or(Ok(()), |(sample, (points, _))| {
+        let reason = format!("sample {sample} has {} points, and needs {needed}", points.len());
+        Err(Error::invalid("k", reason))
+    })
+}
+
+pub(crate) fn check_radius<T: Coordinate>(radius: T) -> Result<()> {
+    let error = || Error::invalid("radius", format!("{radius} is not 0 or more"));
+    (radius >= T::zero()).then_some(()).ok_or_else(error)
+}

@@ -1,0 +1,155 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cuscratch_alloc::{AnyContext, Result};
+
+use super::{Lists, Search};
+use crate::AnyArray;
+use crate::period::Period;
+use crate::queries::cpu::{self as queries, Parts, Query, Turns, Walker, gap_to};
+use crate::real::{Coordinate, squared_length};
+use crate::tree::{Child, Packed, narrow};
+
+struct Ball<T, Hit> {
+    centre: [T; 3],
+    farthest: T,
+    period: Option<Period<T>>,
+    excluded: Option<u32>,
+    hit: Hit,
+}
+
+fn squared_distance<T: Coordinate>(period: &Option<Period<T>>, a: [T; 3], b: [T; 3]) -> T {
+    let apart = [0, 1, 2].map(|axis| (a[axis] - b[axis]).abs());
+    squared_length(
+        period.map_or(apart, |period| [0, 1, 2].map(|i| period.gap(i, apart[i], apart[i]))),
+    )
+}
+
+impl<T: Coordinate, Hit: FnMut(u32)> queries::Search<T> for Ball<T, Hit> {
+    fn bound(&self) -> T::Candidate {
+        self.farthest.with_index(u32::MAX)
+    }
+
+    fn least_in(&self, child: &Child<T>) -> T::Candidate {
+        let (at, Some(period)) = (self.centre, &self.period) else {
+            return queries::least_in(child, self.centre);
+        };
+        let farthest = |i: usize| (at[i] - child.min[i]).max(child.max[i] - at[i]);
+        squared_length([0, 1, 2].map(|i| period.gap(i, gap_to(child, at, i), farthest(i))))
+            .with_index(0)
+    }
+
+    fn scan(&mut self, points: &[Packed<T>]) {
+        for &Packed { position, index } in points {
+            let is_near = squared_distance(&self.period, self.centre, position) <= self.farthest;
+            if is_near && Some(narrow(index)) != self.excluded {
+                (self.hit)(narrow(index));
+            }
+        }
+    }
+}
+
+impl<T: Coordinate> Search<'_, T> {
+    fn period(&self) -> Option<Period<T>> {
+        self.tree.period.shortest().map(|_| self.tree.period)
+    }
+
+    fn for_each_hit(
+        &self,
+        &Query { sample, position, excluded, .. }: &Query<T>,
+        hit: impl FnMut(u32),
+    ) {
+        if let Some(centre) = position {
+            let mut ball =
+                Ball { centre, farthest: self.farthest, period: self.period(), excluded, hit };
+            Walker::new(self.tree).walk(sample, &mut ball);
+        }
+    }
+}
+
+/// `allocate` turns the counts into starts.
+pub(super) fn search<T: Coordinate>(
+    cx: &AnyContext,
+    search: &Search<'_, T>,
+    mut counts: AnyArray<u64>,
+    allocate: impl FnOnce(&mut AnyArray<u64>) -> Result<Lists<T>>,
+) -> Result<Lists<T>> {
+    let turns = Turns::new(cx, search.tree, search.queries)?;
+    count(search, &turns, counts.host_mut());
+    let mut lists = allocate(&mut counts)?;
+    close(counts.host(), &mut lists);
+    list(search, &turns, &mut lists);
+    Ok(lists)
+}
+
+fn count<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, counts: &mut [u64]) {
+    let (counts, total) = (Parts::new(counts), AtomicU64::new(0));
+    turns.for_each(
+        || 0,
+        |unreported, query| {
+            if total.load(Ordering::Relaxed) > search.most_pairs {
+                return;
+            }
+            // SAFETY: each row has one turn.
+            let count = unsafe { &mut counts.take(query.row..query.row + 1)[0] };
+            search.for_each_hit(query, |_| *count += 1);
+            *unreported += *count;
+            if *unreported >= super::PAIRS_PER_REPORT.into() {
+                total.fetch_add(std::mem::take(unreported), Ordering::Relaxed);
+            }
+        },
+    );
+}
+
+/// Ends the offsets at the last query that fits, and marks the places after that as unused.
+fn close<T: Coordinate>(starts: &[u64], lists: &mut Lists<T>) {
+    let end = starts[starts.partition_point(|&start| start <= lists.indices.len() as u64) - 1];
+    lists
+        .offsets
+        .host_mut()
+        .iter_mut()
+        .zip(starts)
+        .for_each(|(offset, &start)| *offset = start.min(end) as i64);
+    lists.needed.host_mut()[0] = starts[starts.len() - 1] as i64;
+    lists.indices.host_mut()[end as usize..].fill(-1);
+    lists
+        .squared_distances
+        .host_mut()
+        .iter_mut()
+        .skip(end as usize)
+        .for_each(|it| *it = T::infinity());
+}
+
+fn list<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, lists: &mut Lists<T>) {
+    let (offsets, period) = (lists.offsets.host(), search.period());
+    let (indices, distances) =
+        (Parts::new(lists.indices.host_mut()), Parts::new(lists.squared_distances.host_mut()));
+    turns.for_each(
+        || (),
+        |(), query| {
+            let places = offsets[query.row] as usize..offsets[query.row + 1] as usize;
+            let Some(centre) = query.position.filter(|_| !places.is_empty()) else { return };
+            // SAFETY: each row has one turn, and the offsets never decrease.
+            let (indices, mut filled) = (unsafe { indices.take(places.clone()) }, 0);
+            search.for_each_hit(query, |index| {
+                (indices[filled], filled) = (index.into(), filled + 1)
+            });
+            indices.sort_unstable();
+
+            let first = search.points.offsets.as_slice()[query.sample];
+            if search.options.distances {
+                // SAFETY: as above.
+                let distances = unsafe { distances.take(places) };
+                for (distance, &index) in distances.iter_mut().zip(&*indices) {
+                    *distance = squared_distance(
+                        &period,
+                        centre,
+                        search.points.point(first + index as usize),
+                    );
+                }
+            }
+            if search.options.packed_indices {
+                indices.iter_mut().for_each(|index| *index += first as i64);
+            }
+        },
+    );
+}

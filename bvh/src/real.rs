@@ -1,0 +1,107 @@
+//! The types that coordinates may have.
+
+use cuscratch_kernel::internal::Declarations;
+use cuscratch_kernel::{DeviceType, Source};
+
+/// `f32` or `f64`.
+pub trait Coordinate: sealed::Real {}
+
+impl Coordinate for f32 {}
+impl Coordinate for f64 {}
+
+pub(crate) mod sealed {
+    use std::fmt::{Debug, Display};
+
+    use cuscratch_kernel::DeviceType;
+    use num_traits::Float;
+    use num_traits::float::TotalOrder;
+
+    pub trait Real:
+        DeviceType + Float + TotalOrder + From<f32> + Into<f64> + Debug + Display + Send + Sync
+    {
+        /// An integer of the same size, so that a struct of both has no padding.
+        type Word: DeviceType + From<u32> + Into<u64> + Send + Sync;
+        /// A squared distance's bits and then an index, which sorts as the pair does.
+        type Candidate: Copy + Ord + Send + Sync;
+
+        fn with_index(self, index: u32) -> Self::Candidate;
+
+        fn split(candidate: Self::Candidate) -> (Self, u32);
+
+        /// The nearest value of this type.
+        fn nearest(value: f64) -> Self;
+    }
+
+    macro_rules! reals {
+        ($($real:ident $word:ident $pair:ident),*) => {$(
+            impl Real for $real {
+                type Word = $word;
+                type Candidate = $pair;
+
+                #[inline]
+                fn with_index(self, index: u32) -> $pair {
+                    $pair::from(self.to_bits()) << $word::BITS | $pair::from(index)
+                }
+
+                #[inline]
+                fn split(candidate: $pair) -> (Self, u32) {
+                    (Self::from_bits((candidate >> $word::BITS) as $word), candidate as u32)
+                }
+
+                fn nearest(value: f64) -> Self {
+                    value as Self
+                }
+            }
+        )*};
+    }
+
+    reals!(f32 u32 u64, f64 u64 u128);
+}
+
+/// A [`Coordinate`] type as a value, by which programs are told apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Precision {
+    Single,
+    Double,
+}
+
+impl Precision {
+    #[cfg(test)]
+    pub(crate) const ALL: [Self; 2] = [Self::Single, Self::Double];
+
+    pub(crate) fn of<T: Coordinate>() -> Self {
+        if size_of::<T>() == 4 { Self::Single } else { Self::Double }
+    }
+
+    /// Defines `Real`, `Word`, `Vector3` and their functions.
+    pub(crate) fn source(self) -> Source {
+        let named = match self {
+            Self::Single => Source::new().alias::<f32>("Real").alias::<u32>("Word"),
+            Self::Double => Source::new().alias::<f64>("Real").alias::<u64>("Word"),
+        };
+        named.code("real.cuh", include_str!("real.cuh"))
+    }
+}
+
+/// Stand-ins, behind pointers, for types that a program has defined for its own precision.
+macro_rules! stand_ins {
+    ($($rust:ident => $cpp:literal),*) => {$(
+        #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+        #[repr(C)]
+        pub(crate) struct $rust;
+
+        impl DeviceType for $rust {
+            fn spell(_: &mut Declarations) -> String {
+                $cpp.to_owned()
+            }
+        }
+    )*};
+}
+
+stand_ins!(AnyReal => "Real", AnyPacked => "Packed", AnyNode => "Node", AnyRoot => "Root");
+
+/// As the kernels compute it: left to right, and not fused.
+#[inline]
+pub(crate) fn squared_length<T: Coordinate>([x, y, z]: [T; 3]) -> T {
+    x * x + y * y + z * z
+}

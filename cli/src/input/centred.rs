@@ -1,0 +1,102 @@
+//! Bringing points into f32, for the commands that compute in it.
+
+use std::array;
+
+use anyhow::Result;
+use cuscratch::bvh::KnnOptions;
+use cuscratch::prelude::*;
+
+use super::points::{Points, fits_f32};
+use crate::console;
+use crate::runner::CliContext;
+
+/// A sample so many times as far from the origin as it is wide would lose digits that count.
+const FAR: f64 = 32.0;
+/// About so many points tell where the bulk of a sample lies.
+const LOOKED_AT: usize = 10_000;
+/// Rounding by this share of the distance to a point's last of [`NEAR`] neighbours may change results.
+const NOTABLE_ROUNDING: f64 = 0.01;
+const NEAR: usize = 4;
+
+/// For each sample, the point that is moved to the origin.
+pub(crate) struct Centres(Vec<[f64; 3]>);
+
+/// Points as they are computed with.
+pub(crate) struct Centred<const D: usize> {
+    pub(crate) positions: Vec<[f32; D]>,
+    pub(crate) offsets: Offsets,
+    /// The most that a coordinate was changed by.
+    pub(crate) rounding: f64,
+}
+
+fn largest(parts: impl IntoIterator<Item = f64>) -> f64 {
+    parts.into_iter().fold(0.0, |most, part| part.abs().max(most))
+}
+
+/// Medians take no notice of a stray row.
+fn centre_if_far(sample: &[[f64; 3]]) -> [f64; 3] {
+    if sample.is_empty() {
+        return [0.0; 3];
+    }
+    let median_of = |value: &dyn Fn(&[f64; 3]) -> f64| {
+        let mut values =
+            Vec::from_iter(sample.iter().step_by(sample.len() / LOOKED_AT + 1).map(value));
+        let middle = values.len() / 2;
+        *values.select_nth_unstable_by(middle, f64::total_cmp).1
+    };
+    let centre = [0, 1, 2].map(|axis| median_of(&|at| at[axis]));
+    let spread = median_of(&|at| largest([0, 1, 2].map(|axis| at[axis] - centre[axis])));
+    if largest(centre) > FAR * spread { centre } else { [0.0; 3] }
+}
+
+impl Centres {
+    /// Those of `points`. Nothing is moved if f32 holds them and their `queries` where they lie.
+    pub(crate) fn of(points: &Points, queries: Option<&Points>) -> Result<Self> {
+        let is_exact =
+            [points].into_iter().chain(queries).all(|it| it.positions.iter().all(fits_f32));
+        let centre =
+            |rows| if is_exact { [0.0; 3] } else { centre_if_far(&points.positions[rows]) };
+        Ok(Self(points.offsets(None)?.ranges().map(centre).collect()))
+    }
+
+    pub(crate) fn move_any(&self) -> bool {
+        self.0.iter().any(|&centre| centre != [0.0; 3])
+    }
+
+    /// Warns if the rounding that remains is notable.
+    pub(crate) fn apply<const D: usize>(
+        &self,
+        cx: &CliContext,
+        points: &Points,
+    ) -> Result<Centred<D>> {
+        let offsets = points.offsets(None)?;
+        let moved = Vec::from_iter(offsets.ranges().enumerate().flat_map(|(sample, rows)| {
+            let centre = self.0.get(sample).copied().unwrap_or_default();
+            points.positions[rows]
+                .iter()
+                .map(move |at| array::from_fn::<_, D, _>(|i| at[i] - centre[i]))
+        }));
+        let roundings = moved.iter().map(|at| largest(at.map(|c| f64::from(c as f32) - c)));
+        let rounding = largest(roundings.clone());
+        if rounding > 0.0 {
+            let tree = bvh::build_with(cx, (&cx.upload(&moved)?, &offsets), Default::default())?;
+            let others = KnnOptions::default().excluding_self().with_radius(f32::INFINITY);
+            let squared = tree.knn_of_points(cx, NEAR, others)?.squared_distances.to_vec()?;
+            let spacings = squared.chunks(NEAR).map(|near| near[NEAR - 1].sqrt());
+            let blurred = roundings
+                .zip(spacings)
+                .filter(|&(by, apart)| apart > 0.0 && by > NOTABLE_ROUNDING * apart);
+            if let count @ 1.. = blurred.count() {
+                let reason = format!(
+                    "lie too far from the rest for float32, which moves them by up to {rounding:.1e}"
+                );
+                console::warn(&points.path, format!("{count} of its points {reason}"));
+            }
+        }
+        Ok(Centred {
+            positions: moved.iter().map(|at| at.map(|c| c as f32)).collect(),
+            offsets,
+            rounding,
+        })
+    }
+}
