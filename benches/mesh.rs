@@ -5,9 +5,10 @@ mod support;
 use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
 use cuscratch::topology::Rasterized;
-use support::{Bench, MIB, data, milliseconds, triangle, verdict};
+use support::solid::Solid;
+use support::{Bench, MIB, data, milliseconds, searches, triangle, verdict};
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 12] = [
     "mesh",
     "voxel_size",
     "voxels",
@@ -18,10 +19,14 @@ const COLUMNS: [&str; 10] = [
     "peak_mib",
     "nanovdb_peak_mib",
     "memory",
+    "signed_ms",
+    "signed",
 ];
 
 /// Counts may differ from NanoVDB's by the voxels within rounding of the band's edge.
 const COUNT_TOLERANCE: f64 = 1e-3;
+/// A signed band may take so many times as long.
+const SIGNED_FACTOR: f64 = 2.5;
 /// The number of voxels whose distances are checked.
 const CHECKED: usize = 16;
 
@@ -45,6 +50,7 @@ fn assert_distances(
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
+    let cx = bench.cx.clone();
     for row in support::rows(include_str!("mesh.tsv")) {
         let given = data::mesh(row["mesh"]);
         let (vertices, triangles) = (bench.cx.upload(&given.0)?, bench.cx.upload(&given.1)?);
@@ -86,7 +92,28 @@ fn main() -> anyhow::Result<()> {
                 )
             }
         });
-        let Some(measured) = measured else { continue };
+        let signed = bench.measure(
+            &format!("{name}/signed"),
+            |cx| surface::signed_band(cx, &mesh, transform, MeshOptions::default()),
+            |band| {
+                let (voxels, solid) =
+                    (topology::coordinates(&cx, &band.grids).unwrap(), Solid::from(given.clone()));
+                for row in searches::checked(0..voxels.len()) {
+                    let centre = transform
+                        .to_world(voxels.view().slice(row..=row).unwrap().to_vec().unwrap()[0]);
+                    let (winding, found) = (
+                        solid.winding(centre.into()).abs(),
+                        band.distances.view().slice(row..=row).unwrap().to_vec().unwrap()[0],
+                    );
+                    assert!(
+                        (found < 0.0) == (winding > 0.5)
+                            || (winding - 0.5).abs() < 0.1
+                            || found.abs() < 1e-5
+                    );
+                }
+            },
+        );
+        let (Some(measured), Some(signed)) = (measured, signed) else { continue };
         let peak_mib = measured.peak_bytes as f64 / MIB;
         bench.record(&[
             row["mesh"].into(),
@@ -99,6 +126,8 @@ fn main() -> anyhow::Result<()> {
             format!("{peak_mib:.1}"),
             row["nanovdb_peak_mib"].into(),
             verdict(peak_mib < row["nanovdb_peak_mib"].parse()?),
+            milliseconds(signed.median_ms),
+            verdict(signed.median_ms <= SIGNED_FACTOR * measured.median_ms),
         ]);
     }
     bench.finish();

@@ -79,6 +79,21 @@ def check_distances(cuscratch: str, folder: Path) -> None:
     np.testing.assert_array_equal(values_at(floats, outside), 1.5)
 
 
+def check_level_set(cuscratch: str, folder: Path) -> None:
+    mesh, floats = folder / "solid.obj", folder / "solid.nvdb"
+    corners = "v -300 -300 -300\nv 900 -300 -300\nv -300 900 -300\nv -300 -300 900\n"
+    mesh.write_text(corners + "f 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n")
+    output = ["-o", str(folder / "band.nvdb"), "--distances", str(floats)]
+    run(cuscratch, "voxelize", mesh, "--voxel-size", "2", "--band", "2", "--signed", *output)
+    check_values(cuscratch, floats, folder)
+    ijk = np.random.default_rng(1).integers(-200, 500, (200_000, 3), dtype=np.int32)
+    # In voxels: how far each is outside the plane that it is most outside of.
+    outside = np.maximum((-150 - ijk).max(1), (ijk.sum(1) - 150) / np.sqrt(3))
+    far = np.abs(outside) > 2.01
+    np.testing.assert_array_equal(values_at(floats, ijk[far]), 4 * np.sign(outside[far]))
+    print(f"Warp found the level set negative at {(outside[far] < 0).sum()} voxels deep inside")
+
+
 def main() -> None:
     cuscratch = sys.argv[1]
     with tempfile.TemporaryDirectory() as name:
@@ -87,6 +102,7 @@ def main() -> None:
         print(f"Warp read the same voxels in {check(cuscratch, batch, folder)} grids")
         if len(sys.argv) == 2:
             check_distances(cuscratch, folder)
+            check_level_set(cuscratch, folder)
             if data := os.environ.get("CUSCRATCH_DATA"):
                 for grid in ["torus", "nebula_density"]:
                     check_values(cuscratch, Path(data, "nvdb", f"{grid}.nvdb"), folder)

@@ -26,6 +26,8 @@ pub use cuscratch_kernel as kernel;
 #[doc(inline)]
 pub use cuscratch_network as network;
 #[doc(inline)]
+pub use cuscratch_surface as surface;
+#[doc(inline)]
 pub use cuscratch_topology as topology;
 #[cfg(feature = "torch")]
 #[doc(inline)]
@@ -43,7 +45,7 @@ pub mod prelude {
     pub use crate::torch::{Grid, Ops, TorchBuffer};
     pub use crate::{
         Buffer, Context, Device, DeviceBuffer, Features, Offsets, ScratchBuffer, Stream,
-        UnifiedBuffer, bvh, network, vbm,
+        UnifiedBuffer, bvh, network, surface, vbm,
     };
 }
 
@@ -60,6 +62,8 @@ mod manual {
     struct Blocks;
     #[doc = include_str!("../docs/points.md")]
     struct Points;
+    #[doc = include_str!("../docs/surfaces.md")]
+    struct Surfaces;
     #[cfg(feature = "formats")]
     #[doc = include_str!("../docs/files.md")]
     struct Files;

@@ -13,6 +13,8 @@ fn main() {
     cc::Build::new()
         .cpp(true)
         .std("c++20")
+        // GCC 12 raises it wrongly for the `std::optional` in torch's stream guard.
+        .flag_if_supported("-Wno-maybe-uninitialized")
         .flag("-isystem")
         .flag(root.join("include"))
         .files(

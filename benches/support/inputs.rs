@@ -1,9 +1,11 @@
 //! What the table of operators runs on.
 
 use cuscratch::prelude::*;
+use cuscratch::surface::BandView;
 use cuscratch::{Ragged, Result, View};
 
 use super::random::Random;
+use super::solid::Solid;
 
 /// Of a convolution. They make no whole number of 16 bytes.
 pub(crate) const CHANNELS: usize = 6;
@@ -32,6 +34,12 @@ pub(crate) struct Inputs {
     pub(crate) of_taps: Buffer<f32>,
     pub(crate) vertices: Buffer<[f32; 3]>,
     pub(crate) triangles: Buffer<[u32; 3]>,
+    /// Small and positive.
+    pub(crate) of_points: Buffer<f32>,
+    /// It holds all points.
+    pub(crate) ball: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
+    /// Of that ball and of a smaller one.
+    bands: [(GridBatch, Buffer<f32>); 2],
 }
 
 impl Inputs {
@@ -47,6 +55,14 @@ impl Inputs {
         let corners =
             (0..len as u32 / 16 + 2).map(|i| [0.37 * (i / 2) as f32, 5.3 * (i % 2) as f32, 0.21]);
         let triangles = (0..len as u32 / 16).map(|i| [i, i + 1, i + 2]);
+        let balls = [(0.5, 1.0), (1.1, 0.4)].map(|(centre, radius)| {
+            Solid::ball([centre * side; 3], radius * side, len.ilog(4).saturating_sub(4))
+        });
+        let band_of = |ball: &Solid| -> Result<_> {
+            let mesh = Mesh::new(&ball.vertices, &ball.triangles)?;
+            let band = surface::signed_band(&host, &mesh, Self::coarse(), MeshOptions::default())?;
+            Ok((band.grids.copy_to(cx)?, cx.upload(&band.distances)?))
+        };
         Ok(Self {
             points: cx.upload(&points)?,
             doubles: cx.upload(&Vec::from_iter(points.iter().map(|at| at.map(f64::from))))?,
@@ -68,7 +84,23 @@ impl Inputs {
             vertices: cx.upload(&Vec::from_iter(corners))?,
             triangles: cx.upload(&Vec::from_iter(triangles))?,
             grids: grids.copy_to(cx)?,
+            of_points: cx.upload(&Vec::from_iter(points.iter().map(|_| 0.1 * random.unit())))?,
+            ball: (cx.upload(&balls[0].vertices)?, cx.upload(&balls[0].triangles)?),
+            bands: [band_of(&balls[0])?, band_of(&balls[1])?],
         })
+    }
+
+    /// That of the bands.
+    pub(crate) fn coarse() -> Transform {
+        Transform::new(2.0, 0.0).expect("it is a valid one")
+    }
+
+    pub(crate) fn field(&self) -> (&Grids, &Buffer<f32>) {
+        (&self.bands[0].0, &self.bands[0].1)
+    }
+
+    pub(crate) fn band(&self, which: usize) -> BandView<'_> {
+        BandView::new(&self.bands[which].0, &self.bands[which].1, MeshOptions::default().band)
     }
 
     pub(crate) fn points(&self) -> Ragged<'_, [f32; 3]> {

@@ -12,6 +12,7 @@ pub(crate) mod random;
 pub(crate) mod scan;
 pub(crate) mod searches;
 pub(crate) mod shells;
+pub(crate) mod solid;
 #[cfg(feature = "torch")]
 mod tensors;
 pub(crate) mod triangle;
@@ -32,10 +33,13 @@ pub(crate) const TIMED_COLUMNS: [&str; 7] =
 /// A row of a table of workloads, by column name.
 pub(crate) type Row = HashMap<&'static str, &'static str>;
 
+/// `CUSCRATCH_BENCH_ROWS` keeps only those that hold one of its words, which spares preparing the others.
 pub(crate) fn rows(table: &'static str) -> impl Iterator<Item = Row> {
-    let mut lines = table.lines().map(|line| line.split('\t'));
-    let header = lines.next().expect("a table has a header");
-    lines.map(move |cells| header.clone().zip(cells).collect())
+    let (mut lines, words) =
+        (table.lines(), std::env::var("CUSCRATCH_BENCH_ROWS").unwrap_or_default());
+    let header = lines.next().expect("a table has a header").split('\t');
+    let wanted = lines.filter(move |line| words.split(' ').any(|word| line.contains(word)));
+    wanted.map(move |line| header.clone().zip(line.split('\t')).collect())
 }
 
 pub(crate) struct Bench {

@@ -3,11 +3,12 @@
 
 use cuscratch::bvh::{
     Branch, BuildOptions, FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, RadiusOptions,
-    Upstream,
+    RayOptions, Upstream,
 };
 use cuscratch::network::{Filter, Norm};
 use cuscratch::prelude::*;
-use cuscratch::topology::{Curve, PointOptions, Reduction};
+use cuscratch::surface::{Band, IsoOptions};
+use cuscratch::topology::{Basis, Curve, PointOptions, Reduction, SampleOptions};
 use cuscratch::{AnyContext, Result};
 
 use super::inputs::{CHANNELS, Inputs};
@@ -126,6 +127,16 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         let pull = topology::sample_backward(cx, &i.grids, i.points(), i.on_voxels(), upstream)?;
         Outputs::rounded(values)?.and_rounded(pull)
     }),
+    ("sample_with", |cx, i| {
+        let options = SampleOptions::default()
+            .with_basis(Basis::Quadratic)
+            .with_background(2.0)
+            .with_gradient();
+        let values = topology::sample_with(cx, &i.grids, i.points(), i.on_voxels(), options)?;
+        let spread =
+            topology::splat_with(cx, &i.grids, i.points(), Features::new(&values, 1), options)?;
+        Outputs::rounded(values)?.and_rounded(spread)
+    }),
     ("splat", |cx, i| Outputs::rounded(topology::splat(cx, &i.grids, i.points(), i.on_points())?)),
     ("blocks", |cx, i| {
         let blocks = vbm::build(cx, &i.grids, Default::default())?;
@@ -195,6 +206,47 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     }),
     ("fps", |cx, i| fps(cx, i, i.offsets.total() / 20, FpsMode::ExactBucketed)),
     ("fps_full_scan", |cx, i| fps(cx, i, 20, FpsMode::ExactFullScan)),
+    ("mesh_rays", |cx, i| {
+        let (mut tree, options) =
+            (bvh::build_mesh(cx, &i.ball.0, &i.ball.1)?, RayOptions::default());
+        tree.refit(cx, &i.ball.0)?;
+        let hits = bvh::cast_rays(cx, &tree, &i.points, &i.moved, options)?;
+        let pull = bvh::cast_rays_backward(cx, &tree, &i.points, &i.moved, &hits, &i.of_points)?;
+        Outputs::exact(bvh::any_hits(cx, &tree, &i.points, &i.moved, options)?)?
+            .and_rounded(hits.t)?
+            .and_rounded(pull.vertices)
+    }),
+    ("closest_points", |cx, i| {
+        let tree = bvh::build_mesh(cx, &i.vertices, &i.triangles)?;
+        let found = bvh::closest_points(cx, &tree, &i.points)?;
+        let pull = bvh::distances_backward(cx, &tree, &i.points, &found, &i.of_points)?;
+        Outputs::rounded(found.distances)?.and_rounded(pull.queries)
+    }),
+    ("signed_distances", |cx, i| {
+        let tree = bvh::build_mesh(cx, &i.ball.0, &i.ball.1)?;
+        // Their last digits follow the tree's shape, which differs between back ends.
+        bvh::winding_numbers(cx, &tree, &i.points)?;
+        Outputs::rounded(bvh::signed_distances(cx, &tree, &i.points)?.distances)
+    }),
+    ("signed_band", |cx, i| {
+        let mesh = Mesh::new(&i.ball.0, &i.ball.1)?;
+        band(surface::signed_band(cx, &mesh, Inputs::coarse(), MeshOptions::default())?)
+    }),
+    ("difference", |cx, i| band(surface::difference(cx, i.band(0), i.band(1))?)),
+    ("offset", |cx, i| band(surface::offset(cx, i.band(1), 1.7)?)),
+    ("marching_cubes", |cx, i| {
+        let ((grids, values), options) = (i.field(), IsoOptions::default().with_crossings());
+        let found = surface::marching_cubes(cx, grids, values, options)?;
+        let crossings = found.crossings.expect("they were asked for");
+        let pull = surface::marching_cubes_backward(cx, &crossings, values, &found.vertices)?;
+        Outputs::exact(found.triangles)?.and_rounded(found.vertices)?.and_rounded(pull)
+    }),
+    ("band_rays", |cx, i| {
+        let (grids, values) = i.field();
+        Outputs::rounded(
+            surface::cast_rays(cx, grids, values, &i.points, &i.moved, RayOptions::default())?.t,
+        )
+    }),
 ];
 
 pub(crate) fn strided_map(
@@ -224,6 +276,10 @@ fn pool(cx: &AnyContext, i: &Inputs, reduction: Reduction) -> Result<Outputs> {
     let pooled = topology::pool(cx, &i.grids, i.points(), i.on_points(), reduction)?;
     let pull = topology::pool_backward(cx, &pooled.pooling, &pooled.values)?;
     Outputs::rounded(pooled.values)?.and_rounded(pull)
+}
+
+fn band(band: Band<cuscratch::AnyBuffer>) -> Result<Outputs> {
+    Outputs::grids(band.grids)?.and_rounded(band.distances)
 }
 
 fn fps(cx: &AnyContext, i: &Inputs, count: usize, mode: FpsMode) -> Result<Outputs> {

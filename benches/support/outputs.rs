@@ -53,7 +53,7 @@ impl Outputs {
 
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
-        let is_near = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-3 * b.abs().max(1.0);
+        let is_near = |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= 1e-3 * b.abs().max(1.0);
         self.exact == other.exact
             && self.rounded.len() == other.rounded.len()
             && self.rounded.iter().zip(&other.rounded).all(is_near)

@@ -16,3 +16,13 @@ struct GridBarrier {
         __syncthreads();
     }
 };
+
+// What another block has written since this kernel started, 16 bytes at a time.
+template <class T>
+__device__ T load_from_other_block(const T* stored) {
+    uint4 pieces[sizeof(T) / sizeof(uint4)];
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / sizeof(uint4); ++i)
+        pieces[i] = __ldcg(reinterpret_cast<const uint4*>(stored) + i);
+    return reinterpret_cast<const T&>(pieces);
+}

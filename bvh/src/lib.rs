@@ -1,5 +1,5 @@
-//! A bounding volume hierarchy over points: exact k-NN and radius search, interpolation, the chamfer
-//! distance, and farthest point sampling.
+//! Bounding volume hierarchies. Over points: exact k-NN and radius search, interpolation, the chamfer
+//! distance, and farthest point sampling. Over [meshes](MeshBvh): rays, closest points and winding numbers.
 //!
 //! Points are `[f32; 2]` or `[f32; 3]`, and the searches take f64 too. One cloud, a batch of equal
 //! clouds and a ragged batch all go through the same functions, as `&points` or
@@ -27,6 +27,7 @@ mod chamfer;
 mod displaced;
 mod fps;
 mod knn;
+mod mesh;
 mod mls;
 mod neighbors;
 mod period;
@@ -46,6 +47,14 @@ pub use displaced::{
 };
 pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps, fps_from};
 pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
+pub use mesh::build::build_mesh;
+pub use mesh::closest::{Closest, closest_points, signed_distances};
+pub use mesh::pull::{
+    Contacts, DistanceGradients, RayGradients, cast_rays_backward, distances_backward,
+};
+pub use mesh::rays::{Hits, RayOptions, any_hits, cast_rays};
+pub use mesh::tree::MeshBvh;
+pub use mesh::winding::winding_numbers;
 pub use mls::{
     Branch, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward, mls_conditional,
     mls_conditional_backward,
@@ -53,6 +62,15 @@ pub use mls::{
 pub use radius::{RadiusOptions, Within, radius_search, radius_search_of_points};
 pub use real::Coordinate;
 pub use tree::Bvh;
+
+/// Shared between the cuscratch crates. Not part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::mesh::tree::{
+        Bounds, DeviceMesh, Disc, Facet, MeshTree, Moments, source as mesh_source, vectors_source,
+    };
+    pub use crate::mesh::walk::{Walker, nearest_along};
+}
 
 /// Memory whose buffer type is hidden.
 type AnyArray<T> = Buffer<T, AnyBuffer>;

@@ -27,7 +27,7 @@ pub(crate) const LEAF: u32 = 1 << 31;
 pub(crate) const COUNT_BITS: u32 = 4;
 /// Of a key.
 const AXIS_BITS: u32 = 16;
-const MAX_POINTS: usize = (LEAF >> COUNT_BITS) as usize - 1;
+pub(crate) const MAX_POINTS: usize = (LEAF >> COUNT_BITS) as usize - 1;
 
 /// Structs of coordinates and of integers of their size, which kernels know by the same names.
 macro_rules! of_any_precision {
@@ -145,25 +145,30 @@ pub(crate) struct Tree<T: Coordinate = f32> {
     pub(crate) dimensions: usize,
     /// The points are wrapped into it.
     pub(crate) period: Period<T>,
+    /// [`LEAF_POINTS`], unless the tree only lends its shape to another.
+    pub(crate) leaf_points: usize,
     /// False after a rebuild has failed.
     pub(crate) is_built: bool,
 }
 
 /// Where a sample's leaves and nodes start. With one to spare for each sample, it needs no table.
-pub(crate) fn first_slot(offsets: &Offsets, sample: usize) -> usize {
-    offsets.as_slice()[sample] / LEAF_POINTS + sample
+pub(crate) fn first_slot(offsets: &Offsets, sample: usize, leaf_points: usize) -> usize {
+    offsets.as_slice()[sample] / leaf_points + sample
 }
 
-pub(crate) fn source(precision: Precision) -> Source {
+/// Adds how a link is read.
+pub(crate) fn links(base: Source) -> Source {
+    base.constant("LEAF", LEAF).constant("COUNT_BITS", COUNT_BITS)
+}
+
+pub(crate) fn source(precision: Precision, leaf_points: usize) -> Source {
     fn declare<T: Coordinate>(base: Source) -> Source {
         base.declare::<Packed<T>>().declare::<Root<T>>().alias::<Node<T>>("Node")
     }
     let declare = if precision == Precision::Single { declare::<f32> } else { declare::<f64> };
-    declare(samples::source(precision))
+    declare(links(samples::source(precision)))
         .declare::<DeviceTree>()
-        .constant("LEAF_POINTS", LEAF_POINTS as u32)
-        .constant("LEAF", LEAF)
-        .constant("COUNT_BITS", COUNT_BITS)
+        .constant("LEAF_POINTS", leaf_points as u32)
         .constant("AXIS_BITS", AXIS_BITS)
         .code("barrier.cuh", include_str!("barrier.cuh"))
         .code("period.cuh", include_str!("period.cuh"))
@@ -175,13 +180,14 @@ impl<T: Coordinate> Tree<T> {
         cx: &AnyContext,
         points: &Cloud<'_, T>,
         period: Period<T>,
+        leaf_points: usize,
     ) -> Result<Self> {
         if points.len() > MAX_POINTS {
             return Err(Error::invalid("points", format!("a batch has at most {MAX_POINTS}")));
         }
         let (output, offsets) = (cx.output(), points.offsets.clone().into_owned());
         let (slots, on_gpu) =
-            (first_slot(&offsets, offsets.members()), cx.stream().queue().is_some());
+            (first_slot(&offsets, offsets.members(), leaf_points), cx.stream().queue().is_some());
         Ok(Self {
             coordinates: crate::blank(output, points.coordinates.len())?,
             packed: crate::blank(output, points.len())?,
@@ -192,6 +198,7 @@ impl<T: Coordinate> Tree<T> {
             offsets,
             dimensions: points.dimensions,
             period,
+            leaf_points,
             is_built: false,
         })
     }

@@ -161,6 +161,10 @@ impl Runner {
 }
 
 impl<T> Timed<T> {
+    pub(crate) fn with_result<U>(self, result: U) -> Timed<U> {
+        Timed { result, median_ms: self.median_ms, peak_scratch_bytes: self.peak_scratch_bytes }
+    }
+
     pub(crate) fn report(&self, output_bytes: usize) -> Report {
         Report::default()
             .with("median_ms", self.median_ms)

@@ -192,3 +192,45 @@ fn large_scans_are_sampled_as_by_a_full_scan(#[case] stream: Stream) -> Result<(
     }
     Ok(())
 }
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn queries_and_signs_of_large_meshes_equal_scans(
+    #[case] stream: Stream,
+    #[values(
+        "spot.obj",
+        "fandisk.obj",
+        "beetle.obj",
+        "stanford-bunny.obj",
+        "1002_tray_bottom.STL"
+    )]
+    name: &str,
+) -> Result<()> {
+    let (cx, members) = (&Context::new(stream).erase(), [Solid::from(mesh(name))]);
+    crate::mesh_queries::assert_scans(
+        cx,
+        &Solids::upload(cx, &members)?.tree(cx)?,
+        &members,
+        200,
+        &mut Random(1),
+    )?;
+    let ([low, high], samples) = (members[0].bounds(), 20_000_000 / members[0].triangles.len());
+    crate::bands::assert_signs(cx, &members, f64::from((high - low).max_element()) / 100.0, samples)
+        .map(drop)
+}
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn large_closed_meshes_come_back_with_their_volume(
+    #[case] stream: Stream,
+    #[values("spot.obj", "fandisk.obj")] name: &str,
+) -> Result<()> {
+    let (cx, members) = (&Context::new(stream).erase(), [Solid::from(mesh(name)).normalized()]);
+    let band = Solids::upload(cx, &members)?.band(cx, 1.0 / 256.0)?;
+    crate::bands::assert_volumes(cx, &band, &[members[0].closed_volume()], 0.005);
+    Ok(())
+}

@@ -7,6 +7,8 @@
 mod support;
 
 mod allocators;
+mod band_rays;
+mod bands;
 mod batches;
 mod blocks;
 mod chamfer;
@@ -18,8 +20,10 @@ mod files;
 mod geometry;
 mod interpolation;
 mod maps;
+mod marching;
 mod matrix;
 mod memory;
+mod mesh_queries;
 mod meshes;
 mod nanovdb;
 mod nearest;

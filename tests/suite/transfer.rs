@@ -1,6 +1,6 @@
 //! Pooling, sampling and splatting, against sums in f64.
 
-use cuscratch::topology::Reduction;
+use cuscratch::topology::{Basis, Reduction, SampleOptions};
 
 use crate::support::*;
 
@@ -123,6 +123,85 @@ fn transfer_of_any_number_of_channels(
     #[values(1, 3, 8)] channels: usize,
 ) -> Result<()> {
     on_poisoned_memory(stream, |cx| check(cx, channels, channels as u64))
+}
+
+#[apply(backends)]
+fn options_of_sampling_agree_with_sums_and_finite_differences(
+    stream: Stream,
+    #[values(Basis::Linear, Basis::Quadratic)] basis: Basis,
+    #[values(1, 4)] channels: usize,
+) -> Result<()> {
+    const STEP: f64 = 1e-4;
+    const BACKGROUND: f32 = 2.5;
+    let (cx, random, size) = (&Context::new(stream), &mut Random(3), DVec3::new(0.5, 1.0, 2.0));
+    let members = [random.blob([0; 3], 3, 250)];
+    let (grid, row_of) =
+        (build_at(cx, &members, &[Transform::new(size.to_array(), 0.0)?])?, row_map(&members));
+    // Clear of the planes on which a derivative jumps.
+    let mut place = || (random.next() % 18) as f64 / 2.0 - 4.99 + 0.48 * f64::from(random.unit());
+    let points = Vec::from_iter((0..40).map(|_| size * DVec3::from([0; 3].map(|_| place()))));
+    let (values, upstream) =
+        (random.numbers(grid.voxel_count() * channels), random.numbers(4 * 40 * channels));
+    let weight = |apart: f64| match (basis, apart.abs()) {
+        (Basis::Linear, apart) => (1.0 - apart).max(0.0),
+        (_, apart) if apart < 0.5 => 0.75 - apart * apart,
+        (_, apart) => (1.5 - apart).max(0.0).powi(2) / 2.0,
+    };
+    let slope = |field: &dyn Fn(DVec3) -> f64, at: DVec3, axis: usize| {
+        (field(at + STEP * DVec3::AXES[axis]) - field(at - STEP * DVec3::AXES[axis])) / (2.0 * STEP)
+    };
+    let result = |at: DVec3, part: usize, channel: usize, background: f32| {
+        let field = |at: DVec3| {
+            let (at, near) = (at / size, (at / size).round().as_ivec3());
+            let terms = oracle::cube((near - 1).into(), (near + 1).into()).map(|voxel| {
+                let value = row_of
+                    .get(&(0, voxel))
+                    .map_or(background, |&row| values[row as usize * channels + channel]);
+                f64::from(value)
+                    * (0..3).map(|i| weight(at[i] - f64::from(voxel[i]))).product::<f64>()
+            });
+            terms.sum::<f64>()
+        };
+        if part == 0 { field(at) } else { slope(&field, at, part - 1) }
+    };
+    let results = |at, background| {
+        (0..4 * channels).map(move |i| result(at, i / channels, i % channels, background))
+    };
+    let loss = |at, row: usize, background| {
+        results(at, background)
+            .zip(&upstream[4 * channels * row..])
+            .map(|(a, &b)| a * f64::from(b))
+            .sum::<f64>()
+    };
+
+    let options =
+        SampleOptions::default().with_basis(basis).with_background(BACKGROUND).with_gradient();
+    let (at, stored) = (
+        cx.upload(&Vec::from_iter(points.iter().map(DVec3::to_array)))?,
+        [cx.upload(&values)?, cx.upload(&upstream)?],
+    );
+    let [on_voxels, on_points] = stored.each_ref().map(|all| Features::new(all, channels));
+    let expected = Vec::from_iter(points.iter().flat_map(|&at| results(at, BACKGROUND)));
+    assert_near(&topology::sample_with(cx, &grid, &at, on_voxels, options)?.to_vec()?, &expected);
+    let expected = Vec::from_iter(
+        (0..3 * 40).map(|i| slope(&|at| loss(at, i / 3, BACKGROUND), points[i / 3], i % 3)),
+    );
+    assert_near(
+        topology::sample_backward_with(cx, &grid, &at, on_voxels, on_points, options)?
+            .to_vec()?
+            .as_flattened(),
+        &expected,
+    );
+    let spread = topology::splat_with(cx, &grid, &at, on_points, options)?.to_vec()?;
+    assert_near(
+        &[spread.iter().zip(&values).map(|(a, b)| a * b).sum()],
+        &[(0..40).map(|row| loss(points[row], row, 0.0)).sum()],
+    );
+    assert_fails(
+        topology::sample_with(cx, &grid, &at, on_voxels, options.with_background(f32::NAN)),
+        "background",
+    );
+    Ok(())
 }
 
 #[apply(backends)]

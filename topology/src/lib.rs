@@ -73,12 +73,18 @@ pub use rows::lookup::{lookup, lookup_points};
 pub use rows::members::row_members;
 pub use rows::row_map::row_map;
 pub use transfer::pool::{Pooled, Pooling, Reduction, pool, pool_backward};
-pub use transfer::trilinear::{sample, sample_backward, splat};
+pub use transfer::sampling::{
+    Basis, SampleOptions, sample, sample_backward, sample_backward_with, sample_with, splat,
+    splat_with,
+};
 
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
     pub use cuscratch_alloc::internal::write_whole;
+
+    pub use crate::grid::runs::runs_of;
+    pub use crate::nvdb::Solid;
 }
 
 /// A voxel, or a node counted in units of its own width.

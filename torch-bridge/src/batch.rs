@@ -87,7 +87,12 @@ impl Call {
     }
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    /// For a tensor that has been given with these offsets, or with an axis of members.
+    pub(crate) fn packed_or_not(tensor: &'a Tensor, offsets: &'a Offsets) -> Self {
+        Self { tensor, offsets: (tensor.dim() == 2).then_some(offsets) }
+    }
+
     /// The offsets of rows on the axes `leading` of `input`, whose other axes are called `rest`.
     pub(crate) fn members(
         &self,

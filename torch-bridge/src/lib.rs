@@ -19,17 +19,21 @@
 mod batch;
 mod buffer;
 mod call;
+#[macro_use]
 mod grids;
 pub mod layers;
+mod meshes;
 mod networks;
 mod ops;
 mod points;
 mod shim;
 mod streams;
+mod surfaces;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
 pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
+pub use meshes::{Closest, Hits, MeshBvh};
 pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};
 pub use ops::Ops;
 pub use points::{
@@ -37,5 +41,6 @@ pub use points::{
 };
 pub use shim::allow_tf32;
 pub use streams::{SideStream, context, current_stream};
+pub use surfaces::{Band, BandHits, Isosurface};
 /// The version of tch that this crate was built with.
 pub use tch;

@@ -196,14 +196,6 @@ __device__ Child joined(Child a, const Child& b) {
     return a;
 }
 
-__device__ Child load_from_other_block(const Child* child) {
-    uint4 pieces[sizeof(Child) / sizeof(uint4)];
-#pragma unroll
-    for (u32 i = 0; i < sizeof(Child) / sizeof(uint4); ++i)
-        pieces[i] = __ldcg(reinterpret_cast<const uint4*>(child) + i);
-    return reinterpret_cast<const Child&>(pieces);
-}
-
 // A thread owns a leaf, and climbs for as long as it is the second to arrive at a node. Node i
 // stands between the leaves i and i + 1.
 KERNEL join_leaves(DeviceTree tree, Points points, u32* arrivals) {

@@ -6,13 +6,13 @@ use rayon::prelude::*;
 
 use crate::real::Coordinate;
 use crate::samples::Cloud;
-use crate::tree::{COUNT_BITS, Child, LEAF, LEAF_POINTS, Node, Packed, Tree, first_slot, narrow};
+use crate::tree::{COUNT_BITS, Child, LEAF, Node, Packed, Tree, first_slot, narrow};
 
 /// Below this many points, a subtree is not worth another task.
 const POINTS_PER_TASK: usize = 4096;
 
 pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
-    let (period, width) = (tree.period, tree.dimensions);
+    let (period, width, leaf_points) = (tree.period, tree.dimensions, tree.leaf_points);
     let point =
         |row| period.shortest().map_or(points.point(row), |_| period.wrap(points.point(row)));
     let copies = tree.coordinates.host_mut().par_chunks_mut(width).enumerate();
@@ -20,7 +20,8 @@ pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
     let (mut packed, mut nodes, offsets) =
         (tree.packed.host_mut(), tree.nodes.host_mut(), &tree.offsets);
     let samples = Vec::from_iter(offsets.ranges().enumerate().filter_map(|(sample, rows)| {
-        let slots = first_slot(offsets, sample)..first_slot(offsets, sample + 1);
+        let slots =
+            first_slot(offsets, sample, leaf_points)..first_slot(offsets, sample + 1, leaf_points);
         Some((
             packed.split_off_mut(..rows.len())?,
             rows.start,
@@ -34,7 +35,7 @@ pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
                 *packed =
                     Packed { position: point(first_row + index), index: (index as u32).into() };
             }
-            root.link = subtree(packed, first_row, nodes, first_node).link;
+            root.link = subtree(packed, first_row, nodes, first_node, leaf_points).link;
         },
     );
 }
@@ -44,8 +45,9 @@ fn subtree<T: Coordinate>(
     first_point: usize,
     nodes: &mut [Node<T>],
     first_node: usize,
+    leaf_points: usize,
 ) -> Child<T> {
-    let link = LEAF | (first_point as u32) << COUNT_BITS | points.len().min(LEAF_POINTS) as u32;
+    let link = LEAF | (first_point as u32) << COUNT_BITS | points.len().min(leaf_points) as u32;
     let empty = Child {
         min: [T::infinity(); 3],
         link: link.into(),
@@ -58,15 +60,15 @@ fn subtree<T: Coordinate>(
         least_index: narrow(child.least_index).min(narrow(point.index)).into(),
         ..child
     });
-    if points.len() <= LEAF_POINTS {
+    if points.len() <= leaf_points {
         return child;
     }
 
     let extent = |axis: usize| child.max[axis] - child.min[axis];
     let axis = (0..3).fold(0, |best, axis| if extent(axis) > extent(best) { axis } else { best });
     let (left_leaves, parallel) =
-        (points.len().div_ceil(LEAF_POINTS) / 2, points.len() > POINTS_PER_TASK);
-    let middle = left_leaves * LEAF_POINTS;
+        (points.len().div_ceil(leaf_points) / 2, points.len() > POINTS_PER_TASK);
+    let middle = left_leaves * leaf_points;
     points.select_nth_unstable_by(middle, |a, b| {
         a.position[axis]
             .total_cmp(&b.position[axis])
@@ -76,8 +78,9 @@ fn subtree<T: Coordinate>(
     // A node stands between the nodes of its two subtrees.
     let ((left, right), (left_nodes, right_nodes)) =
         (points.split_at_mut(middle), nodes.split_at_mut(left_leaves));
-    let mut left = || subtree(left, first_point, left_nodes, first_node);
-    let mut right = || subtree(right, first_point + middle, right_nodes, first_node + left_leaves);
+    let mut left = || subtree(left, first_point, left_nodes, first_node, leaf_points);
+    let mut right =
+        || subtree(right, first_point + middle, right_nodes, first_node + left_leaves, leaf_points);
     let children = if parallel { rayon::join(left, right) } else { (left(), right()) };
     nodes[left_leaves - 1] = children.into();
     Child { link: ((first_node + left_leaves - 1) as u32).into(), ..child }

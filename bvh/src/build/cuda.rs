@@ -53,12 +53,13 @@ kernels! {
     }
 }
 
-static BUILD: Variants<Precision, Kernels> = Variants::new("bvh_build", |precision| {
-    tree::source(precision)
-        .constant("RUN_THREADS", RUN_THREADS)
-        .constant("LONG_RUN", LONG_RUN)
-        .code("build.cu", include_str!("build.cu"))
-});
+static BUILD: Variants<(Precision, usize), Kernels> =
+    Variants::new("bvh_build", |(precision, leaf_points)| {
+        tree::source(precision, leaf_points)
+            .constant("RUN_THREADS", RUN_THREADS)
+            .constant("LONG_RUN", LONG_RUN)
+            .code("build.cu", include_str!("build.cu"))
+    });
 
 /// The caller must have the tree to itself.
 pub(super) fn fill<T: Coordinate>(
@@ -67,7 +68,8 @@ pub(super) fn fill<T: Coordinate>(
     cloud: &Cloud<'_, T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (stream, scratch, program) = (cx.stream(), cx.scratch(), BUILD.get(Precision::of::<T>()));
+    let (stream, scratch, program) =
+        (cx.stream(), cx.scratch(), BUILD.get((Precision::of::<T>(), tree.leaf_points)));
     // A search will want the other sort.
     load_together(stream, &[program, sort_program::<u32>(), sort_program::<u64>()])?;
     let (kernels, copy) = (program.load(stream)?, tree.coordinates.view().fence("tree", stream)?);
@@ -121,5 +123,6 @@ pub(super) fn fill<T: Coordinate>(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_build() {
-    BUILD.assert_compile(Precision::ALL);
+    BUILD.assert_compile(Precision::ALL.map(|precision| (precision, tree::LEAF_POINTS)));
+    BUILD.assert_compile([(Precision::Single, crate::mesh::LEAF_FACES)]);
 }

@@ -12,7 +12,7 @@ use crate::Bvh;
 use crate::period::Period;
 use crate::real::Coordinate;
 use crate::samples::Cloud;
-use crate::tree::Tree;
+use crate::tree::{LEAF_POINTS, Tree};
 
 /// A tree over each sample's points. A sample may be empty, and a batch has fewer than 2^27 points.
 ///
@@ -80,16 +80,24 @@ pub fn build_with<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: Scratc
 ) -> Result<Bvh<D, O, T>> {
     let (points, period) =
         (Cloud::new("points", points.into(), cx.stream())?, Period::new(&options.period[..D])?);
-    Ok(Bvh { tree: Tree::build_in(&cx.erase(), &points, period)?, buffer_type: PhantomData })
+    Ok(Bvh {
+        tree: Tree::build_in(&cx.erase(), &points, period, LEAF_POINTS)?,
+        buffer_type: PhantomData,
+    })
 }
 
 impl<T: Coordinate> Tree<T> {
     pub(crate) fn build(cx: &AnyContext, points: &Cloud<'_, T>) -> Result<Self> {
-        Self::build_in(cx, points, Period::none())
+        Self::build_in(cx, points, Period::none(), LEAF_POINTS)
     }
 
-    fn build_in(cx: &AnyContext, points: &Cloud<'_, T>, period: Period<T>) -> Result<Self> {
-        let mut tree = Self::allocate(cx, points, period)?;
+    pub(crate) fn build_in(
+        cx: &AnyContext,
+        points: &Cloud<'_, T>,
+        period: Period<T>,
+        leaf_points: usize,
+    ) -> Result<Self> {
+        let mut tree = Self::allocate(cx, points, period, leaf_points)?;
         fill(cx, &mut tree, points)?;
         Ok(tree)
     }

@@ -26,7 +26,7 @@ impl List {
             (1, _) => Self::Inserted(1),
             (..=12, _) => Self::Inserted(k.next_multiple_of(4)),
             (13..=32, _) => Self::Merged(k.next_multiple_of(4)),
-            (33..=64, Precision::Single) => Self::Merged(k.next_multiple_of(8)),
+            (33..=64, Precision::Single) => Self::Merged(k.next_multiple_of(16)),
             _ => Self::Warp(k.div_ceil(32).next_power_of_two()),
         }
     }

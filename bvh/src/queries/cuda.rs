@@ -9,7 +9,7 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 use super::{Order, Queries};
 use crate::real::{AnyPacked, Coordinate, Precision};
 use crate::samples::{Choice, Points};
-use crate::tree::{self, DeviceTree, Tree};
+use crate::tree::{self, DeviceTree, LEAF_POINTS, Tree};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 128;
@@ -49,7 +49,7 @@ static LOCATE: Variants<Precision, Kernels> = Variants::new("locate", |precision
 
 /// What a search's program starts with.
 pub(crate) fn source(precision: Precision) -> Source {
-    tree::source(precision)
+    tree::source(precision, LEAF_POINTS)
         .declare::<Asking>()
         .code("candidate.cuh", include_str!("candidate.cuh"))
         .code("network.cuh", include_str!("network.cuh"))

@@ -3,7 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_alloc::{Error, Offsets, Result};
 
 use crate::real::Coordinate;
 use crate::samples::{Cloud, Picked};
@@ -61,17 +61,25 @@ impl<'a, T: Coordinate> Queries<'a, T> {
     }
 }
 
+/// Fails unless the queries make as many samples as a tree with these offsets.
+pub(crate) fn check_members<T: Coordinate>(queries: &Cloud<'_, T>, tree: &Offsets) -> Result<()> {
+    let (samples, given) = (tree.members(), queries.offsets.members());
+    let error = || {
+        Error::invalid(
+            queries.argument,
+            format!("they make {given} samples, and the tree has {samples}"),
+        )
+    };
+    (samples == given).then_some(()).ok_or_else(error)
+}
+
 /// Fails unless each sample that has queries has `needed` points.
 pub(crate) fn check_samples<T: Coordinate>(
     points: &Cloud<'_, T>,
     queries: &Cloud<'_, T>,
     needed: usize,
 ) -> Result<()> {
-    let (samples, given) = (points.offsets.members(), queries.offsets.members());
-    if samples != given {
-        let reason = format!("they make {given} samples, and the tree has {samples}");
-        return Err(Error::invalid("queries", reason));
-    }
+    check_members(queries, &points.offsets)?;
     let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
     let short = sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed);
     short.map_or(Ok(()), |(sample, (points, _))| {

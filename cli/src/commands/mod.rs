@@ -1,12 +1,15 @@
 //! One module for each subcommand.
 
 mod demo;
+mod distance;
 mod doctor;
 mod fps;
 mod info;
 mod interpolate;
 mod merge;
+mod render;
 mod search;
+mod surface;
 mod topology;
 mod voxelize;
 
@@ -30,7 +33,7 @@ const MOST_NAME_BYTES: usize = 255;
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run the whole pipeline on a generated mesh, under each allocator
-    Demo,
+    Demo(demo::Arguments),
     /// Say what was found of the driver, NVRTC, GPUs, kernel cache and libtorch
     Doctor,
     /// Describe a file
@@ -49,6 +52,12 @@ pub(crate) enum Command {
     Fps(fps::Arguments),
     /// Interpolate features at queries by moving least squares
     Interpolate(interpolate::Arguments),
+    /// Measure each query's distance to a mesh
+    Distance(distance::Arguments),
+    /// Turn a float grid into a mesh by marching cubes
+    Surface(surface::Arguments),
+    /// Draw a shaded view of a mesh or a signed band
+    Render(render::Arguments),
 }
 
 impl Command {
@@ -57,7 +66,7 @@ impl Command {
         rayon::ThreadPoolBuilder::new().build_global().context("could not start threads")?;
         let runner = || Runner::new(flags);
         match self {
-            Self::Demo => demo::run(&runner()?),
+            Self::Demo(arguments) => demo::run(&runner()?, &arguments),
             Self::Doctor => Ok(doctor::run()),
             Self::Info(arguments) => info::run(&arguments, flags.max_bytes),
             Self::Voxelize(arguments) => voxelize::run(&runner()?, &arguments),
@@ -67,6 +76,9 @@ impl Command {
             Self::Neighbors(arguments) => neighbors::run(&runner()?, &arguments),
             Self::Fps(arguments) => fps::run(&runner()?, &arguments),
             Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
+            Self::Distance(arguments) => distance::run(&runner()?, &arguments),
+            Self::Surface(arguments) => surface::run(&runner()?, &arguments),
+            Self::Render(arguments) => render::run(&runner()?, &arguments),
         }
     }
 }

@@ -29,12 +29,12 @@ pub(crate) struct Centred<const D: usize> {
     pub(crate) rounding: f64,
 }
 
-fn largest(parts: impl IntoIterator<Item = f64>) -> f64 {
+pub(super) fn largest(parts: impl IntoIterator<Item = f64>) -> f64 {
     parts.into_iter().fold(0.0, |most, part| part.abs().max(most))
 }
 
 /// Medians take no notice of a stray row.
-fn centre_if_far(sample: &[[f64; 3]]) -> [f64; 3] {
+pub(super) fn centre_if_far(sample: &[[f64; 3]]) -> [f64; 3] {
     if sample.is_empty() {
         return [0.0; 3];
     }

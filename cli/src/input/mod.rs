@@ -1,6 +1,8 @@
 //! Reading a command's inputs through the libraries. Every error and warning names its file.
 
 mod centred;
+mod field;
+mod mesh;
 mod points;
 
 use std::path::Path;
@@ -11,6 +13,8 @@ use clap::Args;
 use cuscratch::formats::{self, Geometry, ReadOptions};
 use cuscratch::topology::{GridBatch, LoadOptions, Loaded};
 use cuscratch::{Context, Error, ScratchBuffer};
+pub(crate) use field::Field;
+pub(crate) use mesh::CentredMesh;
 pub(crate) use points::{Points, features};
 
 use crate::{console, memory};
@@ -89,6 +93,15 @@ impl GridFlags {
     ) -> Result<Loaded<O>> {
         let mut options = LoadOptions::default();
         (options.values, options.max_bytes) = (with_values, max_bytes);
+        self.read_with(cx, path, options)
+    }
+
+    fn read_with<S: ScratchBuffer, O: ScratchBuffer>(
+        &self,
+        cx: &Context<S, O>,
+        path: &Path,
+        options: LoadOptions,
+    ) -> Result<Loaded<O>> {
         reading(path, || match &self.grid {
             Some(name) => GridBatch::load_named(cx, path, name, options),
             None => GridBatch::load_with(cx, path, options),

@@ -54,13 +54,18 @@ impl Draft {
         let Some(target) = &self.target else { return Ok(self.path.clone()) };
         let folder = folder_beside(target)?;
         crate::memory::remove_on_failure(folder.path(), |folder| fs::remove_dir_all(folder));
-        Ok(self.folder.get_or_init(|| folder).path().join("new"))
+        Ok(self.folder.get_or_init(|| folder).path().join(self.name()))
+    }
+
+    /// It keeps the extension, which may choose the format.
+    fn name(&self) -> PathBuf {
+        Path::new("new").with_extension(self.path.extension().unwrap_or_default())
     }
 
     /// The target, the new file, and the old one.
     fn paths(&self) -> Option<(&Path, [PathBuf; 2])> {
         let folder = self.folder.get()?.path();
-        Some((self.target.as_ref()?, ["new", "old"].map(|name| folder.join(name))))
+        Some((self.target.as_ref()?, [self.name(), "old".into()].map(|name| folder.join(name))))
     }
 
     pub(super) fn commit(&self) -> io::Result<()> {

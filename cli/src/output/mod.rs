@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use cuscratch::Error;
+use cuscratch::formats::{self, Geometry};
 use cuscratch::topology::internal::write_whole;
 use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
 
@@ -90,6 +91,27 @@ impl Outputs {
         self.write(path, |place| write_whole(place, |file| encode(file, shape, values)))
     }
 
+    pub(crate) fn write_mesh(
+        &self,
+        path: &Path,
+        vertices: Vec<[f64; 3]>,
+        triangles: Vec<[u32; 3]>,
+    ) -> Result<()> {
+        self.write(path, |place| formats::write(place, &Geometry::new(vertices, triangles)))
+    }
+
+    /// A square of pixels, row by row.
+    pub(crate) fn write_png(&self, path: &Path, size: u32, pixels: &[[u8; 3]]) -> Result<()> {
+        let encode = |file: &mut dyn Write| {
+            let mut encoder = png::Encoder::new(file, size, size);
+            encoder.set_color(png::ColorType::Rgb);
+            let mut writer = encoder.write_header()?;
+            writer.write_image_data(pixels.as_flattened())?;
+            Ok(writer.finish()?)
+        };
+        self.write(path, |place| write_whole(place, encode))
+    }
+
     /// Moves all drafts into place, and returns the size of the arrays' values.
     pub(crate) fn finish(mut self) -> Result<usize> {
         for (done, draft) in self.drafts.iter().enumerate() {
@@ -110,6 +132,23 @@ impl Drop for Outputs {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+fn path_among(text: &str, extensions: &[&str]) -> Result<PathBuf, String> {
+    let is_known = Path::new(text)
+        .extension()
+        .is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)));
+    is_known
+        .then(|| text.into())
+        .ok_or_else(|| format!("expected a name that ends in .{}", extensions.join(" or .")))
+}
+
+pub(crate) fn mesh_path(text: &str) -> Result<PathBuf, String> {
+    path_among(text, &["ply", "obj", "stl"])
+}
+
+pub(crate) fn picture_path(text: &str) -> Result<PathBuf, String> {
+    path_among(text, &["png"])
 }
 
 pub(crate) fn npy_in(folder: &Path, name: &str) -> PathBuf {

@@ -39,6 +39,7 @@ fn the_demo_runs_under_each_allocator(#[case] device: &str) {
     allocators.dedup();
     assert_eq!(allocators.len(), 2 + usize::from(cfg!(feature = "torch")));
     assert_eq!((&report["device"], &report["identical_results"]), (&json!(device), &json!(true)));
+    assert_eq!(report["closed_mesh"], true);
 }
 
 #[test]

@@ -15,6 +15,9 @@ mod outputs;
 mod random;
 #[path = "../../../benches/support/scan.rs"]
 mod scan;
+#[path = "../../../benches/support/solid.rs"]
+mod solid;
+mod solids;
 pub(crate) mod surface;
 #[path = "../../../benches/support/triangle.rs"]
 mod triangle;
@@ -28,6 +31,7 @@ use cuscratch::testing::{Poisoned, PoisonedPool};
 pub(crate) use cuscratch::{AnyContext, Error, Tracked, TrackedPool};
 pub(crate) use data::{data_file, mesh, scan};
 pub(crate) use fit::influences;
+pub(crate) use glam::{DVec3, Vec3};
 pub(crate) use inputs::Inputs;
 pub(crate) use operators::OPERATORS;
 pub(crate) use oracle::{Coord, Voxels};
@@ -37,6 +41,8 @@ pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
 pub(crate) use scan::{farthest, nearest, within};
+pub(crate) use solid::{Solid, wide};
+pub(crate) use solids::Solids;
 
 #[template]
 #[rstest]

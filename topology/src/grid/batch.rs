@@ -230,7 +230,8 @@ impl Grids {
 
     /// On the host, in parallel: calls `work` with each leaf's member, the leaf, and its part of
     /// `rows`, which has `width` items for each voxel.
-    pub(crate) fn for_each_leaf<T: Send>(
+    #[doc(hidden)]
+    pub fn for_each_leaf<T: Send>(
         &self,
         rows: &mut [T],
         width: usize,

@@ -107,7 +107,8 @@ impl Transform {
     }
 
     /// From world to index, row-major.
-    pub(crate) fn inverse_matrix(&self) -> [f64; 9] {
+    #[doc(hidden)]
+    pub fn inverse_matrix(&self) -> [f64; 9] {
         let cross = |i: usize, c: usize| {
             let (a, b) = (self.axes[(i + 1) % 3], self.axes[(i + 2) % 3]);
             a[(c + 1) % 3] * b[(c + 2) % 3] - a[(c + 2) % 3] * b[(c + 1) % 3]

@@ -15,6 +15,7 @@ use super::loaded::Loaded;
 use super::options::LoadOptions;
 use super::parse::{self, ParsedGrid};
 use super::piece::Piece;
+use super::shape::FLOAT_TYPE;
 use super::{codec, file};
 use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
@@ -142,7 +143,7 @@ impl Request<'_> {
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         let all = heads(&buffers).map_err(damaged)?;
-        let chosen = self.choose(&all)?;
+        let chosen = self.choose(&all, path)?;
         let grids = chosen.iter().map(|head| {
             let named = |reason| damaged(format!("grid {}: {reason}", head.number));
             parse::grid(head, self.options.values).map_err(named)
@@ -173,7 +174,18 @@ impl Request<'_> {
         })
     }
 
-    fn choose<'h, 'b>(self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {
+    fn choose<'h, 'b>(self, all: &'h [Head<'b>], path: Option<&Path>) -> Result<Vec<&'h Head<'b>>> {
+        let named = self.named(all)?;
+        if !self.options.first_float {
+            return Ok(named);
+        }
+        let first = named.into_iter().find(|head| head.header.grid_type == FLOAT_TYPE);
+        let of_name = self.name.map(|name| format!(" called `{name}`")).unwrap_or_default();
+        let lack = || Error::format(path.map(Into::into), format!("it has no float grid{of_name}"));
+        first.map(|head| vec![head]).ok_or_else(lack)
+    }
+
+    fn named<'h, 'b>(self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {
         let Some(name) = self.name else { return Ok(all.iter().collect()) };
         let chosen = Vec::from_iter(all.iter().filter(|head| head.name() == name));
         if chosen.is_empty() {

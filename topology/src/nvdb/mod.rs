@@ -16,5 +16,6 @@ mod piece;
 mod save;
 mod shape;
 
+pub use floats::Solid;
 pub use loaded::Loaded;
 pub use options::{LoadOptions, SaveOptions};

@@ -9,9 +9,17 @@ pub struct LoadOptions {
     /// The most that unpacking may add: decompressed grids, and the leaves and rows of active
     /// tiles. By default it is 4 GiB plus 64 times the file's size.
     pub max_bytes: Option<usize>,
+    /// Read only the first float grid. It is an error if there is none.
+    pub first_float: bool,
 }
 
 impl LoadOptions {
+    /// Sets [`Self::first_float`].
+    #[must_use]
+    pub fn with_first_float(self) -> Self {
+        Self { first_float: true, ..self }
+    }
+
     /// Sets [`Self::values`].
     #[must_use]
     pub fn with_values(self) -> Self {

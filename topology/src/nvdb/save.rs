@@ -6,7 +6,7 @@ use bytemuck::bytes_of;
 use cuscratch_alloc::internal::write_whole;
 use cuscratch_alloc::{Context, Error, Result, Stream, View};
 
-use super::floats::FloatGrid;
+use super::floats::{FloatGrid, Solid};
 use super::{SaveOptions, file};
 use crate::Grids;
 use crate::tree::Header;
@@ -96,10 +96,30 @@ impl Grids {
                 format!("there are {} for {voxels} voxels", values.len()),
             ));
         }
-        check_name("name", &options.name)?;
         let (grids, values) = (self.copy_to(&Context::new(Stream::host()))?, values.to_vec()?);
-        let grid = |member| FloatGrid { grids: &grids, member, values: &values, options: &options };
-        write_whole(path.as_ref(), |out| {
+        grids.write_floats(path.as_ref(), &values, &options.name, &|_| options.background, None)
+    }
+
+    /// The grids must be on the host, with a value for each row.
+    #[doc(hidden)]
+    pub fn write_floats(
+        &self,
+        path: &Path,
+        values: &[f32],
+        name: &str,
+        background_of: &dyn Fn(usize) -> f32,
+        solid: Option<&dyn Solid>,
+    ) -> Result<()> {
+        check_name("name", name)?;
+        let grid = |member| FloatGrid {
+            grids: self,
+            member,
+            values,
+            name,
+            background: background_of(member),
+            solid,
+        };
+        write_whole(path, |out| {
             file::write(
                 out,
                 self.len(),

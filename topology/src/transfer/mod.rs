@@ -1,4 +1,4 @@
 //! Features from points to voxels, and back.
 
 pub(crate) mod pool;
-pub(crate) mod trilinear;
+pub(crate) mod sampling;

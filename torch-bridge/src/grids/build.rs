@@ -4,7 +4,6 @@ use cuscratch_alloc::{Error, Result};
 use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, PointOptions, Transform};
 use tch::Tensor;
 
-use super::or_minus_one;
 use crate::call::{Call, OrError, tensor};
 use crate::streams::from_tch;
 use crate::{Batch, Grid, Ops};
@@ -40,7 +39,7 @@ impl Ops {
     ) -> Result<Grid> {
         let ijk = ijk.into();
         let call = self.beside("ijk", ijk.tensor)?;
-        let (voxels, unfit) = call.triples("ijk", ijk)?;
+        let (voxels, unfit) = call.integers("ijk", ijk, 3)?;
         if let Some(unfit) = unfit {
             let rows = unfit.f_flatten(0, -1).and_then(|all| all.f_nonzero()).or_error()?;
             if rows.numel() > 0 {
@@ -128,7 +127,7 @@ impl Ops {
         })
     }
 
-    fn with_mesh<T>(
+    pub(crate) fn with_mesh<T>(
         &self,
         vertices: Batch<'_>,
         triangles: Batch<'_>,
@@ -136,14 +135,7 @@ impl Ops {
     ) -> Result<T> {
         let call = self.beside("vertices", vertices.tensor)?;
         let vertices = call.positions("vertices", vertices)?;
-        let (mut corners, unfit) = call.triples("triangles", triangles)?;
-        if let Some(unfit) = unfit {
-            // An index that has wrapped must stay a bad one.
-            let marked = || {
-                or_minus_one(&triangles.tensor.f_to_kind(tch::Kind::Int)?, &unfit.f_unsqueeze(-1)?)
-            };
-            corners.input = call.input("triangles", &marked().or_error()?, &[])?;
-        }
+        let corners = call.corners("triangles", triangles, 3)?;
         work(&call, &with_points!(vertices, rows => Mesh::new(rows, corners.ragged()?))?)
     }
 }

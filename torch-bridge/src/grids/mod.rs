@@ -34,12 +34,13 @@ use crate::call::{Call, OrError};
 
 impl Call {
     /// Rows of int32. For int64, also which of them had a number that does not fit, and wrapped.
-    fn triples(
+    fn integers(
         &self,
         argument: &'static str,
         given: Batch<'_>,
+        width: usize,
     ) -> Result<(Rows<'_>, Option<Tensor>)> {
-        let mut rows = self.rows(argument, given, &[Kind::Int, Kind::Int64], &[3])?;
+        let mut rows = self.rows(argument, given, &[Kind::Int, Kind::Int64], &[width])?;
         if rows.input.kind == Kind::Int {
             return Ok((rows, None));
         }
@@ -49,7 +50,23 @@ impl Call {
         Ok((rows, Some(unfit.or_error()?)))
     }
 
-    fn positions(&self, argument: &'static str, points: Batch<'_>) -> Result<Rows<'_>> {
+    /// Rows of indices, as int32. One that does not fit becomes -1, so that it stays a bad one.
+    pub(crate) fn corners(
+        &self,
+        argument: &'static str,
+        given: Batch<'_>,
+        width: usize,
+    ) -> Result<Rows<'_>> {
+        let (mut corners, unfit) = self.integers(argument, given, width)?;
+        if let Some(unfit) = unfit {
+            let marked =
+                || or_minus_one(&given.tensor.f_to_kind(Kind::Int)?, &unfit.f_unsqueeze(-1)?);
+            corners.input = self.input(argument, &marked().or_error()?, &[])?;
+        }
+        Ok(corners)
+    }
+
+    pub(crate) fn positions(&self, argument: &'static str, points: Batch<'_>) -> Result<Rows<'_>> {
         self.rows(argument, points, &[Kind::Float, Kind::Double], &[3])
     }
 }

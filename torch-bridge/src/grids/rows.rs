@@ -59,7 +59,7 @@ impl Ops {
     pub fn lookup<'a>(&self, grids: &impl AsGrids, ijk: impl Into<Batch<'a>>) -> Result<Tensor> {
         let grids = grids.as_grids();
         let call = self.on(grids.device())?;
-        let (ijk, unfit) = call.triples("ijk", ijk.into())?;
+        let (ijk, unfit) = call.integers("ijk", ijk.into(), 3)?;
         let rows = tensor(topology::lookup(&call.cx, grids, ijk.ragged()?)?, &ijk.leading, &[])?;
         match unfit {
             Some(unfit) => or_minus_one(&rows, &unfit).or_error(),

@@ -1,7 +1,7 @@
 //! Features from points to voxels, and back.
 
 use cuscratch_alloc::{Features, Offsets, Result};
-use cuscratch_topology::{self as topology, AsGrids, Reduction};
+use cuscratch_topology::{self as topology, AsGrids, Reduction, SampleOptions};
 use tch::Tensor;
 
 use crate::call::floats;
@@ -61,7 +61,32 @@ impl Ops {
         points: impl Into<Batch<'a>>,
         features: &Tensor,
     ) -> Result<Tensor> {
-        self.trilinear(Direction::ToPoints, grids, points.into(), features)
+        self.sample_with(grids, points, features, SampleOptions::default())
+    }
+
+    /// As [`topology::sample_with`]. With [`SampleOptions::gradient`], an axis of 4 follows those of the
+    /// points: the values, and then their derivatives. Gradients reach `features` and `points` from all.
+    ///
+    /// ```
+    /// # use cuscratch_topology::{IndexBox, SampleOptions, Transform};
+    /// # use tch::{Device, Tensor, kind::FLOAT_CPU};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let grid = ops.from_dense(&[IndexBox::new([0; 3], [9; 3])], Transform::new(0.1, 0.0)?, Device::Cpu)?;
+    /// let (field, points) = (Tensor::rand([1000], FLOAT_CPU).set_requires_grad(true), Tensor::rand([50, 3], FLOAT_CPU));
+    /// let sampled = ops.sample_with(&grid, &points, &field, SampleOptions::default().with_gradient())?;
+    /// let eikonal = (sampled.narrow(1, 1, 3).norm_scalaropt_dim(2, 1, false) - 1.0f64).square().mean(None);
+    /// eikonal.backward();
+    /// assert_eq!(field.grad().size(), [1000]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn sample_with<'a>(
+        &self,
+        grids: &Grid,
+        points: impl Into<Batch<'a>>,
+        features: &Tensor,
+        options: SampleOptions,
+    ) -> Result<Tensor> {
+        self.transfer(Direction::ToPoints, grids, points.into(), features, options)
     }
 
     /// As [`topology::splat`]. Gradients reach `features` and `points`.
@@ -71,25 +96,44 @@ impl Ops {
         points: impl Into<Batch<'a>>,
         features: &Tensor,
     ) -> Result<Tensor> {
-        self.trilinear(Direction::ToVoxels, grids, points.into(), features)
+        self.splat_with(grids, points, features, SampleOptions::default())
     }
 
-    fn trilinear(
+    /// As [`topology::splat_with`]. `features` has the shape of the result of [`Self::sample_with`].
+    pub fn splat_with<'a>(
+        &self,
+        grids: &Grid,
+        points: impl Into<Batch<'a>>,
+        features: &Tensor,
+        options: SampleOptions,
+    ) -> Result<Tensor> {
+        self.transfer(
+            Direction::ToVoxels,
+            grids,
+            points.into(),
+            features,
+            options.with_background(0.0),
+        )
+    }
+
+    fn transfer(
         &self,
         direction: Direction,
         grids: &Grid,
         points: Batch<'_>,
         features: &Tensor,
+        options: SampleOptions,
     ) -> Result<Tensor> {
         let call = self.on(grids.device())?;
         let (placed, given) =
             (call.positions("points", points)?, call.floats("features", features)?);
         let voxels = &[grids.voxel_count()][..];
-        let (from, to) = direction.order(voxels, &placed.leading);
+        let of_points = [&placed.leading[..], if options.gradient { &[4] } else { &[] }].concat();
+        let (from, to) = direction.order(voxels, &of_points);
         let rows = given.features(from)?;
         let values = with_points!(placed, all => match direction {
-            Direction::ToPoints => topology::sample(&call.cx, grids, all, rows),
-            Direction::ToVoxels => topology::splat(&call.cx, grids, all, rows),
+            Direction::ToPoints => topology::sample_with(&call.cx, grids, all, rows, options),
+            Direction::ToVoxels => topology::splat_with(&call.cx, grids, all, rows, options),
         })?;
 
         let mut values = floats(values, given.kind, to, &given.shape[from.len()..])?;
@@ -97,21 +141,22 @@ impl Ops {
         let offsets = (placed.leading.len() == 1).then(|| placed.offsets.clone());
         let inputs = [features, points.tensor];
         attach(&inputs, &inputs, &mut [&mut values], move |backward| {
-            ops.trilinear_backward(direction, &grids, offsets.as_ref(), &backward)
+            ops.transfer_backward(direction, &grids, offsets.as_ref(), options, &backward)
         })?;
         Ok(values)
     }
 
-    fn trilinear_backward(
+    fn transfer_backward(
         &self,
         direction: Direction,
         grids: &Grid,
         offsets: Option<&Offsets>,
+        options: SampleOptions,
         backward: &Backward,
     ) -> Result<Vec<Option<Tensor>>> {
         let ((call, upstream), features) = (backward.single(self)?, &backward.saved[0]);
         let points = Batch { tensor: &backward.saved[1], offsets };
-        let for_features = || self.trilinear(direction.reversed(), grids, points, upstream);
+        let for_features = || self.transfer(direction.reversed(), grids, points, upstream, options);
         let for_points = || {
             let (of_voxels, of_points) = direction.order(features, upstream);
             let (of_voxels, of_points) =
@@ -120,7 +165,7 @@ impl Ops {
                 (call.positions("points", points)?, of_voxels.features(&[grids.voxel_count()])?);
             let upstream = Features::new(of_points.view()?, features.channels());
             let gradient = with_points!(placed, all => {
-                topology::sample_backward(&call.cx, grids, all, features, upstream)
+                topology::sample_backward_with(&call.cx, grids, all, features, upstream, options)
             })?;
             floats(gradient.cast()?, placed.input.kind, &placed.leading, &[3])
         };

@@ -14,3 +14,4 @@ mod norms;
 mod points;
 mod porting;
 mod streams;
+mod surfaces;

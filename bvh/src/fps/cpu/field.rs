@@ -45,7 +45,7 @@ impl<'a> Field<'a> {
         let rows = tree.offsets.as_slice()[sample]..tree.offsets.as_slice()[sample + 1];
         let points = &tree.packed.host()[rows.clone()];
         let (root, first_node) =
-            (tree.roots.host()[sample].link, first_slot(&tree.offsets, sample));
+            (tree.roots.host()[sample].link, first_slot(&tree.offsets, sample, tree.leaf_points));
         let nodes = &tree.nodes.host()[first_node..];
         Self { root, nodes, first_node, cloud, sample, rows, points, distances, ranks }
     }

@@ -22,7 +22,8 @@ pub(super) fn pick(
     let (mut distances, mut ranks) = (distances.host_mut(), ranks.host_mut());
     let samples = job.sizes().zip(job.anchors.ranges()).enumerate();
     let samples = Vec::from_iter(samples.filter_map(|(sample, (len, anchors))| {
-        let slots = first_slot(&tree.offsets, sample + 1) - first_slot(&tree.offsets, sample);
+        let slots = first_slot(&tree.offsets, sample + 1, tree.leaf_points)
+            - first_slot(&tree.offsets, sample, tree.leaf_points);
         let (distances, ranks) = (distances.split_off_mut(..len)?, ranks.split_off_mut(..slots)?);
         let field = Field::new(tree, job.points, sample, distances, ranks);
         Some((field, picks.split_off_mut(..anchors.len())?)).filter(|_| len > 0)

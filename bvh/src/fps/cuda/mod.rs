@@ -53,7 +53,7 @@ device_struct! {
 }
 
 pub(super) fn source() -> Source {
-    tree::source(Precision::Single)
+    tree::source(Precision::Single, tree::LEAF_POINTS)
         .declare::<DeviceJob>()
         .declare::<DeviceFields>()
         .constant("MORTON_BITS", MORTON_BITS)

@@ -43,6 +43,7 @@ impl Input {
 pub(super) struct Settings {
     pub(super) band: f64,
     pub(super) with_distances: bool,
+    pub(super) is_signed: bool,
     pub(super) max_bytes: Option<usize>,
 }
 
@@ -96,6 +97,10 @@ impl Group {
             Rows::Meshes(vertices, triangles, triangle_offsets) => {
                 let mesh = Mesh::new((vertices, offsets), (triangles, triangle_offsets))?;
                 let options = MeshOptions::default().with_band(settings.band);
+                if settings.is_signed {
+                    let band = surface::signed_band(cx, &mesh, transforms, options)?;
+                    return Ok((band.grids, Some(band.distances)));
+                }
                 if settings.with_distances {
                     let sidecar = cx.output();
                     let band = topology::from_mesh_with_distances(

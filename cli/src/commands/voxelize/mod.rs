@@ -11,6 +11,7 @@ use clap::Args;
 use cuscratch::Error;
 use cuscratch::formats::Geometry;
 use cuscratch::prelude::*;
+use cuscratch::surface::BandView;
 use cuscratch::topology::SaveOptions;
 
 use self::group::{Group, Input, Kind, Settings, Voxelized};
@@ -45,6 +46,9 @@ pub(crate) struct Arguments {
     /// as float grids
     #[arg(long, value_name = "OUT.npy")]
     distances: Option<PathBuf>,
+    /// Make --distances negative inside. A .nvdb file of them then holds level sets
+    #[arg(long, requires = "distances")]
+    signed: bool,
     /// The most pairs of a triangle and a voxel near it [default: 2e10 on a CPU, 1e13 on a GPU]
     #[arg(long, value_name = "PAIRS", value_parser = positive)]
     max_work: Option<f64>,
@@ -122,6 +126,7 @@ fn voxelize(runner: &Runner, inputs: &[Input], arguments: &Arguments) -> Result<
     let settings = Settings {
         band: arguments.band,
         with_distances: arguments.distances.is_some(),
+        is_signed: arguments.signed,
         max_bytes: runner.max_bytes,
     };
     let groups = inputs.chunk_by(|a, b| a.kind == b.kind).map(|it| Group::upload(&runner.cx, it));
@@ -157,6 +162,10 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let distances = distances.as_ref().map(Buffer::to_vec).transpose()?.unwrap_or_default();
     outputs.write(output, |place| grids.save(place))?;
     match &arguments.distances {
+        Some(path) if input::is_nvdb(path) && arguments.signed => {
+            let band = BandView::new(grids, &distances, arguments.band);
+            outputs.write(path, |place| band.save(place, "distance"))?;
+        }
         Some(path) if input::is_nvdb(path) => {
             let sizes = grids.transforms().iter().map(|transform| transform.voxel_size()[0]);
             let background = (arguments.band * sizes.fold(0.0, f64::max)) as f32;

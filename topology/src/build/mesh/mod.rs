@@ -65,6 +65,17 @@ impl<'a> Mesh<'a> {
             triangle_offsets,
         })
     }
+
+    /// The bytes of the vertices, whether they are f64, and their offsets.
+    #[doc(hidden)]
+    pub fn vertices(&self) -> (View<'a, u8>, bool, &Offsets) {
+        (self.vertices, self.kind == Kind::F64, &self.vertex_offsets)
+    }
+
+    #[doc(hidden)]
+    pub fn triangles(&self) -> Ragged<'_, [u32; 3]> {
+        (self.triangles, &*self.triangle_offsets).into()
+    }
 }
 
 /// Settings of [`from_mesh`].

@@ -36,9 +36,15 @@ impl<'a> Tree<'a> {
         }
     }
 
+    pub fn find_upper(&self, at: Coord) -> Option<&'a UpperNode> {
+        Some(
+            &self.uppers
+                [self.tiles.binary_search_by_key(&tile_order(at)?, RootTile::order).ok()?],
+        )
+    }
+
     pub fn find_lower(&self, at: Coord) -> Option<&'a LowerNode> {
-        let order = tile_order(at.map(|c| c >> UPPER_LOG2))?;
-        let upper = &self.uppers[self.tiles.binary_search_by_key(&order, RootTile::order).ok()?];
+        let upper = self.find_upper(at.map(|c| c >> UPPER_LOG2))?;
         follow(upper, upper.table[slot_of(at, UPPER_LOG2)], self.lowers)
     }
 

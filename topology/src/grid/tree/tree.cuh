@@ -78,17 +78,20 @@ struct Tree {
         return reinterpret_cast<const Leaf*>(grid + leaves_offset(counts()));
     }
 
-    __device__ const LowerNode* find_lower(Coord at) const {
+    __device__ const UpperNode* find_upper(Coord at) const {
         const u32 uppers = counts().uppers;
         if (uppers == 0) return nullptr;
         const RootTile* tiles = reinterpret_cast<const RootTile*>(grid + sizeof(Header));
         const auto order_of = [&](u32 tile) { return tiles[tile].key ^ TILE_SIGN_BITS; };
-        const u64 order = tile_order(at >> UPPER_LOG2);
+        const u64 order = tile_order(at);
         const u32 tile = last_start_at_or_before(order, uppers, order_of);
         if (order_of(tile) != order) return nullptr;
-        const UpperNode* upper =
-            reinterpret_cast<const UpperNode*>(grid + uppers_offset(counts())) + tile;
-        return follow<LowerNode>(upper, upper->table[slot_of(at, UPPER_LOG2)]);
+        return reinterpret_cast<const UpperNode*>(grid + uppers_offset(counts())) + tile;
+    }
+
+    __device__ const LowerNode* find_lower(Coord at) const {
+        const UpperNode* upper = find_upper(at >> UPPER_LOG2);
+        return upper ? follow<LowerNode>(upper, upper->table[slot_of(at, UPPER_LOG2)]) : nullptr;
     }
 
     __device__ const Leaf* find_leaf(Coord at) const {

@@ -1,48 +1,71 @@
 //! `cuscratch demo`
 
-use std::f32::consts::TAU;
+mod shapes;
+mod stages;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bytemuck::Pod;
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use cuscratch::bvh::{FpsOptions, KnnOptions, MlsOptions};
 use cuscratch::prelude::*;
-use cuscratch::vbm::{BlockManager, BlockOptions};
-use cuscratch::{AnyBuffer, topology::Rasterized};
+use cuscratch::surface::IsoOptions;
+use cuscratch::vbm::BlockOptions;
 
+use self::shapes::{CENTRE, HostMesh, coil, is_closed, torus};
+use self::stages::Stages;
+use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
-use crate::runner::{CliContext, PoolChoice, Runner};
+use crate::runner::{PoolChoice, Runner};
 
-const AROUND: u32 = 120;
-const ACROSS: u32 = 40;
 const VOXEL_SIZE: f64 = 0.015;
 const ANCHORS: usize = 512;
-const CENTRE: f32 = 2.0;
 
-fn torus() -> (Vec<[f32; 3]>, Vec<[u32; 3]>) {
-    let cells = || (0..AROUND).flat_map(|i| (0..ACROSS).map(move |j| (i, j)));
-    let vertices = cells().map(|(i, j)| {
-        let (around, across) = (TAU * i as f32 / AROUND as f32, TAU * j as f32 / ACROSS as f32);
-        let radius = 1.0 + 0.3 * across.cos();
-        [radius * around.cos(), radius * around.sin(), 0.3 * across.sin()].map(|c| CENTRE + c)
-    });
-    let at = |i: u32, j: u32| i % AROUND * ACROSS + j % ACROSS;
-    let triangles = cells().flat_map(|(i, j)| {
-        [[at(i, j), at(i + 1, j), at(i + 1, j + 1)], [at(i, j), at(i + 1, j + 1), at(i, j + 1)]]
-    });
-    (vertices.collect(), triangles.collect())
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// Save the mesh that it ends with
+    #[arg(short, long, value_name = "OUT.ply|obj|stl", value_parser = mesh_path)]
+    output: Option<PathBuf>,
 }
 
-pub(super) fn run(runner: &Runner) -> Result<Report> {
-    let (mut rows, mut results) = (Vec::new(), Vec::new());
+pub(super) fn run(runner: &Runner, Arguments { output }: &Arguments) -> Result<Report> {
+    let (outputs, mut rows, mut results) =
+        (Outputs::new(output.as_slice(), &[])?, Vec::new(), Vec::new());
     for &choice in PoolChoice::value_variants() {
         let Ok(pool) = choice.pool() else { continue };
         let allocator = choice.to_possible_value().map(|value| value.get_name().to_owned());
-        let mut stages = Stages { runner: runner.with_pool(pool), allocator, rows: &mut rows };
-        results.push((grid_pipeline(&mut stages)?, point_pipeline(&mut stages)?));
+        let stages = &mut Stages { runner: runner.with_pool(pool), allocator, rows: &mut rows };
+        results.push((grid_pipeline(stages)?, point_pipeline(stages)?, surface_pipeline(stages)?));
     }
     ensure!(results.iter().all(|result| *result == results[0]), "the allocators' results differ");
-    Ok(runner.device_report().with("stages", rows).with("identical_results", true))
+    let (.., (vertices, triangles)) = results.swap_remove(0);
+    let report = runner.device_report().with("stages", rows).with("identical_results", true);
+    let report = report.with("closed_mesh", is_closed(&triangles));
+    if let Some(path) = output {
+        outputs.write_mesh(
+            path,
+            vertices.iter().map(|at| at.map(f64::from)).collect(),
+            triangles,
+        )?;
+    }
+    outputs.finish()?;
+    Ok(report)
+}
+
+/// The torus with a groove cut into it.
+fn surface_pipeline(stages: &mut Stages<'_>) -> Result<HostMesh> {
+    let (cx, transform) = (stages.runner.cx.clone(), Transform::new(VOXEL_SIZE, 0.0)?);
+    let mut band_of = |name, (vertices, triangles): HostMesh| {
+        let (vertices, triangles) = (cx.upload(&vertices)?, cx.upload(&triangles)?);
+        let mesh = Mesh::new(&vertices, &triangles)?;
+        stages.run(name, |cx| surface::signed_band(cx, &mesh, transform, MeshOptions::default()))
+    };
+    let (solid, groove) = (band_of("signed torus", torus())?, band_of("signed coil", coil())?);
+    let cut = stages.run("difference", |cx| surface::difference(cx, &solid, &groove))?;
+    let found = stages.run("marching cubes", |cx| {
+        surface::marching_cubes(cx, &cut.grids, &cut.distances, IsoOptions::default())
+    })?;
+    Ok((found.vertices.to_vec()?, found.triangles.to_vec()?))
 }
 
 /// The last grid, and its smoothed distances.
@@ -92,54 +115,4 @@ fn point_pipeline(stages: &mut Stages<'_>) -> Result<(Vec<i64>, Vec<f32>, Vec<i6
     let anchors = stages
         .run("fps", |cx| Ok(bvh::fps(cx, &points, ANCHORS, FpsOptions::default())?.indices))?;
     Ok((nearest.to_vec()?, fitted.to_vec()?, anchors.to_vec()?))
-}
-
-/// Times each stage under one allocator, and adds its row to the table.
-struct Stages<'a> {
-    runner: Runner,
-    allocator: Option<String>,
-    rows: &'a mut Vec<Report>,
-}
-
-impl Stages<'_> {
-    fn run<T: Output>(
-        &mut self,
-        name: &str,
-        work: impl Fn(&CliContext) -> cuscratch::Result<T>,
-    ) -> Result<T> {
-        let timed = self.runner.time(work)?;
-        let (rows, bytes) = timed.result.rows_and_bytes();
-        let row = Report::default().with("allocator", self.allocator.clone()).with("stage", name);
-        self.rows.push(row.with("count", rows).and(timed.report(bytes)));
-        Ok(timed.result)
-    }
-}
-
-trait Output {
-    fn rows_and_bytes(&self) -> (usize, usize);
-}
-
-impl Output for GridBatch<AnyBuffer> {
-    fn rows_and_bytes(&self) -> (usize, usize) {
-        (self.voxel_count(), self.bytes().len())
-    }
-}
-
-impl<T: Pod> Output for Buffer<T, AnyBuffer> {
-    fn rows_and_bytes(&self) -> (usize, usize) {
-        (self.len(), self.len() * size_of::<T>())
-    }
-}
-
-impl Output for Rasterized<AnyBuffer> {
-    fn rows_and_bytes(&self) -> (usize, usize) {
-        let (rows, bytes) = self.distances.rows_and_bytes();
-        (rows, bytes + self.grids.bytes().len())
-    }
-}
-
-impl Output for BlockManager<AnyBuffer> {
-    fn rows_and_bytes(&self) -> (usize, usize) {
-        (self.rows().len(), 4 * self.first_leaf_ids().len() + 8 * self.jump_map().len())
-    }
 }

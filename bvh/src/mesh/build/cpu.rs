@@ -1,0 +1,166 @@
+use std::array;
+
+use bytemuck::Zeroable;
+use glam::Vec3;
+use rayon::prelude::*;
+
+use super::Faces;
+use super::fit::Fit;
+use crate::mesh::tree::{Bounds, Disc, Facet, LEAF_FACES, MeshTree, Moments, REACH};
+use crate::queries::cpu::Parts;
+use crate::samples::{Cloud, sample_of};
+use crate::tree::{LEAF, Tree, first_slot, places_of};
+
+/// Below this many leaves, a subtree is not worth another task.
+const LEAVES_PER_TASK: usize = 1024;
+
+pub(super) fn take_vertices(tree: &mut MeshTree, vertices: &Cloud<'_>) {
+    tree.vertices.host_mut().par_iter_mut().enumerate().for_each(|(row, vertex)| {
+        *vertex = Some(vertices.point(row))
+            .filter(|at| at.iter().all(|c| c.abs() <= REACH))
+            .unwrap_or_default();
+    });
+}
+
+/// The places of an edge's two tallies, and what its face adds to them. See `rims.cuh`.
+fn tally_of(sample: usize, ends: [Vec3; 2], tallies: usize) -> ([usize; 2], u32) {
+    let scrambled = |bits: u64| {
+        let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ bits >> 31
+    };
+    let [a, b] = ends.map(|at| {
+        let [x, y, z] = at.to_array().map(|c| u64::from((c + 0.0).to_bits()));
+        scrambled(scrambled(x << 32 | y).wrapping_add(z << 32 | sample as u64).wrapping_add(1))
+    });
+    let key = scrambled(a.wrapping_add(b));
+    let places = [key as u32, (key >> 32) as u32]
+        .map(|half| ((u64::from(half) * tallies as u64) >> 32) as usize);
+    (places, (scrambled(key) as u32 | 1).wrapping_mul(b.cmp(&a) as u32))
+}
+
+fn edges_of([a, b, c]: [Vec3; 3]) -> [[Vec3; 2]; 3] {
+    [[a, b], [b, c], [c, a]]
+}
+
+pub(super) fn take_faces(
+    tree: &mut MeshTree,
+    faces: &Faces<'_>,
+    centres: &mut [[f32; 3]],
+    tallies: &mut [u32],
+) {
+    let (width, indices, vertices) = (tree.dimensions, faces.indices.host(), tree.vertices.host());
+    let at = |rows: [u32; 3]| rows.map(|row| Vec3::from(vertices[row as usize]));
+    tree.corners.host_mut().par_iter_mut().zip(centres).enumerate().for_each(
+        |(row, (corners, centre))| {
+            let ends = &tree.vertex_offsets.as_slice()[sample_of(faces.offsets, row)..];
+            let index = |i: usize| indices[width * row + i.min(width - 1)] as usize;
+            *corners = array::from_fn(|i| (ends[0] + index(i)).min(ends[1] - 1) as u32);
+            let [a, b, c] = at(*corners);
+            *centre = ((a.min(b).min(c) + a.max(b).max(c)) / 2.0).into();
+        },
+    );
+    for (row, &corners) in tree.corners.host().iter().enumerate().take(tallies.len()) {
+        for ends in edges_of(at(corners)) {
+            let (places, amount) = tally_of(sample_of(faces.offsets, row), ends, tallies.len());
+            places
+                .into_iter()
+                .for_each(|place| tallies[place] = tallies[place].wrapping_add(amount));
+        }
+    }
+}
+
+pub(super) fn take_shape(tree: &mut MeshTree, shape: &Tree) {
+    tree.facets
+        .host_mut()
+        .iter_mut()
+        .zip(shape.packed.host())
+        .for_each(|(facet, point)| facet.index = point.index);
+    let bounds = tree.bounds.host_mut();
+    bounds
+        .iter_mut()
+        .zip(shape.nodes.host().as_flattened())
+        .for_each(|(bounds, child)| bounds.link = child.link);
+    for (sample, root) in shape.roots.host().iter().enumerate() {
+        bounds[MeshTree::root(&tree.face_offsets, sample)].link = root.link;
+    }
+}
+
+/// A tree's arrays, of which each part and each facet is written by the one call that fits it.
+struct Fitting<'a> {
+    bounds: Parts<'a, Bounds>,
+    discs: Parts<'a, Disc>,
+    moments: Parts<'a, Moments>,
+    facets: Parts<'a, Facet>,
+    corners: &'a [[u32; 3]],
+    vertices: &'a [[f32; 3]],
+    tallies: &'a [u32],
+    first_faces: &'a [usize],
+    dimensions: usize,
+}
+
+impl Fitting<'_> {
+    fn fit_facet(&self, sample: usize, facet: &mut Facet) -> Fit {
+        let rows = self.corners[self.first_faces[sample] + facet.index as usize];
+        [facet.a, facet.b, facet.c] = rows.map(|row| self.vertices[row as usize]);
+        let mut rim = 0.0;
+        for (i, ends) in edges_of(facet.corners()).into_iter().enumerate().take(self.tallies.len())
+        {
+            let (places, amount) = tally_of(sample, ends, self.tallies.len());
+            if amount != 0 && places.iter().all(|&place| self.tallies[place] != 0) {
+                (facet.rims, rim) = (facet.rims | 1 << i, rim + ends[0].distance(ends[1]));
+            }
+        }
+        Fit::of_face(facet.corners(), rim, self.dimensions)
+    }
+
+    /// `part` has the leaves from `first` to `last`.
+    fn fit_part(&self, sample: usize, part: usize, [first, last]: [usize; 2]) -> Fit {
+        let own = part..part + 1;
+        // SAFETY: a part has one parent, and is fitted by it once.
+        let (bounds, disc, moments) = unsafe {
+            (self.bounds.take(own.clone()), self.discs.take(own.clone()), self.moments.take(own))
+        };
+        let (link, node) = (bounds[0].link, bounds[0].link as usize);
+        let fit = if link & LEAF != 0 {
+            // SAFETY: a facet is in one leaf.
+            let facets = unsafe { self.facets.take(places_of(link)) };
+            facets
+                .iter_mut()
+                .map(|facet| self.fit_facet(sample, facet))
+                .reduce(Fit::of_both)
+                .unwrap_or(Fit::zeroed())
+        } else {
+            let left = || self.fit_part(sample, 2 * node, [first, node]);
+            let right = || self.fit_part(sample, 2 * node + 1, [node + 1, last]);
+            let (a, b) = if last - first > LEAVES_PER_TASK {
+                rayon::join(left, right)
+            } else {
+                (left(), right())
+            };
+            Fit::of_both(a, b)
+        };
+        bounds[0].after = 2 * last as u32 + 1;
+        fit.store(&mut bounds[0], &mut disc[0], &mut moments[0]);
+        fit
+    }
+}
+
+pub(super) fn fit(tree: &mut MeshTree, tallies: &[u32]) {
+    let offsets = &tree.face_offsets;
+    let fitting = Fitting {
+        bounds: Parts::new(tree.bounds.host_mut()),
+        discs: Parts::new(tree.discs.host_mut()),
+        moments: Parts::new(tree.moments.host_mut()),
+        facets: Parts::new(tree.facets.host_mut()),
+        corners: tree.corners.host(),
+        vertices: tree.vertices.host(),
+        tallies,
+        first_faces: offsets.as_slice(),
+        dimensions: tree.dimensions,
+    };
+    (0..offsets.members()).into_par_iter().for_each(|sample| {
+        let root = MeshTree::root(offsets, sample);
+        fitting.fit_part(sample, root, [first_slot(offsets, sample, LEAF_FACES), root / 2]);
+    });
+}

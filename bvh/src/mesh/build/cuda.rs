@@ -1,0 +1,129 @@
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
+
+use super::Faces;
+use crate::mesh::tree::{DeviceMesh, LEAF_FACES, MeshTree, layout};
+use crate::real::Precision;
+use crate::samples::Cloud;
+use crate::tree::{self, DeviceTree, Tree};
+use crate::{AnyArray, blank};
+
+const THREADS: u32 = 128;
+
+device_struct! {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Tallies {
+        sums: PtrMut<u32>,
+        len: u64,
+    }
+
+    /// What the tree keeps of a part only with slack, which must not add up from level to level.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(align(16))]
+    struct Waiting {
+        low: [f32; 3],
+        radius: f32,
+        high: [f32; 3],
+        thickness: f32,
+    }
+}
+
+kernels! {
+    struct Kernels {
+        fn take_vertices(given: Ptr<f32>, len: u32, vertices: PtrMut<[f32; 3]>, alarm: PtrMut<u32>);
+        fn take_faces(
+            mesh: DeviceMesh,
+            vertices: Members,
+            indices: Ptr<u32>,
+            centres: PtrMut<[f32; 3]>,
+            tallies: Tallies,
+            alarm: PtrMut<u32>,
+        );
+        fn take_shape(mesh: DeviceMesh, shape: DeviceTree);
+        fn fit_parts(mesh: DeviceMesh, tallies: Tallies, slots: u32, waiting: PtrMut<Waiting>, arrivals: PtrMut<u32>);
+    }
+}
+
+/// By the dimensions.
+static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions| {
+    layout(tree::source(Precision::Single, LEAF_FACES), dimensions)
+        .code("rims.cuh", include_str!("rims.cuh"))
+        .code("build.cu", include_str!("build.cu"))
+});
+
+impl Tallies {
+    fn of(sums: &AnyArray<u32>) -> Self {
+        Self { sums: PtrMut::at(sums.device_ptr()), len: sums.len() as u64 }
+    }
+}
+
+pub(super) fn take_vertices(
+    cx: &AnyContext,
+    tree: &mut MeshTree,
+    vertices: &Cloud<'_>,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let (kernels, len) = (BUILD.get(tree.dimensions).load(cx.stream())?, vertices.len());
+    let (launch, given) = (Launch::over(cx.stream(), len, THREADS), (&vertices.coordinates).into());
+    // SAFETY: the vertices are fenced, and the tree has room for as many.
+    unsafe {
+        kernels.take_vertices(launch, given, len as u32, (&mut tree.vertices).into(), alarm.flag())
+    }
+}
+
+pub(super) fn take_faces(
+    cx: &AnyContext,
+    tree: &MeshTree,
+    faces: &Faces<'_>,
+    centres: &mut AnyArray<[f32; 3]>,
+    tallies: &mut AnyArray<u32>,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let ((mesh, _faces), (vertices, _vertices)) =
+        (tree.upload(cx)?, Members::upload(cx, tree.vertex_offsets.as_slice())?);
+    // SAFETY: the faces are fenced, a sample that has some has vertices, and the kernel clamps each index.
+    unsafe {
+        BUILD.get(tree.dimensions).load(cx.stream())?.take_faces(
+            Launch::over(cx.stream(), centres.len(), THREADS),
+            mesh,
+            vertices,
+            (&faces.indices).into(),
+            centres.into(),
+            Tallies::of(tallies),
+            alarm.flag(),
+        )
+    }
+}
+
+pub(super) fn take_shape(cx: &AnyContext, tree: &MeshTree, shape: &Tree) -> Result<()> {
+    let ((mesh, _faces), threads) = (tree.upload(cx)?, shape.packed.len().max(shape.nodes.len()));
+    let launch = Launch::over(cx.stream(), threads, THREADS);
+    // SAFETY: both trees have the same slots, and a point for each facet.
+    unsafe {
+        BUILD.get(tree.dimensions).load(cx.stream())?.take_shape(launch, mesh, shape.on_device())
+    }
+}
+
+pub(super) fn fit(cx: &AnyContext, tree: &MeshTree, tallies: &AnyArray<u32>) -> Result<()> {
+    let ((mesh, _faces), slots) = (tree.upload(cx)?, tree.bounds.len() / 2);
+    let (mut waiting, mut arrivals) = (blank(cx.scratch(), 2 * slots)?, cx.scratch().zeros(slots)?);
+    // SAFETY: the tree has its shape, its corners are rows of its vertices, and the arrivals start at zero.
+    unsafe {
+        BUILD.get(tree.dimensions).load(cx.stream())?.fit_parts(
+            Launch::over(cx.stream(), slots, THREADS),
+            mesh,
+            Tallies::of(tallies),
+            slots as u32,
+            (&mut waiting).into(),
+            (&mut arrivals).into(),
+        )
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_mesh_build() {
+    BUILD.assert_compile([2, 3]);
+}

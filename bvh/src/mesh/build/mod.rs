@@ -1,0 +1,196 @@
+//! Building the tree, and fitting it to moved vertices.
+
+mod cpu;
+mod cuda;
+mod fit;
+
+use std::marker::PhantomData;
+
+use cuscratch_alloc::{
+    AnyBuffer, AnyContext, Context, Error, Fenced, Offsets, Ragged, Result, ScratchBuffer,
+};
+use cuscratch_kernel::internal::Alarm;
+
+use super::probes::check_within_reach;
+use super::tree::{LEAF_FACES, MeshBvh, MeshTree};
+use crate::period::Period;
+use crate::samples::Cloud;
+use crate::tree::{MAX_POINTS, Tree};
+use crate::{AnyArray, blank};
+
+/// The size of the sketch that finds the rim. See `rims.cuh`.
+const TALLIES_PER_FACE: usize = 4;
+
+/// A tree over each sample's faces: triangles of 3-D vertices, or segments of 2-D ones.
+///
+/// A face's indices count from the first vertex of its own sample. Any faces will do, with holes,
+/// overlaps and slivers, and a sample may have none. A batch has fewer than 2^27.
+///
+/// An index past the vertices is an error that names its row, and so is a coordinate that is not finite
+/// or lies beyond ±1e9, here and in every query. It takes about 115 bytes of scratch for each face.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, RayOptions};
+/// # let cx = Context::new(Stream::host());
+/// let tree = bvh::build_mesh(&cx, &[[0.0, 0.0, 0.0], [4.0, 0.0, 0.0], [0.0, 4.0, 0.0]], &[[0, 1, 2]])?;
+/// let hits = bvh::cast_rays(&cx, &tree, &[[1.0, 2.0, 6.0]], &[[0.0, 0.0, -2.0]], RayOptions::default())?;
+/// assert_eq!((hits.t.to_vec()?, hits.barycentric.to_vec()?), (vec![3.0], vec![[0.25, 0.25, 0.5]]));
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn build_mesh<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    vertices: impl Into<Ragged<'a, [f32; D]>>,
+    faces: impl Into<Ragged<'a, [u32; D]>>,
+) -> Result<MeshBvh<D, O>> {
+    Ok(MeshBvh {
+        tree: MeshTree::build(&cx.erase(), vertices.into(), faces.into(), false)?,
+        buffer_type: PhantomData,
+    })
+}
+
+impl<const D: usize, B: ScratchBuffer> MeshBvh<D, B> {
+    /// Moves the vertices, and fits the tree to them in its own memory.
+    ///
+    /// The tree keeps its shape. So this is faster than a build and queries stay right, but they slow
+    /// down once faces that were neighbours lie far apart. If the vertices are bad, the tree refuses
+    /// queries until a refit succeeds.
+    pub fn refit<'a, S: ScratchBuffer, O: ScratchBuffer>(
+        &mut self,
+        cx: &Context<S, O>,
+        vertices: impl Into<Ragged<'a, [f32; D]>>,
+    ) -> Result<()> {
+        self.tree.refit(&cx.erase(), &Cloud::new("vertices", vertices.into(), cx.stream())?)
+    }
+}
+
+/// Fenced faces.
+struct Faces<'a> {
+    indices: Fenced<'a, u32>,
+    offsets: &'a Offsets,
+}
+
+impl Faces<'_> {
+    fn check(&self, vertices: &Cloud<'_>) -> Result<()> {
+        let (samples, given) = (vertices.offsets.members(), self.offsets.members());
+        if samples != given {
+            return Err(Error::invalid(
+                "faces",
+                format!("they make {given} samples, and the vertices {samples}"),
+            ));
+        }
+        if self.offsets.total() > MAX_POINTS {
+            return Err(Error::invalid("faces", format!("a batch has at most {MAX_POINTS}")));
+        }
+        let mut pairs = self.offsets.ranges().zip(vertices.offsets.ranges());
+        let baseless = pairs.find(|(faces, vertices)| vertices.is_empty() && !faces.is_empty());
+        baseless.map_or(Ok(()), |(faces, _)| Err(bad_index(faces.start)))
+    }
+
+    /// It copies them all, so it is for errors.
+    fn find_bad_index(&self, vertices: &Cloud<'_>) -> Result<()> {
+        let (indices, width) = (self.indices.to_vec()?, vertices.dimensions);
+        let mut rows = self
+            .offsets
+            .ranges()
+            .zip(vertices.offsets.ranges())
+            .flat_map(|(rows, vertices)| rows.map(move |row| (row, vertices.len())));
+        let bad = rows.find(|&(row, len)| {
+            indices[width * row..][..width].iter().any(|&index| index as usize >= len)
+        });
+        bad.map_or(Ok(()), |(row, _)| Err(bad_index(row)))
+    }
+}
+
+fn bad_index(row: usize) -> Error {
+    Error::invalid("faces", format!("row {row} has an index past its sample's vertices"))
+}
+
+impl MeshTree {
+    /// Its memory is a result. `with_rims`, it also finds the edges whose faces do not cancel there, which
+    /// for a closed mesh are none. Vertices at one place count as one.
+    pub fn build<const D: usize>(
+        cx: &AnyContext,
+        vertices: Ragged<'_, [f32; D]>,
+        faces: Ragged<'_, [u32; D]>,
+        with_rims: bool,
+    ) -> Result<Self> {
+        let (indices, offsets) = faces.split()?;
+        let faces =
+            Faces { indices: indices.cast()?.fence("faces", cx.stream())?, offsets: &offsets };
+        Self::over(cx, &Cloud::new("vertices", vertices, cx.stream())?, &faces, with_rims)
+    }
+
+    fn over(
+        cx: &AnyContext,
+        vertices: &Cloud<'_>,
+        faces: &Faces<'_>,
+        with_rims: bool,
+    ) -> Result<Self> {
+        faces.check(vertices)?;
+        let (mut alarm, on_gpu, len) =
+            (Alarm::new(cx)?, cx.stream().queue().is_some(), faces.offsets.total());
+        let mut tree = Self::allocate(cx, &vertices.offsets, faces.offsets, vertices.dimensions)?;
+        let mut centres: AnyArray<[f32; 3]> = blank(cx.scratch(), len)?;
+        let mut tallies =
+            cx.scratch().zeros::<u32>(if with_rims { TALLIES_PER_FACE * len } else { 0 })?;
+        tree.take_vertices(cx, vertices, &mut alarm)?;
+        match on_gpu {
+            false => cpu::take_faces(&mut tree, faces, centres.host_mut(), tallies.host_mut()),
+            true => cuda::take_faces(cx, &tree, faces, &mut centres, &mut tallies, &mut alarm)?,
+        }
+        alarm.seal()?;
+
+        let in_scratch =
+            cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone()).with_value_checks(false);
+        let cloud = Cloud::new("faces", (&centres, faces.offsets).into(), cx.stream())?;
+        let shape = Tree::build_in(&in_scratch, &cloud, Period::none(), LEAF_FACES)?;
+        match on_gpu {
+            false => cpu::take_shape(&mut tree, &shape),
+            true => cuda::take_shape(cx, &tree, &shape)?,
+        }
+        tree.fit(cx, &tallies)?;
+        alarm
+            .wait(|| check_within_reach(vertices).and_then(|()| faces.find_bad_index(vertices)))?;
+        Ok(Self { is_fitted: true, ..tree })
+    }
+
+    fn refit(&mut self, cx: &AnyContext, vertices: &Cloud<'_>) -> Result<()> {
+        if *vertices.offsets != self.vertex_offsets {
+            return Err(Error::invalid("vertices", "their offsets are not the tree's"));
+        }
+        let (home, mut alarm) = (self.facets.stream().clone(), Alarm::new(cx)?);
+        drop(self.facets.view().fence("tree", cx.stream())?);
+        self.is_fitted = false;
+        let fitted = self
+            .take_vertices(cx, vertices, &mut alarm)
+            .and_then(|()| self.fit(cx, &blank(cx.scratch(), 0)?));
+        home.wait_for(cx.stream()).and(fitted)?;
+        alarm.wait(|| check_within_reach(vertices))?;
+        self.is_fitted = true;
+        Ok(())
+    }
+
+    /// A bad vertex becomes the origin.
+    fn take_vertices(
+        &mut self,
+        cx: &AnyContext,
+        vertices: &Cloud<'_>,
+        alarm: &mut Alarm<'_>,
+    ) -> Result<()> {
+        match cx.stream().queue() {
+            None => cpu::take_vertices(self, vertices),
+            Some(_) => cuda::take_vertices(cx, self, vertices, alarm)?,
+        }
+        Ok(())
+    }
+
+    /// Without tallies, no edge is on the rim.
+    fn fit(&mut self, cx: &AnyContext, tallies: &AnyArray<u32>) -> Result<()> {
+        match cx.stream().queue() {
+            None => cpu::fit(self, tallies.host()),
+            Some(_) => cuda::fit(cx, self, tallies)?,
+        }
+        Ok(())
+    }
+}

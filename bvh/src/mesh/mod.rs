@@ -1,0 +1,15 @@
+//! A tree over the faces of meshes: triangles in space, or segments in the plane.
+//!
+//! A segment is kept as a triangle at z = 0 whose last two corners are one.
+
+pub(crate) mod build;
+pub(crate) mod closest;
+mod probes;
+pub(crate) mod pull;
+pub(crate) mod rays;
+pub(crate) mod tree;
+pub(crate) mod walk;
+pub(crate) mod winding;
+
+#[cfg(test)]
+pub(crate) use tree::LEAF_FACES;

@@ -1,0 +1,32 @@
+use glam::Vec3;
+
+use super::{Pulls, Touching};
+use crate::mesh::probes::{Probes, load_row, store_row};
+use crate::mesh::tree::flux_of;
+
+pub(super) fn pull(probes: &Probes<'_>, touching: &Touching<'_>, pulls: &mut Pulls) {
+    let (tree, are_rays) = (probes.tree, probes.directions.is_some());
+    let own = |row: usize| tree.dimensions * row..tree.dimensions * (row + 1);
+    for (row, &face) in touching.faces.host().iter().enumerate() {
+        let Some(probe) = probes.get(row) else { continue };
+        let ends = &tree.face_offsets.as_slice()[probe.sample..];
+        let Some(rows) = tree.corners.host()[ends[0]..ends[1]].get(face as usize) else { continue };
+        let corners @ [a, b, c] = rows.map(|row| Vec3::from(tree.vertices.host()[row as usize]));
+        let (weights, reach) =
+            (load_row(&touching.barycentric.host()[own(row)]), touching.lengths.host()[row]);
+        let apart = probe.point - a - (b - a) * weights.y - (c - a) * weights.z;
+        let way = if are_rays { flux_of(corners, tree.dimensions) } else { apart };
+        let rate =
+            if are_rays { -way.dot(probe.direction) } else { apart.length().copysign(reach) };
+        let pull =
+            if rate == 0.0 { Vec3::ZERO } else { way * (touching.upstream.host()[row] / rate) };
+        store_row(&mut pulls.probes.host_mut()[own(row)], pull);
+        if are_rays {
+            store_row(&mut pulls.directions.host_mut()[own(row)], pull * reach);
+        }
+        for (&vertex, weight) in rows.iter().zip(weights.to_array()) {
+            let sum = &mut pulls.vertices.host_mut()[own(vertex as usize)];
+            store_row(sum, load_row(sum) - pull * weight);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+// A thread owns a probe.
+
+KERNEL pull_apart(__grid_constant__ const Probing probing, Pulling pulling, u32* bad_face) {
+    if (thread_index() >= probing.rows) return;
+    const DeviceMesh& mesh = probing.mesh;
+    const Probe probe(probing);
+    const i64 face = pulling.faces[probe.row];
+    const bool touches = u64(face) < rows_in(mesh.samples, probe.sample);
+    if (!touches && face != -1) raise(bad_face);
+
+    float3 pull = {};
+    const f32 reach = touches ? pulling.lengths[probe.row] : 0;
+    if (touches && probe.is_good) {
+        const Array<u32, 3> rows = mesh.corners[first_row(mesh.samples, probe.sample) + face];
+        const Corners at = {xyz(mesh.vertices[rows[0]]), xyz(mesh.vertices[rows[1]]),
+                            xyz(mesh.vertices[rows[2]])};
+        const Array<f32, 3> weights = array(load_row(pulling.barycentric, probe.row));
+        const float3 apart =
+            probe.point - at[0] - (at[1] - at[0]) * weights[1] - (at[2] - at[0]) * weights[2];
+        const float3 way = probing.directions ? flux_of(at) : apart;
+        const f32 rate =
+            probing.directions ? -dot(way, probe.direction) : copysignf(length(apart), reach);
+        if (rate != 0) pull = way * (pulling.upstream[probe.row] / rate);
+#pragma unroll
+        for (u32 i = 0; i < DIMENSIONS * DIMENSIONS; ++i) {
+            const u32 corner = i / DIMENSIONS, axis = i % DIMENSIONS;
+            atomicAdd(pulling.vertices + u64(rows[corner]) * DIMENSIONS + axis,
+                      -weights[corner] * array(pull)[axis]);
+        }
+    }
+    store_row(pulling.probes, probe.row, pull);
+    if (probing.directions) store_row(pulling.directions, probe.row, pull * reach);
+}

@@ -1,0 +1,51 @@
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::{Alarm, Variants};
+use cuscratch_kernel::{PtrMut, kernels};
+
+use super::{Found, RayOptions, Wanted};
+use crate::mesh::probes::Probes;
+use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+
+kernels! {
+    struct Kernels {
+        fn nearest_hits(rays: Probing, range: [f32; 2], t: PtrMut<f32>, faces: PtrMut<i64>, barycentric: PtrMut<f32>);
+        fn any_hits(rays: Probing, range: [f32; 2], flags: PtrMut<u8>);
+    }
+}
+
+static RAYS: Variants<usize, Kernels> = Variants::new("rays", |dimensions| {
+    probes::source(dimensions).code("rays.cu", include_str!("rays.cu"))
+});
+
+pub(super) fn cast(
+    cx: &AnyContext,
+    rays: &Probes<'_>,
+    RayOptions { t_min, t_max }: RayOptions,
+    wanted: Wanted,
+    Found { t, faces, barycentric, flags }: &mut Found,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let (kernels, turns) =
+        (RAYS.get(rays.tree.dimensions).load(cx.stream())?, Turns::as_given(cx, rays, alarm)?);
+    let (launch, rays, range) = (turns.launch, turns.probing, [t_min, t_max]);
+    // SAFETY: the tree and the rays are fenced, and what is wanted has a row for each ray.
+    unsafe {
+        match wanted {
+            Wanted::Nearest => kernels.nearest_hits(
+                launch,
+                rays,
+                range,
+                t.into(),
+                faces.into(),
+                barycentric.into(),
+            ),
+            Wanted::Any => kernels.any_hits(launch, rays, range, flags.into()),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_rays() {
+    RAYS.assert_compile([2, 3]);
+}

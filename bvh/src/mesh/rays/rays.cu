@@ -1,0 +1,110 @@
+// Rays against faces. A thread owns a ray.
+//
+// Each corner is sheared into a frame in which the ray is the z axis, by the same arithmetic
+// whatever face it belongs to, and the side of each edge is then decided exactly. So no ray passes
+// between two faces (Woop, Benthin and Wald, 2013).
+
+// What a direction's part is raised to for boxes, so that its inverse is finite.
+constexpr f32 LEAST_PART = 1e-18;
+
+// Twice the area between the origin and two corners. If its sign is wrong, it is zero.
+inline __device__ f32 side_of(float2 a, float2 b) {
+    return __fsub_rn(__fmul_rn(a.x, b.y), __fmul_rn(a.y, b.x));
+}
+inline __device__ f64 exact_side_of(float2 a, float2 b) { return f64(a.x) * b.y - f64(a.y) * b.x; }
+
+// The corners' weights, if the sides agree.
+template <class T>
+__device__ bool weigh(T a, T b, T c, float3& weights) {
+    if ((fmin(fmin(a, b), c) < 0) == (fmax(fmax(a, b), c) > 0)) return false;
+    const T inverse = 1 / (a + b + c);
+    weights = {f32(a * inverse), f32(b * inverse), f32(c * inverse)};
+    return true;
+}
+
+template <bool STOPS_AT_ANY>
+struct Ray : Solitary {
+    const DeviceMesh& mesh;
+    // Lengths count in directions that are scaled by `unit`, a power of two, to about 1.
+    f32 unit, start, bound;
+    float3 origin, inverse, shift, across, up, along;
+    u32 face = NO_FACE;
+    float3 weights = {};
+
+    __device__ Ray(const Probing& rays, const Probe& probe, Array<f32, 2> range)
+        : mesh(rays.mesh), origin(probe.point) {
+        const f32 longest = most(abs(probe.direction));
+        unit = __uint_as_float((254 - min(__float_as_uint(longest) >> 23, 253u)) << 23);
+        start = range[0] / unit, bound = fminf(range[1] / unit, F32_MAX);
+        const float3 d = probe.direction * unit;
+        const auto invert = [](f32 part) {
+            return 1 / copysignf(fmaxf(fabsf(part), LEAST_PART), part);
+        };
+        inverse = {invert(d.x), invert(d.y), invert(d.z)};
+        shift = origin * inverse * -1.f;
+        if (fabsf(probe.direction.x) == longest) {
+            across = {-d.y * inverse.x, 1, 0}, up = {-d.z * inverse.x, 0, 1},
+            along = {inverse.x, 0, 0};
+        } else if (fabsf(probe.direction.y) == longest) {
+            across = {1, -d.x * inverse.y, 0}, up = {0, -d.z * inverse.y, 1},
+            along = {0, inverse.y, 0};
+        } else {
+            across = {1, 0, -d.x * inverse.z}, up = {0, 1, -d.y * inverse.z},
+            along = {0, 0, inverse.z};
+        }
+        if (probe.is_good && longest > 0) descend(mesh, probe.root, *this);
+    }
+
+    __device__ f32 least_in(u32, const Bounds& bounds) const {
+        const float3 middle = xyz(bounds.centre) * inverse + shift, half = xyz(bounds.half);
+        float3 enters = middle - half * abs(inverse), leaves = middle + half * abs(inverse);
+        if (DIMENSIONS == 2) enters.z = 0, leaves.z = F32_MAX;
+        const f32 near = fmaxf(most(enters), start) * (1 - SLACK);
+        return near <= least(leaves) ? near : unbounded();
+    }
+
+    __device__ float2 sheared(float3 corner) const {
+        const auto by = [&](float3 row) {
+            return __fmaf_rn(row.x, corner.x,
+                             __fmaf_rn(row.y, corner.y, __fmul_rn(row.z, corner.z)));
+        };
+        return {by(across), by(up)};
+    }
+
+    __device__ bool crosses(float2 a, float2 b, float2 c, float3& found) const {
+        if (DIMENSIONS == 2) return weigh(b.x, -a.x, 0.f, found);
+        const float3 sides = {side_of(b, c), side_of(c, a), side_of(a, b)};
+        if (least(sides) < 0 && most(sides) > 0) return false;
+        if (least(abs(sides)) > 1e-30f) return weigh(sides.x, sides.y, sides.z, found);
+        return weigh(exact_side_of(b, c), exact_side_of(c, a), exact_side_of(a, b), found);
+    }
+
+    __device__ void scan(u32 first, u32 count) {
+        for (u32 i = 0; i < count; ++i) {
+            const Facet facet = load_constant(mesh.facets + first + i);
+            const float3 a = xyz(facet.a) - origin, b = xyz(facet.b) - origin,
+                         c = xyz(facet.c) - origin;
+            float3 found;
+            if (!crosses(sheared(a), sheared(b), sheared(c), found)) continue;
+            const f32 t = dot(a, along) + found.y * dot(b - a, along) + found.z * dot(c - a, along);
+            if (t >= start && (t < bound || (t == bound && facet.index < face)))
+                bound = STOPS_AT_ANY ? -1 : t, face = facet.index, weights = found;
+        }
+    }
+};
+
+KERNEL __launch_bounds__(THREADS)
+    nearest_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, f32* t, i64* faces,
+                 f32* barycentric) {
+    if (thread_index() >= rays.rows) return;
+    const Ray<false> ray(rays, Probe(rays), range);
+    t[thread_index()] = ray.face == NO_FACE ? unbounded() : ray.bound * ray.unit;
+    faces[thread_index()] = i32(ray.face);
+    store_row(barycentric, thread_index(), ray.weights);
+}
+
+KERNEL __launch_bounds__(THREADS)
+    any_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, u8* flags) {
+    if (thread_index() < rays.rows)
+        flags[thread_index()] = Ray<true>(rays, Probe(rays), range).face != NO_FACE;
+}

@@ -1,0 +1,74 @@
+// Two walks through a sample's parts, for `keep_in_step`. Both searches `scan(first, count)`
+// facets.
+
+// From left to right, with no stack, into each part that `search.opens(part, bounds)`.
+template <class Search>
+struct Sweep {
+    const DeviceMesh& mesh;
+    Search& search;
+    const u32 end;
+    u32 after;
+
+    __device__ u32 step(u32 part) {
+        const Bounds bounds = load_constant(mesh.bounds + part);
+        after = bounds.after == end ? DONE : bounds.after;
+        if (!search.opens(part, bounds)) return after;
+        return bounds.link & LEAF ? bounds.link : 2 * bounds.link;
+    }
+
+    __device__ u32 pop() const { return after; }
+};
+
+template <class Search>
+__device__ void sweep(const DeviceMesh& mesh, u32 root, Search& search) {
+    Sweep<Search> walk = {mesh, search, root + 1};
+    keep_in_step(walk, root, search);
+}
+
+constexpr u32 DESCENT_DEPTH = 40;
+
+// Nearer parts first, while `search.least_in(part, bounds)` is at most `search.bound`.
+template <class Search>
+struct Descent {
+    const DeviceMesh& mesh;
+    Search& search;
+    uint2* stack;
+    u32 depth = 0;
+    bool has_dropped = false;
+
+    __device__ u32 step(u32 node) {
+        const Bounds a = load_constant(mesh.bounds + 2 * node),
+                     b = load_constant(mesh.bounds + 2 * node + 1);
+        const f32 to_a = search.least_in(2 * node, a), to_b = search.least_in(2 * node + 1, b);
+        const f32 far = fmaxf(to_a, to_b);
+        if (far <= search.bound) {
+            if (depth == DESCENT_DEPTH) depth = 0, has_dropped = true;
+            stack[depth++] = {to_b < to_a ? a.link : b.link, __float_as_uint(far)};
+        }
+        if (fminf(to_a, to_b) <= search.bound) return to_b < to_a ? b.link : a.link;
+        return pop();
+    }
+
+    __device__ u32 pop() {
+        while (depth > 0) {
+            const uint2 entry = stack[--depth];
+            if (__uint_as_float(entry.y) <= search.bound) return entry.x;
+        }
+        return DONE;
+    }
+
+    // These let a sweep find what a very deep tree has pushed out of the stack.
+    __device__ bool opens(u32 part, const Bounds& bounds) const {
+        return search.least_in(part, bounds) <= search.bound;
+    }
+    __device__ void scan(u32 first, u32 count) { search.scan(first, count); }
+    __device__ void settle(u32) {}
+};
+
+template <class Search>
+__device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
+    uint2 stack[DESCENT_DEPTH];
+    Descent<Search> walk = {mesh, search, stack};
+    keep_in_step(walk, mesh.bounds[root].link, search);
+    if (walk.has_dropped) sweep(mesh, root, walk);
+}

@@ -1,0 +1,72 @@
+//! How many times a mesh winds around a point.
+
+mod cuda;
+
+use cuscratch_alloc::{AnyContext, Buffer, Context, Ragged, Result, ScratchBuffer};
+use rayon::prelude::*;
+
+use super::probes::Probes;
+use super::probes::cuda::Turns;
+use super::tree::{FAR_RADII, MeshBvh, MeshTree};
+use crate::samples::Cloud;
+use crate::{AnyArray, blank};
+
+/// The generalized winding number of its own sample at each query, to within about 0.005.
+///
+/// It is 1 inside a closed mesh whose triangles run anticlockwise seen from outside, or whose segments
+/// run anticlockwise, and 0 outside. Near a hole it passes smoothly from one to the other. On a GPU,
+/// sorting takes about 17 bytes of scratch for each query.
+pub fn winding_numbers<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    tree: &MeshBvh<D, impl ScratchBuffer>,
+    queries: impl Into<Ragged<'a, [f32; D]>>,
+) -> Result<Buffer<f32, O>> {
+    run(&cx.erase(), &tree.tree, &Cloud::new("queries", queries.into(), cx.stream())?)?.downcast()
+}
+
+/// What becomes of a query's value.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Use {
+    /// It is set to the winding number.
+    Number,
+    /// It is negated inside.
+    Sign,
+}
+
+impl Use {
+    /// In the place of [`FAR_RADII`]. The error falls with its square, and the time grows with that.
+    fn radii(self) -> f32 {
+        if self == Self::Sign { FAR_RADII } else { 8.0 }
+    }
+}
+
+fn run(cx: &AnyContext, tree: &MeshTree, queries: &Cloud<'_>) -> Result<AnyArray<f32>> {
+    Probes::with(cx, tree, queries, None, |probes, alarm| {
+        let mut numbers = blank(cx.output(), probes.len())?;
+        let turns = cx.stream().queue().map(|_| Turns::sorted(cx, probes, alarm)).transpose()?;
+        apply(cx, probes, turns.as_ref(), Use::Number, &mut numbers).map(|()| numbers)
+    })
+}
+
+/// There are `turns` on a GPU.
+pub(super) fn apply(
+    cx: &AnyContext,
+    probes: &Probes<'_>,
+    turns: Option<&Turns<'_>>,
+    how: Use,
+    values: &mut AnyArray<f32>,
+) -> Result<()> {
+    if let Some(turns) = turns {
+        return cuda::apply(cx, probes.tree, turns, how, values);
+    }
+    probes.par_iter().zip(values.host_mut()).for_each(|(probe, value)| {
+        let number =
+            probe.map_or(0.0, |probe| probe.walker.winding_number_with(probe.point, how.radii()));
+        match how {
+            Use::Number => *value = number,
+            Use::Sign if number.abs() > 0.5 => *value = -*value,
+            Use::Sign => {}
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! From meshes to signed distance and back: narrow bands, their booleans and offsets, marching cubes, and rays.
+//!
+//! ```
+//! use cuscratch_alloc::{Context, Stream};
+//! use cuscratch_surface::{self as surface, IsoOptions, Isosurface};
+//! use cuscratch_topology::{Mesh, MeshOptions, Transform};
+//!
+//! let cx = Context::new(Stream::host());
+//! let corners = [[0.0f32, 0.0, 0.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
+//! let mesh = Mesh::new(&corners, &[[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]])?;
+//! let solid = surface::signed_band(&cx, &mesh, Transform::new(0.03, 0.0)?, MeshOptions::default())?;
+//! let coat = surface::difference(&cx, &surface::offset(&cx, &solid, 0.1)?, &solid)?;
+//!
+//! let found: Isosurface = surface::marching_cubes(&cx, &coat.grids, &coat.distances, IsoOptions::default())?;
+//! // Two closed surfaces, one inside the other.
+//! assert_eq!(found.vertices.len() - found.triangles.len() / 2, 2 + 2);
+//! # Ok::<(), cuscratch_alloc::Error>(())
+//! ```
+
+mod band;
+mod combine;
+mod field;
+mod marching;
+mod rays;
+mod redistance;
+mod sides;
+mod sign;
+
+pub use band::{Band, BandView};
+pub use combine::{difference, intersection, union};
+use cuscratch_alloc::{AnyBuffer, AnyContext, Buffer};
+pub use cuscratch_bvh::RayOptions;
+use cuscratch_kernel::internal::blank;
+pub use marching::{Crossings, IsoOptions, Isosurface, marching_cubes, marching_cubes_backward};
+pub use rays::{Hits, cast_rays};
+pub use redistance::{offset, redistance};
+pub use sign::signed_band;
+
+/// Memory whose buffer type is hidden.
+type AnyArray<T> = Buffer<T, AnyBuffer>;
+
+/// A voxel, or a node counted in units of its own width.
+type Coord = [i32; 3];
+
+/// For calls whose results are only a step on the way.
+fn in_scratch(cx: &AnyContext) -> AnyContext {
+    cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone())
+}

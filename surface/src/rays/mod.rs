@@ -1,0 +1,105 @@
+//! Rays into a band.
+
+mod cpu;
+mod cuda;
+
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Fenced, Offsets, Ragged, Result,
+    ScratchBuffer, View,
+};
+use cuscratch_bvh::RayOptions;
+use cuscratch_kernel::internal::{Alarm, check_len, find_non_finite};
+use cuscratch_topology::{Grids, Point};
+
+use crate::field::{Field, is_double};
+use crate::{AnyArray, blank};
+
+/// The times that the stretch of a cell with a zero in it is halved.
+const HALVINGS: u32 = 9;
+
+/// The result of [`cast_rays`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Hits<O: ScratchBuffer = DeviceBuffer> {
+    /// The hit is at `origin + t * direction`. A miss has infinity.
+    pub t: Buffer<f32, O>,
+    /// The direction in which the field rises there, which is outward. A miss has zeros.
+    pub normals: Buffer<[f32; 3], O>,
+}
+
+/// The first zero along each ray of the trilinear field of `values`, one for each voxel, to within 0.01 voxel.
+///
+/// The values need not be distances. Cells are as for [`marching_cubes`](crate::marching_cubes), and a ray skips
+/// each empty node in one step. A direction of zero misses. It takes no scratch for the rays. One that is not
+/// finite is an error that names its row, which costs a wait for the host unless value checks are off.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_surface::{self as surface, RayOptions};
+/// # use cuscratch_topology::{self as topology, IndexBox, Transform};
+/// # let cx = Context::new(Stream::host());
+/// let cell = topology::from_dense(&cx, &[IndexBox::new([0; 3], [1; 3])], Transform::IDENTITY)?;
+/// let (heights, down) = ([-0.25, 0.75].repeat(4), [[0.0, 0.0, -1.0]]);
+/// let hits = surface::cast_rays(&cx, &cell, &heights, &[[0.5f32, 0.5, 9.0]], &down, RayOptions::default())?;
+/// assert_eq!((hits.t.to_vec()?, hits.normals.to_vec()?), (vec![8.75], vec![[0.0, 0.0, 1.0]]));
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn cast_rays<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    grids: &Grids,
+    values: impl Into<View<'a, f32>>,
+    origins: impl Into<Ragged<'a, P>>,
+    directions: impl Into<View<'a, P>>,
+    options: RayOptions,
+) -> Result<Hits<O>> {
+    let (((origins, offsets), directions), stream) =
+        ((origins.into().split()?, directions.into()), cx.stream());
+    check_len("directions", directions.len(), &[origins.len()])?;
+    let rays = Rays {
+        origins: origins.cast()?.fence("origins", stream)?,
+        directions: directions.cast()?.fence("directions", stream)?,
+        is_double: is_double::<P>(),
+        offsets: &offsets,
+        options,
+    };
+    let (t, normals) =
+        run(&cx.erase(), &Field::new("values", grids, values.into(), stream)?, &rays)?;
+    Ok(Hits { t: t.downcast()?, normals: normals.downcast()? })
+}
+
+struct Rays<'a> {
+    origins: Fenced<'a, u8>,
+    directions: Fenced<'a, u8>,
+    is_double: bool,
+    offsets: &'a Offsets,
+    options: RayOptions,
+}
+
+fn run(
+    cx: &AnyContext,
+    field: &Field<'_>,
+    rays: &Rays<'_>,
+) -> Result<(AnyArray<f32>, AnyArray<[f32; 3]>)> {
+    let (members, len) = (rays.offsets.members(), rays.offsets.total());
+    if members != field.grids.len() {
+        return Err(Error::invalid(
+            "origins",
+            format!("they make {members} members for {} grids", field.grids.len()),
+        ));
+    }
+    rays.options.check()?;
+    let (mut alarm, mut t, mut normals) =
+        (Alarm::new(cx)?, blank(cx.output(), len)?, blank(cx.output(), len)?);
+    match cx.stream().queue() {
+        None => cpu::cast(field, rays, t.host_mut(), normals.host_mut()),
+        Some(_) => cuda::cast(cx, field, rays, &mut t, &mut normals, &mut alarm)?,
+    }
+    let check = |argument, rows: &Fenced<'_, u8>| match rays.is_double {
+        true => find_non_finite::<f64>(argument, rows.cast()?, 3),
+        false => find_non_finite::<f32>(argument, rows.cast()?, 3),
+    };
+    alarm.wait(|| {
+        check("origins", &rays.origins).and_then(|()| check("directions", &rays.directions))
+    })?;
+    Ok((t, normals))
+}

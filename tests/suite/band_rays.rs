@@ -1,0 +1,120 @@
+//! Rays into a field, against small steps through it in f64.
+
+use std::collections::HashMap;
+
+use cuscratch::surface::{self, RayOptions};
+
+use crate::support::*;
+
+/// The trilinear field, where its cell is whole.
+fn field_at(values: &HashMap<Coord, f32>, at: DVec3) -> Option<f64> {
+    let low = at.floor().as_ivec3().to_array();
+    let term = |voxel: Coord| {
+        Some(
+            f64::from(*values.get(&voxel)?)
+                * (1.0 - (at - glam::IVec3::from(voxel).as_dvec3()).abs()).element_product(),
+        )
+    };
+    oracle::cube(low, low.map(|c| c + 1)).map(term).sum()
+}
+
+#[apply(backends)]
+fn rays_find_the_first_zero_of_a_random_field(stream: Stream) -> Result<()> {
+    const STEP: f64 = 0.004;
+    on_poisoned_memory(stream, |cx| {
+        let (random, centre) = (&mut Random(1), [128, 0, 4096]);
+        // The far voxels make rays cross empty nodes of every size.
+        let voxels = &random.blob(centre, 5, 3500) | &[[-9000; 3], [9000; 3]].into();
+        let (size, origin) = (DVec3::new(0.5, 1.0, 2.0), DVec3::splat(4_500_000.25));
+        let grid = build_at(
+            cx,
+            &[Voxels::new(), voxels],
+            &[Transform::new(size.to_array(), origin.to_array())?],
+        )?;
+        let values =
+            Vec::from_iter(random.numbers(grid.voxel_count()).iter().map(|value| value + 0.6));
+        let field = HashMap::from_iter(voxels_of(&grid)?.into_iter().zip(values.iter().copied()));
+        // Each passes `aim` at the time `far`.
+        let rays = Vec::from_iter((0..120).map(|row| {
+            let aim =
+                glam::IVec3::from(centre).as_dvec3() + wide([0; 3].map(|_| 2.0 * random.normal()));
+            let way = if row % 4 == 0 {
+                -DVec3::AXES[row % 3]
+            } else {
+                wide([0; 3].map(|_| random.normal())).normalize()
+            };
+            (aim, way, random.pick(&[0.0, 12.0, 3000.0, 1e5]))
+        }));
+        let origins = cx.upload(&Vec::from_iter(
+            rays.iter().map(|&(aim, way, far)| (origin + size * (aim - far * way)).to_array()),
+        ))?;
+        let directions =
+            cx.upload(&Vec::from_iter(rays.iter().map(|ray| (size * ray.1).to_array())))?;
+        let hits = surface::cast_rays(
+            cx,
+            &grid,
+            &cx.upload(&values)?,
+            (&origins, &Offsets::from_counts([2, 118])?),
+            &directions,
+            RayOptions::default(),
+        )?;
+        let (t, normals) = (hits.t.to_vec()?, hits.normals.to_vec()?);
+        assert_eq!((&t[..2], &normals[..2]), (&[f32::INFINITY; 2][..], &[[0.0; 3]; 2][..]));
+        assert!(t.iter().filter(|t| t.is_finite()).count() > 40);
+
+        for (row, &(aim, way, far)) in rays.iter().enumerate().skip(2) {
+            let at = |time: f64| field_at(&field, aim + time * way);
+            let mut times = (0..8000).map(|step| f64::from(step) * STEP - f64::min(far, 16.0));
+            let expected = times
+                .find(|&time| at(time).zip(at(time + STEP)).is_some_and(|(a, b)| a * b <= 0.0));
+            let found = Some(f64::from(t[row]) - far).filter(|time| time.is_finite());
+            assert!(
+                (found.unwrap_or(99.0) - expected.unwrap_or(99.0)).abs() < 0.01,
+                "row {row}: {found:?} for {expected:?}"
+            );
+            let Some(hit) = found.filter(|_| far < 100.0).map(|time| aim + time * way) else {
+                continue;
+            };
+            if (hit - hit.round()).abs().min_element() > 1e-3 {
+                let slopes = DVec3::AXES.map(|axis| {
+                    field_at(&field, hit + 1e-5 * axis).unwrap() - field_at(&field, hit).unwrap()
+                });
+                assert!(
+                    (DVec3::from(slopes) / size).normalize().distance(wide(normals[row])) < 0.01,
+                    "row {row}"
+                );
+            }
+        }
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn rays_keep_to_their_range_and_bad_ones_are_named(stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let band = Solids::upload(cx, &[Solid::cuboid([-20.5; 3], [20.5; 3])])?.band(cx, 1.0)?;
+    let cast = |direction: [f32; 3], [t_min, t_max]: [f32; 2]| {
+        let (origin, direction) = (cx.upload(&[[0.0f32, 3.0, -100.5]])?, cx.upload(&[direction])?);
+        let hits = surface::cast_rays(
+            cx,
+            &band.grids,
+            &band.distances,
+            &origin,
+            &direction,
+            RayOptions::default().between(t_min, t_max),
+        )?;
+        Ok(((hits.t.to_vec()?[0] * 100.0).round() / 100.0, hits.normals.to_vec()?[0][2].round()))
+    };
+    let (up, miss) = ([0.0, 0.0, 2.0], (f32::INFINITY, 0.0));
+    assert_eq!(
+        [cast(up, [0.0, 99.0])?, cast(up, [41.0, 99.0])?, cast(up, [41.0, 60.0])?],
+        [(40.0, -1.0), (60.5, 1.0), miss]
+    );
+    assert_eq!(
+        [cast([0.0; 3], [0.0, 99.0])?, cast([0.0, 0.0, -1.0], [0.0, f32::INFINITY])?],
+        [miss; 2]
+    );
+    assert_fails(cast([f32::NAN; 3], [0.0, 1.0]), "row 0 of `directions`");
+    assert_fails(cast(up, [f32::NAN, 1.0]), "t_min");
+    Ok(())
+}

@@ -1,0 +1,135 @@
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::{Alarm, NO_ROW, Variants};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, kernels};
+
+use super::{Basis, Pull, SampleOptions, Taps};
+use crate::grid::positions::{self, Positions, Rows};
+use crate::tree::{self, Directory};
+use crate::{AnyArray, Grids};
+
+const THREADS: u32 = 256;
+
+kernels! {
+    struct Kernels {
+        fn weigh_taps(
+            batch: Directory,
+            points: Rows,
+            rows: PtrMut<u32>,
+            weights: PtrMut<f32>,
+            alarm: PtrMut<u32>,
+        );
+        fn add_background(rows: Ptr<u32>, weights: Ptr<f32>, background: f32, channels: u64, len: u64, sampled: PtrMut<f32>);
+        fn pull_points(
+            batch: Directory,
+            points: Rows,
+            features: Ptr<f32>,
+            background: f32,
+            upstream: Ptr<f32>,
+            channels: u64,
+            gradients: PtrMut<[f32; 3]>,
+            alarm: PtrMut<u32>,
+        );
+    }
+}
+
+/// By the number of parts, too.
+static SAMPLING: Variants<(Basis, usize), Kernels> = Variants::new("sampling", |(basis, parts)| {
+    Alarm::source(positions::source(tree::source()))
+        .constant("WIDTH", basis.width() as u32)
+        .constant("LANES", basis.taps().next_power_of_two() as u32)
+        .constant("PARTS", parts as u32)
+        .constant("NO_ROW", NO_ROW)
+        .code("sampling.cu", include_str!("sampling.cu"))
+});
+
+fn kernels_for(cx: &AnyContext, options: SampleOptions) -> Result<&'static Kernels> {
+    SAMPLING.get((options.basis, options.parts())).load(cx.stream())
+}
+
+pub(super) fn weigh(
+    cx: &AnyContext,
+    grids: &Grids,
+    cloud: &Positions<'_>,
+    Taps { rows, weights, options }: &mut Taps,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let (batch, (points, _tables)) =
+        (grids.directory(0..grids.len()), cloud.upload(cx, 0..grids.len())?);
+    let launch = Launch::over(cx.stream(), rows.len(), THREADS);
+    // SAFETY: the inputs are fenced, and there is a row and its weights for each tap.
+    unsafe {
+        kernels_for(cx, *options)?.weigh_taps(
+            launch,
+            batch,
+            points,
+            rows.into(),
+            weights.into(),
+            alarm.flag(),
+        )
+    }
+}
+
+pub(super) fn add_background(
+    cx: &AnyContext,
+    Taps { rows, weights, options }: &Taps,
+    channels: usize,
+    sampled: &mut AnyArray<f32>,
+) -> Result<()> {
+    let (launch, len) = (Launch::over(cx.stream(), sampled.len(), THREADS), sampled.len() as u64);
+    // SAFETY: the result has `channels` numbers for each part of each point.
+    unsafe {
+        kernels_for(cx, *options)?.add_background(
+            launch,
+            rows.into(),
+            weights.into(),
+            options.background,
+            channels as u64,
+            len,
+            sampled.into(),
+        )
+    }
+}
+
+pub(super) fn pull(
+    cx: &AnyContext,
+    pull: &Pull<'_>,
+    cloud: &Positions<'_>,
+    gradients: &mut AnyArray<[f32; 3]>,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    let (kernels, all) = (kernels_for(cx, pull.options)?, 0..pull.grids.len());
+    let (batch, (points, _tables)) = (pull.grids.directory(all.clone()), cloud.upload(cx, all)?);
+    let (features, upstream, channels) =
+        ((&pull.features).into(), (&pull.upstream).into(), pull.channels as u64);
+    let launch = Launch::over(
+        cx.stream(),
+        pull.options.basis.taps().next_power_of_two() * cloud.len(),
+        THREADS,
+    );
+    // SAFETY: the inputs are fenced and their shapes checked, and there is a gradient for each
+    // point.
+    unsafe {
+        kernels.pull_points(
+            launch,
+            batch,
+            points,
+            features,
+            pull.options.background,
+            upstream,
+            channels,
+            gradients.into(),
+            alarm.flag(),
+        )
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_sampling() {
+    SAMPLING.assert_compile([
+        (Basis::Linear, 1),
+        (Basis::Linear, 4),
+        (Basis::Quadratic, 1),
+        (Basis::Quadratic, 4),
+    ]);
+}

@@ -1,0 +1,110 @@
+//! Signed bands.
+
+use std::path::Path;
+
+use cuscratch_alloc::Result;
+use cuscratch_surface::{self as surface, BandView};
+use cuscratch_topology::{MeshOptions, Transform};
+use tch::Tensor;
+
+use crate::call::{Call, flat};
+use crate::{Batch, Grid, Ops, TorchBuffer};
+
+/// A [`surface::Band`] whose distances are a tensor.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Band {
+    /// One grid for each member.
+    pub grids: Grid,
+    /// `(V,)` f32.
+    pub distances: Tensor,
+    /// In voxels.
+    pub half_width: f64,
+}
+
+impl Band {
+    /// One of your own, such as a network's output. See [`BandView`] for how wide it must be.
+    pub fn new(grids: &Grid, distances: &Tensor, half_width: f64) -> Self {
+        Self { grids: grids.clone(), distances: distances.shallow_clone(), half_width }
+    }
+
+    fn adopt(band: surface::Band<TorchBuffer>) -> Result<Self> {
+        Ok(Self {
+            grids: band.grids.into(),
+            distances: flat(band.distances)?,
+            half_width: band.half_width,
+        })
+    }
+
+    fn with_view<T>(
+        &self,
+        call: &Call,
+        argument: &'static str,
+        work: impl FnOnce(BandView<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let distances = call.field(argument, &self.grids, &self.distances)?;
+        work(BandView::new(&self.grids, distances.view()?, self.half_width))
+    }
+}
+
+/// Signed bands. No gradient passes through these.
+impl Ops {
+    /// As [`surface::signed_band`], from the arguments of [`Self::from_mesh`].
+    pub fn signed_band<'a>(
+        &self,
+        vertices: impl Into<Batch<'a>>,
+        triangles: impl Into<Batch<'a>>,
+        transforms: impl AsRef<[Transform]>,
+        options: MeshOptions,
+    ) -> Result<Band> {
+        self.with_mesh(vertices.into(), triangles.into(), |call, mesh| {
+            Band::adopt(surface::signed_band(&call.cx, mesh, transforms, options)?)
+        })
+    }
+
+    /// As [`surface::union`].
+    pub fn union(&self, a: &Band, b: &Band) -> Result<Band> {
+        self.boolean(a, b, |call, a, b| surface::union(&call.cx, a, b))
+    }
+
+    /// As [`surface::intersection`].
+    pub fn intersection(&self, a: &Band, b: &Band) -> Result<Band> {
+        self.boolean(a, b, |call, a, b| surface::intersection(&call.cx, a, b))
+    }
+
+    /// As [`surface::difference`].
+    pub fn difference(&self, a: &Band, b: &Band) -> Result<Band> {
+        self.boolean(a, b, |call, a, b| surface::difference(&call.cx, a, b))
+    }
+
+    /// As [`surface::offset`].
+    pub fn offset(&self, band: &Band, distance: f64) -> Result<Band> {
+        let call = self.on(band.grids.device())?;
+        Band::adopt(
+            band.with_view(&call, "band", |band| surface::offset(&call.cx, band, distance))?,
+        )
+    }
+
+    /// As [`surface::redistance`].
+    pub fn redistance(&self, band: &Band, half_width: f64) -> Result<Band> {
+        let call = self.on(band.grids.device())?;
+        Band::adopt(
+            band.with_view(&call, "band", |band| surface::redistance(&call.cx, band, half_width))?,
+        )
+    }
+
+    /// As [`BandView::save`].
+    pub fn save_band(&self, band: &Band, path: impl AsRef<Path>, name: &str) -> Result<()> {
+        band.with_view(&self.on(band.grids.device())?, "band", |band| band.save(path, name))
+    }
+
+    fn boolean(
+        &self,
+        a: &Band,
+        b: &Band,
+        work: impl FnOnce(&Call, BandView<'_>, BandView<'_>) -> Result<surface::Band<TorchBuffer>>,
+    ) -> Result<Band> {
+        let call = &self.on(a.grids.device())?;
+        Band::adopt(a.with_view(call, "a", |a| b.with_view(call, "b", |b| work(call, a, b)))?)
+    }
+}

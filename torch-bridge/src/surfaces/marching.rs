@@ -1,0 +1,86 @@
+//! Marching cubes.
+
+use cuscratch_alloc::{Offsets, Result};
+use cuscratch_surface::{self as surface, IsoOptions};
+use cuscratch_topology::AsGrids;
+use tch::{Kind, Tensor};
+
+use crate::Ops;
+use crate::call::{OrError, floats, tensor};
+use crate::shim::{attach, records_gradients};
+
+/// A [`surface::Isosurface`] as tensors. With its offsets, either is a [`Batch`](crate::Batch).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Isosurface {
+    /// `(N, 3)` f32. Their gradient reaches the values.
+    pub vertices: Tensor,
+    /// `(T, 3)` int64. They count from the first vertex of their own member.
+    pub triangles: Tensor,
+    /// Where each member's vertices start.
+    pub vertex_offsets: Offsets,
+    /// Where each member's triangles start.
+    pub triangle_offsets: Offsets,
+}
+
+impl Ops {
+    /// As [`surface::marching_cubes`], of `(V,)` values.
+    ///
+    /// ```
+    /// # use cuscratch_topology::{IndexBox, Transform};
+    /// # use tch::{Device, Tensor};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let cell = ops.from_dense(&[IndexBox::new([0; 3], [1; 3])], Transform::IDENTITY, Device::Cpu)?;
+    /// let heights = Tensor::from_slice(&[-1f32, 1.0].repeat(4)).set_requires_grad(true);
+    /// let floor = ops.marching_cubes(&cell, &heights, 0.0)?;
+    /// floor.vertices.select(1, 2).sum(None).backward();
+    /// assert_eq!(Vec::<f32>::try_from(heights.grad()).unwrap(), [-0.25; 8]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn marching_cubes(
+        &self,
+        grids: &impl AsGrids,
+        values: &Tensor,
+        level: f64,
+    ) -> Result<Isosurface> {
+        let grids = grids.as_grids();
+        let call = self.on(grids.device())?;
+        let (field, mut options) =
+            (call.field("values", grids, values)?, IsoOptions::default().with_level(level as f32));
+        options.crossings = records_gradients() && values.requires_grad();
+        let surface::Isosurface::<[f32; 3], _> {
+            vertices,
+            triangles,
+            vertex_offsets,
+            triangle_offsets,
+            crossings,
+            ..
+        } = surface::marching_cubes(&call.cx, grids, field.view()?, options)?;
+        let mut vertices = tensor::<f32>(vertices.cast()?, &[vertex_offsets.total()], &[3])?;
+        let triangles = tensor::<i32>(triangles.cast()?, &[triangle_offsets.total()], &[3])?;
+
+        if let Some(crossings) = crossings {
+            let ops = self.clone();
+            attach(&[values], &[values], &mut [&mut vertices], move |backward| {
+                let (call, upstream) = backward.single(&ops)?;
+                let (values, upstream) = (
+                    call.floats("values", &backward.saved[0])?,
+                    call.floats("upstream", upstream)?,
+                );
+                let gradient = surface::marching_cubes_backward(
+                    &call.cx,
+                    &crossings,
+                    values.view()?,
+                    upstream.view()?,
+                )?;
+                Ok(vec![Some(floats(gradient, values.kind, &values.shape, &[])?)])
+            })?;
+        }
+        Ok(Isosurface {
+            vertices,
+            triangles: triangles.f_to_kind(Kind::Int64).or_error()?,
+            vertex_offsets,
+            triangle_offsets,
+        })
+    }
+}
