@@ -1,5 +1,6 @@
 // Grids with a value for each voxel.
 
+constexpr u32 NO_LEAF = 0xffffffff;
 constexpr u32 LEAF_WORDS = LEAF_VOXELS / WARP;
 // The widths of a lower and an upper node in voxels are 2 to these powers.
 constexpr u32 LOWER_SPAN = LEAF_LOG2 + LOWER_LOG2, UPPER_SPAN = LOWER_SPAN + UPPER_LOG2;
@@ -33,4 +34,27 @@ __device__ void for_each_word(const Leaf& leaf, Visit visit) {
               before + __popc(active & ((1u << lane_index()) - 1)));
         before += __popc(active);
     }
+}
+
+// Writes a pair of masks for each leaf: the voxels whose values pass each test. One that is not
+// active has infinity. A warp owns a leaf.
+template <class Pair, class First, class Second>
+__device__ void mask_values(const DeviceField& field, Pair* pairs, First first, Second second) {
+    static_assert(sizeof(Pair) == 2 * sizeof(Mask));
+    const u64 number = thread_index() / WARP;
+    if (number >= field.leaves) return;
+    const LeafOfBatch own = leaf_of_batch(field.batch, number);
+    const f32* values = field.values + Tree(field.batch, own.member).first_row(*own.leaf);
+    f32 mine[LEAF_WORDS];
+    for_each_word(*own.leaf, [&](u32 word, bool is_active, u32 rank) {
+        mine[word] = is_active ? values[rank] : unbounded();
+    });
+    u32 bits = 0;
+#pragma unroll
+    for (u32 word = 0; word < LEAF_WORDS; ++word) {
+        const u32 firsts = __ballot_sync(ALL_LANES, first(mine[word])),
+                  seconds = __ballot_sync(ALL_LANES, second(mine[word]));
+        if (lane_index() % LEAF_WORDS == word) bits = lane_index() < LEAF_WORDS ? firsts : seconds;
+    }
+    reinterpret_cast<u32*>(pairs + number)[lane_index()] = bits;
 }

@@ -118,3 +118,35 @@ fn rays_keep_to_their_range_and_bad_ones_are_named(stream: Stream) -> Result<()>
     assert_fails(cast(up, [f32::NAN, 1.0]), "t_min");
     Ok(())
 }
+
+/// As where a box's face lies on a plane of voxels, and rounding has left its distances just off zero.
+#[apply(backends)]
+fn no_ray_passes_a_zero_just_behind_a_cells_face(
+    stream: Stream,
+    #[values(1.0, -1.0)] up: f32,
+    #[values(0, 1, 2)] axis: usize,
+) -> Result<()> {
+    let (cx, random) = (&Context::new(stream).erase(), &mut Random(1));
+    // The far voxels make some rays start a new leg at the face.
+    let slab = oracle::cube([-4; 3], [4; 3]).chain([[-4000; 3], [4000; 3]]);
+    let grid = build_at(cx, &[slab.collect()], &[Transform::IDENTITY])?;
+    let values =
+        Vec::from_iter(voxels_of(&grid)?.iter().map(|voxel| up * voxel[axis] as f32 + 1e-9));
+    let (mut origins, mut directions, mut expected) = (vec![], vec![], vec![]);
+    for _ in 0..2000 {
+        let [mut aim, mut way] = [0; 2].map(|_| wide([0; 3].map(|_| random.unit() - 0.5)));
+        (aim[axis], way[axis]) = (0.0, -f64::from(up));
+        let far = f64::from(random.pick(&[3.0, 700.0, 2000.0]) + random.unit());
+        origins.push((aim - far * way).to_array());
+        directions.push(way.to_array());
+        expected.push(far);
+    }
+    let (values, origins, directions) =
+        (cx.upload(&values)?, cx.upload(&origins)?, cx.upload(&directions)?);
+    let hits =
+        surface::cast_rays(cx, &grid, &values, &origins, &directions, RayOptions::default())?;
+    for (found, expected) in hits.t.to_vec()?.into_iter().zip(expected) {
+        assert!((f64::from(found) - expected).abs() < 0.01, "{found} for {expected}");
+    }
+    Ok(())
+}

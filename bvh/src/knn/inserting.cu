@@ -6,7 +6,7 @@ struct Inserting : LaneSearch, Solitary {
     __device__ void insert(Candidate found) {
 #pragma unroll
         for (u32 i = PLACES - 1; i > 0; --i)
-            places[i] = found < places[i - 1] ? places[i - 1] : lesser(found, places[i]);
+            places[i] = is_less(found, places[i - 1]) ? places[i - 1] : lesser(found, places[i]);
         places[0] = lesser(found, places[0]);
     }
 

@@ -1,5 +1,4 @@
-// Two walks through a sample's parts, for `keep_in_step`. Both searches `scan(first, count)`
-// facets.
+// Two walks through a sample's parts. The searches of both `scan(first, count)` facets.
 
 // From left to right, with no stack, into each part that `search.opens(part, bounds)`.
 template <class Search>
@@ -22,7 +21,7 @@ struct Sweep {
 template <class Search>
 __device__ void sweep(const DeviceMesh& mesh, u32 root, Search& search) {
     Sweep<Search> walk = {mesh, search, root + 1};
-    keep_in_step(walk, root, search);
+    keep_in_step<2>(walk, root, search);
 }
 
 constexpr u32 DESCENT_DEPTH = 40;
@@ -65,10 +64,14 @@ struct Descent {
     __device__ void settle(u32) {}
 };
 
-template <class Search>
+template <bool IN_STEP, class Search>
 __device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
     uint2 stack[DESCENT_DEPTH];
     Descent<Search> walk = {mesh, search, stack};
-    keep_in_step(walk, mesh.bounds[root].link, search);
+    if (IN_STEP) {
+        keep_in_step<2>(walk, mesh.bounds[root].link, search);
+    } else {
+        go_alone(walk, mesh.bounds[root].link, search);
+    }
     if (walk.has_dropped) sweep(mesh, root, walk);
 }

@@ -34,4 +34,17 @@ inline __device__ u32 rough_distance(Candidate found) {
     return word_of(distance_of(found)) >> (8 * sizeof(Word) - 16);
 }
 
-inline __device__ Candidate lesser(Candidate a, Candidate b) { return b < a ? b : a; }
+template <class T>
+__device__ bool is_less(T a, T b) {
+    return a < b;
+}
+
+// Sorting keeps the integer units busy. Read as f64, candidates without a NaN have the same order,
+// and these cards have fast units for that.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+inline __device__ bool is_less(u64 a, u64 b) {
+    return __longlong_as_double(a) < __longlong_as_double(b);
+}
+#endif
+
+inline __device__ Candidate lesser(Candidate a, Candidate b) { return is_less(b, a) ? b : a; }

@@ -1,8 +1,6 @@
 // What walks down any tree share.
 
 constexpr u32 DONE = 0xffffffff;
-// A warp turns to its leaves when at most one lane in this many is still walking.
-constexpr u32 STRAGGLER_SHARE = 4;
 
 // Through the read-only cache, 16 bytes at a time.
 template <class T>
@@ -19,9 +17,9 @@ struct Solitary {
     __device__ void settle(u32) {}
 };
 
-// Each lane walks for a query of its own, until most have reached a leaf. Those then scan their
-// leaves together, and all that are still walking call `settle(lanes)`.
-template <class Walk, class Search>
+// Each lane walks for a query of its own, until all but one in STRAGGLER_SHARE have reached a leaf.
+// Those then scan their leaves together, and all that are still walking call `settle(lanes)`.
+template <u32 STRAGGLER_SHARE, class Walk, class Search>
 __device__ void keep_in_step(Walk& walk, u32 link, Search& search) {
     for (u32 lanes = __activemask();;) {
         lanes = __ballot_sync(lanes, link != DONE);
@@ -34,5 +32,16 @@ __device__ void keep_in_step(Walk& walk, u32 link, Search& search) {
         if (is_at_leaf) search.scan((link & ~LEAF) >> COUNT_BITS, link % (1 << COUNT_BITS));
         search.settle(lanes);
         if (is_at_leaf) link = walk.pop();
+    }
+}
+
+// The same without votes, which is faster where a step is cheap.
+template <class Walk, class Search>
+__device__ void go_alone(Walk& walk, u32 link, Search& search) {
+    while (link != DONE) {
+        while (!(link & LEAF)) link = walk.step(link);
+        if (link == DONE) continue;
+        search.scan((link & ~LEAF) >> COUNT_BITS, link % (1 << COUNT_BITS));
+        link = walk.pop();
     }
 }

@@ -4,7 +4,7 @@
 template <class T>
 __device__ void put_in_order(T& first, T& second) {
     const T a = first, b = second;
-    first = b < a ? b : a, second = b < a ? a : b;
+    first = is_less(b, a) ? b : a, second = is_less(b, a) ? a : b;
 }
 
 // Batcher's merge of the two sorted halves of every STEP-th of LEN values.

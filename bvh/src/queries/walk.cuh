@@ -83,7 +83,7 @@ template <class Search>
 __device__ void walk_by_lane(const DeviceTree& tree, u32 sample, Search& search) {
     Stack stack;
     Walk<Search> walk = {tree, search, stack, u32(tree.roots[sample].link)};
-    keep_in_step(walk, walk.root, search);
+    keep_in_step<4>(walk, walk.root, search);
 }
 
 // The whole warp walks for one query, and scans any subtree of up to `most` points as a leaf.

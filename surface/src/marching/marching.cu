@@ -1,27 +1,12 @@
 // Marching cubes. A warp owns a leaf, and a lane two of its columns, and later every 32nd of its
 // vertices and triangles.
 
-constexpr u32 NO_LEAF = 0xffffffff;
 constexpr u32 EDGE_BITS = 0xffffff;
 
 KERNEL classify(March march, f32 level) {
-    const u64 number = thread_index() / WARP;
-    if (number >= march.field.leaves) return;
-    const LeafOfBatch own = leaf_of_batch(march.field.batch, number);
-    const f32* values =
-        march.field.values + Tree(march.field.batch, own.member).first_row(*own.leaf);
-    f32 mine[LEAF_WORDS];
-    for_each_word(*own.leaf, [&](u32 word, bool is_active, u32 rank) {
-        mine[word] = is_active ? values[rank] : unbounded();
-    });
-    u32 bits = 0;
-#pragma unroll
-    for (u32 word = 0; word < LEAF_WORDS; ++word) {
-        const u32 valid = __ballot_sync(ALL_LANES, isfinite(mine[word])),
-                  inside = __ballot_sync(ALL_LANES, mine[word] < level);
-        if (lane_index() % LEAF_WORDS == word) bits = lane_index() < LEAF_WORDS ? valid : inside;
-    }
-    reinterpret_cast<u32*>(march.classes + number)[lane_index()] = bits;
+    mask_values(
+        march.field, march.classes, [](f32 value) { return isfinite(value); },
+        [&](f32 value) { return value < level; });
 }
 
 // A leaf's voxels, and one more on every side. Coordinates count from its first voxel.

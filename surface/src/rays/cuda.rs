@@ -2,10 +2,11 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Members};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_topology::tree::Mask;
 
 use super::{HALVINGS, Rays};
-use crate::AnyArray;
 use crate::field::{self, DeviceField, Field, Placement};
+use crate::{AnyArray, blank};
 
 const THREADS: u32 = 64;
 
@@ -20,11 +21,44 @@ device_struct! {
         placements: Ptr<Placement>,
         range: [f32; 2],
     }
+
+    /// Of a leaf's voxels that are active and finite, against zero.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Signs {
+        not_below: Mask,
+        not_above: Mask,
+    }
+
+    /// Of a leaf.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Crossed {
+        /// For each brick, its cells that are whole and whose corners are not all on one side of zero.
+        bricks: [u64; 8],
+        /// The member's leaves that hold their corners, by `4 x + 2 y + z`.
+        leaves: [u32; 8],
+    }
+
+    /// Of a lower node.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Blocks {
+        /// For each block, its leaves that have a crossed cell.
+        leaves: [u64; 64],
+    }
 }
 
 kernels! {
     struct Kernels {
-        fn first_zeros(field: DeviceField, rays: Casting, t: PtrMut<f32>, normals: PtrMut<[f32; 3]>, alarm: PtrMut<u32>);
+        fn mask_signs(field: DeviceField, signs: PtrMut<Signs>);
+        fn mark_cells(field: DeviceField, signs: Ptr<Signs>, crossed: PtrMut<Crossed>, blocks: PtrMut<Blocks>);
+        fn first_zeros(
+            field: DeviceField,
+            crossed: Ptr<Crossed>,
+            blocks: Ptr<Blocks>,
+            rays: Casting,
+            t: PtrMut<f32>,
+            normals: PtrMut<[f32; 3]>,
+            alarm: PtrMut<u32>,
+        );
     }
 }
 
@@ -32,9 +66,29 @@ static RAYS: Program<Kernels> = Program::new("band_rays", || {
     Members::source(Alarm::source(field::plain_source()))
         .constant("THREADS", THREADS)
         .constant("HALVINGS", HALVINGS)
-        .code("sides.cuh", include_str!("../sides.cuh"))
+        .code("crossed.cu", include_str!("crossed.cu"))
         .code("rays.cu", include_str!("rays.cu"))
 });
+
+fn mark(cx: &AnyContext, field: &Field<'_>) -> Result<(AnyArray<Crossed>, AnyArray<Blocks>)> {
+    let (kernels, leaves) = (RAYS.load(cx.stream())?, field.grids.leaf_count());
+    let (mut crossed, mut blocks) =
+        (blank(cx.scratch(), leaves)?, cx.scratch().zeros(field.grids.lower_count())?);
+    let mut signs = blank(cx.scratch(), leaves)?;
+    let by_leaf = |threads: usize| Launch::over(cx.stream(), threads * leaves, 128);
+    // SAFETY: the field is fenced, each node has its places, and the blocks start as zeros.
+    unsafe {
+        kernels.mask_signs(by_leaf(32), field.on_device(), (&mut signs).into())?;
+        kernels.mark_cells(
+            by_leaf(8),
+            field.on_device(),
+            (&signs).into(),
+            (&mut crossed).into(),
+            (&mut blocks).into(),
+        )?;
+    }
+    Ok((crossed, blocks))
+}
 
 pub(super) fn cast(
     cx: &AnyContext,
@@ -56,12 +110,15 @@ pub(super) fn cast(
         placements,
         range: [rays.options.t_min, rays.options.t_max],
     };
-    let launch = Launch::over(cx.stream(), t.len(), THREADS);
+    let ((crossed, blocks), launch) =
+        (mark(cx, field)?, Launch::over(cx.stream(), t.len(), THREADS));
     // SAFETY: all is fenced, each member has a grid, and each ray has a row of the results.
     unsafe {
         RAYS.load(cx.stream())?.first_zeros(
             launch,
             field.on_device(),
+            (&crossed).into(),
+            (&blocks).into(),
             rays,
             t.into(),
             normals.into(),

@@ -1,8 +1,7 @@
 // The first zero of a trilinear field along each ray. A thread owns a ray.
 //
-// It steps from cell to cell, or over a whole node that is empty. Lanes keep to one of three kinds
-// of work for as long as any has some: skipping, looking for a cell whose corners differ, and
-// solving in that.
+// It steps over the widest cube around it that holds no crossed cell. A lane that has come to one
+// waits until half of its warp has, and they then read their corners together.
 
 // A ray steps in f32, from a start that it finds anew in f64 after so many voxels.
 constexpr f32 LONGEST_LEG = 1024;
@@ -27,10 +26,13 @@ struct Cell {
     }
 };
 
-// The first zero from 0 to `length`, or -1. `side` is the field's sign at the end of the last cell,
-// or 0.
-__device__ f32 first_zero(float4 cubic, f32 length, f32& side) {
-    const auto field = [&](f32 s) { return cubic.x + s * (cubic.y + s * (cubic.z + s * cubic.w)); };
+inline __device__ f32 value_at(float4 cubic, f32 s) {
+    return cubic.x + s * (cubic.y + s * (cubic.z + s * cubic.w));
+}
+
+// The end of a stretch from 0 to at most `length` that holds the first zero and no other, or -1.
+// `side` is the field's sign at the end of the last cell, or 0.
+__device__ f32 past_first_zero(float4 cubic, f32 length, f32& side) {
     if (cubic.x == 0 || cubic.x * side < 0) return 0;
     side = copysignf(1, cubic.x);
     // Between its turns it only rises or falls. Where there are none, these are NaN and become 0.
@@ -38,160 +40,213 @@ __device__ f32 first_zero(float4 cubic, f32 length, f32& side) {
         -(cubic.z + copysignf(sqrtf(cubic.z * cubic.z - 3 * cubic.w * cubic.y), cubic.z));
     const auto within = [&](f32 s) { return fminf(fmaxf(s, 0), length); };
     const f32 a = within(__fdividef(sum, 3 * cubic.w)), b = within(__fdividef(cubic.y, sum));
-    const auto is_past = [&](f32 s) { return field(s) * side <= 0; };
-    f32 low = 0, high = is_past(fminf(a, b))   ? fminf(a, b)
-                        : is_past(fmaxf(a, b)) ? fmaxf(a, b)
-                                               : length;
-    if (!is_past(high)) return -1;
+    const auto is_past = [&](f32 s) { return value_at(cubic, s) * side <= 0; };
+    return is_past(fminf(a, b))   ? fminf(a, b)
+           : is_past(fmaxf(a, b)) ? fmaxf(a, b)
+           : is_past(length)      ? length
+                                  : -1;
+}
+
+__device__ f32 zero_before(float4 cubic, f32 high) {
+    f32 low = 0;
 #pragma unroll
     for (u32 i = 0; i < HALVINGS; ++i) {
         const f32 middle = (low + high) / 2;
-        if (is_past(middle))
+        if (value_at(cubic, middle) * copysignf(1, cubic.x) <= 0)
             high = middle;
         else
             low = middle;
     }
-    return low + (high - low) * __saturatef(__fdividef(field(low), field(low) - field(high)));
+    const f32 before = value_at(cubic, low);
+    return low + (high - low) * __saturatef(__fdividef(before, before - value_at(cubic, high)));
 }
 
-// All in voxels.
+// All in voxels, and mirrored so that the ray falls along no axis.
 struct Tracer {
     const Tree tree;
+    // The member's own.
+    const Leaf* leaves;
     const f32* values;
+    const Crossed* crossed;
+    const Blocks* blocks;
+    // Each has all bits set along a mirrored axis.
+    Coord flips;
     // `at` and `end` count from `anchor + from`, along `step`.
-    Coord cell, anchor;
+    Coord cell, anchor, last;
     float3 from, step, inverse;
     f32 at, end, side = 0;
-    bool has_left = false;
-    // Of the cell.
-    const LowerNode* lower;
-    const Leaf* leaf;
+    bool has_left = false, is_crossed;
 
-    __device__ void locate() {
-        lower = tree.find_lower(cell >> LOWER_SPAN);
-        leaf = child_of(lower, cell >> LEAF_LOG2);
+    // Around the cell. A span is the power of two by which to step on: from here, from anywhere in
+    // this leaf, and from anywhere in this lower node if there is none.
+    const LowerNode* lower;
+    u32 lower_number, leaf_number;
+    u64 block;
+    u32 span, leaf_span, gap_span;
+
+    __device__ Coord voxel() const {
+        return {cell[0] ^ flips[0], cell[1] ^ flips[1], cell[2] ^ flips[2]};
     }
 
-    // Moves to the first cell past the node around this one, which spans the `low_bits` of a
-    // coordinate.
-    __device__ void leave(i32 low_bits) {
-        const Array<f32, 3> steps = array(step), starts = array(from), inverses = array(inverse);
-        const IndexBox& bounds = tree.member->census.bounds;
-        Coord far;
-        Array<f32, 3> exits;
-#pragma unroll
-        for (u32 i = 0; i < 3; ++i) {
-            far[i] = steps[i] > 0 ? cell[i] | low_bits : cell[i] & ~low_bits;
-            exits[i] = steps[i] == 0
-                           ? unbounded()
-                           : (far[i] - anchor[i] + (steps[i] > 0) - starts[i]) * inverses[i];
+    // After the `changed` bits of the cell's coordinates have.
+    __device__ void look_around(u32 changed) {
+        const Coord here = voxel();
+        if (changed >> LOWER_SPAN) {
+            const UpperNode* upper = tree.find_upper(here >> UPPER_SPAN);
+            lower = child_of(upper, here >> LOWER_SPAN), lower_number = lower - tree.lowers();
+            gap_span = upper ? LOWER_SPAN : UPPER_SPAN;
         }
-        const u32 axis = exits[0] <= fminf(exits[1], exits[2]) ? 0 : exits[1] <= exits[2] ? 1 : 2;
-        at = fmaxf(least(xyz(exits)), at);
+        if (changed >> BLOCK_SPAN)
+            block = lower ? __ldg(&blocks[lower_number].leaves[bit_of(here >> BLOCK_SPAN)]) : 0;
+        if (changed >> LEAF_LOG2) {
+            leaf_span = lower ? LEAF_LOG2 + empty_span(block, here >> LEAF_LOG2) : gap_span;
+            if (leaf_span < LEAF_LOG2) leaf_number = child_of(lower, here >> LEAF_LOG2) - leaves;
+        }
+        i32 found = leaf_span;
+        if (leaf_span < LEAF_LOG2)
+            found = empty_span(__ldg(&crossed[leaf_number].bricks[slot_of(here >> BRICK_SPAN, 1)]),
+                               here);
+        is_crossed = found < 0, span = max(found, 0);
+    }
+
+    // When the ray passes the near face of the cells `ahead` of the anchor. Along an axis on which
+    // it stands still, that is infinite or a NaN.
+    __device__ f32 time_to(u32 axis, i32 ahead) const {
+        return (ahead - array(from)[axis]) * array(inverse)[axis];
+    }
+
+    // The last cell of the span.
+    __device__ i32 far(u32 axis) const { return cell[axis] | ((1 << span) - 1); }
+
+    __device__ Array<f32, 3> exits() const {
+        const auto exit = [&](u32 axis) { return time_to(axis, far(axis) - anchor[axis] + 1); };
+        return {exit(0), exit(1), exit(2)};
+    }
+
+    // Moves to the first cell past the span, which it reaches at the time `next`.
+    __device__ void leave(const Array<f32, 3>& exits, f32 next) {
+        at = next;
         has_left = at >= end;
+        const Array<f32, 3> place = array(from + step * at);
         u32 changed = 0;
 #pragma unroll
         for (u32 i = 0; i < 3; ++i) {
-            const i32 reached = anchor[i] + __float2int_rd(starts[i] + steps[i] * at);
-            const i32 next = i == axis
-                                 ? u32(far[i]) + (steps[i] > 0 ? 1 : -1)
-                                 : min(max(reached, min(cell[i], far[i])), max(cell[i], far[i]));
-            has_left |=
-                i == axis && (steps[i] > 0 ? far[i] >= bounds.max[i] - 1 : far[i] <= bounds.min[i]);
-            changed |= next ^ cell[i];
-            cell[i] = next;
+            const i32 reached = u32(anchor[i]) + __float2int_rd(place[i]);
+            const i32 moved = exits[i] <= at ? u32(far(i)) + 1 : min(max(reached, cell[i]), far(i));
+            has_left |= exits[i] <= at && far(i) >= last[i];
+            changed |= moved ^ cell[i];
+            cell[i] = moved;
         }
-        if (changed >> LOWER_SPAN) lower = tree.find_lower(cell >> LOWER_SPAN);
-        if (changed >> LEAF_LOG2) leaf = child_of(lower, cell >> LEAF_LOG2);
+        look_around(changed);
     }
 
-    // Whether the cell is whole, and may hold a zero.
-    __device__ bool load(Cell& found) {
-        f32 lowest = unbounded(), highest = -unbounded(), poison = 0;
+    // Where the ray is in its cell. It is exactly on the face by which it came in, since rounding
+    // could take it past a zero just behind that.
+    __device__ float3 entry() const {
+        Array<f32, 3> place;
 #pragma unroll
-        for (i32 i = 0; i < 8; ++i) {
-            const Coord voxel = cell + Coord{i / 4, i / 2 % 2, i % 2};
-            const u32 changed = (voxel[0] ^ cell[0]) | (voxel[1] ^ cell[1]) | (voxel[2] ^ cell[2]),
-                      offset = slot_of(voxel, LEAF_LOG2);
-            const Leaf* holder = leaf;
-            if (changed >> LEAF_LOG2)
-                holder =
-                    child_of(changed >> LOWER_SPAN ? tree.find_lower(voxel >> LOWER_SPAN) : lower,
-                             voxel >> LEAF_LOG2);
-            const f32 value = holder && is_active(*holder, offset)
-                                  ? values[holder->first_index + rank_in_leaf(*holder, offset)]
-                                  : unbounded();
-            found.corners[i] = value, lowest = fminf(lowest, value),
-            highest = fmaxf(highest, value), poison += 0 * value;
+        for (u32 i = 0; i < 3; ++i) {
+            const i32 ahead = cell[i] - anchor[i];
+            place[i] = time_to(i, ahead) >= at ? 0 : array(from)[i] - ahead + array(step)[i] * at;
         }
-        if (poison == 0 && lowest <= 0 && highest >= 0) return true;
-        side = 0;
-        return false;
+        return xyz(place);
     }
 
-    __device__ bool goes_on() const { return !has_left && at < LONGEST_LEG; }
-
-    // Whether this leg finds a zero. `at` is then that, and `gradient` the field's.
-    __device__ bool walk(float3& gradient) {
-        while (goes_on()) {
-            while (goes_on() && !(leaf && is_active(*leaf, slot_of(cell, LEAF_LOG2))))
-                side = 0, leave(leaf ? 0 : (1 << gap_around(tree, lower, cell)) - 1);
-            Cell corners;
-            bool may_hit = false;
-            while (goes_on() && leaf && !(may_hit = load(corners))) leave(0);
-            if (!may_hit) continue;
-
-            const f32 entered = at;
-            const float3 entry = from -
-                                 float3{f32(cell[0] - anchor[0]), f32(cell[1] - anchor[1]),
-                                        f32(cell[2] - anchor[2])} +
-                                 step * at;
-            leave(0);
-            const f32 s = first_zero(corners.along(entry, step), fminf(at, end) - entered, side);
-            if (s < 0) continue;
-            const auto slope = [&](float3 way) { return corners.along(entry + step * s, way).y; };
-            at = entered + s, gradient = {slope({1, 0, 0}), slope({0, 1, 0}), slope({0, 0, 1})};
-            return true;
+    __device__ Cell corners() const {
+        const Coord first = voxel();
+        Cell found;
+#pragma unroll
+        for (u32 i = 0; i < 8; ++i) {
+            Coord corner;
+#pragma unroll
+            for (u32 axis = 0; axis < 3; ++axis)
+                corner[axis] = (first[axis] & 7) + ((i >> (2 - axis) ^ flips[axis]) & 1);
+            const Leaf& holder =
+                leaves[__ldg(&crossed[leaf_number].leaves[slot_of(corner >> LEAF_LOG2, 1)])];
+            found.corners[i] =
+                values[holder.first_index + rank_in_leaf(holder, slot_of(corner, LEAF_LOG2))];
         }
-        return false;
+        return found;
+    }
+
+    // Stops in the first cell of this leg that has a zero, and gives `past_first_zero`. Else -1.
+    __device__ f32 walk() {
+        f32 past = -1;
+        for (u32 lanes = __activemask();;) {
+            const bool goes_on = past < 0 && !has_left && at < LONGEST_LEG;
+            lanes = __ballot_sync(lanes, goes_on);
+            if (!goes_on) return past;
+            const bool are_enough = 2 * __popc(__ballot_sync(lanes, is_crossed)) >= __popc(lanes);
+            if (is_crossed && !are_enough) continue;
+
+            const Array<f32, 3> exits = this->exits();
+            const f32 next = fmaxf(least(xyz(exits)), at);
+            if (is_crossed) {
+                past = past_first_zero(corners().along(entry(), step), fminf(next, end) - at, side);
+            } else {
+                side = 0;
+            }
+            if (past < 0) leave(exits, next);
+        }
+    }
+
+    // The time of the zero that `walk` has stopped for.
+    __device__ f32 land(f32 past, float3& gradient) const {
+        const Cell field = corners();
+        const float3 place = entry();
+        const f32 s = zero_before(field.along(place, step), past);
+        const auto slope = [&](u32 axis) {
+            const float3 way = {f32(axis == 0), f32(axis == 1), f32(axis == 2)};
+            return field.along(place + step * s, way).y * (flips[axis] | 1);
+        };
+        gradient = {slope(0), slope(1), slope(2)};
+        return at + s;
     }
 
     // How far along `way`, which has the length 1, the first zero is. Infinity if there is none.
     __device__ f64 trace(double3 origin, double3 way, f64 travelled, f64 farthest,
                          float3& gradient) {
         const IndexBox& bounds = tree.member->census.bounds;
-        const Array<f64, 3> starts = {origin.x, origin.y, origin.z}, ways = {way.x, way.y, way.z};
+        Array<f64, 3> starts = {origin.x, origin.y, origin.z}, ways = {way.x, way.y, way.z};
+        Coord first;
 #pragma unroll
         for (u32 i = 0; i < 3; ++i) {
-            const f64 low = bounds.min[i] - starts[i], high = bounds.max[i] - starts[i],
+            if (bounds.min[i] >= bounds.max[i]) return unbounded();
+            flips[i] = -(ways[i] < 0), first[i] = bounds.min[i], last[i] = bounds.max[i] - 1;
+            if (flips[i])
+                starts[i] = -starts[i], ways[i] = -ways[i], first[i] = ~last[i],
+                last[i] = ~bounds.min[i];
+            const f64 low = first[i] - starts[i], high = last[i] + 1.0 - starts[i],
                       rate = 1 / ways[i];
-            if (bounds.min[i] >= bounds.max[i] || (ways[i] == 0 && (low > 0 || high < 0)))
-                return unbounded();
+            if (ways[i] == 0 && (low > 0 || high < 0)) return unbounded();
             if (ways[i] != 0)
-                travelled = fmax(travelled, fmin(low * rate, high * rate)),
-                farthest = fmin(farthest, fmax(low * rate, high * rate));
+                travelled = fmax(travelled, low * rate), farthest = fmin(farthest, high * rate);
         }
         if (!(travelled <= farthest)) return unbounded();
 #pragma unroll
         for (u32 i = 0; i < 3; ++i)
-            cell[i] = min(max(__double2int_rd(starts[i] + ways[i] * travelled), bounds.min[i]),
-                          bounds.max[i] - 1);
+            cell[i] = min(max(__double2int_rd(starts[i] + ways[i] * travelled), first[i]), last[i]);
         // A part too small to invert moves a ray by less than 1e-20 voxel.
-        const auto part = [](f64 given) { return fabs(given) < 1e-30 ? 0 : f32(given); };
-        step = {part(way.x), part(way.y), part(way.z)},
-        inverse = {1 / step.x, 1 / step.y, 1 / step.z};
-        locate();
-        for (; !has_left; travelled += at) {
-            anchor = cell, from = narrowed(origin + way * travelled - xyz(cell));
-            at = 0, end = farthest - travelled;
-            if (walk(gradient)) return travelled + at;
+        const auto part = [&](u32 i) { return ways[i] < 1e-30 ? 0 : f32(ways[i]); };
+        step = {part(0), part(1), part(2)}, inverse = {1 / step.x, 1 / step.y, 1 / step.z};
+        look_around(~0u);
+        f32 past = -1;
+        // A later leg starts where the ray comes into its cell.
+        for (f32 earliest = 0; !has_left; travelled += at, earliest = -1) {
+            anchor = cell, from = narrowed(xyz(starts) + xyz(ways) * travelled - xyz(cell));
+            at = fmaxf(fminf(most(float3{time_to(0, 0), time_to(1, 0), time_to(2, 0)}), 0),
+                       earliest);
+            end = farthest - travelled;
+            past = walk();
+            if (past >= 0) break;
         }
-        return unbounded();
+        return past < 0 ? unbounded() : travelled + land(past, gradient);
     }
 };
 
-KERNEL __launch_bounds__(THREADS)
-    first_zeros(DeviceField field, Casting rays, f32* t, Array<f32, 3>* normals, u32* alarm) {
+KERNEL __launch_bounds__(THREADS, 12)
+    first_zeros(DeviceField field, const Crossed* crossed, const Blocks* blocks, Casting rays,
+                f32* t, Array<f32, 3>* normals, u32* alarm) {
     const u64 row = thread_index();
     if (row >= first_row<u64>(rays.members, rays.members.len)) return;
     const u32 member = member_holding(rays.members, row);
@@ -204,8 +259,10 @@ KERNEL __launch_bounds__(THREADS)
     const f64 speed = length(step);
 
     const Tree tree(field.batch, member);
+    const Counts& before = tree.member->before;
     // NanoVDB's indices count from 1.
-    Tracer tracer = {tree, field.values + tree.member->before.voxels - 1};
+    Tracer tracer = {tree, tree.leaves(), field.values + before.voxels - 1, crossed + before.leaves,
+                     blocks + before.lowers};
     float3 gradient = {};
     const bool moves = dot(origin, double3{}) == 0 && speed > 0 && isfinite(speed);
     t[row] = moves ? tracer.trace(origin, step * (1 / speed), rays.range[0] * speed,

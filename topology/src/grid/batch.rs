@@ -131,6 +131,12 @@ impl Grids {
         self.layout.total.leaves as usize
     }
 
+    /// The number of 128³ nodes in all members.
+    #[doc(hidden)]
+    pub fn lower_count(&self) -> usize {
+        self.layout.total.lowers as usize
+    }
+
     /// Where each member's rows start.
     pub fn offsets(&self) -> &Offsets {
         &self.offsets

@@ -63,7 +63,7 @@ KERNEL __launch_bounds__(THREADS)
     if (thread_index() >= probing.rows) return;
     const Probe probe(probing);
     Nearest nearest = {{}, probing.mesh, probe.point};
-    if (probe.is_good) descend(probing.mesh, probe.root, nearest);
+    if (probe.is_good) descend<true>(probing.mesh, probe.root, nearest);
 
     const bool is_found = nearest.place != NO_FACE;
     const Facet facet = is_found ? probing.mesh.facets[nearest.place] : Facet{{}, NO_FACE};

@@ -52,7 +52,7 @@ struct Ray : Solitary {
             across = {1, 0, -d.x * inverse.z}, up = {0, 1, -d.y * inverse.z},
             along = {0, 0, inverse.z};
         }
-        if (probe.is_good && longest > 0) descend(mesh, probe.root, *this);
+        if (probe.is_good && longest > 0) descend<false>(mesh, probe.root, *this);
     }
 
     __device__ f32 least_in(u32, const Bounds& bounds) const {
@@ -93,7 +93,7 @@ struct Ray : Solitary {
     }
 };
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, 9)
     nearest_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, f32* t, i64* faces,
                  f32* barycentric) {
     if (thread_index() >= rays.rows) return;

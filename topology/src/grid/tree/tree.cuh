@@ -40,6 +40,10 @@ __device__ const Child* follow(const void* parent, i64 offset) {
                        : reinterpret_cast<const Child*>(static_cast<const u8*>(parent) + offset);
 }
 
+inline __device__ const LowerNode* child_of(const UpperNode* upper, Coord at) {
+    return upper ? follow<LowerNode>(upper, upper->table[slot_of(at, UPPER_LOG2)]) : nullptr;
+}
+
 inline __device__ const Leaf* child_of(const LowerNode* lower, Coord at) {
     return lower ? follow<Leaf>(lower, __ldg(&lower->table[slot_of(at, LOWER_LOG2)])) : nullptr;
 }
@@ -90,8 +94,7 @@ struct Tree {
     }
 
     __device__ const LowerNode* find_lower(Coord at) const {
-        const UpperNode* upper = find_upper(at >> UPPER_LOG2);
-        return upper ? follow<LowerNode>(upper, upper->table[slot_of(at, UPPER_LOG2)]) : nullptr;
+        return child_of(find_upper(at >> UPPER_LOG2), at);
     }
 
     __device__ const Leaf* find_leaf(Coord at) const {
