@@ -289,6 +289,10 @@ pub struct ConvNorm {
 }
 
 impl ConvNorm {
+    fn options(&self, train: bool) -> Result<NormOptions<'_>> {
+        self.norm.options(self.conv.ws.size().first().copied().unwrap_or(0), train)
+    }
+
     /// With `residual` added before any ReLU. It must be on the result's grid.
     pub fn forward_with_residual(
         &self,
@@ -297,13 +301,13 @@ impl ConvNorm {
         train: bool,
     ) -> Result<SparseTensor> {
         let target = self.conv.target(&x.site)?;
-        let norm = self.norm.options(train).with_residual(residual.as_residual_on(&target.0.grid)?);
+        let norm = self.options(train)?.with_residual(residual.as_residual_on(&target.0.grid)?);
         self.conv.run(x, target, Some(norm))
     }
 }
 
 impl SparseModuleT for ConvNorm {
     fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
-        self.conv.run(x, self.conv.target(&x.site)?, Some(self.norm.options(train)))
+        self.conv.run(x, self.conv.target(&x.site)?, Some(self.options(train)?))
     }
 }

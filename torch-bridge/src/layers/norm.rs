@@ -114,7 +114,11 @@ impl BatchNorm {
         residual: &SparseTensor,
         train: bool,
     ) -> Result<SparseTensor> {
-        self.run(x, self.options(train).with_residual(residual.as_residual_on(x.grid())?))
+        self.run(
+            x,
+            self.options(x.features.size()[1], train)?
+                .with_residual(residual.as_residual_on(x.grid())?),
+        )
     }
 
     fn run(&self, x: &SparseTensor, options: NormOptions<'_>) -> Result<SparseTensor> {
@@ -122,8 +126,13 @@ impl BatchNorm {
         Ok(SparseTensor { site: x.site.clone(), features })
     }
 
-    pub(super) fn options(&self, train: bool) -> NormOptions<'_> {
-        NormOptions {
+    pub(super) fn options(&self, channels: i64, train: bool) -> Result<NormOptions<'_>> {
+        let own = self.running_mean.numel() as i64;
+        if channels != own {
+            let reason = format!("{channels} channels reach a batch norm of {own}");
+            return Err(Error::invalid("x", reason));
+        }
+        Ok(NormOptions {
             affine: self.ws.as_ref().zip(self.bs.as_ref()).map(Into::into),
             running: Some([&self.running_mean, &self.running_var]),
             train,
@@ -132,13 +141,13 @@ impl BatchNorm {
             residual: None,
             relu: self.relu,
             all_reduce: self.config.all_reduce.as_ref(),
-        }
+        })
     }
 }
 
 impl SparseModuleT for BatchNorm {
     fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
-        self.run(x, self.options(train))
+        self.run(x, self.options(x.features.size()[1], train)?)
     }
 }
 

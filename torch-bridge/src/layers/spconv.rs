@@ -14,7 +14,7 @@ use crate::call::OrError;
 /// spconv keeps a convolution's weight as `(out, Kx, Ky, Kz, in)`, with the axes in the order of its
 /// indices' columns. Those are rearranged, and all other tensors are copied as they are. Tensors that
 /// the store has no variable for are left out. If a variable is missing or has another shape, nothing
-/// is changed.
+/// is changed. Read what [`VarStore::save`] wrote with [`VarStore::load`] instead.
 pub fn load_spconv(store: &mut VarStore, path: impl AsRef<Path>) -> Result<()> {
     let fault = |reason: String| Error::format(Some(path.as_ref().into()), reason);
     let saved = Tensor::read_safetensors(&path).map_err(|error| match error {
@@ -23,6 +23,19 @@ pub fn load_spconv(store: &mut VarStore, path: impl AsRef<Path>) -> Result<()> {
     })?;
     let (saved, variables) =
         (HashMap::<_, _>::from_iter(saved), BTreeMap::from_iter(store.variables()));
+    let shapes = Vec::from_iter(
+        variables.iter().filter_map(|(name, ours)| Some((saved.get(name)?.size(), ours.size()))),
+    );
+    // Some shapes fit both layouts, so the others must tell. A dense layer has ours in either file.
+    if shapes.iter().all(|(theirs, ours)| theirs == ours)
+        && shapes
+            .iter()
+            .any(|(shape, _)| shape.len() == 5 && shape[2..].iter().any(|&side| side != shape[1]))
+    {
+        return Err(fault(
+            "its weights are not in spconv's layout; `VarStore::load` reads them".into(),
+        ));
+    }
     let pairs = variables.into_iter().map(|(name, variable)| {
         let found = saved.get(&name).ok_or_else(|| fault(format!("it has no `{name}`")))?;
         let (theirs, ours) = (found.size(), variable.size());

@@ -100,8 +100,25 @@ fn a_checkpoint_of_spconv_gives_its_results(device: Device) -> Result<()> {
         Tensor::write_safetensors(tensors, &path)?;
         assert_fails(layers::load_spconv(&mut store, &path), message);
     }
+    store.save(&path)?;
+    assert_fails(layers::load_spconv(&mut store, &path), "`VarStore::load` reads them");
     std::fs::write(&path, "text")?;
     assert_fails(layers::load_spconv(&mut store, &path), "not a whole safetensors file");
     assert_close(&x.apply_t(&net, false)?.dense()?, &expected, 1e-12);
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_wrong_width_or_stride_is_named_in_a_models_terms(device: Device) -> Result<()> {
+    let (x, store) = (input(&mut Random::new(1, device), 3)?, nn::VarStore::new(device));
+    let norm = || layers::batch_norm(store.root(), 8, Default::default());
+    assert_fails(x.apply_t(&norm()?, true), "3 channels reach a batch norm of 8");
+    let layer = layers::submanifold_conv(store.root(), 3, 16, 3, Default::default())?;
+    assert_fails(x.apply_t(&layer.with_norm(norm()?), true), "16 channels reach a batch norm of 8");
+
+    let coarse = x.apply_t(&layers::pool(Reduction::Max, 2), true)?;
+    for joined in [SparseTensor::cat(&[&x, &coarse]), x.add(&coarse), coarse.onto(&x)] {
+        assert_fails(joined, "`inverse_conv` or `unpool`");
+    }
     Ok(())
 }

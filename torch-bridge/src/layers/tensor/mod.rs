@@ -85,8 +85,8 @@ impl SparseTensor {
     /// their leading axes. It is an error on a grid that a layer made.
     pub fn at_inputs(&self) -> Result<Tensor> {
         let rows = self.site.inputs.as_ref().map(|rows| rows.lock()).ok_or_else(|| {
-            let reason = "its grid was not made from points or voxels; bring it `onto` a tensor \
-                          whose grid was";
+            let reason = "its grid was not made from points or voxels; undo its strides with \
+                          `inverse_conv` or `unpool`, or bring it `onto` a tensor whose grid was";
             Error::invalid("x", reason)
         })?;
         let shape = [rows.size(), vec![self.features.size()[1]]].concat();
@@ -97,7 +97,21 @@ impl SparseTensor {
 
     /// The features on the voxels of `other`, with zeros where this has none.
     pub fn onto(&self, other: &Self) -> Result<Self> {
+        self.check_same_stride("other", other)?;
         self.moved_to(other.site.clone())
+    }
+
+    fn check_same_stride(&self, argument: &'static str, other: &Self) -> Result<()> {
+        let pairs = self.grid().transforms().iter().zip(other.grid().transforms());
+        let mut sizes = pairs.map(|(own, others)| (own.voxel_size(), others.voxel_size()));
+        let differing = sizes.find(|(a, b)| (0..3).any(|i| (a[i] / b[i] - 1.0).abs() > 1e-3));
+        differing.map_or(Ok(()), |(a, b)| {
+            let reason = format!(
+                "voxels of size {a:?} meet some of {b:?}; undo the strides between them with \
+                 `inverse_conv` or `unpool`"
+            );
+            Err(Error::invalid(argument, reason))
+        })
     }
 
     fn moved_to(&self, site: Arc<Site>) -> Result<Self> {
@@ -141,6 +155,7 @@ impl SparseTensor {
         let site = if tensors.iter().all(|x| x.grid().is(&first.grid)) {
             first.clone()
         } else {
+            tensors.iter().try_for_each(|x| tensors[0].check_same_stride("tensors", x))?;
             let union = first.ops.merge(&Vec::from_iter(tensors.iter().map(|x| &**x.grid())))?;
             // One that has all the voxels also has its maps.
             match tensors.iter().find(|x| x.grid().voxel_count() == union.voxel_count()) {
