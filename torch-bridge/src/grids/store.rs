@@ -38,13 +38,14 @@ impl Loaded {
 
 /// Moving grids.
 impl Ops {
-    /// As [`Grids::copy_to`].
+    /// As [`Grids::copy_to`](cuscratch_topology::Grids::copy_to).
     pub fn copy_to(&self, grids: &impl AsGrids, device: tch::Device) -> Result<Grid> {
         let grids = grids.as_grids();
         Ok(grids.copy_to(&self.on(from_tch(device)?)?.cx)?.into())
     }
 
-    /// A uint8 tensor of [`Grids::bytes`] on their device, for a checkpoint. It does not wait.
+    /// A uint8 tensor of [`Grids::bytes`](cuscratch_topology::Grids::bytes) on their device, for a
+    /// checkpoint. It does not wait.
     ///
     /// ```
     /// # use cuscratch_topology::{IndexBox, Transform};
@@ -67,7 +68,7 @@ impl Ops {
         Ok(GridBatch::from_bytes(&self.on(from_tch(device)?)?.cx, &bytes.view()?.to_vec()?)?.into())
     }
 
-    /// As [`Grids::save_values`], with `(V,)` values on any device.
+    /// As [`Grids::save_values`](cuscratch_topology::Grids::save_values), with `(V,)` values on any device.
     pub fn save_values(
         &self,
         grids: &impl AsGrids,
