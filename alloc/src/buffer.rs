@@ -15,10 +15,13 @@ use crate::{
 /// An array of `T` in memory from the buffer type `B`, made by an [`Allocator`](crate::Allocator).
 ///
 /// It keeps its stream and its pool alive, and is released in stream order when dropped.
+///
+/// On a GPU, a reference to it is an argument of a cudarc launch, as one to a `CudaSlice` is. Launch
+/// on [`Stream::as_cudarc`] of its own stream. On any other, pass a [`Fenced`](crate::Fenced) view.
 pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
     /// `None` when the buffer holds no bytes.
     memory: Option<B>,
-    address: u64,
+    pub(crate) address: u64,
     len: usize,
     pub(crate) stream: Stream,
     elements: PhantomData<T>,

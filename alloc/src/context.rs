@@ -5,8 +5,8 @@ use std::fmt;
 use bytemuck::Pod;
 
 use crate::{
-    Allocator, AnyBuffer, AnyPool, Buffer, Device, DeviceBuffer, DevicePool, Limited, LimitedPool,
-    Result, ScratchBuffer, Stream, View,
+    Allocator, AnyBuffer, AnyPool, Buffer, Determinism, Device, DeviceBuffer, DevicePool, Error,
+    Limited, LimitedPool, Result, ScratchBuffer, Stream, View,
 };
 
 /// A stream, a buffer type `S` for temporaries, and a buffer type `O` for results.
@@ -29,6 +29,7 @@ pub struct Context<S: ScratchBuffer = DeviceBuffer, O: ScratchBuffer = DeviceBuf
 struct Settings {
     scratch_budget: Option<usize>,
     trusts_values: bool,
+    determinism: Determinism,
 }
 
 /// A [`Context`] with both types hidden, made by [`Context::erase`].
@@ -99,6 +100,25 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// What [`Self::with_value_checks`] set.
     pub fn checks_values(&self) -> bool {
         !self.settings.trusts_values
+    }
+
+    /// The same context with another [`Determinism`]. It is off by default.
+    pub fn with_determinism(&self, determinism: Determinism) -> Self {
+        Self { settings: Settings { determinism, ..self.settings }, ..self.clone() }
+    }
+
+    /// What [`Self::with_determinism`] set.
+    pub fn determinism(&self) -> Determinism {
+        self.settings.determinism
+    }
+
+    /// For a kernel that has no other way to add: fails if determinism is required.
+    #[doc(hidden)]
+    pub fn permit_atomics(&self, what: &'static str) -> Result<()> {
+        match self.determinism() {
+            Determinism::Required => Err(Error::Nondeterministic { what }),
+            _ => Ok(()),
+        }
     }
 
     /// The stream that all work goes to.

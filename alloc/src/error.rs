@@ -142,6 +142,14 @@ pub enum Error {
     /// An allocator failed for a reason of its own.
     #[error("allocator failed: {0:#}")]
     Allocator(anyhow::Error),
+
+    /// [`Determinism`](crate::Determinism) is required, and the call cannot comply.
+    #[error("determinism is required, but a GPU rounds {what} differently from run to run")]
+    #[non_exhaustive]
+    Nondeterministic {
+        /// The result that would differ.
+        what: &'static str,
+    },
 }
 
 impl Error {

@@ -28,8 +28,9 @@ impl<B: ScratchBuffer> Graph<B> {
     ///
     /// # Safety
     /// Until the last replay, everything that `work` reads or writes must stay alive, unless it is
-    /// from `arena`. What it rebuilds in place must not be rebuilt from other input, and no other
-    /// thread may use the stream during the capture.
+    /// from `arena`. Blocks that it rebuilds must not be rebuilt for another batch. If it rebuilds a
+    /// batch of fixed capacity but not that batch's blocks, those must be rebuilt after a replay,
+    /// before they are used. No other thread may use the stream during the capture.
     pub unsafe fn capture<R>(
         arena: &ArenaPool<B>,
         work: impl FnOnce() -> Result<R>,

@@ -23,7 +23,7 @@ use crate::{Device, Error, Result, Stream, transfer};
 /// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T> {
-    address: u64,
+    pub(crate) address: u64,
     len: usize,
     home: Home<'a>,
     elements: PhantomData<&'a [T]>,

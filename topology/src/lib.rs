@@ -34,6 +34,7 @@
 
 mod build;
 mod engine;
+mod fixed;
 mod grid;
 mod nvdb;
 mod passes;
@@ -43,7 +44,9 @@ mod transfer;
 pub use build::dense::from_dense;
 pub use build::mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
 pub use build::voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
+pub use fixed::{Capacity, FixedBatch, FixedGrids, Overflow};
 pub use grid::batch::{AsGrids, GridBatch, Grids, MemberInfo};
+pub use grid::binding::{GridBinding, GridView, source};
 pub use grid::geometry::ConvGeometry;
 pub use grid::index_box::IndexBox;
 pub use grid::neighbors::Neighbors;
@@ -72,7 +75,7 @@ pub use rows::kernel_map::{KernelMap, kernel_map, kernel_map_with};
 pub use rows::lookup::{lookup, lookup_points};
 pub use rows::members::row_members;
 pub use rows::row_map::row_map;
-pub use transfer::pool::{Pooled, Pooling, Reduction, pool, pool_backward};
+pub use transfer::pool::{Grouped, Pooled, Pooling, Reduction, group_points, pool, pool_backward};
 pub use transfer::sampling::{
     Basis, SampleOptions, sample, sample_backward, sample_backward_with, sample_with, splat,
     splat_with,

@@ -1,6 +1,7 @@
 //! A batch and its blocks together, as kernels and the CPU back end read them.
 
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::cudarc::driver::DeviceRepr;
 use cuscratch_alloc::{Error, Fenced, Result, Stream};
 use cuscratch_kernel::{Ptr, Source, device_struct};
 use cuscratch_topology::Grids;
@@ -22,9 +23,13 @@ device_struct! {
         jump_map: Ptr<u64>,
         first_row: u64,
         end_row: u64,
-        log2_width: u64,
+        log2_width: u32,
+        is_fixed: u32,
     }
 }
+
+// SAFETY: it is plain data, with the layout that `source` declares.
+unsafe impl DeviceRepr for BlockView {}
 
 /// The start of a program whose kernels decode rows. It defines:
 ///
@@ -44,7 +49,8 @@ device_struct! {
 /// }
 /// ```
 ///
-/// A kernel takes a [`BlockView`], from [`Blocks::bind`]. `examples/smooth.rs` is a whole program.
+/// A kernel takes a [`BlockView`], from [`Blocks::bind`] or
+/// [`FixedBlocks::bind`](crate::FixedBlocks::bind). `examples/smooth.rs` is a whole program.
 pub fn source() -> Source {
     tree::source()
         .into_namespace("vbm::detail")
@@ -91,7 +97,8 @@ impl<'a> Binding<'a> {
             jump_map: (&self.blocks.jump_map).into(),
             first_row: rows.start as u64,
             end_row: rows.end as u64,
-            log2_width: (*log2_width).into(),
+            log2_width: *log2_width,
+            is_fixed: self.blocks.is_fixed.into(),
         }
     }
 }
@@ -115,10 +122,13 @@ pub(crate) fn for_each_voxel<T: Send>(
     work: impl Fn(Voxel<'_>, &mut [T]) + Sync,
 ) {
     const ROWS_PER_TASK: usize = 4000;
-    results.par_chunks_mut(ROWS_PER_TASK * width).enumerate().for_each(|(task, results)| {
-        let voxels = decode_from(grids, blocks, blocks.rows().start + task * ROWS_PER_TASK);
-        results.chunks_mut(width).zip(voxels).for_each(|(results, voxel)| work(voxel, results));
-    });
+    let rows = blocks.rows().end.min(grids.offsets().total()) - blocks.rows().start;
+    results[..rows * width].par_chunks_mut(ROWS_PER_TASK * width).enumerate().for_each(
+        |(task, results)| {
+            let voxels = decode_from(grids, blocks, blocks.rows().start + task * ROWS_PER_TASK);
+            results.chunks_mut(width).zip(voxels).for_each(|(results, voxel)| work(voxel, results));
+        },
+    );
 }
 
 /// The voxels from `row` to the end of the batch.

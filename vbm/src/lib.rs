@@ -23,12 +23,14 @@
 mod binding;
 mod build;
 mod decode;
+mod fixed;
 mod manager;
 mod stencil;
 
 pub use binding::{Binding, BlockView, source};
 pub use build::{BlockOptions, build};
 pub use decode::{coordinates, leaf_offsets, neighbors};
+pub use fixed::FixedBlocks;
 pub use manager::{BlockManager, Blocks};
 pub use stencil::stencil;
 

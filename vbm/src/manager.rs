@@ -30,6 +30,8 @@ pub struct Blocks {
     pub(crate) block_count: usize,
     /// The [`Grids::id`] of the batch, if the last build succeeded.
     pub(crate) bound_to: Option<u64>,
+    /// Whether it is the inside of [`FixedBlocks`](crate::FixedBlocks). Its rows are then a capacity.
+    pub(crate) is_fixed: bool,
 }
 
 /// Which rows are cut into blocks, and how. `vbm.cuh` has its twin.

@@ -7,6 +7,11 @@ inline __device__ Directory directory_of(const BlockView& view) {
             view.member_count};
 }
 
+// A batch of fixed capacity ends before its blocks do.
+inline __device__ u64 end_of_rows(const BlockView& view) {
+    return view.is_fixed ? counts_through(directory_of(view)).voxels : view.end_row;
+}
+
 // One member's rows, and the position of the first, where a block has 2^L positions.
 struct Share {
     u64 first_row, end_row, first_position;
@@ -82,7 +87,7 @@ inline __device__ i64 neighbor(const Decoded& voxel, Coord step) {
 namespace vbm {
 
 inline __device__ u64 first_row(const BlockView& view) { return view.first_row; }
-inline __device__ u64 end_row(const BlockView& view) { return view.end_row; }
+inline __device__ u64 end_row(const BlockView& view) { return detail::end_of_rows(view); }
 
 class Voxel {
 public:

@@ -56,6 +56,7 @@ pub(super) fn pull(
     for_own: &mut AnyArray<f32>,
     for_other: &mut AnyArray<f32>,
 ) -> Result<()> {
+    cx.permit_atomics("the gradient of the chamfer distance")?;
     let (own, _offsets) = pull.own.upload(cx)?;
     // SAFETY: each of the rows is one of the other cloud's, and each gradient has its cloud's shape.
     unsafe {

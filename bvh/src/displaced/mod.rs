@@ -127,7 +127,7 @@ pub fn gather_neighbor_values<'a, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// The gradient of [`gather_neighbor_values`] for its values, given that of its result.
 ///
-/// On a GPU it adds by atomics, so its rounding differs from run to run.
+/// A GPU adds by atomics, unless the context asks for [`Determinism`](cuscratch_alloc::Determinism).
 pub fn gather_neighbor_values_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     shape: &Heads,
@@ -190,7 +190,7 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
 /// indices and squared distances of its [`Displaced::nearest`]. No gradient reaches the points or
 /// the queries.
 ///
-/// On a GPU it adds by atomics, so its rounding differs from run to run.
+/// A GPU adds by atomics, unless the context asks for [`Determinism`](cuscratch_alloc::Determinism).
 pub fn interpolate_displaced_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     shape: &Heads,

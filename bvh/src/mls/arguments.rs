@@ -92,7 +92,8 @@ impl<'a> Upstream<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
-    /// `(N, channels)`. A GPU sums it by atomics, so its rounding differs from run to run.
+    /// `(N, channels)`. A GPU sums it by atomics, unless the context asks for
+    /// [`Determinism`](cuscratch_alloc::Determinism).
     pub features: Buffer<f32, O>,
     /// One for each query.
     pub queries: Buffer<[f32; D], O>,

@@ -2,6 +2,7 @@
 
 pub(crate) mod blend;
 pub(crate) mod checks;
+pub(crate) mod groups;
 pub(crate) mod ragged;
 pub(crate) mod scan;
 pub(crate) mod sort;

@@ -176,11 +176,13 @@ fn compile(
     }
     let text = only.map_or_else(|| source.text(), |only| with_one_kernel(&source.text(), only));
     let architecture = target.option(source.needs);
-    let options = [&architecture, "--std=c++17", "--device-as-default-execution-space"];
+    let mut options = vec![&*architecture, "--std=c++17", "--device-as-default-execution-space"];
+    let folders = source.include_folders.iter();
+    let folders = Vec::from_iter(folders.map(|path| format!("--include-path={}", path.display())));
+    options.extend(folders.iter().map(String::as_str));
     let key = [&*text, &options.join(" "), &format!("{:?}", compiler.version())];
-    cache::get_or_insert(cache::cache_dir().as_deref(), &key, || {
-        compiler.compile(name, &text, target, &options)
-    })
+    let cache = cache::cache_dir().filter(|_| folders.is_empty());
+    cache::get_or_insert(cache.as_deref(), &key, || compiler.compile(name, &text, target, &options))
 }
 
 /// For tests: compiles for the oldest supported architecture, for Hopper, and for Blackwell, or for

@@ -1,6 +1,7 @@
 //! The text of a program.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use super::target::Architecture;
 use super::types::{Declarations, DeviceType};
@@ -11,12 +12,15 @@ const PRELUDE: &str = include_str!("prelude.cuh");
 ///
 /// The compiler sees a short prelude (the integer names, `Array`, `KERNEL`, `thread_index()`, warp
 /// and block sums), then all declared structs and constants, then the code in the order given.
-/// There are no `#include`s, so no CUDA toolkit is needed.
+/// It includes no file, so no CUDA toolkit is needed, but see [`Self::include_folder`]. For half
+/// precision, name [`f16`](struct@crate::f16) or [`bf16`](crate::bf16) in a kernel's parameters or in
+/// [`Self::declare`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Source {
     pub(crate) declarations: Declarations,
     code: String,
+    pub(crate) include_folders: Vec<PathBuf>,
     pub(crate) needs: Architecture,
     pub(crate) is_in_parts: bool,
 }
@@ -53,6 +57,21 @@ impl Source {
     /// Appends `text`. Compiler messages about it cite `file_name`.
     pub fn code(mut self, file_name: &str, text: &str) -> Self {
         self.code += &format!("#line 1 {file_name:?}\n{text}\n");
+        self
+    }
+
+    /// Lets the code `#include` the files in `folder`, such as a toolkit's or a library's headers.
+    ///
+    /// They may change unseen, so such a program is not cached on disk: each process compiles it.
+    pub fn include_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.include_folders.push(folder.into());
+        self
+    }
+
+    /// Appends all of `inner`, in a C++ namespace.
+    #[doc(hidden)]
+    pub fn with_namespace(mut self, name: &str, inner: Self) -> Self {
+        self.code += &inner.into_namespace(name).code;
         self
     }
 

@@ -11,10 +11,14 @@
 //!
 //! Gathering twice costs less than it seems, and spares holding any mask in scratch. In a chain,
 //! every pass but the last *keeps* its leaves instead of writing a tree.
+//!
+//! A [`refill`] runs the same phases into a batch that exists. A kernel lays its members out, where
+//! otherwise the host would, so nothing waits.
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod reach;
+pub(crate) mod refill;
 mod step;
 mod union;
 

@@ -103,6 +103,16 @@ impl Reach {
         self.axes.iter().fold(1, |all, axis| all.saturating_mul(axis.span(input_log2, output_log2)))
     }
 
+    /// From the counts of some grids to the most lower nodes that they can touch. Saturates.
+    pub(crate) fn most_lowers(self) -> impl Fn(Counts) -> u64 {
+        const WIDTH_LOG2: u32 = LEAF_LOG2 + LOWER_LOG2;
+        let [per_leaf, per_lower] = [LEAF_LOG2, WIDTH_LOG2].map(|of| self.span(of, WIDTH_LOG2));
+        move |counts| {
+            let by_leaves = per_leaf.saturating_mul(counts.leaves);
+            by_leaves.min(per_lower.saturating_mul(counts.lowers.into()))
+        }
+    }
+
     /// Whether one voxel reaches so far that a leaf's box says little about what the leaf touches.
     pub(crate) fn marks_by_voxel(self) -> bool {
         self.axes.iter().any(|axis| axis.factor >= 1 << LEAF_LOG2)

@@ -75,10 +75,8 @@ impl Census {
 impl<B: Backend> Step<'_, B> {
     /// Fails if the result is sure to leave the range of coordinates, or not to fit the machine.
     pub(crate) fn forecast(&self, cx: &AnyContext) -> Result<Forecast> {
-        const LOWER_WIDTH_LOG2: u32 = LEAF_LOG2 + LOWER_LOG2;
         let reach = self.rule.reach();
-        let per_leaf = reach.span(LEAF_LOG2, LOWER_WIDTH_LOG2);
-        let per_lower = reach.span(LOWER_WIDTH_LOG2, LOWER_WIDTH_LOG2);
+        let most_lowers = reach.most_lowers();
         let (mut forecast, mut least_bytes) = (Forecast::default(), 0usize);
         for (member, name) in self.members.clone().enumerate() {
             let (mut counts, mut bounds, mut largest) = (Counts::default(), IndexBox::EMPTY, 0);
@@ -93,9 +91,7 @@ impl<B: Backend> Step<'_, B> {
             if !fits {
                 return Err(Error::out_of_range(format!("the result for member {name}")));
             }
-            let most = (image.cells(LOWER_WIDTH_LOG2).volume())
-                .min(per_leaf.saturating_mul(counts.leaves))
-                .min(per_lower.saturating_mul(counts.lowers.into()));
+            let most = image.cells(LEAF_LOG2 + LOWER_LOG2).volume().min(most_lowers(counts));
             let least = reach.least_result(largest);
             forecast.most_drafts = forecast.most_drafts.saturating_add(most);
             forecast.least_drafts += u64::from(least.lowers);

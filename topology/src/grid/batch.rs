@@ -5,6 +5,7 @@ use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{any, fmt};
 
+use bytemuck::Pod;
 use cuscratch_alloc::{
     Allocator, AnyBuffer, Context, Device, DeviceBuffer, Error, Fenced, Offsets, Result,
     ScratchBuffer, Stream, View,
@@ -13,7 +14,7 @@ use cuscratch_kernel::Ptr;
 use rayon::prelude::*;
 
 use crate::grid::runs::runs_of;
-use crate::tree::{Directory, Layout, Leaf, Tree};
+use crate::tree::{Census, Directory, Layout, Leaf, Tree};
 use crate::{AnyArray, IndexBox, Transform};
 
 /// NanoVDB `ValueOnIndex` grids, back to back in one buffer of the type `O`.
@@ -30,10 +31,13 @@ pub struct GridBatch<O: ScratchBuffer = DeviceBuffer> {
 /// within a member in NanoVDB's order: a voxel's row is its member's first, plus its NanoVDB index,
 /// minus 1. All counts are kept on the host, so asking for them never waits.
 pub struct Grids {
-    buffer: AnyArray<u8>,
+    pub(crate) buffer: AnyArray<u8>,
     pub(crate) layout: Layout,
     offsets: Offsets,
     id: u64,
+    /// Whether it is the inside of a batch of fixed capacity, which users never see. Its totals
+    /// are then that capacity, and on a GPU only the directory knows its members.
+    pub(crate) is_padded: bool,
 }
 
 /// One grid of a batch.
@@ -98,11 +102,41 @@ impl<T: Deref<Target: AsGrids>> AsGrids for T {
     }
 }
 
+fn offsets_of(layout: &Layout) -> Result<Offsets> {
+    Offsets::from_counts(layout.members.iter().map(|member| member.row_range().len()))
+}
+
+fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
 impl Grids {
     pub(crate) fn new(buffer: AnyArray<u8>, layout: Layout) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let offsets = Offsets::from_counts(layout.members.iter().map(|m| m.row_range().len()))?;
-        Ok(Self { buffer, layout, offsets, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) })
+        let (offsets, id) = (offsets_of(&layout)?, fresh_id());
+        Ok(Self { buffer, layout, offsets, id, is_padded: false })
+    }
+
+    /// Makes a padded batch another one, before it is written again.
+    pub(crate) fn renew(&mut self, censuses: Vec<Census>) -> Result<()> {
+        let layout = Layout::new(censuses, self.transforms().to_vec())?;
+        (self.offsets, self.id) = (offsets_of(&layout)?, fresh_id());
+        self.layout = layout.padded_to(self.layout.total);
+        Ok(())
+    }
+
+    /// Room for `len` values that belong to the rows. In a padded batch, all start as zeros.
+    ///
+    /// # Safety
+    /// The values of each voxel's row must be written before they are read.
+    #[doc(hidden)]
+    pub unsafe fn blank_rows<T: Pod>(
+        &self,
+        allocator: &Allocator<AnyBuffer>,
+        len: usize,
+    ) -> Result<AnyArray<T>> {
+        // SAFETY: the caller's promise.
+        if self.is_padded { allocator.zeros(len) } else { unsafe { allocator.uninit(len) } }
     }
 
     /// A number that no other batch has had, wherever it lay in memory.
@@ -253,6 +287,15 @@ impl Grids {
             let runs = runs_of(rows, leaves.iter().map(items));
             leaves.iter().zip(runs).for_each(|(leaf, rows)| work(member, leaf, rows));
         });
+    }
+
+    /// Fails unless `offsets` make as many members.
+    pub(crate) fn check_members(&self, offsets: &Offsets) -> Result<()> {
+        if offsets.members() == self.len() {
+            return Ok(());
+        }
+        let reason = format!("they make {} members for {} grids", offsets.members(), self.len());
+        Err(Error::invalid("offsets", reason))
     }
 
     /// Fails unless there is a member for each of `expected`, with a transform that agrees.

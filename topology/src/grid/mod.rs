@@ -1,6 +1,7 @@
 //! What a batch of grids is, and the values that describe one.
 
 pub(crate) mod batch;
+pub(crate) mod binding;
 pub(crate) mod geometry;
 pub(crate) mod index_box;
 pub(crate) mod neighbors;

@@ -7,6 +7,7 @@ use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 
 use super::pass::{Kind, Pass};
 use super::rules::{Dilate, Window};
+use crate::engine::refill::{Origin, Room, Target, by_rule};
 use crate::engine::{self, Axis, Backend, Counted, Input, Job, Limit, Reach, Rule, Step, Union};
 use crate::tree::LEAF_LOG2;
 use crate::{GridBatch, Grids, Neighbors};
@@ -46,6 +47,41 @@ fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
     }
     let _fence = grids.fence("grids", cx.stream())?;
     engine::build(cx, &Chain { grids, stages }, transforms)
+}
+
+/// Runs one pass into a batch of fixed capacity, which must be fenced, as must the origin.
+///
+/// Where that takes several steps, two batches in scratch take turns to hold what lies between.
+pub(crate) fn refill(
+    cx: &AnyContext,
+    origin: Origin<'_>,
+    pass: Pass,
+    Target { room, status }: Target<'_>,
+) -> Result<()> {
+    let mut stages = Vec::new();
+    plan(pass, &mut stages)?;
+    let transforms = origin.grids.transforms().iter().map(|from| pass.transform(from));
+    let remedy = "make it with the transforms that the pass gives an ordinary batch";
+    room.grids.check_transforms_or(&transforms.collect::<Result<Vec<_>>>()?, "self", remedy)?;
+    for covers in stages.iter().filter_map(|stage| stage.covers) {
+        Limit::of_machine(cx).admit(covers.least_result(1).grid_bytes())?;
+    }
+
+    let steps = stages.iter().flat_map(|stage| (0..stage.repeats).map(|_| &*stage.rule));
+    let mut steps = Vec::from_iter(steps);
+    let last = steps.pop().unwrap_or(&Union);
+    let (mut latest, mut spare) = (None::<Room>, None);
+    for rule in steps {
+        let (transforms, counts) = (room.grids.transforms(), room.grids.layout.total);
+        let counts = counts.max(origin.grids.layout.total);
+        let fresh = || Room::new(cx, cx.scratch(), transforms.to_vec(), counts);
+        let mut next = spare.take().map_or_else(fresh, Ok)?;
+        let from = latest.as_ref().map_or(origin, Origin::earlier_step);
+        by_rule(cx, rule, from, Target { room: &mut next, status })?;
+        spare = latest.replace(next);
+    }
+    let from = latest.as_ref().map_or(origin, Origin::earlier_step);
+    by_rule(cx, last, from, Target { room, status })
 }
 
 /// A rule and how often it runs.

@@ -25,9 +25,14 @@ pub(super) fn write(stream: &Stream, binding: &Binding<'_>, leaf_hint: usize) ->
     let first_leaf_ids = PtrMut::<u32>::at(blocks.first_leaf_ids.device_ptr());
     let jump_map = PtrMut::<u64>::at(blocks.jump_map.device_ptr());
 
-    // The kernel writes each member's blocks, but not those between members.
+    // The kernel writes each member's blocks, but not those between members. Fixed blocks show
+    // those to nobody.
     let members = binding.grids.len();
-    let written = if members == 1 { blocks.block_count } else { 0 };
+    let written = match members {
+        _ if blocks.is_fixed => blocks.capacity(),
+        1 => blocks.block_count,
+        _ => 0,
+    };
     let (unwritten, words) = (blocks.capacity() - written, blocks.tiling.words_per_block());
     let warps = if blocks.rows().is_empty() { 0 } else { leaf_hint / LEAVES_PER_WARP + members };
     // SAFETY: the fills cover the ends of the two arrays. The kernel writes only the blocks in use,

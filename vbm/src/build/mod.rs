@@ -70,13 +70,13 @@ pub fn build<S: ScratchBuffer, O: ScratchBuffer>(
     grids: &Grids,
     options: BlockOptions,
 ) -> Result<BlockManager<O>> {
-    Ok(BlockManager {
-        blocks: allocate_and_build(&cx.erase(), grids, options)?,
-        buffer_type: PhantomData,
-    })
+    let mut blocks = allocate(&cx.erase(), grids, options)?;
+    blocks.rebuild(cx, grids)?;
+    Ok(BlockManager { blocks, buffer_type: PhantomData })
 }
 
-fn allocate_and_build(cx: &AnyContext, grids: &Grids, options: BlockOptions) -> Result<Blocks> {
+/// Blocks that are not built yet.
+pub(crate) fn allocate(cx: &AnyContext, grids: &Grids, options: BlockOptions) -> Result<Blocks> {
     let BlockOptions { log2_width, rows, reserved_rows } = options;
     if !LOG2_WIDTHS.contains(&log2_width) {
         return Err(Error::invalid(
@@ -97,23 +97,22 @@ fn allocate_and_build(cx: &AnyContext, grids: &Grids, options: BlockOptions) -> 
         rows => rows.div_ceil(1 << log2_width) + grids.len().saturating_sub(1),
     };
     let capacity = tiling.block_count(grids).max(reserved);
-    // SAFETY: the rebuild writes every entry, and if it fails they are dropped unread.
+    // SAFETY: a rebuild writes every entry before any is read, or they are dropped unread.
     let (first_leaf_ids, jump_map) = unsafe {
         (
             cx.output().uninit(capacity)?,
             cx.output().uninit(capacity.saturating_mul(tiling.words_per_block()))?,
         )
     };
-    let mut blocks = Blocks {
+    Ok(Blocks {
         first_leaf_ids,
         jump_map,
         wanted_rows,
         tiling,
         block_count: capacity,
         bound_to: None,
-    };
-    blocks.rebuild_with_leaf_hint(cx.stream(), grids, grids.leaf_count())?;
-    Ok(blocks)
+        is_fixed: false,
+    })
 }
 
 fn cut(rows: &Range<usize>, grids: &Grids) -> Range<usize> {

@@ -42,7 +42,7 @@ pub(super) fn stencil(
     let kernels = STENCIL.load(stream)?;
     // SAFETY: the view is bound, there is a value for every voxel, and every row gets its sum.
     unsafe {
-        let mut sums = cx.output().uninit(rows)?;
+        let mut sums = grids.blank_rows(cx.output(), rows)?;
         kernels.stencil(
             launch,
             binding.view(),

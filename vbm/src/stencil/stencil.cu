@@ -106,11 +106,12 @@ KERNEL __launch_bounds__(WARPS_PER_BLOCK* WARP)
     __shared__ Workspace spaces[WARPS_PER_BLOCK];
     Workspace& space = spaces[warp_index()];
     const u64 first_row = view.first_row + thread_index() / WARP * rows_per_warp;
-    if (first_row >= view.end_row) return;
+    const u64 end_row = end_of_rows(view);
+    if (first_row >= end_row) return;
 
     // Even lanes find the leaf of the row before the run, and odd lanes that of its last row.
     const bool is_first = first_row == view.first_row;
-    const u64 last_row = min(first_row + rows_per_warp, view.end_row) - 1;
+    const u64 last_row = min(first_row + rows_per_warp, end_row) - 1;
     const u32 found =
         leaf_index(vbm::detail::decode(view, lane_index() % 2 ? last_row : first_row - !is_first));
     const u64 first_leaf = __shfl_sync(ALL_LANES, found, 0) + !is_first,
@@ -123,7 +124,7 @@ KERNEL __launch_bounds__(WARPS_PER_BLOCK* WARP)
         const u32 count = sum_leaf(*leaf, weights, space.halo);
         const u64 first = tree.first_row(*leaf) - view.first_row;
         for (u32 i = lane_index(); i < count; i += WARP) {
-            if (first + i < view.end_row - view.first_row) sums[first + i] = space.halo[i];
+            if (first + i < end_row - view.first_row) sums[first + i] = space.halo[i];
         }
     }
 }

@@ -39,6 +39,7 @@ pub(super) fn pull(
     alarm: &mut Alarm<'_>,
     bad_face: PtrMut<u32>,
 ) -> Result<()> {
+    cx.permit_atomics("the gradient of a query on a mesh")?;
     let (kernels, turns) =
         (PULL.get(probes.tree.dimensions).load(cx.stream())?, Turns::as_given(cx, probes, alarm)?);
     let pulling = Pulling {

@@ -60,3 +60,30 @@ KERNEL blend_transposed(Terms terms, const f32* upstream, f32* features) {
     if (terms.width == 4) return scatter<float4>(terms, upstream, features);
     scatter<f32>(terms, upstream, features);
 }
+
+template <class Group>
+__device__ void collect(const Terms& terms, const u32* order, const u32* starts,
+                        const f32* upstream, f32* features) {
+    const u64 row = thread_index() / terms.groups, group = thread_index() % terms.groups;
+    Group sum = reinterpret_cast<Group*>(features)[thread_index()];
+    for (u32 at = starts[row], end = starts[row + 1]; at < end; ++at) {
+        const u32 term = order[at];
+        for (u32 part = 0; part < terms.parts; ++part) {
+            const u64 result_row = u64(term / terms.k) * terms.parts + part;
+            const f32 weight =
+                terms.weights ? terms.weights[result_row * terms.k + term % terms.k] : 1;
+            const Group* gradients = reinterpret_cast<const Group*>(upstream);
+            sum = plus_scaled(sum, weight, __ldg(gradients + result_row * terms.groups + group));
+        }
+    }
+    reinterpret_cast<Group*>(features)[thread_index()] = sum;
+}
+
+// The transpose without atomics. Here a thread owns a group of channels of one of the features'
+// `rows`, and adds its terms in the order that they are listed in.
+KERNEL blend_in_order(Terms terms, const u32* order, const u32* starts, u64 rows,
+                      const f32* upstream, f32* features) {
+    if (thread_index() >= rows * terms.groups) return;
+    if (terms.width == 4) return collect<float4>(terms, order, starts, upstream, features);
+    collect<f32>(terms, order, starts, upstream, features);
+}

@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Fenced, Result};
 
-use super::{Blend, NO_ROW};
+use super::{Blend, Groups, NO_ROW};
 use crate::{AnyArray, Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 const THREADS: u32 = 256;
@@ -24,6 +24,14 @@ kernels! {
     struct Kernels {
         fn blend(terms: Terms, features: Ptr<f32>, result: PtrMut<f32>);
         fn blend_transposed(terms: Terms, upstream: Ptr<f32>, features: PtrMut<f32>);
+        fn blend_in_order(
+            terms: Terms,
+            order: Ptr<u32>,
+            starts: Ptr<u32>,
+            rows: u64,
+            upstream: Ptr<f32>,
+            features: PtrMut<f32>,
+        );
     }
 }
 
@@ -77,6 +85,31 @@ pub(super) fn add_transposed(
     // SAFETY: every row is one of the features', and `upstream` has the blend's shape.
     unsafe {
         BLEND.load(cx.stream())?.blend_transposed(launch, terms, upstream.into(), features.into())
+    }
+}
+
+pub(super) fn add_in_order(
+    cx: &AnyContext,
+    blend: &Blend<'_>,
+    Groups { order, starts }: &Groups,
+    upstream: &Fenced<'_, f32>,
+    features: &mut AnyArray<f32>,
+) -> Result<()> {
+    let ((terms, _), rows) = (Terms::new(cx, blend, upstream), starts.len() - 1);
+    let launch = Launch::over(cx.stream(), rows * terms.groups as usize, THREADS);
+    let (kernels, order, starts) = (BLEND.load(cx.stream())?, order.into(), starts.into());
+    // SAFETY: the groups are of the blend's terms, one for each row of the features, and `upstream`
+    // has the blend's shape.
+    unsafe {
+        kernels.blend_in_order(
+            launch,
+            terms,
+            order,
+            starts,
+            rows as u64,
+            upstream.into(),
+            features.into(),
+        )
     }
 }
 

@@ -3,8 +3,9 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Fenced, Result};
+use cuscratch_alloc::{AnyContext, Determinism, Fenced, Result};
 
+use super::groups::Groups;
 use crate::{AnyArray, blank};
 
 /// A term with this row is left out.
@@ -53,7 +54,8 @@ impl<'a> Blend<'a> {
         Ok(result)
     }
 
-    /// Adds to `features` the gradient for the result's gradient `upstream`. A GPU adds by atomics.
+    /// Adds to `features` the gradient for the result's gradient `upstream`. A GPU adds by atomics,
+    /// unless the context asks for determinism: then it sorts the terms by row.
     pub fn add_transposed(
         &self,
         cx: &AnyContext,
@@ -64,7 +66,14 @@ impl<'a> Blend<'a> {
         match cx.stream().queue() {
             _ if upstream.is_empty() => {}
             None => cpu::add_transposed(self, upstream.host(), features.host_mut()),
-            Some(_) => cuda::add_transposed(cx, self, upstream, features)?,
+            Some(_) if cx.determinism() == Determinism::Off => {
+                cuda::add_transposed(cx, self, upstream, features)?
+            }
+            Some(_) => {
+                let rows = u32::try_from(features.len() / self.channels).unwrap_or(NO_ROW);
+                let groups = Groups::new(cx.scratch(), self.rows, rows)?;
+                cuda::add_in_order(cx, self, &groups, upstream, features)?
+            }
         }
         Ok(())
     }

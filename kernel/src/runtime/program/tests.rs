@@ -105,3 +105,21 @@ fn gpu_rounds_half_types_as_the_host_does_from_machine_code_and_from_ptx() -> Re
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_reads_headers_afresh_from_include_folders() -> std::io::Result<()> {
+    let folder = tempfile::Builder::new().prefix("my headers").tempdir()?;
+    let including =
+        Source::new().code("d.cu", "#include \"mine.cuh\"\nKERNEL probe(Values, u32) {}");
+    let compile =
+        |source: &Source| Program::<Probe>::of("including", source.clone()).compile((9, 0));
+    assert!(compile(&including).unwrap_err().to_string().contains("mine.cuh"));
+
+    let including = including.include_folder(folder.path());
+    std::fs::write(folder.path().join("mine.cuh"), "using Values = const f32*;")?;
+    assert!(compile(&including).is_ok());
+    std::fs::write(folder.path().join("mine.cuh"), "using Values = f32;")?;
+    assert!(compile(&including).unwrap_err().to_string().contains("Rust launches probe as"));
+    Ok(())
+}

@@ -30,6 +30,7 @@ pub(super) fn pull(
     upstream: &Fenced<'_, [f32; 3]>,
     sums: &mut AnyArray<f32>,
 ) -> Result<()> {
+    cx.permit_atomics("the gradient of marching cubes")?;
     let ((placements, _table), launch) =
         (Placement::upload(cx, transforms)?, Launch::over(cx.stream(), edges.len(), 256));
     // SAFETY: all is fenced, and the edges name rows and members of the grids that the values are for.

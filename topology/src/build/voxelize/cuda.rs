@@ -3,7 +3,8 @@ use std::ops::Range;
 use cuscratch_alloc::{AnyContext, Error, Result};
 use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
-use crate::engine::cuda::{Cuda, Progress, Scatter, Table, bin, table_source};
+use crate::engine::cuda::{Cuda, Progress, Scatter, Table, bin, refill_by_scatter, table_source};
+use crate::engine::refill::Target;
 use crate::engine::{Counted, Forecast, Limit};
 use crate::grid::positions::{self, Fault, Positions, Rows};
 use crate::tree::Leaf;
@@ -35,6 +36,14 @@ struct Sweeps<'a> {
     rows: Rows,
 }
 
+impl<'a> Sweeps<'a> {
+    fn new(cx: &'a AnyContext, rows: Rows) -> Result<Self> {
+        let launch = Launch::over(cx.stream(), rows.len(), THREADS)
+            .at_most_per_multiprocessor(BLOCKS_PER_MULTIPROCESSOR);
+        Ok(Self { kernels: VOXELIZE.load(cx.stream())?, launch, rows })
+    }
+}
+
 impl Scatter for Sweeps<'_> {
     const EXACT: bool = true;
 
@@ -44,10 +53,7 @@ impl Scatter for Sweeps<'_> {
     }
 
     fn fault(&self, progress: &Progress) -> Option<Error> {
-        let faults =
-            [(progress.non_finite, Fault::NonFinite), (progress.out_of_range, Fault::OutOfRange)];
-        let (row, fault) = faults.into_iter().filter(|f| f.0 != 0).max_by_key(|f| f.0)?;
-        Some(fault.at(!row as usize))
+        Fault::first(progress.non_finite, progress.out_of_range)
     }
 
     unsafe fn fill(&self, table: Table, leaves: PtrMut<Leaf>) -> Result<()> {
@@ -63,13 +69,16 @@ pub(super) fn count<'a>(
     limit: Limit,
 ) -> Result<Counted<'a, Cuda>> {
     let (rows, _tables) = cloud.upload(cx, members.clone())?;
-    let launch = Launch::over(cx.stream(), rows.len(), THREADS)
-        .at_most_per_multiprocessor(BLOCKS_PER_MULTIPROCESSOR);
     let most_drafts = rows.len() as u64;
     let least_drafts = most_drafts / ROWS_PER_DRAFT + DRAFTS_PER_MEMBER * members.len() as u64;
     let input_bytes = rows.len().min(SPARSE_ROWS) * BYTES_PER_SPARSE_ROW;
-    let sweeps = Sweeps { kernels: VOXELIZE.load(cx.stream())?, launch, rows };
+    let sweeps = Sweeps::new(cx, rows)?;
     bin(cx, &sweeps, members, &Forecast { least_drafts, most_drafts, input_bytes }, limit)
+}
+
+pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>) -> Result<()> {
+    let (rows, _tables) = cloud.upload(cx, 0..target.room.grids.len())?;
+    refill_by_scatter(cx, &Sweeps::new(cx, rows)?, target)
 }
 
 #[test]

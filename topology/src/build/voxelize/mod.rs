@@ -5,6 +5,7 @@ mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Ragged, Result, ScratchBuffer};
 
+use crate::engine::refill::Target;
 use crate::engine::{Limit, build_with};
 use crate::grid::positions::Positions;
 use crate::grid::positions::sealed::Row;
@@ -142,5 +143,20 @@ fn voxelize<R: Row>(
     match cx.stream().queue() {
         None => build_with(cx, |chunk| cpu::count(cx, &cloud, chunk, limit), limit, transforms),
         Some(_) => build_with(cx, |chunk| cuda::count(cx, &cloud, chunk, limit), limit, transforms),
+    }
+}
+
+/// Puts the voxels of `rows` in a batch of fixed capacity, which must be fenced.
+pub(crate) fn refill<R: Row>(
+    cx: &AnyContext,
+    rows: Ragged<'_, R>,
+    target: Target<'_>,
+) -> Result<()> {
+    let ((rows, offsets), transforms) = (rows.split()?, target.room.grids.transforms().to_vec());
+    target.room.grids.check_members(&offsets)?;
+    let cloud = Positions::new(rows, &offsets, &transforms, cx.stream())?;
+    match cx.stream().queue() {
+        None => cpu::refill(cx, &cloud, target),
+        Some(_) => cuda::refill(cx, &cloud, target),
     }
 }

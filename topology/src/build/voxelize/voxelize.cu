@@ -23,6 +23,7 @@ KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
 }
 
 KERNEL fill_leaves(Table table, __grid_constant__ const Rows rows, Leaf* leaves) {
+    if (usable_drafts(table) == 0) return;
     for (u64 row = rows.first + thread_index(); row < rows.end; row += thread_count()) {
         const auto [member, voxel, fault] = locate(rows, row);
         const Coord leaf = voxel >> LEAF_LOG2;

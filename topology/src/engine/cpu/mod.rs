@@ -3,12 +3,14 @@
 mod bin;
 mod drafts;
 mod input;
+mod refill;
 mod write;
 
 pub(crate) use bin::{Stroke, bin};
 use cuscratch_alloc::{AnyContext, Result};
 use drafts::{Drafts, Key};
 use rayon::prelude::*;
+pub(crate) use refill::{empty, refill, refill_by_rule};
 
 use super::{Backend, Counted, Limit, Loose, Step};
 use crate::grid::runs::runs_of;

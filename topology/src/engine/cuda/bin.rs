@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use cuscratch_alloc::{AnyContext, Error, Result};
+use cuscratch_alloc::{AnyContext, Error, Result, Stream};
 use cuscratch_kernel::{Launch, PtrMut};
 
 use super::table::{Drafts, Progress, Report, Table};
 use super::{Cuda, SHARED, State, count, upload_rule};
+use crate::AnyArray;
 use crate::engine::{Counted, Forecast, Input, Limit, Loose, Rule, Step, Union};
 use crate::tree::{Leaf, LowerNode};
 
@@ -31,7 +32,8 @@ pub(crate) trait Scatter {
     /// Sets the voxels' bits.
     ///
     /// # Safety
-    /// The table must hold all the marks, each allotted one of `leaves`.
+    /// The table must hold all the marks, each allotted one of `leaves`. An `EXACT` scatter must also
+    /// take a table that has no `usable_drafts`, and then do nothing.
     unsafe fn fill(&self, table: Table, leaves: PtrMut<Leaf>) -> Result<()>;
 }
 
@@ -47,7 +49,7 @@ pub(crate) fn bin<'a, S: Scatter>(
     let mut capacity = Drafts::first_capacity(cx, forecast);
     let (marked, leaf_count) = loop {
         let mut drafts = Drafts::new(cx, capacity, members.len())?;
-        let per_draft = Launch::over(stream, 32 * drafts.len, 32 * DRAFTS_PER_BLOCK);
+        let per_draft = warp_per_draft(stream, &drafts);
         // SAFETY: the table is fresh, and the report has room for the table's.
         let Report { progress, overflowed, .. } =
             drafts.wait_for_report(stream, |table, report| unsafe {
@@ -68,9 +70,22 @@ pub(crate) fn bin<'a, S: Scatter>(
 
     // Counting unmarks empty leaves, which would lose the places of the others.
     let mut drafts = if S::EXACT { marked.clone() } else { marked.duplicate(cx)? };
-    let loose = Loose { drafts: State::bare(marked), leaves, censuses: Vec::new() };
-    let step = Step { rule: &Union, inputs: vec![Input::Loose(loose)], members };
+    let step = union_of(marked, leaves, members);
     let (rule, ..) = upload_rule(cx, &step)?;
     let censuses = count(stream, &mut drafts, rule, Union.program())?.unwrap_or_default();
     Ok(Counted { step, drafts: State { rule, ..State::bare(drafts) }, censuses })
+}
+
+pub(super) fn warp_per_draft<'a>(stream: &'a Stream, drafts: &Drafts) -> Launch<'a> {
+    Launch::over(stream, 32 * drafts.len, 32 * DRAFTS_PER_BLOCK)
+}
+
+/// The step that makes trees of scattered leaves.
+pub(super) fn union_of<'a>(
+    marked: Drafts,
+    leaves: AnyArray<Leaf>,
+    members: Range<usize>,
+) -> Step<'a, Cuda> {
+    let loose = Loose { drafts: State::bare(marked), leaves, censuses: Vec::new() };
+    Step { rule: &Union, inputs: vec![Input::Loose(loose)], members }
 }

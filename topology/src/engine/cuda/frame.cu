@@ -1,6 +1,7 @@
 // Writes what `write` fills in: each grid's header and directory entry, and blank upper nodes.
 //
-// The first blocks own a member each. Each of the others owns a part of an upper node.
+// The first blocks own a member each. Each of the others owns a part of an upper node, if there are
+// that many.
 
 constexpr u32 PIECES_PER_BLOCK = sizeof(UpperNode) / sizeof(uint4) / BLOCKS_PER_UPPER;
 static_assert(PIECES_PER_BLOCK * BLOCKS_PER_UPPER * sizeof(uint4) == sizeof(UpperNode));
@@ -30,6 +31,7 @@ KERNEL frame(const Preamble* preambles, u32 members, u8* batch, Member* director
     const auto first_upper = [&](u32 member) { return preambles[member].member.before.uppers; };
     const u32 upper = first_upper(0) + (blockIdx.x - members) / BLOCKS_PER_UPPER;
     const Member& member = preambles[last_start_at_or_before(upper, members, first_upper)].member;
+    if (upper - member.before.uppers >= member.census.counts.uppers) return;
     int4* node =
         reinterpret_cast<int4*>(batch + member.offset + uppers_offset(member.census.counts) +
                                 (upper - member.before.uppers) * sizeof(UpperNode));

@@ -10,6 +10,10 @@ struct Seed {
     bool exists;
 };
 
+__device__ u64 seed_count(const Voxels& input) {
+    return input.is_padded ? counts_through(input.trees).leaves : input.seeds;
+}
+
 __device__ Seed seed_at(const Voxels& input, u64 index, u32 voxels_log2) {
     if (input.boxes) return {u32(index), input.boxes[index], !is_empty(input.boxes[index])};
 
@@ -130,7 +134,7 @@ KERNEL mark(Table table, Rule rule, Split split) {
     const u32 shares_log2 = split.axes_log2[0] + split.axes_log2[1] + split.axes_log2[2];
     for (u32 i = 0; i < rule.input_count; ++i) {
         const Voxels input = input_at(rule, i);
-        const u64 items = input.seeds << (split.voxels_log2 + shares_log2);
+        const u64 items = seed_count(input) << (split.voxels_log2 + shares_log2);
         for (u64 first = u64(blockIdx.x) * blockDim.x; first < items; first += thread_count()) {
             const u64 item = min(first + threadIdx.x, items - 1);
             const Seed seed = seed_at(input, item >> shares_log2, split.voxels_log2);

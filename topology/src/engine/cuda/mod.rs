@@ -2,6 +2,7 @@
 
 mod bin;
 mod place;
+mod refill;
 mod table;
 
 pub(crate) use bin::{Scatter, bin};
@@ -9,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
+pub(crate) use refill::{refill_by_rule, refill_by_scatter};
 use table::Drafts;
 pub(crate) use table::{Progress, Table, source as table_source};
 
@@ -41,6 +43,8 @@ device_struct! {
         boxes: Ptr<IndexBox>,
         /// The number of leaves or boxes.
         seeds: u64,
+        /// Whether that is only the most that the trees can have.
+        is_padded: u64,
     }
 
     /// A [`Step`].
@@ -176,45 +180,49 @@ impl Backend for Cuda {
         layout: &Layout,
         buffer: &mut AnyArray<u8>,
     ) -> Result<()> {
-        let Counted { step, drafts: State { drafts, rule, .. }, censuses } = &counted;
-        let (stream, members) = (cx.stream(), step.members.clone());
-        let preambles =
-            Staged::new(cx.scratch(), members.clone().map(|i| layout.preamble(i)).collect())?;
-        let placements = place::by_sorting(cx, drafts, &preambles)?;
-        let placements_ptr = placements.as_ref().map_or(Ptr::NULL, Ptr::from);
+        let Counted { step, drafts, censuses } = &counted;
+        let preambles = step.members.clone().map(|member| layout.preamble(member));
+        let preambles = Staged::new(cx.scratch(), preambles.collect())?;
+        let most = censuses.iter().fold(Counts::default(), |sum, census| sum + census.counts);
+        // SAFETY: the layout and the preambles were made from these counts.
+        unsafe { write(cx, step, drafts, most, &preambles, layout, buffer) }
+    }
+}
 
-        let batch = PtrMut::from(buffer);
-        let directory = PtrMut::at(batch.offset(layout.grid_bytes).address()).offset(members.start);
-        let leaf_sizes = PtrMut::at(batch.offset(layout.leaf_sizes_offset()).address());
-        let uppers: usize = censuses.iter().map(|census| census.counts.uppers as usize).sum();
-        let frame_blocks = members.len() + uppers * BLOCKS_PER_UPPER as usize;
-        let frame = Launch::new(stream, frame_blocks, FRAME_THREADS);
-        let kernels = step.rule.program().load(stream)?;
-        // SAFETY: the layout was made from these counts, and the step's inputs are alive.
-        unsafe {
-            SHARED.load(stream)?.frame(
-                frame,
-                (&preambles).into(),
-                members.len() as u32,
-                batch,
-                directory,
-            )?;
-            let launch = block_per_draft(stream, drafts.len);
-            kernels.write(
-                launch,
-                drafts.table,
-                *rule,
-                (&preambles).into(),
-                placements_ptr,
-                batch,
-                leaf_sizes,
-            )
-        }
+/// The last phase.
+///
+/// # Safety
+/// `preambles` must place the step's counted drafts within `layout`, and add up to at most `most`.
+unsafe fn write(
+    cx: &AnyContext,
+    step: &Step<'_, Cuda>,
+    State { drafts, rule, .. }: &State,
+    most: Counts,
+    preambles: &AnyArray<Preamble>,
+    layout: &Layout,
+    buffer: &mut AnyArray<u8>,
+) -> Result<()> {
+    let (stream, members) = (cx.stream(), step.members.clone());
+    let placements = place::by_sorting(cx, drafts, most.lowers as usize, preambles)?;
+    let placements_ptr = placements.as_ref().map_or(Ptr::NULL, Ptr::from);
+
+    let batch = PtrMut::from(buffer);
+    let directory = PtrMut::at(batch.offset(layout.grid_bytes).address()).offset(members.start);
+    let leaf_sizes = PtrMut::at(batch.offset(layout.leaf_sizes_offset()).address());
+    let frame_blocks = members.len() + most.uppers as usize * BLOCKS_PER_UPPER as usize;
+    let (frame, preambles) = (Launch::new(stream, frame_blocks, FRAME_THREADS), preambles.into());
+    let kernels = step.rule.program().load(stream)?;
+    // SAFETY: the caller's promise, and the step's inputs are alive.
+    unsafe {
+        SHARED.load(stream)?.frame(frame, preambles, members.len() as u32, batch, directory)?;
+        let launch = block_per_draft(stream, drafts.len);
+        kernels.write(launch, drafts.table, *rule, preambles, placements_ptr, batch, leaf_sizes)
     }
 }
 
 fn seed_count(input: &Input<'_, Cuda>) -> u64 {
     match input {
+        Input::Trees(grids, _) if grids.is_padded => grids.leaf_count() as u64,
         Input::Trees(grids, members) => {
             grids.layout.members[members.clone()].iter().map(|member| member.counts().leaves).sum()
         }
@@ -234,7 +242,8 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
         let blank = Voxels { seeds: seed_count(input), ..Voxels::zeroed() };
         match input {
             Input::Trees(grids, members) => {
-                Voxels { trees: grids.directory(members.clone()), ..blank }
+                let is_padded = grids.is_padded.into();
+                Voxels { trees: grids.directory(members.clone()), is_padded, ..blank }
             }
             Input::Loose(loose) => {
                 Voxels { table: loose.drafts.drafts.table, leaves: (&loose.leaves).into(), ..blank }
@@ -295,13 +304,17 @@ fn count(
     program: &Program<Kernels>,
 ) -> Result<Option<Vec<tree::Census>>> {
     let kernels = program.load(stream)?;
-    let launch = block_per_draft(stream, drafts.len.max(1))
-        .at_most_per_multiprocessor(COUNT_BLOCKS_PER_MULTIPROCESSOR);
+    let launch = counting_launch(stream, drafts);
     // SAFETY: the rule's inputs are alive, and the report has room for the table's.
     let report = drafts.wait_for_report(stream, |table, report| unsafe {
         kernels.count(launch, table, rule, report)
     })?;
     Ok((!report.overflowed).then_some(report.censuses))
+}
+
+fn counting_launch<'a>(stream: &'a Stream, drafts: &Drafts) -> Launch<'a> {
+    block_per_draft(stream, drafts.len.max(1))
+        .at_most_per_multiprocessor(COUNT_BLOCKS_PER_MULTIPROCESSOR)
 }
 
 fn block_per_draft(stream: &Stream, drafts: usize) -> Launch<'_> {

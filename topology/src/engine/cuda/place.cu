@@ -1,29 +1,30 @@
 // Places many drafts: sort them into NanoVDB's order, with the empty ones last, and sum their
 // sizes.
 //
-// A thread owns one draft. The three kinds of size stand in one array, so that one scan serves all.
+// A thread owns one draft, and one that was never marked counts as empty. The three kinds of size
+// stand in one array, so that one scan serves all.
 
 constexpr u32 SLOT_BITS = 3 * UPPER_LOG2;
 static_assert(3 * TILE_FIELD_BITS - 1 + SLOT_BITS == 64 + SPILLED_BITS);
 
-KERNEL low_keys(Table table, u64* keys, u32* ids) {
+KERNEL low_keys(Table table, u32 drafts, u64* keys, u32* ids) {
     const u32 id = thread_index();
-    if (id >= table.progress->drafts) return;
+    if (id >= drafts) return;
     keys[id] = table.summaries[id].tile << SLOT_BITS | table.summaries[id].slot;
     ids[id] = id;
 }
 
-KERNEL high_keys(Table table, const u32* ids, u64* keys) {
+KERNEL high_keys(Table table, u32 drafts, const u32* ids, u64* keys) {
     const u32 at = thread_index();
-    if (at >= table.progress->drafts) return;
+    if (at >= drafts) return;
     const Summary& summary = table.summaries[ids[at]];
     const u64 member = summary.leaves > 0 ? summary.member : table.members;
     keys[at] = member << SPILLED_BITS | summary.tile >> (64 - SLOT_BITS);
 }
 
 // Each upper node counts at its last draft, so that a draft's own is not among those before it.
-KERNEL list_sizes(Table table, const u32* ids, u64* sizes) {
-    const u32 at = thread_index(), drafts = table.progress->drafts;
+KERNEL list_sizes(Table table, u32 drafts, const u32* ids, u64* sizes) {
+    const u32 at = thread_index();
     if (at >= drafts) return;
     const Summary& summary = table.summaries[ids[at]];
     const Summary& next = table.summaries[ids[min(at + 1, drafts - 1)]];
@@ -32,9 +33,9 @@ KERNEL list_sizes(Table table, const u32* ids, u64* sizes) {
     sizes[2 * drafts + at] = next.tile != summary.tile;
 }
 
-KERNEL place(Table table, const u32* ids, const u64* sums, const Preamble* preambles,
+KERNEL place(Table table, u32 drafts, const u32* ids, const u64* sums, const Preamble* preambles,
              Counts* placements) {
-    const u32 at = thread_index(), drafts = table.progress->drafts;
+    const u32 at = thread_index();
     if (at >= drafts) return;
     const Summary& summary = table.summaries[ids[at]];
     if (summary.leaves == 0) return;

@@ -9,7 +9,7 @@ use crate::AnyArray;
 use crate::tree::{Counts, Preamble};
 
 /// Up to here, each block of `write` finds its own place.
-const MOST_TO_COMPARE: usize = 4096;
+const MOST_COMPARISONS: usize = 4096 * 4096;
 const THREADS: u32 = 256;
 /// A draft sorts by member, a 62-bit tile and a 15-bit slot. This many bits of the tile spill from
 /// the low key into the high one.
@@ -17,11 +17,12 @@ const SPILLED_BITS: u32 = 13;
 
 kernels! {
     struct Kernels {
-        fn low_keys(table: Table, keys: PtrMut<u64>, ids: PtrMut<u32>);
-        fn high_keys(table: Table, ids: Ptr<u32>, keys: PtrMut<u64>);
-        fn list_sizes(table: Table, ids: Ptr<u32>, sizes: PtrMut<u64>);
+        fn low_keys(table: Table, drafts: u32, keys: PtrMut<u64>, ids: PtrMut<u32>);
+        fn high_keys(table: Table, drafts: u32, ids: Ptr<u32>, keys: PtrMut<u64>);
+        fn list_sizes(table: Table, drafts: u32, ids: Ptr<u32>, sizes: PtrMut<u64>);
         fn place(
             table: Table,
+            drafts: u32,
             ids: Ptr<u32>,
             sums: Ptr<u64>,
             preambles: Ptr<Preamble>,
@@ -36,33 +37,43 @@ static PLACE: Program<Kernels> = Program::new("place", || {
         .code("place.cu", include_str!("place.cu"))
 });
 
-/// What precedes each draft in its grid, or `None` if there are too few for a sort to pay.
+/// What precedes each draft in its grid, or `None` if there are too few for a sort to pay. At most
+/// `lowers` of them have leaves.
 pub(super) fn by_sorting(
     cx: &AnyContext,
     drafts: &Drafts,
+    lowers: usize,
     preambles: &AnyArray<Preamble>,
 ) -> Result<Option<AnyArray<Counts>>> {
     let Drafts { table, len, .. } = *drafts;
-    if len <= MOST_TO_COMPARE {
+    if len * lowers <= MOST_COMPARISONS {
         return Ok(None);
     }
     let (scratch, kernels) = (cx.scratch(), PLACE.load(cx.stream())?);
-    let launch = Launch::over(cx.stream(), len, THREADS);
+    let (launch, drafts) = (Launch::over(cx.stream(), len, THREADS), len as u32);
     // SAFETY: each array has its elements for every draft, and one kernel writes them all before
     // the next reads them. `write` reads only the placements of drafts with leaves, which `place`
     // writes.
     unsafe {
         let (mut keys, mut ids) = (scratch.uninit(len)?, scratch.uninit(len)?);
-        kernels.low_keys(launch, table, (&mut keys).into(), (&mut ids).into())?;
+        kernels.low_keys(launch, table, drafts, (&mut keys).into(), (&mut ids).into())?;
         sort_pairs(scratch, &mut keys, &mut ids, u64::BITS)?;
-        kernels.high_keys(launch, table, (&ids).into(), (&mut keys).into())?;
+        kernels.high_keys(launch, table, drafts, (&ids).into(), (&mut keys).into())?;
         sort_pairs(scratch, &mut keys, &mut ids, SPILLED_BITS + preambles.len().ilog2() + 1)?;
 
         let (mut sums, mut placements) = (scratch.uninit(3 * len)?, scratch.uninit(len)?);
-        kernels.list_sizes(launch, table, (&ids).into(), (&mut sums).into())?;
+        kernels.list_sizes(launch, table, drafts, (&ids).into(), (&mut sums).into())?;
         exclusive_sum(scratch, &mut sums)?;
         let (ids, sums) = (Ptr::from(&ids), Ptr::from(&sums));
-        kernels.place(launch, table, ids, sums, preambles.into(), (&mut placements).into())?;
+        kernels.place(
+            launch,
+            table,
+            drafts,
+            ids,
+            sums,
+            preambles.into(),
+            (&mut placements).into(),
+        )?;
         Ok(Some(placements))
     }
 }

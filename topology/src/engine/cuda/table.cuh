@@ -126,13 +126,21 @@ struct Children {
 };
 
 // The number of drafts to work on: none, if marking overflowed the table.
-inline __device__ u32 usable_drafts(const Table& table) {
+inline __device__ u32 marked_drafts(const Table& table) {
     return table.progress->drafts <= table.capacity ? table.progress->drafts : 0;
 }
 
-// The last of `blocks` blocks to call this copies the progress and the tallies to the host.
+// The same once loose leaves are allotted: also none, if they lack room or a row had a fault.
+inline __device__ u32 usable_drafts(const Table& table) {
+    const Progress& progress = *table.progress;
+    const bool is_sound = (progress.non_finite | progress.out_of_range) == 0;
+    return is_sound && progress.leaves <= table.leaf_room ? marked_drafts(table) : 0;
+}
+
+// The last of `blocks` blocks to call this copies the progress and the tallies to the host, unless
+// `report` is null.
 inline __device__ void send_report(const Table& table, u32 blocks, u32* report) {
-    if (!is_last_block(&table.progress->finished_blocks, blocks)) return;
+    if (!report || !is_last_block(&table.progress->finished_blocks, blocks)) return;
     if (threadIdx.x == 0) table.progress->finished_blocks = 0;
     const u64 pieces = (sizeof(Progress) + table.members * sizeof(Tally)) / sizeof(uint4);
     for (u64 i = threadIdx.x; i < pieces; i += blockDim.x) {

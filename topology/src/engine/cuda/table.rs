@@ -90,6 +90,8 @@ device_struct! {
         capacity: u32,
         slot_mask: u32,
         members: u64,
+        /// The number of loose leaves that there is room for, where that was fixed beforehand.
+        pub(super) leaf_room: u64,
     }
 }
 
@@ -181,6 +183,7 @@ impl Drafts {
             capacity: capacity as u32,
             slot_mask: slots as u32 - 1,
             members: members as u64,
+            leaf_room: u64::MAX,
         };
         Ok(Self { table, len, memory: Rc::new(memory) })
     }

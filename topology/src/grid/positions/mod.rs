@@ -65,6 +65,13 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
+    /// From the complement of the first row with each fault, or 0, as kernels note them.
+    pub(crate) fn first(non_finite: u64, out_of_range: u64) -> Option<Error> {
+        let faults = [(non_finite, Self::NonFinite), (out_of_range, Self::OutOfRange)];
+        let (row, fault) = faults.into_iter().filter(|f| f.0 != 0).max_by_key(|f| f.0)?;
+        Some(fault.at(!row as usize))
+    }
+
     pub(crate) fn at(self, row: usize) -> Error {
         match self {
             Self::NonFinite => Error::non_finite("points", row),

@@ -20,11 +20,7 @@ pub(crate) struct Placed<'a> {
 impl<'a> Placed<'a> {
     pub(crate) fn new<R: Row>(grids: &'a Grids, rows: Ragged<'a, R>) -> Result<Self> {
         let (rows, offsets) = rows.split()?;
-        if offsets.members() != grids.len() {
-            let reason =
-                format!("they make {} members for {} grids", offsets.members(), grids.len());
-            return Err(Error::invalid("offsets", reason));
-        }
+        grids.check_members(&offsets)?;
         R::KIND.check(grids.transforms(), "grids")?;
         Ok(Self { grids, bytes: rows.cast()?, kind: R::KIND, offsets })
     }

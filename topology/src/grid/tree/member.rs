@@ -10,7 +10,7 @@ use super::{Header, Leaf, LowerNode, Preamble, RootTile, Tree, UpperNode};
 use crate::{IndexBox, Transform};
 
 device_struct! {
-    #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
     pub struct Counts {
         pub voxels: u64,
         pub leaves: u64,
@@ -56,6 +56,22 @@ impl Add for Counts {
             lowers: self.lowers.saturating_add(other.lowers),
             uppers: self.uppers.saturating_add(other.uppers),
         }
+    }
+}
+
+impl Counts {
+    /// The larger of each count.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            voxels: self.voxels.max(other.voxels),
+            leaves: self.leaves.max(other.leaves),
+            lowers: self.lowers.max(other.lowers),
+            uppers: self.uppers.max(other.uppers),
+        }
+    }
+
+    pub fn fit(self, room: Self) -> bool {
+        self.max(room) == room
     }
 }
 
@@ -131,6 +147,12 @@ impl Layout {
             return Err(Error::too_large(grid_bytes as u64, limit, "use smaller batches"));
         }
         Ok(Self { members, transforms, total, grid_bytes })
+    }
+
+    /// The same members, in a buffer with room for this much in all.
+    pub fn padded_to(self, room: Counts) -> Self {
+        let more_headers = self.members.len().saturating_sub(1) * size_of::<Header>();
+        Self { total: room, grid_bytes: room.grid_bytes().saturating_add(more_headers), ..self }
     }
 
     pub fn leaf_sizes_offset(&self) -> usize {

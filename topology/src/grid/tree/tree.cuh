@@ -23,6 +23,10 @@ inline __device__ u64 tile_order(Coord upper) {
     return (x | y | z) < 2 * SIGN ? (x << TILE_FIELD_BITS | y) << TILE_FIELD_BITS | z : NO_TILE;
 }
 
+inline __device__ Counts operator+(const Counts& a, const Counts& b) {
+    return {a.voxels + b.voxels, a.leaves + b.leaves, a.lowers + b.lowers, a.uppers + b.uppers};
+}
+
 // Bytes from the start of a grid with these counts.
 inline __device__ u64 uppers_offset(const Counts& counts) {
     return sizeof(Header) + counts.uppers * sizeof(RootTile);
@@ -114,6 +118,12 @@ struct Tree {
         return first_row(*leaf) + rank_in_leaf(*leaf, offset);
     }
 };
+
+// The counts of the whole batch through the last of these members, of which there must be one.
+inline __device__ Counts counts_through(const Directory& batch) {
+    const Member& last = batch.members[batch.len - 1];
+    return last.before + last.census.counts;
+}
 
 struct LeafOfBatch {
     u32 member;

@@ -39,12 +39,12 @@ pub(super) fn assemble(
     let kernels = ASSEMBLE.load(cx.stream())?;
     let orders = picks.iter().enumerate().map(|(index, pick)| Order {
         preamble: layout.preamble(index),
-        grid: Ptr::at(pick.grids.bytes().device_ptr() + pick.member().offset),
+        grid: Ptr::at(pick.grids.bytes().device_ptr() + pick.member.offset),
         leaf_sizes: pick
             .grids
             .directory(0..0)
             .leaf_sizes
-            .offset(pick.member().before.leaves as usize),
+            .offset(pick.member.before.leaves as usize),
     });
     let orders = Staged::new(cx.scratch(), orders.collect())?;
     let launch = Launch::over(cx.stream(), layout.grid_bytes / BYTES_PER_THREAD, THREADS)

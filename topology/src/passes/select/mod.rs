@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
 
 use crate::tree::{Layout, Member};
-use crate::{GridBatch, Grids};
+use crate::{GridBatch, Grids, Transform};
 
 /// A batch of the given members, in that order. A member may be named more than once.
 ///
@@ -31,7 +31,7 @@ pub fn select<S: ScratchBuffer, O: ScratchBuffer>(
         return Err(Error::invalid("members", reason));
     }
     let _fence = grids.fence("grids", cx.stream())?;
-    let picks: Vec<Pick> = members.iter().map(|&index| Pick { grids, index }).collect();
+    let picks: Vec<Pick> = members.iter().map(|&index| Pick::new(grids, index)).collect();
     assemble(&cx.erase(), &picks).map(GridBatch::new)
 }
 
@@ -50,27 +50,38 @@ pub fn concat<S: ScratchBuffer, O: ScratchBuffer>(
     batches: &[&Grids],
 ) -> Result<GridBatch<O>> {
     let _fences = Grids::fence_all(batches, cx.stream())?;
-    let picks =
-        batches.iter().flat_map(|&grids| (0..grids.len()).map(move |index| Pick { grids, index }));
+    let picks = batches
+        .iter()
+        .flat_map(|&grids| (0..grids.len()).map(move |index| Pick::new(grids, index)));
     assemble(&cx.erase(), &Vec::from_iter(picks)).map(GridBatch::new)
+}
+
+/// An ordinary copy of padded grids, which must be fenced. `members` is their directory.
+pub(crate) fn unpadded(cx: &AnyContext, grids: &Grids, members: &[Member]) -> Result<Grids> {
+    let picks = members.iter().zip(grids.transforms());
+    assemble(
+        cx,
+        &Vec::from_iter(picks.map(|(member, transform)| Pick { grids, member, transform })),
+    )
 }
 
 /// One member of a fenced batch.
 struct Pick<'a> {
     grids: &'a Grids,
-    index: usize,
+    member: &'a Member,
+    transform: &'a Transform,
 }
 
-impl Pick<'_> {
-    fn member(&self) -> &Member {
-        &self.grids.layout.members[self.index]
+impl<'a> Pick<'a> {
+    fn new(grids: &'a Grids, index: usize) -> Self {
+        Self { grids, member: &grids.layout.members[index], transform: &grids.transforms()[index] }
     }
 }
 
 /// A grid holds only relative offsets, so all but its header can be copied as it is.
 fn assemble(cx: &AnyContext, picks: &[Pick<'_>]) -> Result<Grids> {
-    let transforms = picks.iter().map(|pick| pick.grids.transforms()[pick.index]).collect();
-    let layout = Layout::new(picks.iter().map(|pick| pick.member().census), transforms)?;
+    let transforms = picks.iter().map(|pick| *pick.transform).collect();
+    let layout = Layout::new(picks.iter().map(|pick| pick.member.census), transforms)?;
     let buffer = match cx.stream().queue() {
         None => cpu::assemble(cx, picks, &layout)?,
         Some(_) => cuda::assemble(cx, picks, &layout)?,

@@ -32,7 +32,6 @@ kernels! {
         fn inject(
             from: Directory,
             to: Directory,
-            leaves: u64,
             warps_per_leaf: u32,
             format: RowFormat,
             values: Ptr<u8>,
@@ -81,12 +80,11 @@ pub(super) fn inject(
     // SAFETY: the inputs are fenced, `values` has a row for each voxel of `from`, and the leaves of
     // `to` write every row of the result.
     unsafe {
-        let mut carried = cx.output().uninit(bytes)?;
+        let mut carried = to.blank_rows(cx.output(), bytes)?;
         kernels.inject(
             launch,
             from.directory(0..from.len()),
             to.directory(0..to.len()),
-            to.leaf_count() as u64,
             warps_per_leaf as u32,
             format,
             Ptr::at(values.device_ptr()),

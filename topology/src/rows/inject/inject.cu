@@ -22,11 +22,11 @@ __device__ void copy_rows(const RowFormat& format, const u16* ranks, u32 rows, u
     }
 }
 
-KERNEL inject(Directory from, Directory to, u64 leaves, u32 warps_per_leaf,
+KERNEL inject(Directory from, Directory to, u32 warps_per_leaf,
               __grid_constant__ const RowFormat format, const u8* values, u8* carried) {
     __shared__ u16 lists[WARPS_PER_BLOCK][LEAF_VOXELS];
     const u64 warp = thread_index() / WARP;
-    if (warp / warps_per_leaf >= leaves) return;
+    if (warp / warps_per_leaf >= counts_through(to).leaves) return;
     const auto [member, leaf] = leaf_of_batch(to, warp / warps_per_leaf);
     const Tree source_tree(from, member);
     const Leaf* source = source_tree.find_leaf(leaf->min >> LEAF_LOG2);

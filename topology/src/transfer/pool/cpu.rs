@@ -5,21 +5,16 @@ use super::Pooling;
 use crate::Grids;
 use crate::grid::positions::Positions;
 
-pub(super) fn assign(
-    grids: &Grids,
-    cloud: &Positions<'_>,
-    pooling: &mut Pooling,
-    counts: &mut [u32],
-) {
-    cloud.par_rows(0..grids.len()).zip(pooling.rows.host_mut()).for_each(
-        |((member, _, voxel), row)| {
-            let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
-            *row = found.map_or(NO_ROW, |found| found as u32);
-        },
-    );
-    let rows = pooling.rows.host();
+pub(super) fn assign(grids: &Grids, cloud: &Positions<'_>, rows: &mut [u32], counts: &mut [u32]) {
+    cloud.par_rows(0..grids.len()).zip(&mut *rows).for_each(|((member, _, voxel), row)| {
+        let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
+        *row = found.map_or(NO_ROW, |found| found as u32);
+    });
     rows.iter().filter(|&&row| row != NO_ROW).for_each(|&row| counts[row as usize] += 1);
-    for (share, &row) in pooling.shares.host_mut().iter_mut().zip(rows) {
+}
+
+pub(super) fn share_out(pooling: &mut Pooling, counts: &[u32]) {
+    for (share, &row) in pooling.shares.host_mut().iter_mut().zip(pooling.rows.host()) {
         *share = counts.get(row as usize).map_or(0.0, |&count| 1.0 / count as f32);
     }
 }

@@ -52,27 +52,28 @@ pub(super) fn assign(
     cx: &AnyContext,
     grids: &Grids,
     cloud: &Positions<'_>,
-    pooling: &mut Pooling,
+    rows: &mut AnyArray<u32>,
     counts: &mut AnyArray<u32>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (batch, (points, _tables)) =
         (grids.directory(0..grids.len()), cloud.upload(cx, 0..grids.len())?);
-    let (kernels, rows, counts) =
-        (POOL.load(cx.stream())?, PtrMut::from(&mut pooling.rows), PtrMut::from(counts));
-    let (launch, len) = over(cx, pooling.shares.len());
+    let (kernels, (launch, _)) = (POOL.load(cx.stream())?, over(cx, cloud.len()));
     // SAFETY: the inputs are fenced, and there is a row for each point and a count for each voxel.
     unsafe {
-        kernels.assign_points(
-            over(cx, cloud.len()).0,
-            batch,
-            points,
-            rows,
-            counts,
-            alarm.flag(),
-        )?;
-        kernels.share_out(launch, len, rows.into(), counts.into(), (&mut pooling.shares).into())
+        kernels.assign_points(launch, batch, points, rows.into(), counts.into(), alarm.flag())
     }
+}
+
+pub(super) fn share_out(
+    cx: &AnyContext,
+    pooling: &mut Pooling,
+    counts: &AnyArray<u32>,
+) -> Result<()> {
+    let (kernels, (launch, len)) = (POOL.load(cx.stream())?, over(cx, pooling.shares.len()));
+    let (rows, shares) = ((&pooling.rows).into(), (&mut pooling.shares).into());
+    // SAFETY: each share has its row, and each row its count.
+    unsafe { kernels.share_out(launch, len, rows, counts.into(), shares) }
 }
 
 pub(super) fn maximize(

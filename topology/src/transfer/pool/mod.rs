@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+mod group;
 
 use std::fmt;
 
@@ -9,16 +10,17 @@ use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Features, Fenced, Ragged, Result, ScratchBuffer,
     View,
 };
-use cuscratch_kernel::internal::{Blend, blank};
+use cuscratch_kernel::internal::{Alarm, Blend, blank};
 
-use crate::grid::positions::Placed;
+pub use self::group::{Grouped, group_points};
+use crate::grid::positions::{Placed, Positions};
 use crate::{AnyArray, Grids, Point};
 
 /// How a voxel's points are combined, channel by channel. A voxel with none gets zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reduction {
-    /// A GPU adds by atomics, so its rounding differs from run to run.
+    /// A GPU adds by atomics, unless the context asks for [`Determinism`](cuscratch_alloc::Determinism).
     Sum,
     /// Rounded as the sum is.
     Mean,
@@ -123,15 +125,31 @@ fn forward(
                 if reduction == Reduction::Max { values.len() } else { 0 },
             )?,
         };
+        assign(cx, points.grids, cloud, &mut pooling.rows, &mut counts, alarm)?;
         match cx.stream().queue() {
-            _ if len == 0 => {}
-            None => cpu::assign(points.grids, cloud, &mut pooling, counts.host_mut()),
-            Some(_) => cuda::assign(cx, points.grids, cloud, &mut pooling, &mut counts, alarm)?,
+            None => cpu::share_out(&mut pooling, counts.host()),
+            Some(_) => cuda::share_out(cx, &mut pooling, &counts)?,
         }
-        alarm.seal()?;
         pooling.combine(cx, &features, &mut values)?;
         Ok((values, counts, pooling))
     })
+}
+
+/// Finds each point's row, and counts the points of each. No later kernel may raise the alarm.
+fn assign(
+    cx: &AnyContext,
+    grids: &Grids,
+    cloud: &Positions<'_>,
+    rows: &mut AnyArray<u32>,
+    counts: &mut AnyArray<u32>,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    match cx.stream().queue() {
+        _ if rows.is_empty() => {}
+        None => cpu::assign(grids, cloud, rows.host_mut(), counts.host_mut()),
+        Some(_) => cuda::assign(cx, grids, cloud, rows, counts, alarm)?,
+    }
+    alarm.seal()
 }
 
 impl Pooling {

@@ -67,7 +67,8 @@ pub fn sample_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// The share of a voxel that is not active is dropped.
 ///
 /// Each of the two is the other's gradient for the features. It checks and costs what `sample`
-/// does. A GPU adds by atomics, so its rounding differs from run to run.
+/// does. A GPU adds by atomics, unless the context asks for
+/// [`Determinism`](cuscratch_alloc::Determinism).
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};

@@ -1,0 +1,105 @@
+// What the host does between counting and writing, for a result that has its room already: see
+// whether it fits, and give each member its place. If it does not, all members become empty.
+//
+// One warp does it all, and a lane owns a member at a time.
+
+__device__ Census census_of(const Tally& tally) {
+    Census census = {tally.counts};
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) {
+        census.bounds.min[axis] = u32(I32_MAX) - tally.from_top[axis];
+        census.bounds.max[axis] = u32(I32_MIN) + tally.from_bottom[axis];
+    }
+    return census;
+}
+
+// Whether the image of a member leaves the range of coordinates. An f64 cannot overflow here, and
+// is exact wherever that decides.
+__device__ bool escapes(const Reach& reach, const Census& census) {
+    bool is_empty = census.counts.voxels == 0, is_outside = false;
+#pragma unroll
+    for (u32 i = 0; i < 3; ++i) {
+        const Axis& axis = reach.axes[i];
+        const f64 first = ceil((f64(axis.factor) * census.bounds.min[i] + axis.low) / axis.divisor);
+        const f64 last =
+            floor((f64(axis.factor) * census.bounds.max[i] + axis.high) / axis.divisor);
+        is_empty |= first > last;
+        is_outside |= first < I32_MIN || last > I32_MAX;
+    }
+    return is_outside && !is_empty;
+}
+
+template <class Combine>
+__device__ Counts each_of(const Counts& counts, Combine combine) {
+    return {combine(counts.voxels), combine(counts.leaves), combine(counts.lowers),
+            combine(counts.uppers)};
+}
+
+__device__ Counts total_of_warp(const Counts& counts) {
+    return each_of(counts, [](auto count) { return warp_sum(count); });
+}
+
+__device__ Counts larger_of_each(const Counts& a, const Counts& b) {
+    return {max(a.voxels, b.voxels), max(a.leaves, b.leaves), max(a.lowers, b.lowers),
+            max(a.uppers, b.uppers)};
+}
+
+__device__ bool fit(const Counts& counts, const Counts& room) {
+    return counts.voxels <= room.voxels && counts.leaves <= room.leaves &&
+           counts.lowers <= room.lowers && counts.uppers <= room.uppers;
+}
+
+// Notes what went wrong, if anything, and returns whether the result is void.
+__device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
+                      const Status* of_origin, Status& status) {
+    Counts total = {};
+    bool has_escaped = false;
+    for (u64 member = lane_index(); member < table.members; member += WARP) {
+        total = total + table.tallies[member].counts;
+        if (of_origin) has_escaped |= escapes(rule.reach, rule.input.trees.members[member].census);
+    }
+    total = total_of_warp(total);
+    has_escaped = __any_sync(ALL_LANES, has_escaped);
+
+    bool is_void = true;
+    if (lane_index() == 0) {
+        const Progress progress = *table.progress;
+        if (progress.non_finite | progress.out_of_range) {
+            status.non_finite = max(status.non_finite, progress.non_finite);
+            status.out_of_range = max(status.out_of_range, progress.out_of_range);
+        } else if (has_escaped) {
+            status.troubles |= ESCAPED;
+        } else if (usable_drafts(table) < progress.drafts) {
+            status.troubles |= UNCOUNTED;
+        } else if (!fit(total, room)) {
+            status.troubles |= TOO_SMALL;
+            status.needed = larger_of_each(status.needed, total);
+        } else {
+            is_void = of_origin && of_origin->is_void;
+        }
+        status.is_void = is_void;
+    }
+    return __shfl_sync(ALL_LANES, is_void, 0);
+}
+
+// `of_origin` is null unless the input is trees. It may be `status` itself.
+KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
+               const Status* of_origin, Status* status, Preamble* preambles) {
+    const bool is_void = judge(table, rule, room, of_origin, *status);
+    // Writing passes over a draft without leaves.
+    for (u32 id = lane_index(); id < (is_void ? marked_drafts(table) : 0); id += WARP)
+        table.summaries[id].leaves = 0;
+
+    Counts earlier = {};
+    for (u64 first = 0; first < table.members; first += WARP) {
+        const u64 member = first + lane_index();
+        const bool exists = member < table.members;
+        const Census census = census_of(exists && !is_void ? table.tallies[member] : Tally{});
+        const Counts before = earlier + each_of(census.counts, [](auto count) {
+                                  return warp_inclusive_sum(count) - count;
+                              });
+        const u64 nodes = leaves_offset(before) - sizeof(Header) + before.leaves * sizeof(Leaf);
+        if (exists) preambles[member].member = {member * sizeof(Header) + nodes, before, census};
+        earlier = earlier + total_of_warp(census.counts);
+    }
+}

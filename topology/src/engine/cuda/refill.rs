@@ -1,0 +1,109 @@
+//! Refills on a GPU. Every size comes from a capacity, so the same launches serve any contents.
+
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
+
+use super::bin::{union_of, warp_per_draft};
+use super::table::{Drafts, Table};
+use super::{
+    Cuda, Rule, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule, write,
+};
+use crate::engine::refill::{Origin, Room, Status, Target};
+use crate::engine::{self, Input, Step};
+use crate::tree::{Census, Counts, Leaf, Preamble};
+
+/// A rule marks some lower nodes that turn out empty. The table has room for all that it can mark,
+/// up to this many for each lower node of a batch, or the least number if that is more.
+const MARKS_PER_LOWER: u64 = 16;
+const LEAST_MARKS: u64 = 512;
+/// Scattering has this many times the target's room, so that it can count most results that do not
+/// fit.
+const SLACK: u64 = 2;
+
+kernels! {
+    struct Kernels {
+        fn lay_out(
+            table: Table,
+            rule: Rule,
+            room: Counts,
+            of_origin: Ptr<Status>,
+            status: PtrMut<Status>,
+            preambles: PtrMut<Preamble>,
+        );
+    }
+}
+
+static LAY_OUT: Program<Kernels> = Program::new("lay_out", || {
+    input_source()
+        .constant("TOO_SMALL", Status::TOO_SMALL)
+        .constant("UNCOUNTED", Status::UNCOUNTED)
+        .constant("ESCAPED", Status::ESCAPED)
+        .code("lay_out.cu", include_str!("lay_out.cu"))
+});
+
+pub(crate) fn refill_by_rule(
+    cx: &AnyContext,
+    rule: &dyn engine::Rule,
+    origin: Origin<'_>,
+    target: Target<'_>,
+) -> Result<()> {
+    let (members, given) = (0..origin.grids.len(), origin.grids.layout.total);
+    let lowers = u64::from(given.lowers.max(target.capacity().lowers));
+    let marks = rule.reach().most_lowers()(given).min(LEAST_MARKS.max(MARKS_PER_LOWER * lowers));
+    let drafts = Drafts::new(cx, marks.max(1), members.len())?;
+    let step = Step { rule, inputs: vec![Input::Trees(origin.grids, members.clone())], members };
+    let (rule, ..) = upload_rule(cx, &step)?;
+    mark(cx.stream(), &drafts, rule, &step, given.leaves)?;
+    let of_origin = origin.status.unwrap_or(target.status).into();
+    finish(cx, &step, State { rule, ..State::bare(drafts) }, of_origin, target)
+}
+
+pub(crate) fn refill_by_scatter<S: Scatter>(
+    cx: &AnyContext,
+    scatter: &S,
+    target: Target<'_>,
+) -> Result<()> {
+    const { assert!(S::EXACT) };
+    let (stream, room, members) = (cx.stream(), target.capacity(), target.room.grids.len());
+    let mut drafts = Drafts::new(cx, (SLACK * u64::from(room.lowers)).max(1), members)?;
+    drafts.table.leaf_room = SLACK * room.leaves;
+    let mut leaves = cx.scratch().zeros::<Leaf>(drafts.table.leaf_room as usize)?;
+    // SAFETY: the table is fresh, and knows how many leaves there are.
+    unsafe {
+        scatter.mark(drafts.table)?;
+        let launch = warp_per_draft(stream, &drafts);
+        SHARED.load(stream)?.allot_leaves(launch, drafts.table, PtrMut::NULL)?;
+        scatter.fill(drafts.table, (&mut leaves).into())?;
+    }
+    let step = union_of(drafts.clone(), leaves, 0..members);
+    let (rule, ..) = upload_rule(cx, &step)?;
+    finish(cx, &step, State { rule, ..State::bare(drafts) }, Ptr::NULL, target)
+}
+
+/// Counts the marked drafts, lays the members out, and writes them.
+fn finish(
+    cx: &AnyContext,
+    step: &Step<'_, Cuda>,
+    state: State,
+    of_origin: Ptr<Status>,
+    target: Target<'_>,
+) -> Result<()> {
+    let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
+    let Target { room: Room { grids, preambles }, status } = target;
+    grids.renew(vec![Census::EMPTY; grids.len()])?;
+    let (counting, one_warp) = (counting_launch(stream, &state.drafts), Launch::new(stream, 1, 32));
+    // SAFETY: the step's inputs and the target are fenced, there is a preamble for each member, and
+    // `lay_out` keeps them within the room.
+    unsafe {
+        step.rule.program().load(stream)?.count(counting, table, state.rule, PtrMut::NULL)?;
+        let (kernels, placed) = (LAY_OUT.load(stream)?, PtrMut::from(&mut *preambles));
+        kernels.lay_out(one_warp, table, state.rule, room, of_origin, status.into(), placed)?;
+        write(cx, step, &state, room, preambles, &grids.layout, &mut grids.buffer)
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_lay_out() {
+    cuscratch_kernel::internal::assert_compiles(&LAY_OUT);
+}
