@@ -62,7 +62,7 @@ pub(crate) struct Call {
 /// A contiguous tensor on a call's device.
 pub(crate) struct Input<'a> {
     pub(crate) argument: &'static str,
-    tensor: Tensor,
+    pub(crate) tensor: Tensor,
     stream: &'a Stream,
     pub(crate) shape: Vec<usize>,
     /// As it was given.

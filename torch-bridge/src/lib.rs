@@ -21,6 +21,7 @@ mod buffer;
 mod call;
 #[macro_use]
 mod grids;
+mod interop;
 pub mod layers;
 mod meshes;
 mod networks;
@@ -32,14 +33,15 @@ mod surfaces;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use grids::{Grid, Loaded, Merged, Pruned, Rasterized, Voxelized};
+pub use grids::{Grid, Grouped, Loaded, Merged, Pruned, Rasterized, Voxelized};
+pub use interop::{Element, TensorView, attach_backward, into_tensor};
 pub use meshes::{Closest, Hits, MeshBvh};
 pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};
 pub use ops::Ops;
 pub use points::{
     Bvh, Chamfer, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled, Within,
 };
-pub use shim::allow_tf32;
+pub use shim::{Backward, allow_tf32, use_deterministic_algorithms};
 pub use streams::{SideStream, context, current_stream};
 pub use surfaces::{Band, BandHits, Isosurface};
 /// The version of tch that this crate was built with.

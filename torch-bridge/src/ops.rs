@@ -5,7 +5,7 @@ use tch::Tensor;
 
 use crate::TorchBuffer;
 use crate::call::Call;
-use crate::shim::{Backward, Facts};
+use crate::shim::{Backward, Facts, determinism};
 use crate::streams::current_on;
 
 /// The operators on tensors, and where their scratch comes from: by default, torch's pool.
@@ -74,7 +74,7 @@ impl Ops {
     }
 
     pub(crate) fn on(&self, device: Device) -> Result<Call> {
-        Ok(Call { cx: self.cx.with_stream(current_on(device)?) })
+        Ok(Call { cx: self.cx.with_stream(current_on(device)?).with_determinism(determinism()) })
     }
 
     pub(crate) fn beside(&self, argument: &'static str, tensor: &Tensor) -> Result<Call> {

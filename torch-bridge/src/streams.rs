@@ -24,9 +24,11 @@ pub fn current_stream(device: tch::Device) -> Result<Stream> {
     current_on(from_tch(device)?)
 }
 
-/// A context on torch's [`current_stream`], with scratch and results from torch's pool.
+/// A context on torch's [`current_stream`], with scratch and results from torch's pool, and the
+/// determinism that torch's switch has now.
 pub fn context(device: tch::Device) -> Result<Context<TorchBuffer, TorchBuffer>> {
-    Ok(Context::new(current_stream(device)?).with_scratch().with_output())
+    let cx = Context::new(current_stream(device)?).with_determinism(shim::determinism());
+    Ok(cx.with_scratch().with_output())
 }
 
 /// A stream from torch's pool of them. On the CPU, its work simply runs.

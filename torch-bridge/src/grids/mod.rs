@@ -15,6 +15,7 @@ macro_rules! with_points {
 
 mod blocks;
 mod build;
+mod fixed;
 mod grid;
 mod passes;
 mod rows;
@@ -27,6 +28,7 @@ pub use grid::Grid;
 pub use passes::{Merged, Pruned};
 pub use store::Loaded;
 use tch::{Kind, TchError, Tensor};
+pub use transfer::Grouped;
 
 use crate::Batch;
 use crate::batch::Rows;

@@ -92,6 +92,27 @@ impl Ops {
 
     /// As [`topology::inject`], for `(V, ...)` features of any dtype. The gradient reaches them.
     pub fn inject(&self, from: &Grid, to: &Grid, features: &Tensor, fill: f64) -> Result<Tensor> {
+        let mut carried = self.injected(from, to, features, fill)?;
+        let (ops, from, to) = (self.clone(), from.clone(), to.clone());
+        attach(&[features], &[], &mut [&mut carried], move |backward| {
+            Ok(vec![Some(ops.inject(
+                &to,
+                &from,
+                &backward.single(&ops)?.1.f_detach().or_error()?,
+                0.0,
+            )?)])
+        })?;
+        Ok(carried)
+    }
+
+    /// The forward pass alone.
+    pub(super) fn injected(
+        &self,
+        from: &Grids,
+        to: &Grids,
+        features: &Tensor,
+        fill: f64,
+    ) -> Result<Tensor> {
         let call = self.on(from.device())?;
         let given = call.input("features", features, &[])?;
         if given.shape.first() != Some(&from.voxel_count()) {
@@ -106,23 +127,13 @@ impl Ops {
         {
             return Err(Error::invalid("fill", format!("it does not fit {:?}", given.kind)));
         }
-        let mut carried = match given.kind.elt_size_in_bytes() {
+        match given.kind.elt_size_in_bytes() {
             1 => carry::<u8>(&call, from, to, &given, &fill),
             2 => carry::<u16>(&call, from, to, &given, &fill),
             4 => carry::<u32>(&call, from, to, &given, &fill),
             8 => carry::<u64>(&call, from, to, &given, &fill),
             _ => carry::<[u64; 2]>(&call, from, to, &given, &fill),
-        }?;
-        let (ops, from, to) = (self.clone(), from.clone(), to.clone());
-        attach(&[features], &[], &mut [&mut carried], move |backward| {
-            Ok(vec![Some(ops.inject(
-                &to,
-                &from,
-                &backward.single(&ops)?.1.f_detach().or_error()?,
-                0.0,
-            )?)])
-        })?;
-        Ok(carried)
+        }
     }
 }
 

@@ -1,12 +1,22 @@
 //! Features from points to voxels, and back.
 
-use cuscratch_alloc::{Features, Offsets, Result};
-use cuscratch_topology::{self as topology, AsGrids, Reduction, SampleOptions};
-use tch::Tensor;
+use cuscratch_alloc::{Buffer, Features, Offsets, Result};
+use cuscratch_topology::{self as topology, AsGrids, Grids, Reduction, SampleOptions};
+use tch::{Kind, Tensor};
 
-use crate::call::floats;
+use crate::call::{OrError, flat, floats};
 use crate::shim::{Backward, attach};
-use crate::{Batch, Grid, Ops};
+use crate::{Batch, Grid, Ops, TorchBuffer};
+
+/// The result of [`Ops::group_points`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Grouped {
+    /// int64: the points, counted through the whole batch, by row. Those in no voxel come last.
+    pub order: Tensor,
+    /// `(V + 1,)` int64: where each row's points start in `order`, and where the last row's end.
+    pub offsets: Tensor,
+}
 
 /// Between points and voxels. Features of points have their leading axes and then C channels, and
 /// those of voxels are `(V, C)`.
@@ -41,6 +51,22 @@ impl Ops {
             Ok(vec![Some(floats(gradient, upstream.kind, &shape, &[])?)])
         })?;
         Ok(values)
+    }
+
+    /// As [`topology::group_points`].
+    pub fn group_points<'a>(
+        &self,
+        grids: &impl AsGrids,
+        points: impl Into<Batch<'a>>,
+    ) -> Result<Grouped> {
+        let grids = grids.as_grids();
+        let call = self.on(grids.device())?;
+        let points = call.positions("points", points.into())?;
+        let grouped = with_points!(points, all => topology::group_points(&call.cx, grids, all))?;
+        let widened = |numbers: Buffer<u32, TorchBuffer>| {
+            flat::<i32>(numbers.cast()?)?.f_to_kind(Kind::Int64).or_error()
+        };
+        Ok(Grouped { order: widened(grouped.order)?, offsets: widened(grouped.offsets)? })
     }
 
     /// As [`topology::sample`]. Gradients reach `features` and `points`.
@@ -124,6 +150,25 @@ impl Ops {
         features: &Tensor,
         options: SampleOptions,
     ) -> Result<Tensor> {
+        let (mut values, offsets) =
+            self.transferred(direction, grids, points, features, options)?;
+        let (ops, grids) = (self.with_value_checks(false), grids.clone());
+        let inputs = [features, points.tensor];
+        attach(&inputs, &inputs, &mut [&mut values], move |backward| {
+            ops.transfer_backward(direction, &grids, offsets.as_ref(), options, &backward)
+        })?;
+        Ok(values)
+    }
+
+    /// The forward pass alone, and the points' offsets if they are packed.
+    pub(super) fn transferred(
+        &self,
+        direction: Direction,
+        grids: &Grids,
+        points: Batch<'_>,
+        features: &Tensor,
+        options: SampleOptions,
+    ) -> Result<(Tensor, Option<Offsets>)> {
         let call = self.on(grids.device())?;
         let (placed, given) =
             (call.positions("points", points)?, call.floats("features", features)?);
@@ -135,15 +180,8 @@ impl Ops {
             Direction::ToPoints => topology::sample_with(&call.cx, grids, all, rows, options),
             Direction::ToVoxels => topology::splat_with(&call.cx, grids, all, rows, options),
         })?;
-
-        let mut values = floats(values, given.kind, to, &given.shape[from.len()..])?;
-        let (ops, grids) = (self.with_value_checks(false), grids.clone());
         let offsets = (placed.leading.len() == 1).then(|| placed.offsets.clone());
-        let inputs = [features, points.tensor];
-        attach(&inputs, &inputs, &mut [&mut values], move |backward| {
-            ops.transfer_backward(direction, &grids, offsets.as_ref(), options, &backward)
-        })?;
-        Ok(values)
+        Ok((floats(values, given.kind, to, &given.shape[from.len()..])?, offsets))
     }
 
     fn transfer_backward(
@@ -177,7 +215,7 @@ impl Ops {
 }
 
 #[derive(Clone, Copy)]
-enum Direction {
+pub(super) enum Direction {
     ToPoints,
     ToVoxels,
 }

@@ -12,13 +12,17 @@ use torch_sys::C_tensor;
 
 use super::{Status, records_gradients};
 
-/// What a backward pass is given.
-pub(crate) struct Backward {
-    pub(crate) saved: Vec<Tensor>,
-    /// For each output, its gradient if the loss depends on it. Some output has one.
-    pub(crate) upstream: Vec<Option<Tensor>>,
+/// What a backward pass is given. See [`attach_backward`](crate::attach_backward).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Backward {
+    /// The tensors that were saved, in their order.
+    pub saved: Vec<Tensor>,
+    /// For each output, its gradient if the loss depends on it. Some output has one. It need not be
+    /// contiguous.
+    pub upstream: Vec<Option<Tensor>>,
     /// For each input, whether its gradient is wanted.
-    pub(crate) is_needed: Vec<bool>,
+    pub is_needed: Vec<bool>,
 }
 
 /// Gives a gradient, or `None`, for each input.

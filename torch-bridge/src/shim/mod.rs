@@ -7,12 +7,13 @@ mod tensor;
 
 use std::ffi::{CStr, c_char};
 
-pub(crate) use autograd::{Backward, attach};
+pub use autograd::Backward;
+pub(crate) use autograd::attach;
 use cuscratch_alloc::{Error, Result};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
-pub use settings::allow_tf32;
-pub(crate) use settings::{allows_tf32, autocast, records_gradients};
-pub(crate) use tensor::{Facts, ScalarType, adopt};
+pub use settings::{allow_tf32, use_deterministic_algorithms};
+pub(crate) use settings::{allows_tf32, autocast, determinism, records_gradients};
+pub(crate) use tensor::{Facts, ScalarType, adopt, forbid_growth};
 
 /// The same as in `guard.h`.
 #[repr(i32)]

@@ -1,4 +1,4 @@
-// Torch's settings: for gradients, and for the precision of products.
+// Torch's settings: for gradients, for the precision of products, and for determinism.
 
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
@@ -32,6 +32,15 @@ Status cuscratch_torch_allows_tf32(bool* allows) noexcept {
 
 Status cuscratch_torch_allow_tf32(bool allow) noexcept {
     return guarded([&] { at::globalContext().setAllowTF32CuBLAS(allow); });
+}
+
+void cuscratch_torch_determinism(bool* is_on, bool* only_warns) noexcept {
+    *is_on = at::globalContext().deterministicAlgorithms();
+    *only_warns = at::globalContext().deterministicAlgorithmsWarnOnly();
+}
+
+Status cuscratch_torch_set_determinism(bool is_on, bool only_warns) noexcept {
+    return guarded([&] { at::globalContext().setDeterministicAlgorithms(is_on, only_warns); });
 }
 
 }  // extern "C"

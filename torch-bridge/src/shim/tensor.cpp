@@ -32,6 +32,10 @@ Status cuscratch_torch_facts(const at::Tensor* tensor, Facts* facts) noexcept {
     });
 }
 
+Status cuscratch_torch_forbid_growth(const at::Tensor* tensor) noexcept {
+    return guarded([&] { tensor->storage().unsafeGetStorageImpl()->set_resizable(false); });
+}
+
 // Empties `block`, which is null if the tensor has no elements. They start `skipped` bytes in.
 Status cuscratch_torch_adopt(c10::DataPtr* block, int32_t ordinal, size_t skipped, size_t bytes,
                              int8_t scalar_type, const int64_t* shape, size_t rank,

@@ -38,6 +38,7 @@ pub(crate) struct Facts {
 
 unsafe extern "C" {
     fn cuscratch_torch_facts(tensor: *const C_tensor, facts: &mut Facts) -> Status;
+    fn cuscratch_torch_forbid_growth(tensor: *const C_tensor) -> Status;
     fn cuscratch_torch_adopt(
         block: *mut c_void,
         ordinal: i32,
@@ -63,6 +64,12 @@ impl Facts {
     pub(crate) fn device(&self) -> Device {
         usize::try_from(self.ordinal).map_or(Device::Cpu, Device::Cuda)
     }
+}
+
+/// Makes it an error to grow the tensor's storage, which would move it.
+pub(crate) fn forbid_growth(tensor: &Tensor) -> Result<()> {
+    // SAFETY: the tensor is alive.
+    unsafe { cuscratch_torch_forbid_growth(tensor.as_ptr()) }.check(0)
 }
 
 /// A tensor that owns `block`.

@@ -5,9 +5,11 @@ mod support;
 
 mod convolution;
 mod errors;
+mod fixed;
 mod gradients;
 mod grids;
 mod habits;
+mod interop;
 mod layers;
 mod networks;
 mod norms;
