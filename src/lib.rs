@@ -60,6 +60,8 @@ mod manual {
     struct Grids;
     #[doc = include_str!("../docs/blocks.md")]
     struct Blocks;
+    #[doc = include_str!("../docs/simulation.md")]
+    struct Simulation;
     #[doc = include_str!("../docs/points.md")]
     struct Points;
     #[doc = include_str!("../docs/surfaces.md")]

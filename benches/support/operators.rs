@@ -8,8 +8,11 @@ use cuscratch::bvh::{
 use cuscratch::network::{Filter, Norm};
 use cuscratch::prelude::*;
 use cuscratch::surface::{Band, IsoOptions};
-use cuscratch::topology::{Basis, Curve, PointOptions, Reduction, SampleOptions};
-use cuscratch::{AnyContext, Result};
+use cuscratch::topology::{
+    Basis, Capacity, Curve, FixedBatch, PointOptions, Reduction, SampleOptions,
+};
+use cuscratch::vbm::FixedBlocks;
+use cuscratch::{AnyBuffer, AnyContext, Determinism, Result};
 
 use super::inputs::{CHANNELS, Inputs};
 use super::outputs::Outputs;
@@ -148,6 +151,25 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         let blocks = vbm::build(cx, &i.grids, Default::default())?;
         Outputs::exact(vbm::stencil(cx, &i.grids, &blocks, &i.of_voxels, &[[[0.3; 3]; 3]; 3], 1.0)?)
     }),
+    ("group_points", |cx, i| {
+        let grouped = topology::group_points(cx, &i.grids, i.points())?;
+        Outputs::exact(grouped.order)?.and_exact(grouped.offsets)
+    }),
+    ("splat_in_order", |cx, i| {
+        let cx = cx.with_determinism(Determinism::Required);
+        Outputs::rounded(topology::splat(&cx, &i.grids, i.points(), i.on_points())?)
+    }),
+    ("rebuild_by", |cx, i| {
+        let mut shifted =
+            FixedBatch::new(cx, i.grids.transforms(), Capacity::of(&i.grids).with_headroom(200))?;
+        shifted.rebuild_by(cx, &*fixed(cx, i)?, Pass::box_dilate([1, 0, 0], [1, 0, 0]))?;
+        Outputs::grids(shifted.resolve(cx)?)
+    }),
+    ("fixed_stencil", |cx, i| {
+        let grids = fixed(cx, i)?;
+        let blocks = FixedBlocks::new(cx, &grids, Default::default())?;
+        Outputs::exact(blocks.stencil(cx, &grids, &i.of_voxels, &[[[0.3; 3]; 3]; 3], 1.0)?)
+    }),
     ("knn", |cx, i| {
         let found = bvh::knn(cx, &bvh::build(cx, i.points())?, i.points(), 8, Default::default())?;
         Outputs::exact(found.indices)?.and_exact(found.squared_distances)
@@ -249,10 +271,7 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     }),
 ];
 
-pub(crate) fn strided_map(
-    cx: &AnyContext,
-    i: &Inputs,
-) -> Result<network::ConvMap<cuscratch::AnyBuffer>> {
+pub(crate) fn strided_map(cx: &AnyContext, i: &Inputs) -> Result<network::ConvMap<AnyBuffer>> {
     let geometry = ConvGeometry::new(3, 2);
     let coarse = topology::conv_grid_with(cx, &i.grids, geometry)?;
     network::conv_map(cx, &i.grids, &coarse, geometry)
@@ -278,7 +297,13 @@ fn pool(cx: &AnyContext, i: &Inputs, reduction: Reduction) -> Result<Outputs> {
     Outputs::rounded(pooled.values)?.and_rounded(pull)
 }
 
-fn band(band: Band<cuscratch::AnyBuffer>) -> Result<Outputs> {
+fn fixed(cx: &AnyContext, i: &Inputs) -> Result<FixedBatch<AnyBuffer>> {
+    let mut grids = FixedBatch::new(cx, i.grids.transforms(), Capacity::of(&i.grids))?;
+    grids.rebuild_from_points(cx, i.points())?;
+    Ok(grids)
+}
+
+fn band(band: Band<AnyBuffer>) -> Result<Outputs> {
     Outputs::grids(band.grids)?.and_rounded(band.distances)
 }
 

@@ -51,6 +51,13 @@ impl Outputs {
     }
 }
 
+impl Snapshot {
+    pub(crate) fn has_the_bits_of(&self, other: &Self) -> bool {
+        let bits = bytemuck::cast_slice::<f32, u32>;
+        self.exact == other.exact && bits(&self.rounded) == bits(&other.rounded)
+    }
+}
+
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
         let is_near = |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= 1e-3 * b.abs().max(1.0);

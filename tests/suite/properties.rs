@@ -53,6 +53,10 @@ impl Operator {
     }
 }
 
+pub(crate) fn passes() -> impl Strategy<Value = Pass> {
+    operators().prop_map(Operator::pass)
+}
+
 fn operators() -> impl Strategy<Value = Operator> {
     let up_to =
         |most: u32| prop_oneof![(1..=most).prop_map(|n| [n; 3]), [1..=most, 1..=most, 1..=most]];

@@ -1,0 +1,276 @@
+//! Grids of fixed capacity, against the ordinary operators, which the other files tie to oracles.
+
+use cuscratch::AnyBuffer;
+use cuscratch::topology::{Basis, Capacity, FixedBatch, FixedGrids, Reduction, SampleOptions};
+use cuscratch::vbm::{BlockOptions, FixedBlocks};
+
+use crate::properties::{check, members, passes};
+use crate::support::*;
+
+const VOID: &str = "its last rebuild failed";
+
+fn fill(cx: &AnyContext, fixed: &mut FixedGrids, members: &[Voxels]) -> Result<()> {
+    let offsets = Offsets::from_counts(members.iter().map(Voxels::len))?;
+    let ijk = cx.upload(&Vec::from_iter(members.iter().flatten().copied()))?;
+    Ok(fixed.rebuild_from_ijk(cx, (&ijk, &offsets))?)
+}
+
+fn room_for(cx: &AnyContext, grids: &Grids, headroom: u32) -> Result<FixedBatch<AnyBuffer>> {
+    Ok(FixedBatch::new(cx, grids.transforms(), Capacity::of(&grids).with_headroom(headroom))?)
+}
+
+#[track_caller]
+fn assert_resolves_to(cx: &AnyContext, fixed: &mut FixedGrids, expected: &Grids) {
+    assert_eq!(fixed.take_overflow().unwrap(), None);
+    let resolved = fixed.resolve(cx).unwrap();
+    assert_same_bytes(&resolved, expected);
+    assert_same(&voxels_of(&resolved).unwrap(), &voxels_of(expected).unwrap());
+}
+
+#[apply(backends)]
+fn rebuilds_resolve_to_the_ordinary_bytes(stream: Stream) {
+    check(64, (members(), passes(), 0..2u32), |(mut members, pass, slack)| {
+        on_poisoned_memory(stream.clone(), |cx| {
+            let start = build(cx, &members)?;
+            let result = topology::chain(cx, &start, &[pass])?;
+            let (mut source, mut target) =
+                (room_for(cx, &start, 40 * slack)?, room_for(cx, &result, 40 * slack)?);
+            // The second round moves every member, over what the first has left behind.
+            for _ in 0..2 {
+                let start = build(cx, &members)?;
+                fill(cx, &mut source, &members)?;
+                target.rebuild_by(cx, &source, pass)?;
+                assert_resolves_to(cx, &mut source, &start);
+                assert_resolves_to(cx, &mut target, &*topology::chain(cx, &start, &[pass])?);
+                members.rotate_left(1);
+                members[0].pop_first();
+            }
+            Ok(())
+        })
+    });
+}
+
+#[apply(backends)]
+fn many_members_keep_their_own_transforms(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let offsets = Offsets::from_counts((0..70).map(|member| member % 4 * 9))?;
+        let points = cx.upload(&Random(1).points::<3>(offsets.total()))?;
+        let transforms = (0..70).map(|member| Transform::new(0.05, -f64::from(member)));
+        let transforms = transforms.collect::<cuscratch::Result<Vec<_>>>()?;
+        let grids = topology::from_points(cx, (&points, &offsets), &transforms)?;
+        let mut fixed = room_for(cx, &grids, 0)?;
+        assert_eq!(fixed.resolve(cx)?.voxel_count(), 0);
+        fixed.rebuild_from_points(cx, (&points, &offsets))?;
+        assert_resolves_to(cx, &mut fixed, &grids);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn large_capacities_place_their_nodes_by_sorting(stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let members = mixed_members(3);
+    let (grids, pass) = (build(cx, &members)?, Pass::dilate(Neighbors::Edge));
+    let wide = topology::chain(cx, &grids, &[pass])?;
+    let mut capacity = Capacity::of(&wide);
+    capacity.lower_nodes = 3000;
+    let fresh = || FixedBatch::new(cx, grids.transforms(), capacity);
+    let (mut source, mut target) = (fresh()?, fresh()?);
+    fill(cx, &mut source, &members)?;
+    target.rebuild_by(cx, &source, pass)?;
+    assert_resolves_to(cx, &mut source, &grids);
+    assert_resolves_to(cx, &mut target, &wide);
+    Ok(())
+}
+
+#[apply(backends)]
+fn what_does_not_fit_is_empty_and_flagged_and_then_what_fits_is_right(
+    stream: Stream,
+    #[values(0, 1, 2, 3)] short_of: usize,
+    #[values(false, true)] by_pass: bool,
+) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let (large, small) = (
+            mixed_members(1),
+            each(&mixed_members(1), |all| all.iter().take(2).copied().collect()),
+        );
+        let grids = build(cx, &large)?;
+        let mut capacity = Capacity::of(&grids);
+        let Capacity { rows, leaves, lower_nodes, upper_nodes, .. } = &mut capacity;
+        *[rows, leaves, lower_nodes, upper_nodes][short_of] -= 1;
+        let (mut source, mut fixed) =
+            (room_for(cx, &grids, 0)?, FixedBatch::new(cx, grids.transforms(), capacity)?);
+        let mut rebuild = |fixed: &mut FixedGrids, members| match by_pass {
+            true => fill(cx, &mut source, members).and(Ok(fixed.rebuild_by(
+                cx,
+                &source,
+                Pass::box_dilate(0, 0),
+            )?)),
+            false => fill(cx, fixed, members),
+        };
+
+        rebuild(&mut fixed, &small)?;
+        rebuild(&mut fixed, &large)?;
+        let ijk = topology::coordinates(cx, &grids)?;
+        assert_same(&fixed.lookup(cx, (&ijk, grids.offsets()))?.to_vec()?, &vec![-1; ijk.len()]);
+        let (blocks, ones) = (
+            FixedBlocks::new(cx, &fixed, BlockOptions::default())?,
+            cx.upload(&vec![1.0; capacity.rows])?,
+        );
+        let sums = blocks.stencil(cx, &fixed, &ones, &[[[1.0; 3]; 3]; 3], 1.0)?;
+        assert_same(&sums.to_vec()?, &vec![0.0; capacity.rows]);
+        assert_fails(fixed.resolve(cx), VOID);
+
+        rebuild(&mut fixed, &small)?;
+        assert_eq!(fixed.take_overflow()?.unwrap().needed, Some(Capacity::of(&grids)));
+        assert_resolves_to(cx, &mut fixed, &*build(cx, &small)?);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn following_the_flag_from_no_room_at_all_ends_with_enough(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let members = [&Random(5).blob([0; 3], 600, 40) | &Random(6).blob([0; 3], 40, 500)];
+        let (grids, pass) = (build(cx, &members)?, Pass::dilate_by(Neighbors::Face, 3));
+        let grown = |rebuild: &dyn Fn(&mut FixedGrids) -> Result<()>| -> Result<_> {
+            let mut capacity = Capacity::default();
+            for _ in 0..12 {
+                let mut fixed = FixedBatch::new(cx, Transform::IDENTITY, capacity)?;
+                rebuild(&mut fixed)?;
+                let Some(overflow) = fixed.take_overflow()? else { return Ok(fixed) };
+                assert_fails(fixed.resolve(cx), VOID);
+                capacity = overflow.needed.unwrap_or(capacity.with_headroom(100));
+            }
+            anyhow::bail!("{capacity:?} is still too small")
+        };
+        let mut source = grown(&|fixed| fill(cx, fixed, &members))?;
+        let mut target = grown(&|fixed| Ok(fixed.rebuild_by(cx, &source, pass)?))?;
+        assert_resolves_to(cx, &mut source, &grids);
+        assert_resolves_to(cx, &mut target, &*topology::chain(cx, &grids, &[pass])?);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn faults_come_as_the_ordinary_errors_when_the_flag_is_read(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let one = build(cx, &[[[1; 3]].into()])?;
+        let (mut source, mut target) = (room_for(cx, &one, 300)?, room_for(cx, &one, 300)?);
+        for bad in [f32::NAN, f32::INFINITY, 1e20] {
+            let points = cx.upload(&[[0.0; 3], [0.0, bad, 0.0], [bad; 3]])?;
+            source.rebuild_from_points(cx, &points)?;
+            target.rebuild_by(cx, &source, Pass::box_dilate(0, 1))?;
+            assert_fails(target.resolve(cx), VOID);
+            assert_eq!(target.take_overflow()?, None);
+            let ordinary = topology::from_points(cx, &points, Transform::IDENTITY).unwrap_err();
+            assert_fails(source.take_overflow(), &ordinary.to_string());
+            assert_eq!(source.take_overflow()?, None);
+        }
+        for edge in [i32::MIN, i32::MAX] {
+            fill(cx, &mut source, &[[[0, edge, 0]].into()])?;
+            target.rebuild_by(cx, &source, Pass::box_dilate([0, -1, 0], [0, 1, 0]))?;
+            assert!(matches!(target.take_overflow(), Err(Error::OutOfRange { .. })));
+        }
+        fill(cx, &mut source, &[[[1; 3]].into()])?;
+        target.rebuild_by(cx, &source, Pass::box_dilate(0, 0))?;
+        assert_resolves_to(cx, &mut target, &one);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn wrong_arguments_are_refused_and_change_nothing(stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let members = mixed_members(1);
+    let grids = build(cx, &members)?;
+    let (mut fixed, other) = (room_for(cx, &grids, 0)?, room_for(cx, &grids, 10)?);
+    let mut blocks = FixedBlocks::new(cx, &fixed, BlockOptions::default())?;
+    fill(cx, &mut fixed, &members)?;
+
+    assert_fails(fixed.rebuild_from_ijk(cx, &cx.upload(&[[0; 3]])?), "1 members for 4 grids");
+    assert_fails(
+        fixed.rebuild_by(cx, &other, Pass::refine(2)),
+        "the transforms that the pass gives",
+    );
+    assert_fails(fixed.rebuild_by(cx, &other, Pass::coarsen(0)), "factor");
+    assert_resolves_to(cx, &mut fixed, &grids);
+
+    assert_fails(blocks.bind(&fixed, cx.stream()).map(drop), "not rebuilt after these grids");
+    assert_fails(blocks.rebuild(cx, &other), "the blocks have room for");
+    assert_fails(FixedBatch::new(cx, [], Capacity::default()), "at least one member");
+    let mut huge = Capacity::default();
+    huge.upper_nodes = 1 << 30;
+    assert!(matches!(FixedBatch::new(cx, Transform::IDENTITY, huge), Err(Error::TooLarge { .. })));
+    let absurd = (0..9).fold(huge, |capacity, _| capacity.with_headroom(u32::MAX));
+    assert_fails(FixedBatch::new(cx, Transform::IDENTITY, absurd), "no batch can hold");
+    Ok(())
+}
+
+#[apply(backends)]
+fn values_have_the_ordinary_rows_and_then_zeros(stream: Stream) {
+    check(16, (members(), 0..200u32, 6..10u32), |(members, headroom, log2_width)| {
+        on_poisoned_memory(stream.clone(), |cx| {
+            let cx = &cx.with_determinism(cuscratch::Determinism::Required);
+            let (seeds, pass) = (build(cx, &members)?, Pass::box_dilate(-1, 0));
+            let grids = topology::chain(cx, &seeds, &[pass])?;
+            let (mut fixed_seeds, mut fixed) =
+                (room_for(cx, &seeds, headroom)?, room_for(cx, &grids, headroom)?);
+            let options = BlockOptions::default().with_log2_width(log2_width);
+            let mut blocks = FixedBlocks::new(cx, &fixed, options.clone())?;
+            fill(cx, &mut fixed_seeds, &members)?;
+            fixed.rebuild_by(cx, &fixed_seeds, pass)?;
+            blocks.rebuild(cx, &fixed)?;
+
+            let padded = |rows: &Buffer<f32, AnyBuffer>, of: &FixedGrids, with: f32| {
+                let mut rows = rows.to_vec().unwrap();
+                rows.resize(of.capacity().rows, with);
+                rows
+            };
+            let assert_rows = |found: Buffer<f32, AnyBuffer>, expected: &_| {
+                assert_same(&found.to_vec().unwrap(), &padded(expected, &fixed, 0.0));
+            };
+            let of_seeds = cx.upload(&Random(1).numbers(seeds.voxel_count()))?;
+            let values = topology::inject(cx, &seeds, &grids, Features::new(&of_seeds, 1), 0.5)?;
+            // What lies past the last voxel would spoil any sum that read it.
+            let spoiled_seeds = cx.upload(&padded(&of_seeds, &fixed_seeds, f32::NAN))?;
+            let spoiled = cx.upload(&padded(&values, &fixed, f32::NAN))?;
+            assert_rows(
+                fixed.inject_from(cx, &fixed_seeds, Features::new(&spoiled_seeds, 1), 0.5)?,
+                &values,
+            );
+
+            let weights = &[[[0.1, 0.2, 0.4]; 3]; 3];
+            let sums = vbm::stencil(
+                cx,
+                &grids,
+                &*vbm::build(cx, &grids, options)?,
+                &values,
+                weights,
+                2.0,
+            )?;
+            assert_rows(blocks.stencil(cx, &fixed, &spoiled, weights, 2.0)?, &sums);
+
+            let points =
+                Vec::from_iter(voxels_of(&seeds)?.iter().map(|at| at.map(|c| c as f32 - 0.3)));
+            let (points, options) =
+                (cx.upload(&points)?, SampleOptions::default().with_basis(Basis::Quadratic));
+            let (points, on_points) = ((&points, seeds.offsets()), Features::new(&of_seeds, 1));
+            let sampled =
+                topology::sample_with(cx, &grids, points, Features::new(&values, 1), options)?;
+            assert_same(
+                &fixed.sample(cx, points, Features::new(&spoiled, 1), options)?.to_vec()?,
+                &sampled.to_vec()?,
+            );
+            let spread = topology::splat_with(cx, &grids, points, on_points, options)?;
+            assert_rows(fixed.splat(cx, points, on_points, options)?, &spread);
+            for reduction in [Reduction::Mean, Reduction::Max] {
+                let pooled = topology::pool(cx, &grids, points, on_points, reduction)?;
+                assert_rows(fixed.pool(cx, points, on_points, reduction)?.values, &pooled.values);
+            }
+            let rows = topology::lookup_points(cx, &grids, points)?;
+            assert_same(&fixed.lookup_points(cx, points)?.to_vec()?, &rows.to_vec()?);
+            Ok(())
+        })
+    });
+}
