@@ -1,4 +1,5 @@
-//! Replays on grids of fixed capacity, beside the same calls that wait.
+//! Replays on grids of fixed capacity, beside the same calls that wait. `docs/performance.md` has
+//! the method.
 
 mod support;
 
