@@ -1,5 +1,4 @@
-//! Replays on grids of fixed capacity, beside the same calls that wait. `docs/performance.md` has
-//! the method.
+//! Replays on grids of fixed capacity, beside the same calls that wait.
 
 mod support;
 

@@ -105,3 +105,9 @@ stand_ins!(AnyReal => "Real", AnyPacked => "Packed", AnyNode => "Node", AnyRoot 
 pub(crate) fn squared_length<T: Coordinate>([x, y, z]: [T; 3]) -> T {
     x * x + y * y + z * z
 }
+
+/// Spelled out, since `array::map` is not always inlined, and searches spend their time here.
+#[inline]
+pub(crate) fn squared_distance<T: Coordinate>(a: [T; 3], b: [T; 3]) -> T {
+    squared_length([a[0] - b[0], a[1] - b[1], a[2] - b[2]])
+}

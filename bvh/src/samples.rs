@@ -1,6 +1,5 @@
 //! Ragged rows of points, as both back ends read them.
 
-use std::array;
 use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
@@ -104,9 +103,10 @@ impl<'a, T: Coordinate> Cloud<'a, T> {
     }
 
     /// On the host. A 2-D point has z = 0, which changes no distance.
+    #[inline]
     pub(crate) fn point(&self, row: usize) -> [T; 3] {
         let point = &self.coordinates.host()[row * self.dimensions..][..self.dimensions];
-        array::from_fn(|axis| point.get(axis).copied().unwrap_or(T::zero()))
+        [point[0], point[1], point.get(2).copied().unwrap_or(T::zero())]
     }
 
     /// The buffer must outlive the launches.

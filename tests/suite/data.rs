@@ -184,12 +184,6 @@ fn large_scans_find_the_neighbours_of_a_full_scan(#[case] stream: Stream) -> Res
 fn large_scans_are_sampled_as_by_a_full_scan(#[case] stream: Stream) -> Result<()> {
     let (cx, scans) = (Context::new(stream), SCANS.map(|(name, _)| scan(name)));
     crate::sampling::check_exact(&cx, &scans, &[1000; 3], bvh::Start::Center)?;
-    for scan in &scans {
-        for count in [20, 50, 128, 512, 4096, 20_000] {
-            crate::sampling::assert_covers_nearly_as_well(&cx, scan, count)?;
-        }
-        crate::sampling::assert_covers_nearly_as_well(&cx, &scan[..4096], 1024)?;
-    }
     Ok(())
 }
 

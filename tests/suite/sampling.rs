@@ -91,7 +91,6 @@ fn check_fields<const D: usize, O: ScratchBuffer>(
     Ok(indices)
 }
 
-/// Also checks the fields of the approximate mode.
 pub(crate) fn check_exact<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     samples: &[Vec<[f32; D]>],
@@ -110,9 +109,7 @@ pub(crate) fn check_exact<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     let expected = Vec::from_iter(expected);
     for mode in all_modes() {
         let indices = check_fields(&sample(cx, samples, counts, start, mode)?, samples, counts)?;
-        if EXACT.contains(&mode) {
-            assert_same(&indices, &expected);
-        }
+        assert_same(&indices, &expected);
     }
     Ok(())
 }
@@ -129,24 +126,6 @@ fn ragged_batches_are_sampled_as_by_a_scan(stream: Stream) -> Result<()> {
         )?;
         check_exact(cx, &[0; 2].map(|_| random.points::<2>(100)), &[30; 2], Start::Index(7))
     })
-}
-
-fn covering_radius(cx: &Context, points: &[[f32; 3]], count: usize, mode: FpsMode) -> Result<f32> {
-    let radii = sample(cx, &[points.to_vec()], &[count], Start::default(), mode)?.anchor_radius;
-    Ok(radii.to_vec()?.into_iter().fold(0.0, f32::max).sqrt())
-}
-
-pub(crate) fn assert_covers_nearly_as_well(
-    cx: &Context,
-    points: &[[f32; 3]],
-    count: usize,
-) -> Result<()> {
-    let [exact, _, approximate] = all_modes();
-    let ratio = covering_radius(cx, points, count, approximate)?
-        / covering_radius(cx, points, count, exact)?;
-    println!("{count} of {}: {ratio}", points.len());
-    assert!(ratio <= 1.1, "{count} of {} cover {ratio} times as far", points.len());
-    Ok(())
 }
 
 #[apply(backends)]
@@ -248,46 +227,6 @@ fn large_gpu_sampling_picks_1024_of_six_million() -> Result<()> {
         assert_same(&found.nearest_anchor.to_vec()?, &expected.nearest_anchor.to_vec()?);
         assert_same(&found.anchor_counts.to_vec()?, &expected.anchor_counts.to_vec()?);
     }
-    Ok(())
-}
-
-#[apply(backends)]
-fn large_approximate_samples_cover_nearly_as_well(stream: Stream) -> Result<()> {
-    let (cx, random) = (Context::new(stream), &mut Random(5));
-    let few = [3, 10, 20, 30, 50, 100, 200].map(|count| [(1000, count), (30_000, count)]);
-    for &(len, count) in
-        few.as_flattened().iter().chain(&[(1024, 512), (100_000, 25_000), (1_000_000, 10_000)])
-    {
-        assert_covers_nearly_as_well(&cx, &random.points(len), count)?;
-    }
-    Ok(())
-}
-
-#[apply(backends)]
-fn large_approximate_settings_have_their_effect(
-    stream: Stream,
-    #[values(4000, 20_000)] len: usize,
-) -> Result<()> {
-    let (cx, points) = (Context::new(stream), [Random(6).points::<3>(len)]);
-    let picks = |mode| sample(&cx, &points, &[1500], Start::default(), mode)?.indices.to_vec();
-    // The least of each anchor's squared distance when it was picked, over that of those after it.
-    let shortfall = |mode| -> Result<f32> {
-        let anchors = Vec::from_iter(picks(mode)?.iter().map(|&index| points[0][index as usize]));
-        let gaps = Vec::from_iter((1..1500).map(|i| nearest(&anchors[..i], anchors[i], 1)[0].0));
-        let shares =
-            (0..gaps.len()).map(|i| gaps[i] / gaps[i..].iter().copied().fold(0.0, f32::max));
-        Ok(shares.fold(1.0, f32::min))
-    };
-    assert_eq!(shortfall(EXACT[0])?, 1.0);
-    for mode in [approximate(1, 32, 0.0), approximate(8, 4, 1.0)] {
-        assert_same(&picks(mode)?, &picks(EXACT[0])?);
-    }
-    for alpha in [0.25, 0.6] {
-        assert!((0.9 * alpha..1.0).contains(&shortfall(approximate(8, 1, alpha))?));
-    }
-    assert!(shortfall(approximate(8, 1, 0.0))? < shortfall(approximate(8, 1, 0.6))?);
-    assert_ne!(picks(approximate(4, 1, 0.25))?, picks(approximate(4, 8, 0.25))?);
-    assert_ne!(picks(approximate(2, 4, 0.25))?, picks(approximate(8, 1, 0.25))?);
     Ok(())
 }
 

@@ -121,24 +121,48 @@ pub(crate) fn for_each_voxel<T: Send>(
     width: usize,
     work: impl Fn(Voxel<'_>, &mut [T]) + Sync,
 ) {
-    const ROWS_PER_TASK: usize = 4000;
-    let rows = blocks.rows().end.min(grids.offsets().total()) - blocks.rows().start;
-    results[..rows * width].par_chunks_mut(ROWS_PER_TASK * width).enumerate().for_each(
-        |(task, results)| {
-            let voxels = decode_from(grids, blocks, blocks.rows().start + task * ROWS_PER_TASK);
-            results.chunks_mut(width).zip(voxels).for_each(|(results, voxel)| work(voxel, results));
-        },
-    );
+    for_each_leaf(grids, blocks, results, width, |tree, index, skipped, results| {
+        let (leaf, leaf_index) =
+            (&tree.leaves[index], (tree.member.before.leaves + index as u64) as u32);
+        let offsets = set_bits(&leaf.mask.planes).skip(skipped);
+        for (results, offset) in results.chunks_mut(width).zip(offsets) {
+            work(Voxel { tree, leaf, leaf_index, offset }, results);
+        }
+    });
 }
 
-/// The voxels from `row` to the end of the batch.
-fn decode_from<'a>(
+/// The same for runs of voxels. `work` gets a tree, the index of a leaf in it, the number of that
+/// leaf's voxels before the run, and the run's results.
+pub(crate) fn for_each_leaf<T: Send>(
+    grids: &Grids,
+    blocks: &Blocks,
+    results: &mut [T],
+    width: usize,
+    work: impl Fn(Tree<'_>, usize, usize, &mut [T]) + Sync,
+) {
+    const ROWS_PER_TASK: usize = 16_000;
+    let rows = blocks.rows().end.min(grids.offsets().total()) - blocks.rows().start;
+    let parts = results[..rows * width].par_chunks_mut(ROWS_PER_TASK * width);
+    parts.enumerate().for_each(|(task, mut rest)| {
+        let first = blocks.rows().start + task * ROWS_PER_TASK;
+        for (tree, index) in leaves_from(grids, blocks, first) {
+            let leaf = &tree.leaves[index];
+            let skipped = first.saturating_sub(tree.first_row(leaf));
+            let len = rest.len().min((leaf.mask.count() as usize - skipped) * width);
+            let Some(run) = rest.split_off_mut(..len).filter(|_| len > 0) else { break };
+            work(tree, index, skipped, run);
+        }
+    });
+}
+
+/// The leaves from that of `row` to the end of the batch.
+fn leaves_from<'a>(
     grids: &'a Grids,
     blocks: &Blocks,
     row: usize,
-) -> impl Iterator<Item = Voxel<'a>> {
+) -> impl Iterator<Item = (Tree<'a>, usize)> {
     let member = grids.offsets().as_slice().partition_point(|&first| first <= row) - 1;
-    let (tiling, tree) = (&blocks.tiling, grids.tree(member));
+    let tiling = &blocks.tiling;
     let share = tiling.share(grids, member);
     let position = row - share.rows.start;
     let block = share.blocks.start + (position >> tiling.log2_width);
@@ -148,17 +172,11 @@ fn decode_from<'a>(
         set_bits(jumps).take_while(|&at| at <= position % (1 << tiling.log2_width)).count();
     let first_leaf = blocks.first_leaf_ids.host()[block] as usize + jumped;
 
-    let leaves = (member..grids.len()).flat_map(move |next| {
+    (member..grids.len()).flat_map(move |next| {
         let tree = grids.tree(next);
         let indices = (if next == member { first_leaf } else { 0 })..tree.leaves.len();
         indices.map(move |index| (tree, index))
-    });
-    let voxels = leaves.flat_map(|(tree, index)| {
-        let (leaf, leaf_index) =
-            (&tree.leaves[index], (tree.member.before.leaves + index as u64) as u32);
-        set_bits(&leaf.mask.planes).map(move |offset| Voxel { tree, leaf, leaf_index, offset })
-    });
-    voxels.skip(row - tree.first_row(&tree.leaves[first_leaf]))
+    })
 }
 
 impl Voxel<'_> {

@@ -11,22 +11,12 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::check_len;
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
-use crate::real::squared_length;
 use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, blank};
 
-/// A sample up to this size is its own pool of candidates, and fits one block's registers.
+/// A sample up to this size fits one block's registers.
 const SMALL_SAMPLE: usize = 4096;
-/// The most candidates in the pool of a larger sample.
-const POOL_SIZE: usize = 1024;
-/// A pool has this many parts, and each offers a step its farthest point.
-const SECTIONS: usize = 32;
-/// A candidate's squared distance is at least this share of its pool's best.
-const CANDIDATE_SHARE: f32 = 0.9;
-/// A pool gives one more anchor for every so many that the sample has. The first anchors decide
-/// most about the covering radius, and this keeps them exact.
-const RAMP: usize = 16;
 /// The bits of a Morton code, for all axes together.
 const MORTON_BITS: u32 = 30;
 
@@ -107,9 +97,9 @@ fn sample<const D: usize, O: ScratchBuffer>(
     starts: &[usize],
     options: FpsOptions,
 ) -> Result<Sampled<D, O>> {
-    let (offsets, mode) =
-        (counts.offsets(&points.offsets, starts, options)?, options.mode.checked()?);
-    let job = Job { points, anchors: &offsets, start: options.start, starts, mode };
+    let (offsets, scans) =
+        (counts.offsets(&points.offsets, starts, options)?, options.mode.scans()?);
+    let job = Job { points, anchors: &offsets, start: options.start, starts, scans };
     let mut fields = job.run(cx)?;
     if options.packed_indices {
         describe::pack(cx, &job, &mut fields)?;
@@ -134,7 +124,8 @@ struct Job<'a> {
     start: Start,
     /// If there are any, one index for each sample, in the place of the start's.
     starts: &'a [usize],
-    mode: FpsMode,
+    /// Whether every anchor visits every point.
+    scans: bool,
 }
 
 /// The buffers of a [`Sampled`].
@@ -166,25 +157,20 @@ impl Job<'_> {
             coarse_order: blank(output, anchors)?,
             selection_order: blank(output, anchors)?,
         };
-        let on_gpu = cx.stream().queue().is_some();
-        if !on_gpu || self.sizes().any(|len| len > SMALL_SAMPLE) {
-            let cx = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
-            let tree = Tree::build(&cx, self.points)?;
-            match on_gpu {
-                false => cpu::pick(&cx, self, &tree, fields.indices.host_mut())?,
-                true => cuda::pick_large(&cx, self, &tree, &mut fields.indices)?,
-            }
-            describe::from_indices(&cx.with_value_checks(false), self, &tree, &mut fields)?;
+        let cx = &cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+        if cx.stream().queue().is_none() {
+            cpu::pick(cx, self, &Tree::build(cx, self.points)?, &mut fields)?;
+            describe::on_host(self, &mut fields);
+            return Ok(fields);
         }
-        if on_gpu {
-            cuda::sample_small(cx, self, &mut fields)?;
+        if self.sizes().any(|len| len > SMALL_SAMPLE) {
+            let tree = Tree::build(cx, self.points)?;
+            cuda::pick_large(cx, self, &tree, &mut fields.indices)?;
+            describe::on_gpu(&cx.with_value_checks(false), self, &tree, &mut fields)?;
         }
+        cuda::sample_small(cx, self, &mut fields)?;
         Ok(fields)
     }
-}
-
-fn squared_distance(a: [f32; 3], b: [f32; 3]) -> f32 {
-    squared_length([0, 1, 2].map(|axis| a[axis] - b[axis]))
 }
 
 /// On the host: the least and the greatest corner of the box around `rows`.

@@ -59,7 +59,7 @@ impl Default for Start {
     }
 }
 
-/// How anchors are found. Both exact modes give the same result.
+/// How anchors are found. All modes give the same result.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum FpsMode {
@@ -69,26 +69,21 @@ pub enum FpsMode {
     ExactBucketed,
     /// Exact, by visiting every point for every anchor.
     ExactFullScan,
-    /// Takes several anchors in each step, some of them short of the farthest.
+    /// Permits anchors that are short of the farthest. It runs [`Self::ExactBucketed`], since that is
+    /// faster than approximating.
     ApproxBucketed(Approximation),
 }
 
-/// Settings of [`FpsMode::ApproxBucketed`].
-///
-/// A step takes up to `r * c` candidates: the farthest points of different parts of the sample,
-/// each at least 0.9 times as far as the best. It commits the best, and then up to `r - 1` more,
-/// each the farthest that is left. It skips one whose distance the step's own anchors have brought
-/// down to `alpha` times the best. All these distances are squared.
-///
-/// With an `r` of 1, or an `alpha` of 1 or more, only the best qualifies, and the result is exact.
+/// Settings of [`FpsMode::ApproxBucketed`], as torchbvh has them. They are checked, and change no
+/// result: the exact anchors meet any of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Approximation {
-    /// The most anchors that a step commits, from 1 to 8. The default is 4.
+    /// The most anchors that a step may commit, from 1 to 8. The default is 4.
     pub r: usize,
     /// The number of candidates for each of those. `r * c` is from 1 to 32. The default is 2.
     pub c: usize,
-    /// 0 or more. A larger one skips more, and stays closer to exact. The default is 0.25.
+    /// 0 or more: the share of the best squared distance at which a candidate is skipped. The default is 0.25.
     pub alpha: f32,
 }
 
@@ -119,11 +114,12 @@ impl Approximation {
 }
 
 impl FpsMode {
-    /// The mode that does the work, or an error if its settings are out of range.
-    pub(super) fn checked(self) -> Result<Self> {
-        let Self::ApproxBucketed(settings) = self else { return Ok(self) };
-        settings.check()?;
-        Ok(if settings.r == 1 || settings.alpha >= 1.0 { Self::ExactBucketed } else { self })
+    /// Whether every anchor visits every point, or an error if the settings are out of range.
+    pub(super) fn scans(self) -> Result<bool> {
+        match self {
+            Self::ApproxBucketed(settings) => settings.check().map(|()| false),
+            _ => Ok(self == Self::ExactFullScan),
+        }
     }
 }
 

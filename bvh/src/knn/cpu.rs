@@ -1,15 +1,21 @@
+use std::hint::select_unpredictable;
+
 use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use super::{Found, Search};
 use crate::queries::cpu::{self as queries, Parts, Turns, Walker};
-use crate::real::{Coordinate, squared_length};
+use crate::real::{Coordinate, squared_distance};
 use crate::samples::sample_of;
-use crate::tree::{Child, Packed, narrow};
+use crate::tree::{COUNT_BITS, Child, Packed, narrow};
+
+/// Up to this length, passing a candidate along the whole list costs less than finding its place.
+const SHORT_LIST: usize = 16;
 
 struct Nearest<'a, T: Coordinate> {
     query: [T; 3],
-    excluded: Option<u32>,
+    /// All ones for none.
+    excluded: u32,
     /// Sorted, and as far as it is filled.
     best: &'a mut [T::Candidate],
     filled: usize,
@@ -17,29 +23,46 @@ struct Nearest<'a, T: Coordinate> {
 }
 
 impl<T: Coordinate> queries::Search<T> for Nearest<'_, T> {
+    #[inline]
     fn bound(&self) -> T::Candidate {
         self.bound
     }
 
+    #[inline]
     fn least_in(&self, child: &Child<T>) -> T::Candidate {
         queries::least_in(child, self.query)
     }
 
     fn scan(&mut self, points: &[Packed<T>]) {
+        // Each branch here would be a coin toss, so all that can do without one do.
+        let candidate = |&Packed { position, index }: &Packed<T>| {
+            squared_distance(self.query, position).with_index(narrow(index))
+        };
+        let (mut better, mut len) = ([self.bound; 1 << COUNT_BITS], 0);
+        for point in points {
+            better[len] = candidate(point);
+            len += usize::from((better[len] < self.bound) & (narrow(point.index) != self.excluded));
+        }
+        better[..len].iter().for_each(|&found| self.insert(found));
+        self.bound = self.best[self.best.len() - 1];
+    }
+}
+
+impl<T: Coordinate> Nearest<'_, T> {
+    fn insert(&mut self, mut found: T::Candidate) {
         let last = self.best.len() - 1;
-        for &Packed { position, index } in points {
-            let found = squared_length([0, 1, 2].map(|i| self.query[i] - position[i]))
-                .with_index(narrow(index));
-            if found >= self.bound || Some(narrow(index)) == self.excluded {
-                continue;
+        if last < SHORT_LIST {
+            for kept in &mut *self.best {
+                (*kept, found) =
+                    select_unpredictable(found < *kept, (found, *kept), (*kept, found));
             }
+        } else if found < self.best[last] {
             let mut place = self.filled.min(last);
             while place > 0 && found < self.best[place - 1] {
                 self.best[place] = self.best[place - 1];
                 place -= 1;
             }
             (self.best[place], self.filled) = (found, self.filled + 1);
-            self.bound = self.best[last];
         }
     }
 }
@@ -61,6 +84,7 @@ pub(super) fn search<T: Coordinate>(
         |best, &queries::Query { row, sample, position, excluded }| {
             best.fill(bound);
             if let Some(query) = position {
+                let excluded = excluded.unwrap_or(u32::MAX);
                 walker.walk(sample, &mut Nearest { query, excluded, best, filled: 0, bound });
             }
             // SAFETY: each row has one turn.

@@ -1,5 +1,6 @@
 //! Answering queries on the host.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice;
@@ -49,7 +50,7 @@ pub(crate) fn gap_to<T: Coordinate>(child: &Child<T>, query: [T; 3], axis: usize
 
 #[inline]
 pub(crate) fn least_in<T: Coordinate>(child: &Child<T>, query: [T; 3]) -> T::Candidate {
-    squared_length([0, 1, 2].map(|axis| gap_to(child, query, axis)))
+    squared_length([gap_to(child, query, 0), gap_to(child, query, 1), gap_to(child, query, 2)])
         .with_index(narrow(child.least_index))
 }
 
@@ -80,7 +81,7 @@ impl<'a, T: Coordinate> Walker<'a, T> {
             let [a, b] = &self.nodes[link as usize];
             let (a, b) =
                 ((search.least_in(a), narrow(a.link)), (search.least_in(b), narrow(b.link)));
-            let (near, far) = if a.0 < b.0 { (a, b) } else { (b, a) };
+            let (near, far) = select_unpredictable(a.0 < b.0, (a, b), (b, a));
             if near.0 >= search.bound() {
                 return;
             }
@@ -102,7 +103,11 @@ impl<'a, T: Coordinate> Walker<'a, T> {
         let (ends, mut link) = (&self.tree.offsets.as_slice()[sample..], self.root(sample));
         for _ in 0..((ends[1] - ends[0]) / UNSORTED_POINTS).checked_ilog2().unwrap_or(0) {
             let [a, b] = &self.nodes[link as usize];
-            link = narrow(if least_in(a, query) < least_in(b, query) { a.link } else { b.link });
+            link = narrow(select_unpredictable(
+                least_in(a, query) < least_in(b, query),
+                a.link,
+                b.link,
+            ));
         }
         if link & LEAF == 0 { link } else { (ends[0] / LEAF_POINTS) as u32 }
     }

@@ -1,6 +1,6 @@
 //! Boxes of voxels.
 
-use std::array;
+use std::{array, iter};
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_kernel::device_struct;
@@ -54,8 +54,11 @@ impl IndexBox {
     }
 
     /// The cells, 2^`log2` wide, that a box touches if it is not empty.
-    pub(crate) fn cells(self, log2: u32) -> Self {
-        Self { min: self.min.map(|c| c >> log2), max: self.max.map(|c| c >> log2) }
+    #[doc(hidden)]
+    #[inline]
+    pub fn cells(self, log2: u32) -> Self {
+        let cell = |[x, y, z]: Coord| [x >> log2, y >> log2, z >> log2];
+        Self { min: cell(self.min), max: cell(self.max) }
     }
 
     /// The number of voxels along each axis.
@@ -71,10 +74,14 @@ impl IndexBox {
     }
 
     /// Each voxel, x-major.
-    pub(crate) fn iter(self) -> impl Iterator<Item = Coord> {
-        let Self { min, max } = if self.is_empty() { Self::EMPTY } else { self };
-        (min[0]..=max[0]).flat_map(move |x| {
-            (min[1]..=max[1]).flat_map(move |y| (min[2]..=max[2]).map(move |z| [x, y, z]))
+    #[doc(hidden)]
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Coord> {
+        let Self { min, max } = self;
+        iter::successors((!self.is_empty()).then_some(min), move |&[x, y, z]| match () {
+            _ if z < max[2] => Some([x, y, z + 1]),
+            _ if y < max[1] => Some([x, y + 1, min[2]]),
+            _ => (x < max[0]).then(|| [x + 1, min[1], min[2]]),
         })
     }
 }

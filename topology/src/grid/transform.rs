@@ -66,10 +66,16 @@ impl Transform {
 
     /// The voxel that holds `point`: `floor((point - origin) / voxel_size + 0.5)`. `None` if that
     /// is not a number or does not fit an `i32`.
+    #[inline]
     pub fn to_voxel(&self, point: [f64; 3]) -> Option<[i32; 3]> {
-        let cell = self.to_index(point).map(|c| (c + 0.5).floor());
-        let range = f64::from(i32::MIN)..=f64::from(i32::MAX);
-        cell.iter().all(|c| range.contains(c)).then(|| cell.map(|c| c as i32))
+        // On the baseline of x86-64, `floor` would be a call.
+        let cell = |index: f64| {
+            let (at, towards_zero) = (index + 0.5, (index + 0.5) as i32);
+            let fits = (f64::from(i32::MIN)..f64::from(i32::MAX) + 1.0).contains(&at);
+            fits.then(|| towards_zero - i32::from(f64::from(towards_zero) > at))
+        };
+        let [i, j, k] = self.to_index(point);
+        Some([cell(i)?, cell(j)?, cell(k)?])
     }
 
     /// Whether the sizes and axes match to 1e-9, relatively, and the origins to 1e-6 voxel.
@@ -130,6 +136,7 @@ impl Transform {
     }
 
     /// The inverse of [`Self::at`].
+    #[inline]
     pub(crate) fn to_index(self, point: [f64; 3]) -> [f64; 3] {
         let gap: [f64; 3] = array::from_fn(|c| point[c] - self.origin[c]);
         if self.axes == ALIGNED {

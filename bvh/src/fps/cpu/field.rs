@@ -1,15 +1,30 @@
 //! Each point's distance to the anchors so far.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use crate::fps::squared_distance;
+use bytemuck::{Pod, Zeroable};
+
+use crate::queries::cpu::least_in;
+use crate::real::sealed::Real;
+use crate::real::squared_distance;
 use crate::samples::Cloud;
-use crate::tree::{LEAF, Node, Packed, Tree, first_slot, places_of};
+use crate::tree::{Node, Packed, Tree, first_slot};
 
 /// The distance of an anchor.
-pub(super) const PICKED: f32 = -1.0;
+const PICKED: f32 = -1.0;
 /// The rank of a subtree that no anchor has visited.
 const UNKNOWN: i64 = i64::MAX;
+/// A subtree with no more points is faster to scan than to walk.
+const MOST_TO_SCAN: usize = 32;
+
+/// A point's nearest anchor so far.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Claim {
+    distance: f32,
+    number: i32,
+}
 
 /// The next anchor is the point with the highest rank.
 fn rank(distance: f32, index: u32) -> i64 {
@@ -25,9 +40,10 @@ pub(super) struct Field<'a> {
     cloud: &'a Cloud<'a>,
     pub(super) sample: usize,
     pub(super) rows: Range<usize>,
-    /// In the tree's order, as the distances are.
-    pub(super) points: &'a [Packed],
-    pub(super) distances: &'a mut [f32],
+    /// In the tree's order, as the claims are.
+    points: &'a [Packed],
+    claims: &'a mut [Claim],
+    leaf_points: usize,
     /// For each node, the highest rank under each child.
     ranks: &'a mut [[i64; 2]],
 }
@@ -37,59 +53,86 @@ impl<'a> Field<'a> {
         tree: &'a Tree,
         cloud: &'a Cloud<'a>,
         sample: usize,
-        distances: &'a mut [f32],
+        claims: &'a mut [Claim],
         ranks: &'a mut [[i64; 2]],
     ) -> Self {
-        distances.fill(f32::INFINITY);
+        claims.fill(Claim { distance: f32::INFINITY, number: 0 });
         ranks.fill([UNKNOWN; 2]);
         let rows = tree.offsets.as_slice()[sample]..tree.offsets.as_slice()[sample + 1];
         let points = &tree.packed.host()[rows.clone()];
         let (root, first_node) =
             (tree.roots.host()[sample].link, first_slot(&tree.offsets, sample, tree.leaf_points));
         let nodes = &tree.nodes.host()[first_node..];
-        Self { root, nodes, first_node, cloud, sample, rows, points, distances, ranks }
+        Self {
+            root,
+            nodes,
+            first_node,
+            cloud,
+            sample,
+            rows,
+            points,
+            claims,
+            leaf_points: tree.leaf_points,
+            ranks,
+        }
     }
 
     pub(super) fn position(&self, index: u32) -> [f32; 3] {
         self.cloud.point(self.rows.start + index as usize)
     }
 
-    /// Makes a point an anchor, and returns the farthest of the others.
-    pub(super) fn add(&mut self, index: u32) -> u32 {
-        !(self.lower_subtree(self.root, Packed { position: self.position(index), index }) as u32)
+    /// Makes a point the anchor of that number, and returns the farthest of the others.
+    pub(super) fn add(&mut self, index: u32, number: i32) -> u32 {
+        let anchor = Packed { position: self.position(index), index };
+        !(self.lower_subtree(self.root, 0..self.points.len(), anchor, number) as u32)
     }
 
     /// As [`Self::add`], without the tree.
-    pub(super) fn add_by_scan(&mut self, index: u32) -> u32 {
+    pub(super) fn add_by_scan(&mut self, index: u32, number: i32) -> u32 {
         let anchor = Packed { position: self.position(index), index };
-        !(self.lower_points(0..self.points.len(), anchor) as u32)
+        !(self.lower_points(0..self.points.len(), anchor, number) as u32)
     }
 
-    fn lower_points(&mut self, places: Range<usize>, anchor: Packed) -> i64 {
-        let points = self.points[places.clone()].iter().zip(&mut self.distances[places]);
-        let ranks = points.map(|(point, distance)| {
-            *distance = match point.index == anchor.index {
+    /// Each point's index, the number of its nearest anchor, and the distance to that.
+    pub(super) fn nearest_anchors(&self) -> impl Iterator<Item = (usize, i32, f32)> {
+        let pairs = self.points.iter().zip(&*self.claims);
+        pairs.map(|(point, claim)| (point.index as usize, claim.number, claim.distance.max(0.0)))
+    }
+
+    fn lower_points(&mut self, places: Range<usize>, anchor: Packed, number: i32) -> i64 {
+        let points = self.points[places.clone()].iter().zip(&mut self.claims[places]);
+        let ranks = points.map(|(point, claim)| {
+            let distance = match point.index == anchor.index {
                 true => PICKED,
-                false => distance.min(squared_distance(point.position, anchor.position)),
+                false => squared_distance(point.position, anchor.position),
             };
-            rank(*distance, point.index)
+            *claim =
+                select_unpredictable(distance < claim.distance, Claim { distance, number }, *claim);
+            rank(claim.distance, point.index)
         });
         ranks.max().unwrap_or(i64::MIN)
     }
 
-    fn lower_subtree(&mut self, link: u32, anchor: Packed) -> i64 {
-        if link & LEAF != 0 {
-            let (places, first) = (places_of(link), self.rows.start);
-            return self.lower_points(places.start - first..places.end - first, anchor);
+    fn lower_subtree(
+        &mut self,
+        link: u32,
+        places: Range<usize>,
+        anchor: Packed,
+        number: i32,
+    ) -> i64 {
+        if places.len() <= MOST_TO_SCAN {
+            return self.lower_points(places, anchor, number);
         }
+        // On the host, a node follows the last leaf of its first child, and all but one leaf is full.
         let node = link as usize - self.first_node;
-        for (side, child) in self.nodes[node].iter().enumerate() {
+        let middle = (node + 1) * self.leaf_points;
+        let halves = [places.start..middle, middle..places.end];
+        for (side, (child, places)) in self.nodes[node].iter().zip(halves).enumerate() {
             let highest = self.ranks[node][side];
-            let nearest = [0, 1, 2].map(|i| anchor.position[i].max(child.min[i]).min(child.max[i]));
-            let is_near =
-                squared_distance(nearest, anchor.position) < f32::from_bits((highest >> 32) as u32);
+            let is_near = f32::split(least_in(child, anchor.position)).0
+                < f32::from_bits((highest >> 32) as u32);
             if is_near || highest == UNKNOWN || !(highest as u32) == anchor.index {
-                self.ranks[node][side] = self.lower_subtree(child.link, anchor);
+                self.ranks[node][side] = self.lower_subtree(child.link, places, anchor, number);
             }
         }
         self.ranks[node][0].max(self.ranks[node][1])

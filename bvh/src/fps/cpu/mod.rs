@@ -1,44 +1,42 @@
 //! Picks anchors one at a time. Each sample is a task.
 
 mod field;
-mod pool;
 
 use cuscratch_alloc::{AnyContext, Result};
 use field::Field;
 use rayon::prelude::*;
 
-use super::{FpsMode, Job, Start, corners, squared_distance};
+use super::{Fields, Job, Start, corners};
 use crate::blank;
+use crate::real::squared_distance;
 use crate::tree::{Tree, first_slot};
 
-pub(super) fn pick(
-    cx: &AnyContext,
-    job: &Job<'_>,
-    tree: &Tree,
-    mut picks: &mut [i64],
-) -> Result<()> {
-    let mut distances = blank(cx.scratch(), job.points.len())?;
+/// Writes the indices, and each point's nearest anchor and its distance.
+pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fields) -> Result<()> {
+    let mut claims = blank(cx.scratch(), job.points.len())?;
     let mut ranks = blank(cx.scratch(), tree.nodes.len())?;
-    let (mut distances, mut ranks) = (distances.host_mut(), ranks.host_mut());
+    let (mut claims, mut ranks, mut picks) =
+        (claims.host_mut(), ranks.host_mut(), fields.indices.host_mut());
+    let (mut numbers, mut distances) =
+        (fields.nearest_anchor.host_mut(), fields.distances.host_mut());
     let samples = job.sizes().zip(job.anchors.ranges()).enumerate();
     let samples = Vec::from_iter(samples.filter_map(|(sample, (len, anchors))| {
         let slots = first_slot(&tree.offsets, sample + 1, tree.leaf_points)
             - first_slot(&tree.offsets, sample, tree.leaf_points);
-        let (distances, ranks) = (distances.split_off_mut(..len)?, ranks.split_off_mut(..slots)?);
-        let field = Field::new(tree, job.points, sample, distances, ranks);
-        Some((field, picks.split_off_mut(..anchors.len())?)).filter(|_| len > 0)
+        let (claims, ranks) = (claims.split_off_mut(..len)?, ranks.split_off_mut(..slots)?);
+        let field = Field::new(tree, job.points, sample, claims, ranks);
+        let results = (numbers.split_off_mut(..len)?, distances.split_off_mut(..len)?);
+        Some((field, picks.split_off_mut(..anchors.len())?, results)).filter(|_| len > 0)
     }));
-    samples.into_par_iter().for_each(|(mut field, picks)| {
+    samples.into_par_iter().for_each(|(mut field, picks, (numbers, distances))| {
         let mut next = start(job, &field);
-        if let FpsMode::ApproxBucketed(settings) = job.mode {
-            return pool::pick(&mut field, settings, next, picks);
-        }
-        for pick in picks {
+        for (pick, number) in picks.iter_mut().zip(0..) {
             *pick = next.into();
-            next = match job.mode {
-                FpsMode::ExactFullScan => field.add_by_scan(next),
-                _ => field.add(next),
-            };
+            next =
+                if job.scans { field.add_by_scan(next, number) } else { field.add(next, number) };
+        }
+        for (index, number, distance) in field.nearest_anchors() {
+            (numbers[index], distances[index]) = (number, distance);
         }
     });
     Ok(())

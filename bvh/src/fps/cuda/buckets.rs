@@ -3,8 +3,8 @@ use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_kernel::internal::{Members, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
-use super::{DeviceJob, Steps, source, with_pool};
-use crate::fps::{Job, POOL_SIZE, SMALL_SAMPLE};
+use super::{DeviceJob, source};
+use crate::fps::{Job, SMALL_SAMPLE};
 use crate::tree::{Packed, Tree};
 use crate::{AnyArray, blank};
 
@@ -12,7 +12,6 @@ use crate::{AnyArray, blank};
 const FAN: usize = 32;
 const THREADS: u32 = 256;
 const EXACT_THREADS: u32 = 512;
-const APPROXIMATE_THREADS: u32 = 256;
 /// The anchors that a group can be sent in one round. With more, it reads all of its sample's.
 const INBOX: usize = 512;
 /// A bin is a distance's exponent, and the first bits of its mantissa.
@@ -97,30 +96,19 @@ kernels! {
         fn settle_anchors(job: DeviceJob, field: Field, rounds: Rounds);
         fn key_by_rank(job: DeviceJob, field: Field, keys: PtrMut<u64>, indices: PtrMut<u32>);
         fn take_highest(job: DeviceJob, sorted: Ptr<u32>, indices: PtrMut<i64>);
-        fn step_through_pools(
-            job: DeviceJob,
-            field: Field,
-            steps: Steps,
-            starts: Ptr<u64>,
-            progress: PtrMut<[u32; 2]>,
-            indices: PtrMut<i64>,
-        );
     }
 }
 
 static BUCKETS: Program<Kernels> = Program::new("fps_buckets", || {
-    with_pool(source())
+    source()
         .in_parts()
         .constant("FAN", FAN as u32)
         .constant("EXACT_THREADS", EXACT_THREADS)
-        .constant("APPROXIMATE_THREADS", APPROXIMATE_THREADS)
-        .constant("POOL_SIZE", POOL_SIZE as u32)
         .constant("INBOX", INBOX as u32)
         .constant("BIN_BITS", BIN_BITS)
         .constant("GROUPS_PER_TALLY", GROUPS_PER_TALLY as u32)
         .code("buckets.cuh", include_str!("buckets.cuh"))
         .code("exact.cu", include_str!("exact.cu"))
-        .code("approximate.cu", include_str!("approximate.cu"))
 });
 
 /// Does `work` with a field that holds each sample's start.
@@ -175,7 +163,7 @@ fn with_field<T>(
     work(kernels, device, field)
 }
 
-pub(super) fn pick_exactly(
+pub(super) fn pick(
     cx: &AnyContext,
     job: &Job<'_>,
     tree: &Tree,
@@ -207,33 +195,6 @@ pub(super) fn pick_exactly(
     let (launch, (job, _offsets)) = (Launch::over(stream, indices.len(), THREADS), job.upload(cx)?);
     // SAFETY: no sample wants more anchors than it has points.
     unsafe { BUCKETS.load(stream)?.take_highest(launch, job, (&order).into(), indices.into()) }
-}
-
-pub(super) fn pick_approximately(
-    cx: &AnyContext,
-    job: &Job<'_>,
-    tree: &Tree,
-    starts: &AnyArray<u64>,
-    indices: &mut AnyArray<i64>,
-) -> Result<()> {
-    let (steps, mut progress) = (job.steps(), cx.scratch().zeros(job.anchors.members())?);
-    with_field(cx, job, tree, starts, |kernels, job, field| {
-        let launch = Launch::over(cx.stream(), field.buckets as usize * FAN, APPROXIMATE_THREADS)
-            .cooperative();
-        // SAFETY: the field is filled, the progress is zero, and no sample takes more anchors than
-        // it has indices for.
-        unsafe {
-            kernels.step_through_pools(
-                launch,
-                job,
-                field,
-                steps,
-                starts.into(),
-                (&mut progress).into(),
-                indices.into(),
-            )
-        }
-    })
 }
 
 #[test]

@@ -11,7 +11,7 @@ use cuscratch_kernel::internal::{Members, upload_words};
 use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct};
 pub(super) use small::sample_small;
 
-use super::{CANDIDATE_SHARE, Fields, FpsMode, Job, MORTON_BITS, RAMP, SECTIONS, Start};
+use super::{Fields, Job, MORTON_BITS, Start};
 use crate::AnyArray;
 use crate::real::Precision;
 use crate::samples::Points;
@@ -42,14 +42,6 @@ device_struct! {
         coarse_order: PtrMut<i64>,
         selection_order: PtrMut<i64>,
     }
-
-    /// What one step over a pool takes.
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Steps {
-        anchors: u32,
-        candidates: u32,
-        alpha: f32,
-    }
 }
 
 pub(super) fn source() -> Source {
@@ -58,15 +50,6 @@ pub(super) fn source() -> Source {
         .declare::<DeviceFields>()
         .constant("MORTON_BITS", MORTON_BITS)
         .code("job.cuh", include_str!("job.cuh"))
-}
-
-fn with_pool(source: Source) -> Source {
-    source
-        .declare::<Steps>()
-        .constant("SECTIONS", SECTIONS as u32)
-        .constant("CANDIDATE_SHARE", CANDIDATE_SHARE)
-        .constant("RAMP", RAMP as u32)
-        .code("pool.cuh", include_str!("pool.cuh"))
 }
 
 impl Job<'_> {
@@ -85,17 +68,6 @@ impl Job<'_> {
             DeviceJob { points, anchors, starts, anchor_count, start },
             [point_offsets, anchor_offsets, table],
         ))
-    }
-
-    fn steps(&self) -> Steps {
-        match self.mode {
-            FpsMode::ApproxBucketed(settings) => Steps {
-                anchors: settings.r as u32,
-                candidates: (settings.r * settings.c) as u32,
-                alpha: settings.alpha,
-            },
-            _ => Steps { anchors: 1, candidates: 1, alpha: 1.0 },
-        }
     }
 }
 
@@ -122,9 +94,8 @@ pub(super) fn pick_large(
     indices: &mut AnyArray<i64>,
 ) -> Result<()> {
     let starts = scan::find_starts(cx, job, tree)?;
-    match job.mode {
-        FpsMode::ExactBucketed => buckets::pick_exactly(cx, job, tree, &starts, indices),
-        FpsMode::ExactFullScan => scan::pick(cx, job, &starts, indices),
-        FpsMode::ApproxBucketed(_) => buckets::pick_approximately(cx, job, tree, &starts, indices),
+    match job.scans {
+        true => scan::pick(cx, job, &starts, indices),
+        false => buckets::pick(cx, job, tree, &starts, indices),
     }
 }

@@ -1,10 +1,8 @@
-// A pool of candidates in the registers of one block, and the step that takes anchors from it.
+// A small sample in the registers of one block.
 //
 // The pool has a section for each lane, and the threads of that lane in all warps share it. One
 // barrier tells every warp the farthest entry of each section. From there all warps decide alike,
 // on their own.
-
-static_assert(SECTIONS == WARP);
 
 struct alignas(8) Entry {
     f32 distance;
@@ -38,7 +36,7 @@ struct Pool {
     // The caller must `fill` the slots below `len`, and then wait at a barrier.
     __device__ Pool(Table& table, u32 entries) : table(table) {
         asm("" : "+r"(lane), "+r"(warp));
-        const u32 section = (entries + SECTIONS - 1) / SECTIONS;
+        const u32 section = (entries + WARP - 1) / WARP;
         const u32 end = min(entries, (lane + 1) * section);
         first = lane * section + warp * SLOTS;
         len = min(end - min(first, end), SLOTS);
@@ -108,49 +106,11 @@ struct Pool {
         if (is_covered) mark(own, claim);
     }
 
-    __device__ Entry champion_and_leader(Entry& next) {
+    // The next anchor. It is a barrier.
+    __device__ u32 farthest() {
         for (;; is_covered = true, mark(anchors, [](u32) {})) {
-            const Entry mine = champion();
-            next = leader(mine);
-            if (next.distance != 0 || is_covered) return mine;
-        }
-    }
-
-    // Calls `take(number)`, which must `add` it, for up to `allowed` anchors, and returns how many.
-    // None is nearer than `bound`, which it first sets if that is negative.
-    template <class Take>
-    __device__ u32 step(const Steps& steps, f32& bound, u32 allowed, Take take) {
-        Entry next;
-        const Entry offered = champion_and_leader(next);
-        if (bound < 0) bound = CANDIDATE_SHARE * next.distance;
-        if (next.distance < bound) return 0;
-
-        const f32 least = steps.alpha * next.distance;
-        const bool is_candidate = offered.distance >= bound;
-        Entry mine = {is_candidate ? offered.distance : PICKED, offered.number};
-        const float3 at = position(is_candidate ? offered.number : 0);
-        allowed = min(allowed, steps.anchors);
-        for (u32 taken = 1;; ++taken) {
-            const u32 number = next.number;
-            mine.distance = fminf(mine.distance, squared_distance(at, position(number)));
-            next = leader(mine);
-            take(number);
-            if (taken == allowed) return taken;
-            // Only the farthest few champions are candidates, and the leader rarely is not one.
-            for (;; next = leader(mine)) {
-                if (!(next.distance > least)) return taken;
-                const bool leads = mine.number == next.number && mine.distance >= 0;
-                const i32 bits = warp_max(leads ? bits_of(offered.distance) : -1);
-                const bool is_ahead =
-                    bits_of(offered.distance) + (offered.number < next.number) > bits;
-                if (leads) mine.distance = PICKED;
-                if (__popc(__ballot_sync(ALL_LANES, is_ahead)) < steps.candidates) break;
-            }
+            const Entry next = leader(champion());
+            if (next.distance != 0 || is_covered) return next.number;
         }
     }
 };
-
-// How many anchors the next pool may give.
-inline __device__ u32 allowance(u32 picked, u32 wanted) {
-    return min(wanted - picked, 1 + picked / RAMP);
-}

@@ -52,8 +52,7 @@ __device__ void order_anchors(const u64* keys, u32 len, i64* order) {
     }
 }
 
-KERNEL __launch_bounds__(THREADS, 1)
-    sample_small(DeviceJob job, Steps steps, DeviceFields fields, u32* alarm) {
+KERNEL __launch_bounds__(THREADS, 1) sample_small(DeviceJob job, DeviceFields fields, u32* alarm) {
     // The pool's table, and later each anchor's Morton code above its index.
     extern __shared__ u64 keys[];
     const u32 sample = blockIdx.x, rows = rows_in(job.points.samples, sample);
@@ -78,15 +77,7 @@ KERNEL __launch_bounds__(THREADS, 1)
         ++picked;
     };
     take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : given_start(job, sample));
-    while (steps.anchors == 1 && picked < wanted) {
-        Entry next;
-        pool.champion_and_leader(next);
-        take(next.number);
-    }
-    while (picked < wanted) {
-        f32 bound = -1;
-        pool.step(steps, bound, allowance(picked, wanted), take);
-    }
+    while (picked < wanted) take(pool.farthest());
     __syncthreads();
 
     for (u32 number = threadIdx.x; number < wanted; number += THREADS) {

@@ -2,7 +2,7 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Variants};
 use cuscratch_kernel::{Launch, PtrMut, kernels};
 
-use super::{DeviceFields, DeviceJob, Steps, with_pool};
+use super::{DeviceFields, DeviceJob};
 use crate::fps::{Fields, Job, SMALL_SAMPLE};
 
 /// Threads, and points for each.
@@ -15,15 +15,16 @@ const fn capacity(shape: usize) -> usize {
 
 kernels! {
     struct Kernels {
-        fn sample_small(job: DeviceJob, steps: Steps, fields: DeviceFields, alarm: PtrMut<u32>);
+        fn sample_small(job: DeviceJob, fields: DeviceFields, alarm: PtrMut<u32>);
     }
 }
 
 static SMALL: Variants<usize, Kernels> = Variants::new("fps_small", |shape| {
     let (threads, slots) = SHAPES[shape];
-    with_pool(super::source())
+    super::source()
         .constant("WARPS", threads / 32)
         .constant("SLOTS", slots)
+        .code("pool.cuh", include_str!("pool.cuh"))
         .code("small.cu", include_str!("small.cu"))
 });
 
@@ -42,7 +43,7 @@ pub(in crate::fps) fn sample_small(
     let (kernels, (device, _offsets)) = (SMALL.get(shape).load(cx.stream())?, job.upload(cx)?);
     let mut alarm = Alarm::new(cx)?;
     // SAFETY: the points are fenced, the counts and the start are checked, and the fields fit them.
-    unsafe { kernels.sample_small(launch, device, job.steps(), fields.on_device(), alarm.flag())? };
+    unsafe { kernels.sample_small(launch, device, fields.on_device(), alarm.flag())? };
     alarm.wait(|| job.points.find_non_finite())
 }
 

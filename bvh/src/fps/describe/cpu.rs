@@ -1,5 +1,4 @@
 use crate::fps::{Fields, Job, MORTON_BITS, corners};
-use crate::knn::Found;
 
 fn morton_code(point: &[f32], [low, high]: [[f32; 3]; 2]) -> u32 {
     let bits = MORTON_BITS / point.len() as u32;
@@ -33,21 +32,14 @@ pub(super) fn list_anchors(job: &Job<'_>, fields: &mut Fields) {
     }
 }
 
-pub(super) fn assign_points(job: &Job<'_>, nearest: &mut Found, fields: &mut Fields) {
-    let (numbers, distances) = (nearest.indices.host_mut(), nearest.squared_distances.host());
-    fields.distances.host_mut().copy_from_slice(distances);
+pub(super) fn count_points(job: &Job<'_>, fields: &mut Fields) {
+    let (numbers, distances) = (fields.nearest_anchor.host(), fields.distances.host());
+    let (counts, radii) = (fields.anchor_counts.host_mut(), fields.anchor_radius.host_mut());
     for (rows, anchors) in job.points.offsets.ranges().zip(job.anchors.ranges()) {
-        for (&index, number) in fields.indices.host()[anchors.clone()].iter().zip(0..) {
-            numbers[rows.start + index as usize] = number;
-        }
         for row in rows {
-            // A point that is not finite has no neighbour.
-            let number = numbers[row].max(0);
-            let anchor = anchors.start + number as usize;
-            fields.nearest_anchor.host_mut()[row] = number as i32;
-            fields.anchor_counts.host_mut()[anchor] += 1;
-            let radius = &mut fields.anchor_radius.host_mut()[anchor];
-            *radius = radius.max(distances[row]);
+            let anchor = anchors.start + numbers[row] as usize;
+            counts[anchor] += 1;
+            radii[anchor] = radii[anchor].max(distances[row]);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The fields that follow from the anchors' indices.
+//! The fields that follow once the anchors are picked.
 
 mod cpu;
 mod cuda;
@@ -15,18 +15,21 @@ use crate::queries::{Order, Queries};
 use crate::samples::Cloud;
 use crate::tree::Tree;
 
-/// `tree` is over the job's points. `cx` must check no values, and put its results in scratch.
-pub(super) fn from_indices(
+/// From the indices, and each point's nearest anchor and its distance.
+pub(super) fn on_host(job: &Job<'_>, fields: &mut Fields) {
+    cpu::list_anchors(job, fields);
+    cpu::count_points(job, fields);
+}
+
+/// From the indices alone. `tree` is over the job's points. `cx` must check no values, and put its
+/// results in scratch.
+pub(super) fn on_gpu(
     cx: &AnyContext,
     job: &Job<'_>,
     tree: &Tree,
     fields: &mut Fields,
 ) -> Result<()> {
-    let on_gpu = cx.stream().queue().is_some();
-    match on_gpu {
-        false => cpu::list_anchors(job, fields),
-        true => cuda::list_anchors(cx, job, tree, fields)?,
-    }
+    cuda::list_anchors(cx, job, tree, fields)?;
     // A search breaks ties by index, and in a tree of the anchors that is the order of picking.
     let mut nearest = {
         let anchors = Cloud {
@@ -45,11 +48,7 @@ pub(super) fn from_indices(
             &mut Alarm::off(),
         )?
     };
-    match on_gpu {
-        false => cpu::assign_points(job, &mut nearest, fields),
-        true => cuda::assign_points(cx, job, &mut nearest, fields)?,
-    }
-    Ok(())
+    cuda::assign_points(cx, job, &mut nearest, fields)
 }
 
 /// Makes indices and anchors' numbers count through the whole batch.

@@ -4,15 +4,17 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cuscratch_alloc::{Allocator, AnyBuffer, AnyContext, Result};
+use rayon::iter::walk_tree;
 use rayon::prelude::*;
 
+use super::cell::Cell;
 use super::triangle::{Triangle, Vector};
 use super::{EDGE_TOLERANCE, Surface, Survey};
 use crate::engine::cpu::{Stroke, bin};
 use crate::engine::{Limit, build_with};
 use crate::grid::positions::sealed::Kind;
 use crate::tree::{LEAF_LOG2, Mask, slot_of};
-use crate::{AnyArray, Coord, Grids, IndexBox};
+use crate::{AnyArray, Coord, Grids};
 
 pub(super) fn rasterize(
     cx: &AnyContext,
@@ -20,21 +22,29 @@ pub(super) fn rasterize(
     sidecar: Option<&Allocator<AnyBuffer>>,
 ) -> Result<(Grids, AnyArray<f32>)> {
     surface.admit(&survey(surface), cx)?;
-    let (limit, band) = (Limit::of_machine(cx), surface.band + EDGE_TOLERANCE);
+    let limit = Limit::of_machine(cx);
     let count = |members: Range<usize>| {
-        let pairs = || pairs(surface, members.clone());
-        let strokes = pairs().flat_map_iter(|(member, triangle, leaf)| {
+        let triangles = prepare(cx, surface, members.clone())?;
+        let leaves = || leaves(surface, triangles.host(), members.clone());
+        let strokes = leaves().flat_map_iter(|(member, leaf, cell)| {
             let mut mask = Mask::default();
-            for (offset, squared) in distances_in(&triangle, leaf) {
-                mask.planes[offset / 64] |= u64::from(squared <= band * band) << (offset % 64);
-            }
+            cell.for_each_in_band(|voxel| {
+                let offset = slot_of(voxel, LEAF_LOG2);
+                mask.planes[offset / 64] |= 1 << (offset % 64);
+            });
             Stroke::of_leaf(member, leaf, mask)
         });
-        bin(cx, || pairs().map(|(member, _, leaf)| (member, leaf)), strokes, members.clone(), limit)
+        bin(
+            cx,
+            || leaves().map(|(member, leaf, _)| (member, leaf)),
+            strokes,
+            members.clone(),
+            limit,
+        )
     };
     let grids = build_with(cx, count, limit, surface.transforms.clone())?;
     let distances = match sidecar {
-        Some(sidecar) => measure(surface, &grids, sidecar)?,
+        Some(sidecar) => measure(cx, surface, &grids, sidecar)?,
         None => cx.output().zeros(0)?,
     };
     Ok((grids, distances))
@@ -48,12 +58,11 @@ fn vertex(surface: &Surface<'_>, row: usize) -> Vector {
     }
 }
 
-/// Each triangle's member, counted from the first of `members`, its row, and its corners in voxel
-/// coordinates if its indices are good.
+/// Each triangle's row, and its corners in voxel coordinates if its indices are good.
 fn corners<'a>(
     surface: &'a Surface<'_>,
     members: Range<usize>,
-) -> impl ParallelIterator<Item = (usize, usize, Option<[Vector; 3]>)> + 'a {
+) -> impl IndexedParallelIterator<Item = (usize, Option<[Vector; 3]>)> + 'a {
     let mesh = surface.mesh;
     let offsets = &mesh.triangle_offsets.as_slice()[members.start..=members.end];
     (offsets[0]..offsets[members.len()]).into_par_iter().map(move |row| {
@@ -66,22 +75,22 @@ fn corners<'a>(
         };
         let indices = mesh.triangles.host()[row].map(|index| index as usize);
         let good = indices.iter().all(|&index| index < vertices[1] - vertices[0]);
-        (member, row, good.then(|| indices.map(corner)))
+        (row, good.then(|| indices.map(corner)))
     })
 }
 
 fn survey(surface: &Surface<'_>) -> Survey {
-    let each = corners(surface, 0..surface.transforms.len()).map(|(_, row, corners)| match corners
-        .map(|corners| Triangle::new(corners, surface.band))
-    {
-        None => Survey { bad_index: !row as u64, ..Survey::default() },
-        Some(None) => Survey { out_of_range: !row as u64, ..Survey::default() },
-        Some(Some(triangle)) => Survey {
-            area: triangle.area(),
-            longest_extent: triangle.longest_edge() / 3f64.sqrt(),
-            strips: triangle.strips().count() as u64,
-            ..Survey::default()
-        },
+    let each = corners(surface, 0..surface.transforms.len()).map(|(row, corners)| {
+        match corners.map(|corners| Triangle::new(corners, surface.band)) {
+            None => Survey { bad_index: !row as u64, ..Survey::default() },
+            Some(None) => Survey { out_of_range: !row as u64, ..Survey::default() },
+            Some(Some(triangle)) => Survey {
+                area: triangle.area(),
+                longest_extent: triangle.longest_edge() / 3f64.sqrt(),
+                strips: 1,
+                ..Survey::default()
+            },
+        }
     });
     let all = each.reduce(Survey::default, |a, b| Survey {
         area: a.area + b.area,
@@ -97,51 +106,58 @@ fn survey(surface: &Surface<'_>) -> Survey {
     Survey { non_finite_vertex: non_finite.map_or(0, |row| !row as u64), ..all }
 }
 
-/// Each triangle, with its member, once for every leaf near it.
-fn pairs<'a>(
-    surface: &'a Surface<'_>,
+/// The triangles of `members`, which the survey has found good.
+fn prepare(
+    cx: &AnyContext,
+    surface: &Surface<'_>,
     members: Range<usize>,
-) -> impl ParallelIterator<Item = (usize, Triangle, Coord)> + 'a {
-    let triangles = corners(surface, members)
-        .filter_map(|(member, _, corners)| Some((member, Triangle::new(corners?, surface.band)?)));
-    triangles.flat_map(|(member, triangle)| {
-        let strips = triangle.strips();
-        let leaves = (*strips.start()..*strips.end() + 1).into_par_iter().with_min_len(8);
-        leaves.flat_map_iter(move |strip| {
-            triangle.leaves_of(strip).map(move |leaf| (member, triangle, leaf))
-        })
+) -> Result<AnyArray<Triangle>> {
+    let corners = corners(surface, members);
+    let mut triangles = cx.scratch().zeros(corners.len())?;
+    triangles.host_mut().par_iter_mut().zip(corners).for_each(|(triangle, (_, corners))| {
+        *triangle =
+            corners.and_then(|corners| Triangle::new(corners, surface.band)).expect("it is good");
+    });
+    Ok(triangles)
+}
+
+/// Each leaf that may touch the band, once, with its member counted from the first of `members`.
+fn leaves<'a>(
+    surface: &'a Surface<'_>,
+    triangles: &'a [Triangle],
+    members: Range<usize>,
+) -> impl ParallelIterator<Item = (usize, Coord, Cell<'a>)> + 'a {
+    let offsets = &surface.mesh.triangle_offsets.as_slice()[members.start..=members.end];
+    let wholes = offsets.par_windows(2).enumerate().filter_map(move |(member, rows)| {
+        let own = &triangles[rows[0] - offsets[0]..rows[1] - offsets[0]];
+        Some((member, Cell::around(own, surface.band + EDGE_TOLERANCE)?))
+    });
+    wholes.flat_map(|(member, whole)| {
+        let cells =
+            walk_tree(whole, |cell| if cell.leaf().is_none() { cell.parts() } else { Vec::new() });
+        cells.filter_map(move |cell| Some((member, cell.leaf()?, cell)))
     })
 }
 
-/// The offset and squared distance of each voxel of `leaf` that may be in the band.
-fn distances_in(triangle: &Triangle, leaf: Coord) -> impl Iterator<Item = (usize, f64)> {
-    let voxels = IndexBox::cell(leaf, LEAF_LOG2).intersection(triangle.voxels).iter();
-    voxels.map(|voxel| (slot_of(voxel, LEAF_LOG2), triangle.squared_distance(voxel.map(f64::from))))
-}
-
 fn measure(
+    cx: &AnyContext,
     surface: &Surface<'_>,
     grids: &Grids,
     sidecar: &Allocator<AnyBuffer>,
 ) -> Result<AnyArray<f32>> {
     let mut distances = sidecar.zeros::<f32>(grids.voxel_count())?;
-    distances.host_mut().fill(f32::INFINITY);
     // SAFETY: the two types have one layout, and the borrow is exclusive.
     let shared = unsafe { &*(std::ptr::from_mut(distances.host_mut()) as *const [AtomicU32]) };
-    pairs(surface, 0..grids.len()).for_each(|(member, triangle, leaf)| {
+    let triangles = prepare(cx, surface, 0..grids.len())?;
+    leaves(surface, triangles.host(), 0..grids.len()).for_each(|(member, leaf, cell)| {
         let (tree, size) = (grids.tree(member), surface.transforms[member].voxel_size()[0]);
         let Some(stored) = tree.find_leaf(leaf) else { return };
-        for (offset, squared) in distances_in(&triangle, leaf) {
-            let Some(rank) = stored.rank_of(offset) else { continue };
-            // Floats that are not negative sort as their bits do.
-            let (nearest, bits) = (
-                &shared[tree.first_row(stored) + rank],
-                ((squared.sqrt() * size) as f32).to_bits(),
-            );
-            if bits < nearest.load(Relaxed) {
-                nearest.fetch_min(bits, Relaxed);
-            }
-        }
+        let place = |voxel| {
+            Some(&shared[tree.first_row(stored) + stored.rank_of(slot_of(voxel, LEAF_LOG2))?])
+        };
+        cell.measure(place, |place, distance| {
+            place.store(((distance * size) as f32).to_bits(), Relaxed)
+        });
     });
     Ok(distances)
 }

@@ -6,7 +6,6 @@ use cuscratch_alloc::{Allocator, AnyBuffer, AnyContext, Result};
 use cuscratch_kernel::internal::exclusive_sum;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
-use super::triangle::LEAF_HALF_WIDTH;
 use super::{EDGE_TOLERANCE, SEARCH_MARGIN, Surface, Survey};
 use crate::engine::cuda::{Scatter, Table, bin, table_source};
 use crate::engine::{Forecast, Limit, build_with};
@@ -15,6 +14,8 @@ use crate::tree::{Directory, Leaf};
 use crate::{AnyArray, Grids};
 use cuscratch_alloc::internal::Staged;
 
+/// From a leaf's centre to its outermost voxel centres, along an axis.
+const LEAF_HALF_WIDTH: f64 = 3.5;
 const SURVEY_THREADS: u32 = 128;
 const WARPS_PER_BLOCK: u32 = 4;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 64;

@@ -4,6 +4,7 @@
 //! triangle's plane. The work therefore follows the band's volume, not the triangles' boxes, and no
 //! list of pairs is ever stored: marking, filling and measuring each sweep the strips anew.
 
+mod cell;
 mod cpu;
 mod cuda;
 mod triangle;
@@ -206,6 +207,7 @@ device_struct! {
     struct Survey {
         area: f64,
         longest_extent: f64,
+        /// The host counts one for each triangle.
         strips: u64,
         /// The complement of the first row with that fault, or 0.
         non_finite_vertex: u64,

@@ -1,22 +1,19 @@
 //! One triangle, in voxel coordinates. `triangle.cuh` is its twin.
 
 use std::array;
-use std::ops::RangeInclusive;
+
+use bytemuck::{Pod, Zeroable};
 
 use super::SEARCH_MARGIN;
-use crate::tree::LEAF_LOG2;
-use crate::{Coord, IndexBox};
+use crate::IndexBox;
 
 pub(super) type Vector = [f64; 3];
 
-/// From a leaf's centre to its outermost voxel centres, along an axis.
-pub(super) const LEAF_HALF_WIDTH: f64 = 3.5;
-
-fn minus(a: Vector, b: Vector) -> Vector {
+pub(super) fn minus(a: Vector, b: Vector) -> Vector {
     array::from_fn(|i| a[i] - b[i])
 }
 
-fn dot(a: Vector, b: Vector) -> f64 {
+pub(super) fn dot(a: Vector, b: Vector) -> f64 {
     a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 }
 
@@ -30,7 +27,8 @@ fn unit(vector: Vector) -> Option<Vector> {
 }
 
 /// An edge within the triangle's plane.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 struct Edge {
     start: [f64; 2],
     direction: [f64; 2],
@@ -55,16 +53,13 @@ impl Edge {
 
 /// It has an orthonormal frame with the longest edge along x and the third corner at y >= 0. Every
 /// triangle has one, so a segment or a point needs no case of its own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Triangle {
-    corners: [Vector; 3],
+    origin: Vector,
     frame: [Vector; 3],
     edges: [Edge; 3],
-    /// The band, with the margin.
-    reach: f64,
-    /// Strips lie across the first, which is the longer of the two that the triangle faces least.
-    axes: [usize; 3],
-    /// The voxels in its box, widened by the reach.
+    /// The voxels in its box, widened by the band.
     pub(super) voxels: IndexBox,
 }
 
@@ -95,19 +90,10 @@ impl Triangle {
         let (length, tip) = (dot(base, x), [dot(side, x), dot(side, y).max(0.0)]);
         let longest = Edge { start: [0.0; 2], direction: [1.0, 0.0], length };
 
-        let z = cross(x, y);
-        let facing = (0..3).fold(0, |best, i| if z[i].abs() > z[best].abs() { i } else { best });
-        let (a, b) = ((facing + 1) % 3, (facing + 2) % 3);
         Some(Self {
-            corners,
-            frame: [x, y, z],
+            origin: corners[0],
+            frame: [x, y, cross(x, y)],
             edges: [longest, Edge::new([length, 0.0], tip), Edge::new(tip, [0.0; 2])],
-            reach,
-            axes: if high[a] - low[a] >= high[b] - low[b] {
-                [a, b, facing]
-            } else {
-                [b, a, facing]
-            },
             voxels: IndexBox::new(min.map(|c| c as i32), max.map(|c| c as i32)),
         })
     }
@@ -121,7 +107,7 @@ impl Triangle {
     }
 
     fn local(&self, point: Vector) -> Vector {
-        self.frame.map(|axis| dot(axis, minus(point, self.corners[0])))
+        self.frame.map(|axis| dot(axis, minus(point, self.origin)))
     }
 
     pub(super) fn squared_distance(&self, point: Vector) -> f64 {
@@ -134,60 +120,22 @@ impl Triangle {
         z * z + if inside { 0.0 } else { nearest }
     }
 
-    /// The leaf coordinate of each strip.
-    pub(super) fn strips(&self) -> RangeInclusive<i32> {
-        self.leaves_between(self.axes[0], f64::MIN, f64::MAX)
-    }
-
-    fn leaves_between(&self, axis: usize, low: f64, high: f64) -> RangeInclusive<i32> {
-        let first = self.voxels.min[axis].max(low.ceil() as i32);
-        let last = self.voxels.max[axis].min(high.floor() as i32);
-        first >> LEAF_LOG2..=last >> LEAF_LOG2
-    }
-
-    /// The leaves of a strip that may have a voxel in the band.
-    pub(super) fn leaves_of(self, strip: i32) -> impl Iterator<Item = Coord> {
-        let ([u, v, w], normal, origin) = (self.axes, self.frame[2], self.corners[0]);
-        let centre = |leaf: i32| f64::from(leaf) * 8.0 + LEAF_HALF_WIDTH;
-        let (low, high) = self.extent_within(centre(strip), LEAF_HALF_WIDTH + self.reach);
-        let depth =
-            (self.reach + LEAF_HALF_WIDTH * (normal[u].abs() + normal[v].abs())) / normal[w].abs();
-        let nearby = (self.reach + LEAF_HALF_WIDTH * 3f64.sqrt()).powi(2);
-
-        self.leaves_between(v, low - self.reach, high + self.reach).flat_map(move |column| {
-            let rise =
-                normal[u] * (centre(strip) - origin[u]) + normal[v] * (centre(column) - origin[v]);
-            let on_plane = origin[w] - rise / normal[w];
-            let leaves =
-                self.leaves_between(w, on_plane - depth, on_plane + depth).map(move |layer| {
-                    array::from_fn(|axis| {
-                        if axis == u {
-                            strip
-                        } else if axis == v {
-                            column
-                        } else {
-                            layer
-                        }
-                    })
-                });
-            leaves.filter(move |leaf: &Coord| self.squared_distance(leaf.map(centre)) <= nearby)
-        })
-    }
-
-    /// The range, along the second axis, of the part within `radius` of `middle` along the first.
-    fn extent_within(&self, middle: f64, radius: f64) -> (f64, f64) {
-        let [u, v, _] = self.axes;
-        let points = (0..3).flat_map(|i| {
-            let (from, to) = (self.corners[i], self.corners[(i + 1) % 3]);
-            let crossings = [middle - radius, middle + radius].map(|wall| {
-                let crosses = (from[u] < wall) != (to[u] < wall);
-                crosses.then(|| from[v] + (wall - from[u]) / (to[u] - from[u]) * (to[v] - from[v]))
-            });
-            crossings
-                .into_iter()
-                .flatten()
-                .chain(((from[u] - middle).abs() <= radius).then_some(from[v]))
-        });
-        points.fold((f64::MAX, f64::MIN), |(low, high), at| (low.min(at), high.max(at)))
+    /// From its nearest point to `point`.
+    pub(super) fn way_to(&self, point: Vector) -> Vector {
+        let [x, y, z] = self.local(point);
+        let (mut way, mut least) = ([0.0; 2], f64::MAX);
+        let mut is_inside = (0.0..=self.longest_edge()).contains(&x);
+        for Edge { start, direction: [dx, dy], length } in self.edges {
+            let (x, y) = (x - start[0], y - start[1]);
+            let (along, left) = (x * dx + y * dy, y * dx - x * dy);
+            let past = along - along.clamp(0.0, length);
+            is_inside &= left > 0.0;
+            if past * past + left * left < least {
+                (way, least) =
+                    ([past * dx - left * dy, past * dy + left * dx], past * past + left * left);
+            }
+        }
+        let ([x, y], [u, v, w]) = (if is_inside { [0.0; 2] } else { way }, self.frame);
+        array::from_fn(|i| x * u[i] + y * v[i] + z * w[i])
     }
 }

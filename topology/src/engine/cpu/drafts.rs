@@ -1,12 +1,12 @@
 //! The drafts of a pass, in NanoVDB's order.
 
-use std::collections::BTreeSet;
 use std::slice;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::engine::Limit;
@@ -37,17 +37,22 @@ pub(crate) struct Draft {
 
 pub(crate) struct Drafts {
     keys: Vec<Key>,
+    /// From a lower node's [`name`] to its draft.
+    numbers: HashMap<u128, usize>,
     drafts: AnyArray<Draft>,
+}
+
+/// One number, which hashes and compares several times as fast as its parts.
+#[inline]
+fn name(member: usize, [x, y, z]: Coord) -> u128 {
+    let pair = |low: i32, high: i32| u128::from(low as u32) | u128::from(high as u32) << 32;
+    pair(member as i32, x) | pair(y, z) << 64
 }
 
 impl Key {
     /// `None` past the range of coordinates.
     fn new(member: usize, at: Coord) -> Option<Self> {
         Some(Self { member, tile: tile_order(at.map(|c| c >> UPPER_LOG2))?, at })
-    }
-
-    fn of_lowers_in(member: usize, leaves: IndexBox) -> impl Iterator<Item = Self> {
-        leaves.cells(LOWER_LOG2).iter().filter_map(move |at| Self::new(member, at))
     }
 }
 
@@ -87,29 +92,40 @@ impl Drafts {
     where
         M: ParallelIterator<Item = (usize, IndexBox)>,
     {
-        let admit = |keys: &BTreeSet<Key>| limit.admit(keys.len() * size_of::<LowerNode>());
-        let keys = marks()
-            .try_fold(BTreeSet::new, |mut keys, (member, leaves)| {
-                for key in Key::of_lowers_in(member, leaves) {
-                    if keys.insert(key) {
-                        admit(&keys)?;
+        // A set stops growing once it is too large, and the error follows.
+        let admit = |lowers: usize| limit.admit(lowers * size_of::<LowerNode>());
+        let most = AtomicUsize::new(0);
+        let fits = |lowers: usize| admit(most.fetch_max(lowers, Relaxed).max(lowers)).ok();
+        let lowers = marks()
+            .try_fold(Box::<HashSet<_>>::default, |mut lowers, (member, leaves)| {
+                for at in leaves.cells(LOWER_LOG2).iter() {
+                    if lowers.insert(name(member, at)) {
+                        fits(lowers.len())?;
                     }
                 }
-                Ok(keys)
+                Some(lowers)
             })
-            .try_reduce(BTreeSet::new, |mut keys, mut more| {
-                keys.append(&mut more);
-                admit(&keys).map(|()| keys)
-            })?;
-        let keys = Vec::from_iter(keys);
+            .try_reduce(Box::default, |mut lowers, more| {
+                lowers.extend(*more);
+                fits(lowers.len()).map(|()| lowers)
+            });
+        admit(most.into_inner())?;
+        let parts = lowers
+            .unwrap_or_default()
+            .into_iter()
+            .map(|name| [0, 32, 64, 96].map(|shift| (name >> shift) as i32));
+        let mut keys =
+            Vec::from_iter(parts.filter_map(|[member, at @ ..]| Key::new(member as usize, at)));
+        keys.sort_unstable();
+        let numbers = HashMap::from_iter(keys.iter().map(|key| name(key.member, key.at)).zip(0..));
 
         let mut drafts = cx.scratch().zeros::<Draft>(keys.len())?;
         let words = shared_words(drafts.host_mut());
         marks().for_each(|(member, leaves)| {
-            for key in Key::of_lowers_in(member, leaves) {
-                let children =
-                    &words[keys.partition_point(|k| *k < key) * size_of::<Draft>() / 8..];
-                let IndexBox { min, max } = leaves.intersection(IndexBox::cell(key.at, LOWER_LOG2));
+            for at in leaves.cells(LOWER_LOG2).iter() {
+                let Some(number) = numbers.get(&name(member, at)) else { continue };
+                let children = &words[number * size_of::<Draft>() / 8..];
+                let IndexBox { min, max } = leaves.intersection(IndexBox::cell(at, LOWER_LOG2));
                 let run = (1 << (max[2] - min[2] + 1)) - 1;
                 for first in IndexBox::new(min, [max[0], max[1], min[2]]).iter() {
                     let slot = slot_of(first, LOWER_LOG2);
@@ -117,7 +133,7 @@ impl Drafts {
                 }
             }
         });
-        Ok(Self { keys, drafts })
+        Ok(Self { keys, numbers, drafts })
     }
 
     /// Gives each draft's children a run of loose leaves, and returns the number of all.
@@ -132,8 +148,9 @@ impl Drafts {
         })
     }
 
+    #[inline]
     pub(super) fn find(&self, member: usize, lower: Coord) -> Option<&Draft> {
-        Some(&self.drafts.host()[self.keys.binary_search(&Key::new(member, lower)?).ok()?])
+        Some(&self.drafts.host()[*self.numbers.get(&name(member, lower))?])
     }
 
     pub(super) fn of_member(&self, member: usize) -> (&[Key], &[Draft]) {

@@ -19,9 +19,12 @@ impl Input<'_, Cpu> {
 
     /// The leaf `at`, or an empty one.
     pub(crate) fn mask(&self, member: usize, at: Coord) -> Mask {
-        let mut mask = Mask::default();
-        self.for_each_leaf_in(member, IndexBox::new(at, at), |_, leaf| mask = leaf.mask);
-        mask
+        let leaf = match self {
+            Self::Loose(loose) => (loose.drafts.find(member, at.map(|c| c >> LOWER_LOG2)))
+                .and_then(|draft| Some(&loose.leaves.host()[draft.loose_leaf_index(at)?])),
+            _ => self.tree(member).and_then(|tree| tree.find_leaf(at)),
+        };
+        leaf.map_or(Mask::default(), |leaf| leaf.mask)
     }
 
     /// Visits each leaf in the box `leaves`. It tries each lower node of the box, or each that the

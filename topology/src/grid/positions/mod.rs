@@ -202,6 +202,7 @@ impl<'a> Positions<'a> {
     }
 }
 
+#[inline]
 fn point_at(bytes: &[u8], kind: Kind, row: usize) -> [f64; 3] {
     match kind {
         Kind::F64 => bytemuck::cast_slice(bytes)[row],

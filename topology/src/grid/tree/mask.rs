@@ -41,7 +41,7 @@ impl Mask {
     }
 
     /// The voxels of the leaf `at` that lie in `bounds`.
-    pub(crate) fn within(bounds: IndexBox, at: [i32; 3]) -> Self {
+    pub fn within(bounds: IndexBox, at: [i32; 3]) -> Self {
         let [xs, ys, zs] = array::from_fn(|axis| {
             let origin = 8 * i64::from(at[axis]);
             byte_range(i64::from(bounds.min[axis]) - origin, i64::from(bounds.max[axis]) - origin)
