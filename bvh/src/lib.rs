@@ -3,7 +3,7 @@
 //!
 //! Points are `[f32; 2]` or `[f32; 3]`, and the searches take f64 too. One cloud, a batch of equal
 //! clouds and a ragged batch all go through the same functions, as `&points` or
-//! `(&points, &offsets)`. The clouds are called *samples*.
+//! `(&points, &offsets)`. The clouds are called *members*.
 //!
 //! ```
 //! use cuscratch_alloc::{Context, Stream};
@@ -27,6 +27,7 @@ mod chamfer;
 mod displaced;
 mod fps;
 mod knn;
+mod members;
 mod mesh;
 mod mls;
 mod neighbors;
@@ -34,7 +35,6 @@ mod period;
 mod queries;
 mod radius;
 mod real;
-mod samples;
 mod tree;
 
 pub use build::{BuildOptions, build, build_with};

@@ -1,11 +1,11 @@
-// The tree's numbering, and the keys that order a sample's points.
+// The tree's numbering, and the keys that order a member's points.
 
-inline __device__ u32 first_slot(const Members& samples, u32 sample) {
-    return first_row(samples, sample) / LEAF_POINTS + sample;
+inline __device__ u32 first_slot(const Members& members, u32 member) {
+    return first_row(members, member) / LEAF_POINTS + member;
 }
 
-inline __device__ u32 leaves_in(const Members& samples, u32 sample) {
-    return (rows_in(samples, sample) + LEAF_POINTS - 1) / LEAF_POINTS;
+inline __device__ u32 leaves_in(const Members& members, u32 member) {
+    return (rows_in(members, member) + LEAF_POINTS - 1) / LEAF_POINTS;
 }
 
 inline __device__ u64 every_third_bit(u64 bits) {
@@ -15,10 +15,10 @@ inline __device__ u64 every_third_bit(u64 bits) {
     return (bits | bits << 2) & 0x249249249249;
 }
 
-// A cube around a sample's bulk is cut into equal cells. All points outside it share the first key.
-inline __device__ u64 key_of(const DeviceTree& tree, u32 sample, Vector3 point) {
+// A cube around a member's bulk is cut into equal cells. All points outside it share the first key.
+inline __device__ u64 key_of(const DeviceTree& tree, u32 member, Vector3 point) {
     constexpr f32 HALF = 1 << (AXIS_BITS - 1);
-    const Root& root = tree.roots[sample];
+    const Root& root = tree.roots[member];
     bool is_inside = true;
     const auto spread = [&](Real position, u32 axis) {
         const f32 cell = HALF + HALF * f32((position - root.centre[axis]) * root.scale);
@@ -26,7 +26,7 @@ inline __device__ u64 key_of(const DeviceTree& tree, u32 sample, Vector3 point) 
         return every_third_bit(u32(cell));
     };
     const u64 morton = spread(point.x, 0) << 2 | spread(point.y, 1) << 1 | spread(point.z, 2);
-    return u64(sample) << tree.morton_bits |
+    return u64(member) << tree.morton_bits |
            (is_inside ? morton >> (3 * AXIS_BITS - tree.morton_bits) : 0);
 }
 

@@ -1,6 +1,6 @@
 //! The tree's layout.
 //!
-//! A sample of n points has `ceil(n / 8)` leaves and one node fewer, so the tree's size is known
+//! A member of n points has `ceil(n / 8)` leaves and one node fewer, so the tree's size is known
 //! without looking at the points. How they are split differs between the back ends; no result does.
 
 use std::borrow::Cow;
@@ -16,9 +16,9 @@ use cuscratch_kernel::internal::Declarations;
 use cuscratch_kernel::{DeviceType, PtrMut, Source, device_struct};
 
 use crate::AnyArray;
+use crate::members::{self, Cloud};
 use crate::period::Period;
 use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate, Precision};
-use crate::samples::{self, Cloud};
 
 /// The mean number of points in a leaf. None has twice as many.
 pub(crate) const LEAF_POINTS: usize = 8;
@@ -54,7 +54,7 @@ macro_rules! of_any_precision {
 }
 
 of_any_precision! {
-    /// A point, with its index in its sample.
+    /// A point, with its index in its member.
     #[repr(C, align(16))]
     struct Packed {
         position: [T; 3],
@@ -72,7 +72,7 @@ of_any_precision! {
         least_index: T::Word,
     }
 
-    /// What there is once for each sample.
+    /// What there is once for each member.
     #[repr(C)]
     struct Root {
         link: T::Word,
@@ -124,7 +124,7 @@ pub(crate) fn places_of(leaf: u32) -> Range<usize> {
     first..first + (leaf % (1 << COUNT_BITS)) as usize
 }
 
-/// A tree over the points of one or more samples, in `D` dimensions, in buffers of the type `O`.
+/// A tree over the points of one or more members, in `D` dimensions, in buffers of the type `O`.
 ///
 /// It holds its own copy of the points, about 39 bytes for each (77 in f64), and serves any number of
 /// queries.
@@ -151,9 +151,9 @@ pub(crate) struct Tree<T: Coordinate = f32> {
     pub(crate) is_built: bool,
 }
 
-/// Where a sample's leaves and nodes start. With one to spare for each sample, it needs no table.
-pub(crate) fn first_slot(offsets: &Offsets, sample: usize, leaf_points: usize) -> usize {
-    offsets.as_slice()[sample] / leaf_points + sample
+/// Where a member's leaves and nodes start. With one to spare for each member, it needs no table.
+pub(crate) fn first_slot(offsets: &Offsets, member: usize, leaf_points: usize) -> usize {
+    offsets.as_slice()[member] / leaf_points + member
 }
 
 /// Adds how a link is read.
@@ -166,7 +166,7 @@ pub(crate) fn source(precision: Precision, leaf_points: usize) -> Source {
         base.declare::<Packed<T>>().declare::<Root<T>>().alias::<Node<T>>("Node")
     }
     let declare = if precision == Precision::Single { declare::<f32> } else { declare::<f64> };
-    declare(links(samples::source(precision)))
+    declare(links(members::source(precision)))
         .declare::<DeviceTree>()
         .constant("LEAF_POINTS", leaf_points as u32)
         .constant("AXIS_BITS", AXIS_BITS)
@@ -213,8 +213,8 @@ impl<T: Coordinate> Tree<T> {
         Ok(Cloud { coordinates, offsets, dimensions: self.dimensions, argument: "tree" })
     }
 
-    /// The bits of a key that name the sample. They stand above the Morton code.
-    pub(crate) fn sample_bits(&self) -> u32 {
+    /// The bits of a key that name the member. They stand above the Morton code.
+    pub(crate) fn member_bits(&self) -> u32 {
         self.offsets.members().next_power_of_two().ilog2()
     }
 
@@ -228,13 +228,13 @@ impl<T: Coordinate> Tree<T> {
             period: self.period.lengths().map(Into::into),
             leaf_keys: PtrMut::at(self.leaf_keys.device_ptr()),
             slots: self.nodes.len() as u32,
-            morton_bits: (3 * AXIS_BITS).min(u64::BITS - self.sample_bits()),
+            morton_bits: (3 * AXIS_BITS).min(u64::BITS - self.member_bits()),
         }
     }
 }
 
 impl<const D: usize, O: ScratchBuffer, T: Coordinate> Bvh<D, O, T> {
-    /// Where each sample's points start.
+    /// Where each member's points start.
     pub fn offsets(&self) -> &Offsets {
         &self.tree.offsets
     }
@@ -247,7 +247,7 @@ impl<const D: usize, O: ScratchBuffer, T: Coordinate> Bvh<D, O, T> {
 
 impl<const D: usize, O: ScratchBuffer, T: Coordinate> fmt::Debug for Bvh<D, O, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (points, samples) = (self.offsets().total(), self.offsets().members());
-        write!(f, "Bvh({points} {D}-D points in {samples} samples on {})", self.device())
+        let (points, members) = (self.offsets().total(), self.offsets().members());
+        write!(f, "Bvh({points} {D}-D points in {members} samples on {})", self.device())
     }
 }

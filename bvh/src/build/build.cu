@@ -1,4 +1,4 @@
-// Sorts each sample's points along a Morton curve, cuts the curve into leaves, and joins those from
+// Sorts each member's points along a Morton curve, cuts the curve into leaves, and joins those from
 // the bottom up, each to the neighbour with the more similar key (Apetrei, 2014).
 //
 // In every window of 8 points, the cut falls where the curve takes its longest step. That fixes the
@@ -13,21 +13,21 @@ constexpr f32 OUTLIER_RATIO = 64;
 // From the frame's centre to its side, in widths of the box, or else of that middle half.
 constexpr f32 WHOLE_REACH = 2, HALF_REACH = 8;
 
-// A warp owns a sample, and judges its bulk from 32 of its points.
-KERNEL frame_samples(DeviceTree tree, Points points, Runs* runs) {
+// A warp owns a member, and judges its bulk from 32 of its points.
+KERNEL frame_members(DeviceTree tree, Points points, Runs* runs) {
     if (thread_index() == 0) *runs = {};
-    const u64 sample = thread_index() / WARP;
-    if (sample >= points.samples.len) return;
-    const u64 rows = rows_in(points.samples, sample);
+    const u64 member = thread_index() / WARP;
+    if (member >= points.members.len) return;
+    const u64 rows = rows_in(points.members, member);
     if (rows == 0) {
-        if (lane_index() == 0) tree.roots[sample] = {LEAF};
+        if (lane_index() == 0) tree.roots[member] = {LEAF};
         return;
     }
 
     // One from each 32nd, but not evenly, which could fall in step with a scanner's lines.
     const u64 place = (u64(lane_index()) << 32 | lane_index() * 0x9e3779b9u) >> 5;
     const Vector3 point =
-        wrapped(tree, point_at(points, first_row(points.samples, sample) + (place * rows >> 32)));
+        wrapped(tree, point_at(points, first_row(points.members, member) + (place * rows >> 32)));
     const Real position[] = {point.x, point.y, point.z};
     Array<Real, 3> middle, median;
     Real whole = 0, half = 0;
@@ -51,7 +51,7 @@ KERNEL frame_samples(DeviceTree tree, Points points, Runs* runs) {
     }
     const bool stretched = half > 0 && whole > OUTLIER_RATIO * half;
     const Real radius = stretched ? HALF_REACH * half : whole > 0 ? WHOLE_REACH * whole : 1;
-    if (lane_index() == 0) tree.roots[sample] = {LEAF, stretched ? median : middle, 1 / radius};
+    if (lane_index() == 0) tree.roots[member] = {LEAF, stretched ? median : middle, 1 / radius};
 }
 
 // A thread owns a point.
@@ -60,19 +60,19 @@ KERNEL key_points(DeviceTree tree, Points points, u64* keys, u32* rows, u32* ala
     if (row >= points.rows) return;
     const Vector3 point = wrapped(tree, point_at(points, row));
     if (!is_finite(point)) raise(alarm);
-    keys[row] = key_of(tree, sample_of(points.samples, row), point);
+    keys[row] = key_of(tree, member_holding(points.members, row), point);
     rows[row] = row;
     store_point(tree.coordinates, row, points.dimensions, point);
 }
 
 struct Slot {
-    u32 sample, leaf, leaves;
+    u32 member, leaf, leaves;
 
-    __device__ Slot(const Members& samples, u32 slot) {
-        sample = last_start_at_or_before(slot, samples.len,
-                                         [&](u32 i) { return first_slot(samples, i); });
-        leaf = slot - first_slot(samples, sample);
-        leaves = leaves_in(samples, sample);
+    __device__ Slot(const Members& members, u32 slot) {
+        member = last_start_at_or_before(slot, members.len,
+                                         [&](u32 i) { return first_slot(members, i); });
+        leaf = slot - first_slot(members, member);
+        leaves = leaves_in(members, member);
     }
 };
 
@@ -90,9 +90,9 @@ __device__ u32 level_between(const DeviceTree& tree, u32 from, u32 to) {
 // Finds where a slot's leaf starts. Steps within one key count only if their points are in order.
 __device__ void cut(const DeviceTree& tree, const Points& points, const u64* keys, u32 slot,
                     bool are_ordered) {
-    const auto [sample, leaf, leaves] = Slot(points.samples, slot);
+    const auto [member, leaf, leaves] = Slot(points.members, slot);
     if (leaf >= leaves) return;
-    const u32 last = first_row(points.samples, sample) + leaf * LEAF_POINTS;
+    const u32 last = first_row(points.members, member) + leaf * LEAF_POINTS;
     u32 start = last;
     u64 longest_step = 0;
     for (u32 to = last; leaf > 0 && to > last - LEAF_POINTS; --to) {
@@ -119,7 +119,7 @@ KERNEL pack_and_cut(DeviceTree tree, Points points, const u64* keys, const u32* 
     if (at < points.rows) {
         const Vector3 point = point_at(points, rows[at]);
         tree.packed[at] = {{point.x, point.y, point.z},
-                           rows[at] - first_row(points.samples, sample_of(points.samples, at))};
+                           rows[at] - first_row(points.members, member_holding(points.members, at))};
         if (at > 0 && keys[at - 1] == keys[at] && may_be_in_long_run(keys, points.rows, at)) {
             const Vector3 other = point_at(points, rows[at - 1]);
             if (other.x != point.x || other.y != point.y || other.z != point.z)
@@ -201,11 +201,11 @@ __device__ Child joined(Child a, const Child& b) {
 KERNEL join_leaves(DeviceTree tree, Points points, u32* arrivals) {
     const u32 slot = thread_index();
     if (slot >= tree.slots) return;
-    const Slot own(points.samples, slot);
+    const Slot own(points.members, slot);
     if (own.leaf >= own.leaves) return;
-    const u32 sample = own.sample, lowest = slot - own.leaf, highest = lowest + own.leaves - 1;
+    const u32 member = own.member, lowest = slot - own.leaf, highest = lowest + own.leaves - 1;
     const auto start_of = [&](u32 at) {
-        return at > highest ? first_row(points.samples, sample + 1) : tree.ties[at].leaf_start;
+        return at > highest ? first_row(points.members, member + 1) : tree.ties[at].leaf_start;
     };
     const u32 start = start_of(slot), end = start_of(slot + 1);
 
@@ -242,5 +242,5 @@ KERNEL join_leaves(DeviceTree tree, Points points, u32* arrivals) {
         (is_left ? last : first) = far_end;
         tree.ties[node].span = {start_of(first), start_of(last + 1)};
     }
-    tree.roots[sample].link = child.link;
+    tree.roots[member].link = child.link;
 }

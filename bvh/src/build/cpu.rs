@@ -1,11 +1,11 @@
-//! Splits each sample in two along its longest axis, again and again.
+//! Splits each member in two along its longest axis, again and again.
 
 use std::array;
 
 use rayon::prelude::*;
 
+use crate::members::Cloud;
 use crate::real::Coordinate;
-use crate::samples::Cloud;
 use crate::tree::{COUNT_BITS, Child, LEAF, Node, Packed, Tree, first_slot, narrow};
 
 /// Below this many points, a subtree is not worth another task.
@@ -19,9 +19,9 @@ pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
     copies.for_each(|(row, copy)| copy.copy_from_slice(&point(row)[..width]));
     let (mut packed, mut nodes, offsets) =
         (tree.packed.host_mut(), tree.nodes.host_mut(), &tree.offsets);
-    let samples = Vec::from_iter(offsets.ranges().enumerate().filter_map(|(sample, rows)| {
+    let members = Vec::from_iter(offsets.ranges().enumerate().filter_map(|(member, rows)| {
         let slots =
-            first_slot(offsets, sample, leaf_points)..first_slot(offsets, sample + 1, leaf_points);
+            first_slot(offsets, member, leaf_points)..first_slot(offsets, member + 1, leaf_points);
         Some((
             packed.split_off_mut(..rows.len())?,
             rows.start,
@@ -29,7 +29,7 @@ pub(super) fn fill<T: Coordinate>(tree: &mut Tree<T>, points: &Cloud<'_, T>) {
             slots.start,
         ))
     }));
-    samples.into_par_iter().zip(tree.roots.host_mut()).for_each(
+    members.into_par_iter().zip(tree.roots.host_mut()).for_each(
         |((packed, first_row, nodes, first_node), root)| {
             for (index, packed) in packed.iter_mut().enumerate() {
                 *packed =

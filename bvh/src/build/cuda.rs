@@ -4,8 +4,8 @@ use cuscratch_kernel::internal::{Alarm, Variants, load_together, sort_pairs, sor
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use crate::blank;
+use crate::members::{Cloud, Points};
 use crate::real::{AnyPacked, Coordinate, Precision};
-use crate::samples::{Cloud, Points};
 use crate::tree::{self, DeviceTree, Packed, Tree};
 
 const THREADS: u32 = 128;
@@ -25,7 +25,7 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn frame_samples(tree: DeviceTree, points: Points, runs: PtrMut<Runs>);
+        fn frame_members(tree: DeviceTree, points: Points, runs: PtrMut<Runs>);
         fn key_points(
             tree: DeviceTree,
             points: Points,
@@ -83,7 +83,7 @@ pub(super) fn fill<T: Coordinate>(
     let runs = PtrMut::at(arrivals.offset(slots).address());
     // SAFETY: the tree was allocated for these offsets, and each kernel writes what the next reads.
     unsafe {
-        kernels.frame_samples(over(32 * tree.offsets.members()), device, given, runs)?;
+        kernels.frame_members(over(32 * tree.offsets.members()), device, given, runs)?;
         kernels.key_points(
             over(rows),
             device,
@@ -93,7 +93,7 @@ pub(super) fn fill<T: Coordinate>(
             alarm.flag(),
         )?;
         alarm.seal()?;
-        sort_pairs(scratch, &mut keys, &mut order, device.morton_bits + tree.sample_bits())?;
+        sort_pairs(scratch, &mut keys, &mut order, device.morton_bits + tree.member_bits())?;
 
         let (keys, order) = (Ptr::from(&keys), PtrMut::from(&mut order));
         kernels.pack_and_cut(

@@ -9,14 +9,14 @@ use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer}
 use cuscratch_kernel::internal::Alarm;
 
 use crate::Bvh;
+use crate::members::Cloud;
 use crate::period::Period;
 use crate::real::Coordinate;
-use crate::samples::Cloud;
 use crate::tree::{LEAF_POINTS, Tree};
 
-/// A tree over each sample's points. A sample may be empty, and a batch has fewer than 2^27 points.
+/// A tree over each member's points. A member may be empty, and a batch has fewer than 2^27 points.
 ///
-/// A batch adds at most two passes of the sort to the launches, however many samples it has. It
+/// A batch adds at most two passes of the sort to the launches, however many members it has. It
 /// takes about 29 bytes of scratch for each point (45 in f64). A point that is not finite is an
 /// error that names its row.
 ///

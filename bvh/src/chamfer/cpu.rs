@@ -16,9 +16,9 @@ pub(super) fn pull(
     for_other: &mut [f32],
 ) {
     let width = own.dimensions;
-    for (of_sample, upstream) in own.offsets.ranges().zip(upstream.host()) {
-        let scale = 2.0 * upstream[*side] / of_sample.len() as f32;
-        for row in of_sample {
+    for (of_member, upstream) in own.offsets.ranges().zip(upstream.host()) {
+        let scale = 2.0 * upstream[*side] / of_member.len() as f32;
+        for row in of_member {
             let nearest = rows.host()[row] as usize;
             let (from, to) = (own.point(row), other.point(nearest));
             for axis in 0..width {

@@ -4,15 +4,15 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::Pull;
 use crate::AnyArray;
+use crate::members::{self, Points};
 use crate::real::Precision;
-use crate::samples::{self, Points};
 
 const THREADS: u32 = 256;
 const AVERAGING_THREADS: u32 = 1024;
 
 kernels! {
     struct Kernels {
-        fn average(samples: Members, distances: Ptr<f32>, side: u32, means: PtrMut<[f32; 2]>);
+        fn average(members: Members, distances: Ptr<f32>, side: u32, means: PtrMut<[f32; 2]>);
         fn pull_together(
             own: Points,
             other: Ptr<f32>,
@@ -26,7 +26,7 @@ kernels! {
 }
 
 static CHAMFER: Program<Kernels> = Program::new("chamfer", || {
-    samples::source(Precision::Single).code("chamfer.cu", include_str!("chamfer.cu"))
+    members::source(Precision::Single).code("chamfer.cu", include_str!("chamfer.cu"))
 });
 
 pub(super) fn average(
@@ -36,13 +36,13 @@ pub(super) fn average(
     side: usize,
     means: &mut AnyArray<[f32; 2]>,
 ) -> Result<()> {
-    let (samples, _table) = Members::upload(cx, offsets.as_slice())?;
+    let (members, _table) = Members::upload(cx, offsets.as_slice())?;
     let launch = Launch::new(cx.stream(), offsets.members(), AVERAGING_THREADS);
-    // SAFETY: there is a distance for each row, and a pair of means for each sample.
+    // SAFETY: there is a distance for each row, and a pair of means for each member.
     unsafe {
         CHAMFER.load(cx.stream())?.average(
             launch,
-            samples,
+            members,
             distances.into(),
             side as u32,
             means.into(),

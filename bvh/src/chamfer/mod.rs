@@ -10,9 +10,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::{Alarm, check_len};
 
 use crate::knn::search;
+use crate::members::{Cloud, Picked};
 use crate::neighbors::Neighbors;
 use crate::queries::{Order, Queries};
-use crate::samples::{Cloud, Picked};
 use crate::tree::Tree;
 use crate::{AnyArray, KnnOptions, blank};
 
@@ -20,16 +20,16 @@ use crate::{AnyArray, KnnOptions, blank};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Chamfer<O: ScratchBuffer = DeviceBuffer> {
-    /// For each sample: the mean over the first cloud's points, and that over the second's.
+    /// For each member: the mean over the first cloud's points, and that over the second's.
     pub means: Buffer<[f32; 2], O>,
-    /// For the points of each cloud, the index of the nearest in the other's sample.
+    /// For the points of each cloud, the index of the nearest in the other's member.
     pub nearest: [Buffer<i64, O>; 2],
 }
 
-/// For each sample, the mean squared distance from a point to the nearest of the other cloud, in both
+/// For each member, the mean squared distance from a point to the nearest of the other cloud, in both
 /// directions. Their sum is the usual loss.
 ///
-/// Two empty samples give 0, and one empty beside one that is not is an error. Every run on one back
+/// Two empty members give 0, and one empty beside one that is not is an error. Every run on one back
 /// end gives the same bits. It builds both trees in scratch, about 70 bytes for each point.
 ///
 /// ```
@@ -77,16 +77,16 @@ pub fn chamfer_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 fn check([first, second]: &[Cloud<'_>; 2]) -> Result<()> {
-    let (samples, given) = (first.offsets.members(), second.offsets.members());
-    if samples != given {
+    let (members, given) = (first.offsets.members(), second.offsets.members());
+    if members != given {
         return Err(Error::invalid(
             "second",
-            format!("it has {given} samples, and `first` has {samples}"),
+            format!("it has {given} samples, and `first` has {members}"),
         ));
     }
     let mut pairs = first.offsets.ranges().zip(second.offsets.ranges());
-    pairs.position(|(a, b)| a.is_empty() != b.is_empty()).map_or(Ok(()), |sample| {
-        Err(Error::invalid("second", format!("sample {sample} is empty in only one of the clouds")))
+    pairs.position(|(a, b)| a.is_empty() != b.is_empty()).map_or(Ok(()), |member| {
+        Err(Error::invalid("second", format!("sample {member} is empty in only one of the clouds")))
     })
 }
 

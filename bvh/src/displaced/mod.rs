@@ -10,9 +10,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
 use crate::knn::{check_k, search};
+use crate::members::{Cloud, Picked};
 use crate::neighbors::Neighbors;
 use crate::queries::{Order, Queries};
-use crate::samples::{Cloud, Picked};
 use crate::{AnyArray, Bvh, KnnOptions, Nearest, blank, knn};
 
 /// A neighbour at most this squared distance away is an exact hit.
@@ -83,7 +83,7 @@ pub struct Displaced<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     pub nearest: Nearest<D, O>,
 }
 
-/// [`knn`] for `(N, heads)` queries, each in the sample of its point.
+/// [`knn`] for `(N, heads)` queries, each in the member of its point.
 pub fn displaced_knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     tree: &Bvh<D, impl ScratchBuffer>,
@@ -99,7 +99,7 @@ pub fn displaced_knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// Each neighbour's values for the query's head, as `(N, heads, k, channels)`.
 ///
-/// An index that is not in its sample is an error that names the row. It takes 4 bytes of scratch
+/// An index that is not in its member is an error that names the row. It takes 4 bytes of scratch
 /// for each index.
 ///
 /// ```

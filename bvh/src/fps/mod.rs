@@ -11,22 +11,22 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::check_len;
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
-use crate::samples::Cloud;
+use crate::members::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, blank};
 
-/// A sample up to this size fits one block's registers.
-const SMALL_SAMPLE: usize = 4096;
+/// A member up to this size fits one block's registers.
+const SMALL_MEMBER: usize = 4096;
 /// The bits of a Morton code, for all axes together.
 const MORTON_BITS: u32 = 30;
 
 /// The result of [`fps`]. Of its fields, two have a row for each point, and the others one for
-/// each anchor. Indices and anchors' numbers count from the first of their sample, unless
+/// each anchor. Indices and anchors' numbers count from the first of their member, unless
 /// [`FpsOptions::packed_indices`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
-    /// Where each sample's anchors start.
+    /// Where each member's anchors start.
     pub offsets: Offsets,
     /// The anchors' indices, in the order in which they were picked.
     pub indices: Buffer<i64, O>,
@@ -42,18 +42,18 @@ pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     /// The number of each anchor's points, itself included.
     pub anchor_counts: Buffer<i32, O>,
     /// The anchors' numbers, sorted by Morton code and then by index. The code cuts each axis of
-    /// the sample's box into 2^(30 / D) cells, and has x highest.
+    /// the member's box into 2^(30 / D) cells, and has x highest.
     pub coarse_order: Buffer<i64, O>,
     /// The same as `indices`.
     pub selection_order_indices: Buffer<i64, O>,
 }
 
-/// Picks anchors from each sample: the start, and then again and again the point that is farthest
+/// Picks anchors from each member: the start, and then again and again the point that is farthest
 /// from all anchors so far, or the lowest index among several. Distances are as in
 /// [`knn`](crate::knn).
 ///
-/// A count is from 1 to its sample's size, or 0 for an empty sample. A point that is not finite is
-/// an error that names its row. On a GPU, samples of up to 4,096 points take one launch and no
+/// A count is from 1 to its member's size, or 0 for an empty member. A point that is not finite is
+/// an error that names its row. On a GPU, members of up to 4,096 points take one launch and no
 /// scratch, and larger ones up to 100 bytes of scratch for each point and 70 for each anchor.
 ///
 /// ```
@@ -76,8 +76,8 @@ pub fn fps<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     sample(&cx.erase(), &points, counts.into(), &[], options)
 }
 
-/// [`fps`] with a start for each sample, in the place of [`FpsOptions::start`]. Each is an index in its
-/// own sample, and does not matter for an empty one.
+/// [`fps`] with a start for each member, in the place of [`FpsOptions::start`]. Each is an index in its
+/// own member, and does not matter for an empty one.
 pub fn fps_from<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     points: impl Into<Ragged<'a, [f32; D]>>,
@@ -122,7 +122,7 @@ struct Job<'a> {
     points: &'a Cloud<'a>,
     anchors: &'a Offsets,
     start: Start,
-    /// If there are any, one index for each sample, in the place of the start's.
+    /// If there are any, one index for each member, in the place of the start's.
     starts: &'a [usize],
     /// Whether every anchor visits every point.
     scans: bool,
@@ -163,7 +163,7 @@ impl Job<'_> {
             describe::on_host(self, &mut fields);
             return Ok(fields);
         }
-        if self.sizes().any(|len| len > SMALL_SAMPLE) {
+        if self.sizes().any(|len| len > SMALL_MEMBER) {
             let tree = Tree::build(cx, self.points)?;
             cuda::pick_large(cx, self, &tree, &mut fields.indices)?;
             describe::on_gpu(&cx.with_value_checks(false), self, &tree, &mut fields)?;

@@ -6,14 +6,14 @@ use cuscratch_alloc::{Error, Offsets, Result};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct FpsOptions {
-    /// The first anchor of each sample.
+    /// The first anchor of each member.
     pub start: Start,
     /// How the others are found.
     pub mode: FpsMode,
     /// Count indices through the whole batch's points, and anchors' numbers through all its anchors,
     /// so that they index packed arrays.
     pub packed_indices: bool,
-    /// Let a sample with fewer points than its count give all that it has. By default that is an error.
+    /// Let a member with fewer points than its count give all that it has. By default that is an error.
     pub allow_fewer: bool,
 }
 
@@ -47,9 +47,9 @@ impl FpsOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
-    /// The point with this index in its sample.
+    /// The point with this index in its member.
     Index(usize),
-    /// The point nearest to the centre of its sample's box, or the lowest index among several.
+    /// The point nearest to the centre of its member's box, or the lowest index among several.
     Center,
 }
 
@@ -63,7 +63,7 @@ impl Default for Start {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum FpsMode {
-    /// Exact, and the fastest on large samples: it visits only the points near each anchor, and a
+    /// Exact, and the fastest on large members: it visits only the points near each anchor, and a
     /// GPU settles many anchors at once.
     #[default]
     ExactBucketed,
@@ -123,7 +123,7 @@ impl FpsMode {
     }
 }
 
-/// How many anchors to pick: one number for all samples, or a slice with one for each.
+/// How many anchors to pick: one number for all members, or a slice with one for each.
 #[derive(Clone, Copy, Debug)]
 pub struct Counts<'a>(Given<'a>);
 
@@ -146,42 +146,42 @@ impl<'a, T: AsRef<[usize]> + ?Sized> From<&'a T> for Counts<'a> {
 }
 
 impl Counts<'_> {
-    /// The anchors' offsets, if each sample of `points` has that many, and its start.
+    /// The anchors' offsets, if each member of `points` has that many, and its start.
     pub(super) fn offsets(
         self,
         points: &Offsets,
         starts: &[usize],
         options: FpsOptions,
     ) -> Result<Offsets> {
-        let samples = points.members();
+        let members = points.members();
         if let Given::Each(counts) = self.0
-            && counts.len() != samples
+            && counts.len() != members
         {
-            let reason = format!("there are {} for {samples} samples", counts.len());
+            let reason = format!("there are {} for {members} samples", counts.len());
             return Err(Error::invalid("counts", reason));
         }
-        let count_of = |sample: usize| {
-            let ends = &points.as_slice()[sample..];
+        let count_of = |member: usize| {
+            let ends = &points.as_slice()[member..];
             let count = match self.0 {
                 Given::All(count) => count,
-                Given::Each(counts) => counts[sample],
+                Given::Each(counts) => counts[member],
             };
             if options.allow_fewer { count.min(ends[1] - ends[0]) } else { count }
         };
-        for (sample, len) in points.ranges().map(|rows| rows.len()).enumerate() {
-            let count = count_of(sample);
+        for (member, len) in points.ranges().map(|rows| rows.len()).enumerate() {
+            let count = count_of(member);
             if !(len.min(1)..=len).contains(&count) {
-                let reason = format!("sample {sample} has {len} points, and cannot give {count}");
+                let reason = format!("sample {member} has {len} points, and cannot give {count}");
                 return Err(Error::invalid("counts", reason));
             }
             if let Start::Index(index) =
-                starts.get(sample).map_or(options.start, |&start| Start::Index(start))
+                starts.get(member).map_or(options.start, |&start| Start::Index(start))
                 && (1..=index).contains(&len)
             {
-                let reason = format!("sample {sample} has {len} points, and no index {index}");
+                let reason = format!("sample {member} has {len} points, and no index {index}");
                 return Err(Error::invalid("start", reason));
             }
         }
-        Offsets::from_counts((0..samples).map(count_of))
+        Offsets::from_counts((0..members).map(count_of))
     }
 }

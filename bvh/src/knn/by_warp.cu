@@ -83,7 +83,7 @@ KERNEL __launch_bounds__(THREADS)
 #pragma unroll
     for (u32 round = 0; round < ROUNDS; ++round)
         search.places[round] = WARP * round + lane_index() < unused ? Candidate{} : search.last;
-    if (query.is_asked) walk_by_warp(asking.tree, query.sample, MOST_SCANNED, search);
+    if (query.is_asked) walk_by_warp(asking.tree, query.member, MOST_SCANNED, search);
     if (search.waiting_len > 0) search.merge();
 
 #pragma unroll

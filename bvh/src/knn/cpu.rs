@@ -4,9 +4,9 @@ use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use super::{Found, Search};
+use crate::members::member_holding;
 use crate::queries::cpu::{self as queries, Parts, Turns, Walker};
 use crate::real::{Coordinate, squared_distance};
-use crate::samples::sample_of;
 use crate::tree::{COUNT_BITS, Child, Packed, narrow};
 
 /// Up to this length, passing a candidate along the whole list costs less than finding its place.
@@ -81,11 +81,11 @@ pub(super) fn search<T: Coordinate>(
     let truncated = Parts::new(found.truncated.host_mut());
     Turns::new(cx, search.tree, search.queries)?.for_each(
         || vec![bound; places],
-        |best, &queries::Query { row, sample, position, excluded }| {
+        |best, &queries::Query { row, member, position, excluded }| {
             best.fill(bound);
             if let Some(query) = position {
                 let excluded = excluded.unwrap_or(u32::MAX);
-                walker.walk(sample, &mut Nearest { query, excluded, best, filled: 0, bound });
+                walker.walk(member, &mut Nearest { query, excluded, best, filled: 0, bound });
             }
             // SAFETY: each row has one turn.
             let own = unsafe {
@@ -112,7 +112,7 @@ pub(super) fn search<T: Coordinate>(
 fn add_extras<T: Coordinate>(search: &Search<'_, T>, found: &mut Found<T>) {
     let (Search { points, k, .. }, indices) = (*search, found.indices.host_mut());
     let first_point = |place: usize| {
-        points.offsets.as_slice()[sample_of(&search.queries.cloud.offsets, place / k)]
+        points.offsets.as_slice()[member_holding(&search.queries.cloud.offsets, place / k)]
     };
     let counts = found.counts.host_mut().par_iter_mut().zip(indices.par_chunks(k));
     counts

@@ -4,10 +4,10 @@ use cuscratch_kernel::internal::{Alarm, Members, Variants};
 use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
 
 use super::{Found, Search};
+use crate::members::{self, Points};
 use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
 use crate::radius;
 use crate::real::{AnyReal, Coordinate, Precision};
-use crate::samples::{self, Points};
 
 /// Where a query's best candidates are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,7 +91,7 @@ static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precis
 });
 
 static EXTRAS: Variants<Precision, ExtraKernels> = Variants::new("knn_extras", |precision| {
-    samples::source(precision).code("extras.cu", include_str!("extras.cu"))
+    members::source(precision).code("extras.cu", include_str!("extras.cu"))
 });
 
 pub(super) fn search<T: Coordinate>(
@@ -143,7 +143,7 @@ fn add_extras<T: Coordinate>(
     }
     let (points, _offsets) = search.points.upload(cx)?;
     let (queries, _offsets) = Members::upload(cx, search.queries.cloud.offsets.as_slice())?;
-    // SAFETY: each index is -1 or within its sample, and an array that is there has the search's shape.
+    // SAFETY: each index is -1 or within its member, and an array that is there has the search's shape.
     unsafe {
         EXTRAS.get(Precision::of::<T>()).load(cx.stream())?.add_extras(
             Launch::over(cx.stream(), places, 256),

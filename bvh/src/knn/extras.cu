@@ -6,7 +6,7 @@ KERNEL add_extras(Points points, Members queries, u64 places, u32 k, i64* indice
     if (place >= places) return;
     const u32 row = place / k, rank = place % k;
     const i64 index = indices[place];
-    const u32 point = first_row(points.samples, sample_of(queries, row)) + index;
+    const u32 point = first_row(points.members, member_holding(queries, row)) + index;
     if (positions)
         store_point(positions, place, points.dimensions,
                     index < 0 ? Vector3{} : point_at(points, point));

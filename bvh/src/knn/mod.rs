@@ -9,9 +9,9 @@ use cuscratch_alloc::{
 };
 use cuscratch_kernel::internal::Alarm;
 
-use crate::queries::{Order, Queries, check_radius, check_samples};
+use crate::members::Cloud;
+use crate::queries::{Order, Queries, check_radius, check_sizes};
 use crate::real::Coordinate;
-use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};
 
@@ -95,7 +95,7 @@ impl KnnOptions {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
-    /// They count from the first point of the query's sample, unless [`KnnOptions::packed_indices`].
+    /// They count from the first point of the query's member, unless [`KnnOptions::packed_indices`].
     pub indices: Buffer<i64, O>,
     /// `dx * dx + dy * dy + dz * dz` in the points' type, left to right, and not fused.
     pub squared_distances: Buffer<T, O>,
@@ -108,9 +108,9 @@ pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
     pub truncated: Option<Buffer<u8, O>>,
 }
 
-/// The `k` points nearest to each query, among those of its own sample, for `k` up to [`MAX_K`].
+/// The `k` points nearest to each query, among those of its own member, for `k` up to [`MAX_K`].
 ///
-/// The result equals a full scan, bit for bit. Without a radius, a sample that has queries and
+/// The result equals a full scan, bit for bit. Without a radius, a member that has queries and
 /// fewer than `k` points is an error that names it. Sorting takes about 18 bytes of scratch for
 /// each query. See the [crate]'s example.
 pub fn knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
@@ -246,7 +246,7 @@ pub(crate) fn search<T: Coordinate>(
     }
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
     let needed = if options.radius.is_some() { 0 } else { k + usize::from(queries.exclude_self) };
-    check_samples(&points, queries.cloud, needed)?;
+    check_sizes(&points, queries.cloud, needed)?;
 
     let mut found = Found {
         indices: blank(cx.output(), rows * k)?,

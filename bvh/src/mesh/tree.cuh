@@ -14,14 +14,14 @@ inline __device__ float3 flux_of(const Corners& at) {
                            : cross(at[1] - at[0], at[2] - at[0]) * 0.5f;
 }
 
-inline __device__ u32 first_leaf(const DeviceMesh& mesh, u32 sample) {
-    return first_row(mesh.samples, sample) / LEAF_FACES + sample;
+inline __device__ u32 first_leaf(const DeviceMesh& mesh, u32 member) {
+    return first_row(mesh.members, member) / LEAF_FACES + member;
 }
 
-// The part that holds a whole sample. It is in the slot of the last leaf, which has no node.
-inline __device__ u32 root_of(const DeviceMesh& mesh, u32 sample) {
+// The part that holds a whole member. It is in the slot of the last leaf, which has no node.
+inline __device__ u32 root_of(const DeviceMesh& mesh, u32 member) {
     return 2 *
-           (first_leaf(mesh, sample) + (max(rows_in(mesh.samples, sample), 1u) - 1) / LEAF_FACES);
+           (first_leaf(mesh, member) + (max(rows_in(mesh.members, member), 1u) - 1) / LEAF_FACES);
 }
 
 inline __device__ float3 load_row(const f32* rows, u64 row) {

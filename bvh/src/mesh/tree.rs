@@ -34,7 +34,7 @@ device_struct! {
     #[repr(align(16))]
     pub struct Facet {
         pub(super) a: [f32; 3],
-        /// In its sample.
+        /// In its member.
         pub(super) index: u32,
         pub(super) b: [f32; 3],
         /// Bit i is set if the edge from corner i to the next is on the mesh's rim.
@@ -96,7 +96,7 @@ device_struct! {
         corners: PtrMut<[u32; 3]>,
         vertices: PtrMut<[f32; 3]>,
         /// Of the faces.
-        samples: Members,
+        members: Members,
     }
 
     /// The parts that a slot's node and its leaf are.
@@ -195,10 +195,10 @@ impl MeshTree {
         })
     }
 
-    /// The part that holds a whole sample. It is in the slot of the last leaf, which has no node.
-    pub(super) fn root(offsets: &Offsets, sample: usize) -> usize {
-        let faces = offsets.as_slice()[sample + 1] - offsets.as_slice()[sample];
-        2 * (first_slot(offsets, sample, LEAF_FACES) + faces.saturating_sub(1) / LEAF_FACES)
+    /// The part that holds a whole member. It is in the slot of the last leaf, which has no node.
+    pub(super) fn root(offsets: &Offsets, member: usize) -> usize {
+        let faces = offsets.as_slice()[member + 1] - offsets.as_slice()[member];
+        2 * (first_slot(offsets, member, LEAF_FACES) + faces.saturating_sub(1) / LEAF_FACES)
     }
 
     /// Makes the whole tree safe to read on `stream` for as long as the guard lives.
@@ -211,7 +211,7 @@ impl MeshTree {
 
     /// The table must outlive the launches.
     pub fn upload(&self, cx: &AnyContext) -> Result<(DeviceMesh, Staged<u64>)> {
-        let (samples, table) = Members::upload(cx, self.face_offsets.as_slice())?;
+        let (members, table) = Members::upload(cx, self.face_offsets.as_slice())?;
         let mesh = DeviceMesh {
             bounds: PtrMut::at(self.bounds.device_ptr()),
             discs: PtrMut::at(self.discs.device_ptr()),
@@ -220,19 +220,19 @@ impl MeshTree {
             homes: PtrMut::at(self.homes.device_ptr()),
             corners: PtrMut::at(self.corners.device_ptr()),
             vertices: PtrMut::at(self.vertices.device_ptr()),
-            samples,
+            members,
         };
         Ok((mesh, table))
     }
 }
 
 impl<const D: usize, O: ScratchBuffer> MeshBvh<D, O> {
-    /// Where each sample's vertices start.
+    /// Where each member's vertices start.
     pub fn vertex_offsets(&self) -> &Offsets {
         &self.tree.vertex_offsets
     }
 
-    /// Where each sample's faces start.
+    /// Where each member's faces start.
     pub fn face_offsets(&self) -> &Offsets {
         &self.tree.face_offsets
     }
@@ -245,7 +245,7 @@ impl<const D: usize, O: ScratchBuffer> MeshBvh<D, O> {
 
 impl<const D: usize, O: ScratchBuffer> fmt::Debug for MeshBvh<D, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (faces, samples) = (self.face_offsets().total(), self.face_offsets().members());
-        write!(f, "MeshBvh({faces} {D}-D faces in {samples} samples on {})", self.device())
+        let (faces, members) = (self.face_offsets().total(), self.face_offsets().members());
+        write!(f, "MeshBvh({faces} {D}-D faces in {members} samples on {})", self.device())
     }
 }

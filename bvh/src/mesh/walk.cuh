@@ -1,4 +1,4 @@
-// Two walks through a sample's parts. The searches of both `scan(first, count)` facets.
+// Two walks through a member's parts. The searches of both `scan(first, count)` facets.
 
 // From left to right, with no stack, into each part that `search.opens(part, bounds)`.
 template <class Search>

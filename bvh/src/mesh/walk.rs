@@ -1,4 +1,4 @@
-//! Walking through a sample's parts on the host, and the winding number. The twin of `walk.cuh` and
+//! Walking through a member's parts on the host, and the winding number. The twin of `walk.cuh` and
 //! `winding.cuh`.
 
 use std::f32::consts::TAU;
@@ -8,7 +8,7 @@ use glam::Vec3;
 use super::tree::{Bounds, Disc, FAR_RADII, Facet, MeshTree, Moments};
 use crate::tree::{LEAF, places_of};
 
-/// One sample of a tree.
+/// One member of a tree.
 #[derive(Clone, Copy)]
 pub struct Walker<'a> {
     bounds: &'a [Bounds],
@@ -38,13 +38,13 @@ impl Disc {
 
 impl<'a> Walker<'a> {
     /// The tree must be on the host.
-    pub fn new(tree: &'a MeshTree, sample: usize) -> Self {
+    pub fn new(tree: &'a MeshTree, member: usize) -> Self {
         Self {
             bounds: tree.bounds.host(),
             discs: tree.discs.host(),
             moments: tree.moments.host(),
             facets: tree.facets.host(),
-            root: MeshTree::root(&tree.face_offsets, sample),
+            root: MeshTree::root(&tree.face_offsets, member),
             dimensions: tree.dimensions,
         }
     }

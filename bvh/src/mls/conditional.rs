@@ -6,7 +6,7 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::check_len;
 
 use super::{Fitted, Interpolated, MlsGradients, MlsOptions, Problem, Upstream, cpu, cuda};
-use crate::samples::{Cloud, Picked};
+use crate::members::{Cloud, Picked};
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh};
 

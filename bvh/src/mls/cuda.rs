@@ -5,14 +5,14 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
 use crate::displaced::HIT;
+use crate::members::{self, Cloud, Points};
 use crate::real::Precision;
-use crate::samples::{self, Cloud, Points};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 128;
 
 device_struct! {
-    /// A [`Problem`] with its neighbours' rows. The samples are not filled in.
+    /// A [`Problem`] with its neighbours' rows. The members are not filled in.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Fits {
         points: Points,
@@ -42,7 +42,7 @@ kernels! {
 }
 
 static MLS: Program<Kernels> = Program::new("mls", || {
-    samples::source(Precision::Single)
+    members::source(Precision::Single)
         .constant("NO_ROW", NO_ROW)
         .constant("HIT", HIT)
         .constant("RIDGE", RIDGE)

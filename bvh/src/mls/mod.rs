@@ -16,9 +16,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
 use crate::knn::{check_k, search};
+use crate::members::{Cloud, Picked};
 use crate::neighbors::Neighbors;
-use crate::queries::{Order, Queries, check_samples};
-use crate::samples::{Cloud, Picked};
+use crate::queries::{Order, Queries, check_sizes};
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, KnnOptions, blank};
 
@@ -150,7 +150,7 @@ impl<'a> Problem<'a> {
     ) -> Result<Self> {
         let points = tree.points(cx.stream())?;
         check_k(options.k)?;
-        check_samples(&points, queries, options.k)?;
+        check_sizes(&points, queries, options.k)?;
         let (heads, rows) = (options.heads, points.len().saturating_mul(options.heads));
         if heads == 0 || rows.max(heads) >= u32::MAX as usize {
             return Err(Error::invalid(
@@ -158,10 +158,10 @@ impl<'a> Problem<'a> {
                 "there must be at least 1, and fewer than 2^32 - 1 rows of features",
             ));
         }
-        if let Some(sample) = queries.offsets.ranges().position(|rows| rows.len() % heads > 0) {
+        if let Some(member) = queries.offsets.ranges().position(|rows| rows.len() % heads > 0) {
             return Err(Error::invalid(
                 "queries",
-                format!("those of sample {sample} do not come in {heads} heads"),
+                format!("those of sample {member} do not come in {heads} heads"),
             ));
         }
         let (channels, features) =

@@ -4,8 +4,8 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::Neighbors;
 use crate::AnyArray;
+use crate::members::{self, Choice};
 use crate::real::Precision;
-use crate::samples::{self, Choice};
 
 const THREADS: u32 = 256;
 
@@ -26,7 +26,7 @@ kernels! {
 }
 
 static ROWS: Program<Kernels> = Program::new("rows", || {
-    samples::source(Precision::Single)
+    members::source(Precision::Single)
         .constant("NO_ROW", NO_ROW)
         .code("rows.cu", include_str!("rows.cu"))
 });

@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Error, Offsets, Result, View};
 use cuscratch_kernel::internal::Alarm;
 
-use crate::samples::{Picked, sample_of};
+use crate::members::{Picked, member_holding};
 use crate::{AnyArray, blank};
 
 /// Neighbours' indices, and how they name rows of features.
@@ -23,10 +23,10 @@ pub(crate) struct Neighbors<'a> {
 }
 
 impl Neighbors<'_> {
-    /// On the host: the row that the index at `place` names, if it is within its sample.
+    /// On the host: the row that the index at `place` names, if it is within its member.
     fn row(&self, place: usize, index: i64) -> Option<u32> {
         let query = place / self.k;
-        let points = &self.points.as_slice()[sample_of(self.queries, query)..];
+        let points = &self.points.as_slice()[member_holding(self.queries, query)..];
         let index = usize::try_from(index).ok().filter(|&index| index < points[1] - points[0])?;
         Some(((points[0] + index) * self.heads + query % self.heads) as u32)
     }
@@ -42,7 +42,7 @@ impl Neighbors<'_> {
         Ok(rows)
     }
 
-    /// Fails on the first index that is not within its sample. It copies them all.
+    /// Fails on the first index that is not within its member. It copies them all.
     pub(crate) fn find_bad_index(&self) -> Result<()> {
         let (is_picked, indices) = (self.picked.to_test()?, self.indices.to_vec()?);
         let mut indices =

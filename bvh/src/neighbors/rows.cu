@@ -4,13 +4,13 @@ KERNEL resolve_rows(const i64* indices, u64 len, u32 k, u32 heads, Members point
                     Choice picked, u32* rows, u32* alarm) {
     const u64 place = thread_index();
     if (place >= len) return;
-    const u32 query = place / k, sample = sample_of(queries, query);
+    const u32 query = place / k, member = member_holding(queries, query);
     if (!is_picked(picked, query)) {
         rows[place] = NO_ROW;
         return;
     }
     const u64 index = indices[place];
-    const bool is_good = index < rows_in(points, sample);
+    const bool is_good = index < rows_in(points, member);
     if (!is_good) raise(alarm);
-    rows[place] = is_good ? (first_row(points, sample) + index) * heads + query % heads : 0;
+    rows[place] = is_good ? (first_row(points, member) + index) * heads + query % heads : 0;
 }

@@ -10,8 +10,8 @@ use cuscratch_kernel::internal::sort_pairs;
 use rayon::prelude::*;
 
 use super::{Order, Queries};
+use crate::members::member_holding;
 use crate::real::{Coordinate, squared_length};
-use crate::samples::sample_of;
 use crate::tree::{Child, LEAF, LEAF_POINTS, Node, Packed, Tree, narrow, places_of};
 use crate::{AnyArray, blank};
 
@@ -23,7 +23,7 @@ const QUERIES_PER_TASK: usize = 256;
 
 pub(crate) struct Query<T> {
     pub(crate) row: usize,
-    pub(crate) sample: usize,
+    pub(crate) member: usize,
     /// `None` if it gets no neighbours.
     pub(crate) position: Option<[T; 3]>,
     pub(crate) excluded: Option<u32>,
@@ -67,13 +67,13 @@ impl<'a, T: Coordinate> Walker<'a, T> {
         Self { tree, nodes: tree.nodes.host(), packed: tree.packed.host() }
     }
 
-    fn root(&self, sample: usize) -> u32 {
-        narrow(self.tree.roots.host()[sample].link)
+    fn root(&self, member: usize) -> u32 {
+        narrow(self.tree.roots.host()[member].link)
     }
 
     /// Has `search` scan every leaf that may hold a candidate, the nearer ones first.
-    pub(crate) fn walk(&self, sample: usize, search: &mut impl Search<T>) {
-        self.visit(self.root(sample), search);
+    pub(crate) fn walk(&self, member: usize, search: &mut impl Search<T>) {
+        self.visit(self.root(member), search);
     }
 
     fn visit(&self, mut link: u32, search: &mut impl Search<T>) {
@@ -99,8 +99,8 @@ impl<'a, T: Coordinate> Walker<'a, T> {
     }
 
     /// A node near the query. Nodes are numbered from left to right.
-    fn locate(&self, sample: usize, query: [T; 3]) -> u32 {
-        let (ends, mut link) = (&self.tree.offsets.as_slice()[sample..], self.root(sample));
+    fn locate(&self, member: usize, query: [T; 3]) -> u32 {
+        let (ends, mut link) = (&self.tree.offsets.as_slice()[member..], self.root(member));
         for _ in 0..((ends[1] - ends[0]) / UNSORTED_POINTS).checked_ilog2().unwrap_or(0) {
             let [a, b] = &self.nodes[link as usize];
             link = narrow(select_unpredictable(
@@ -129,8 +129,8 @@ impl<'a, T: Coordinate> Turns<'a, T> {
             let (pairs, walker) =
                 (keys.host_mut().par_iter_mut().zip(rows.host_mut()), Walker::new(tree));
             pairs.enumerate().for_each(|(turn, (key, row))| {
-                let Query { sample, position, .. } = turns.query(turn);
-                (*key, *row) = (position.map_or(0, |at| walker.locate(sample, at)), turn as u32);
+                let Query { member, position, .. } = turns.query(turn);
+                (*key, *row) = (position.map_or(0, |at| walker.locate(member, at)), turn as u32);
             });
             sort_pairs(cx.scratch(), &mut keys, &mut rows, tree.nodes.len().ilog2() + 1)?;
             turns.rows = Some(rows);
@@ -141,10 +141,10 @@ impl<'a, T: Coordinate> Turns<'a, T> {
     fn query(&self, turn: usize) -> Query<T> {
         let Queries { cloud, order, exclude_self, picked } = self.queries;
         let row = self.rows.as_ref().map_or(turn, |rows| rows.host()[turn] as usize);
-        let sample = sample_of(&cloud.offsets, row);
+        let member = member_holding(&cloud.offsets, row);
         let (row, position, excluded) = match order {
             Order::Of(tree) => {
-                let (first, own) = (cloud.offsets.as_slice()[sample], tree.packed.host()[turn]);
+                let (first, own) = (cloud.offsets.as_slice()[member], tree.packed.host()[turn]);
                 (
                     first + narrow(own.index) as usize,
                     own.position,
@@ -157,7 +157,7 @@ impl<'a, T: Coordinate> Turns<'a, T> {
             _ => (row, cloud.point(row), None),
         };
         let is_asked = picked.has(row) && position.iter().all(|c| c.is_finite());
-        Query { row, sample, position: is_asked.then_some(position), excluded }
+        Query { row, member, position: is_asked.then_some(position), excluded }
     }
 
     /// Calls `answer` once for each query, in parallel, with a state from `init`.

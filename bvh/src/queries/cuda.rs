@@ -7,8 +7,8 @@ use cuscratch_kernel::internal::{Alarm, Members, Variants, sort_pairs};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{Order, Queries};
+use crate::members::{Choice, Points};
 use crate::real::{AnyPacked, Coordinate, Precision};
-use crate::samples::{Choice, Points};
 use crate::tree::{self, DeviceTree, LEAF_POINTS, Tree};
 use crate::{AnyArray, blank};
 
@@ -24,7 +24,7 @@ device_struct! {
     pub(crate) struct Asking {
         tree: DeviceTree,
         /// Of the tree.
-        samples: Members,
+        members: Members,
         queries: Points,
         picked: Choice,
         /// The row at each turn, or null.
@@ -75,13 +75,13 @@ impl Turns {
         alarm: &mut Alarm<'_>,
     ) -> Result<Self> {
         let ((queries, of_queries), len) = (given.cloud.upload(cx)?, given.cloud.len());
-        let (samples, of_points) = match *given.cloud.offsets == tree.offsets {
-            true => (queries.samples, blank(cx.scratch(), 0)?.into()),
+        let (members, of_points) = match *given.cloud.offsets == tree.offsets {
+            true => (queries.members, blank(cx.scratch(), 0)?.into()),
             false => Members::upload(cx, tree.offsets.as_slice())?,
         };
         let mut asking = Asking {
             tree: tree.on_device(),
-            samples,
+            members,
             queries,
             picked: given.picked.on_device(),
             alarm: alarm.flag(),

@@ -5,8 +5,8 @@ pub(crate) mod cuda;
 
 use cuscratch_alloc::{Error, Offsets, Result};
 
+use crate::members::{Cloud, Picked};
 use crate::real::Coordinate;
-use crate::samples::{Cloud, Picked};
 use crate::tree::Tree;
 
 #[derive(Clone, Copy)]
@@ -61,20 +61,20 @@ impl<'a, T: Coordinate> Queries<'a, T> {
     }
 }
 
-/// Fails unless the queries make as many samples as a tree with these offsets.
+/// Fails unless the queries make as many members as a tree with these offsets.
 pub(crate) fn check_members<T: Coordinate>(queries: &Cloud<'_, T>, tree: &Offsets) -> Result<()> {
-    let (samples, given) = (tree.members(), queries.offsets.members());
+    let (members, given) = (tree.members(), queries.offsets.members());
     let error = || {
         Error::invalid(
             queries.argument,
-            format!("they make {given} samples, and the tree has {samples}"),
+            format!("they make {given} samples, and the tree has {members}"),
         )
     };
-    (samples == given).then_some(()).ok_or_else(error)
+    (members == given).then_some(()).ok_or_else(error)
 }
 
-/// Fails unless each sample that has queries has `needed` points.
-pub(crate) fn check_samples<T: Coordinate>(
+/// Fails unless each member that has queries has `needed` points.
+pub(crate) fn check_sizes<T: Coordinate>(
     points: &Cloud<'_, T>,
     queries: &Cloud<'_, T>,
     needed: usize,
@@ -82,8 +82,8 @@ pub(crate) fn check_samples<T: Coordinate>(
     check_members(queries, &points.offsets)?;
     let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
     let short = sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed);
-    short.map_or(Ok(()), |(sample, (points, _))| {
-        let reason = format!("sample {sample} has {} points, and needs {needed}", points.len());
+    short.map_or(Ok(()), |(member, (points, _))| {
+        let reason = format!("sample {member} has {} points, and needs {needed}", points.len());
         Err(Error::invalid("k", reason))
     })
 }

@@ -2,7 +2,7 @@
 
 struct Query {
     Vector3 position = {};
-    u32 row = 0, sample = 0, excluded = NO_INDEX;
+    u32 row = 0, member = 0, excluded = NO_INDEX;
     // Whether it gets neighbours.
     bool is_asked = false;
 
@@ -10,11 +10,11 @@ struct Query {
     __device__ Query(const Asking& asking, u64 turn) {
         if (turn >= asking.queries.rows) return;
         row = asking.order ? asking.order[turn] : turn;
-        sample = sample_of(asking.queries.samples, row);
+        member = member_holding(asking.queries.members, row);
         if (asking.packed) {
             const Packed own = asking.packed[turn];
             position = vector(own.position);
-            row = first_row(asking.queries.samples, sample) + own.index;
+            row = first_row(asking.queries.members, member) + own.index;
             if (asking.exclude_self) excluded = own.index;
         } else {
             position = point_at(asking.queries, row);

@@ -80,17 +80,17 @@ struct Walk {
 };
 
 template <class Search>
-__device__ void walk_by_lane(const DeviceTree& tree, u32 sample, Search& search) {
+__device__ void walk_by_lane(const DeviceTree& tree, u32 member, Search& search) {
     Stack stack;
-    Walk<Search> walk = {tree, search, stack, u32(tree.roots[sample].link)};
+    Walk<Search> walk = {tree, search, stack, u32(tree.roots[member].link)};
     keep_in_step<4>(walk, walk.root, search);
 }
 
 // The whole warp walks for one query, and scans any subtree of up to `most` points as a leaf.
 template <class Search>
-__device__ void walk_by_warp(const DeviceTree& tree, u32 sample, u32 most, Search& search) {
+__device__ void walk_by_warp(const DeviceTree& tree, u32 member, u32 most, Search& search) {
     Stack stack;
-    u32 link = tree.roots[sample].link;
+    u32 link = tree.roots[member].link;
     for (Walk<Search> walk = {tree, search, stack, link}; link != DONE;) {
         u32 first = (link & ~LEAF) >> COUNT_BITS, count = link % (1 << COUNT_BITS);
         if (!(link & LEAF)) {

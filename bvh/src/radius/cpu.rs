@@ -55,13 +55,13 @@ impl<T: Coordinate> Search<'_, T> {
 
     fn for_each_hit(
         &self,
-        &Query { sample, position, excluded, .. }: &Query<T>,
+        &Query { member, position, excluded, .. }: &Query<T>,
         hit: impl FnMut(u32),
     ) {
         if let Some(centre) = position {
             let mut ball =
                 Ball { centre, farthest: self.farthest, period: self.period(), excluded, hit };
-            Walker::new(self.tree).walk(sample, &mut ball);
+            Walker::new(self.tree).walk(member, &mut ball);
         }
     }
 }
@@ -135,7 +135,7 @@ fn list<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, lists: &mut
             });
             indices.sort_unstable();
 
-            let first = search.points.offsets.as_slice()[query.sample];
+            let first = search.points.offsets.as_slice()[query.member];
             if search.options.distances {
                 // SAFETY: as above.
                 let distances = unsafe { distances.take(places) };

@@ -79,7 +79,7 @@ __device__ u32 for_each_hit(const Asking& asking, const Query& query, Real farth
     Ball<Hit, IsEnough> ball = {asking.tree, Metric(asking.tree), centre_of(asking, query),
                                 farthest,    query.excluded,      hit,
                                 is_enough};
-    if (query.is_asked) walk_by_lane(asking.tree, query.sample, ball);
+    if (query.is_asked) walk_by_lane(asking.tree, query.member, ball);
     return ball.hits;
 }
 

@@ -29,7 +29,7 @@ struct List {
         if (!query.is_asked) return {};
         const u64 start = listing.offsets[query.row];
         return {start, u32(listing.offsets[query.row + 1] - start),
-                first_row(asking.samples, query.sample), centre_of(asking, query)};
+                first_row(asking.members, query.member), centre_of(asking, query)};
     }
 
     // Called by the whole warp.

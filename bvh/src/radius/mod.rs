@@ -11,9 +11,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::{Alarm, exclusive_sum};
 pub use options::RadiusOptions;
 
-use crate::queries::{Order, Queries, check_radius, check_samples};
+use crate::members::Cloud;
+use crate::queries::{Order, Queries, check_radius, check_sizes};
 use crate::real::Coordinate;
-use crate::samples::Cloud;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};
 
@@ -29,7 +29,7 @@ const PAIRS_PER_REPORT: u32 = 4096;
 pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
     /// Where each query's neighbours start, and the last one's end.
     pub offsets: Buffer<i64, O>,
-    /// They count from the first point of the query's sample, unless
+    /// They count from the first point of the query's member, unless
     /// [`RadiusOptions::packed_indices`].
     pub indices: Buffer<i64, O>,
     /// If [`RadiusOptions::distances`] asked for them.
@@ -39,7 +39,7 @@ pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
     pub needed: Buffer<i64, O>,
 }
 
-/// Every point of each query's own sample whose squared distance is at most `radius * radius`.
+/// Every point of each query's own member whose squared distance is at most `radius * radius`.
 ///
 /// Distances are as in [`knn`](crate::knn), and the result equals a full scan. In a
 /// [periodic](crate::BuildOptions::period) tree they are to the nearest image, and the radius must be
@@ -145,7 +145,7 @@ fn run<T: Coordinate>(
         ));
     }
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
-    check_samples(&points, queries.cloud, 0)?;
+    check_sizes(&points, queries.cloud, 0)?;
     let pair_bytes = (size_of::<i64>() + usize::from(options.distances) * size_of::<T>()) as u64;
     let (limit, hint) = limit_of(cx, rows, options);
     let admit = |pairs: u64| match pairs.saturating_mul(pair_bytes) {

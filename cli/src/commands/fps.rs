@@ -27,7 +27,7 @@ const FIELDS: [&str; 8] = [
 pub(crate) struct Arguments {
     /// A .npy of shape (N, D) or (B, N, D), or any file of points or vertices
     points: PathBuf,
-    /// The number of points to pick from each sample
+    /// The number of points to pick from each member
     #[arg(short = 'n', value_name = "M")]
     count: usize,
     /// The folder for indices.npy and the other seven fields

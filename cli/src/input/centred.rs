@@ -10,15 +10,15 @@ use super::points::{Points, fits_f32};
 use crate::console;
 use crate::runner::CliContext;
 
-/// A sample so many times as far from the origin as it is wide would lose digits that count.
+/// A member so many times as far from the origin as it is wide would lose digits that count.
 const FAR: f64 = 32.0;
-/// About so many points tell where the bulk of a sample lies.
+/// About so many points tell where the bulk of a member lies.
 const LOOKED_AT: usize = 10_000;
 /// Rounding by this share of the distance to a point's last of [`NEAR`] neighbours may change results.
 const NOTABLE_ROUNDING: f64 = 0.01;
 const NEAR: usize = 4;
 
-/// For each sample, the point that is moved to the origin.
+/// For each member, the point that is moved to the origin.
 pub(crate) struct Centres(Vec<[f64; 3]>);
 
 /// Points as they are computed with.
@@ -34,13 +34,13 @@ pub(super) fn largest(parts: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// Medians take no notice of a stray row.
-pub(super) fn centre_if_far(sample: &[[f64; 3]]) -> [f64; 3] {
-    if sample.is_empty() {
+pub(super) fn centre_if_far(member: &[[f64; 3]]) -> [f64; 3] {
+    if member.is_empty() {
         return [0.0; 3];
     }
     let median_of = |value: &dyn Fn(&[f64; 3]) -> f64| {
         let mut values =
-            Vec::from_iter(sample.iter().step_by(sample.len() / LOOKED_AT + 1).map(value));
+            Vec::from_iter(member.iter().step_by(member.len() / LOOKED_AT + 1).map(value));
         let middle = values.len() / 2;
         *values.select_nth_unstable_by(middle, f64::total_cmp).1
     };
@@ -70,8 +70,8 @@ impl Centres {
         points: &Points,
     ) -> Result<Centred<D>> {
         let offsets = points.offsets(None)?;
-        let moved = Vec::from_iter(offsets.ranges().enumerate().flat_map(|(sample, rows)| {
-            let centre = self.0.get(sample).copied().unwrap_or_default();
+        let moved = Vec::from_iter(offsets.ranges().enumerate().flat_map(|(member, rows)| {
+            let centre = self.0.get(member).copied().unwrap_or_default();
             points.positions[rows]
                 .iter()
                 .map(move |at| array::from_fn::<_, D, _>(|i| at[i] - centre[i]))

@@ -44,12 +44,12 @@ enum Tree {
 }
 
 impl MeshBvh {
-    /// Where each sample's vertices start.
+    /// Where each member's vertices start.
     pub fn vertex_offsets(&self) -> &Offsets {
         with_mesh_tree!(&*self.tree, tree => tree.vertex_offsets())
     }
 
-    /// Where each sample's faces start.
+    /// Where each member's faces start.
     pub fn face_offsets(&self) -> &Offsets {
         with_mesh_tree!(&*self.tree, tree => tree.face_offsets())
     }

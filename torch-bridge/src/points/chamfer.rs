@@ -54,8 +54,8 @@ impl Ops {
             (self.beside("first", given[0].tensor)?, given.map(|batch| batch.tensor));
         let found = bvh::chamfer::<D, _, _>(&call.cx, first.ragged()?, second.ragged()?)?;
         let is_batch = given.iter().any(|batch| batch.offsets.is_some() || batch.tensor.dim() > 2);
-        let samples = Vec::from_iter(is_batch.then_some(found.means.len()));
-        let mut means = tensor::<f32>(found.means.cast()?, &samples, &[2])?;
+        let members = Vec::from_iter(is_batch.then_some(found.means.len()));
+        let mut means = tensor::<f32>(found.means.cast()?, &members, &[2])?;
         let [of_first, of_second] = found.nearest;
         let nearest =
             [tensor(of_first, &first.leading, &[])?, tensor(of_second, &second.leading, &[])?];

@@ -14,16 +14,16 @@ impl Call {
     fn displace(&self, points: &Tensor, queries: &Tensor) -> Result<(Bvh, Input<'_>, [usize; 3])> {
         let (points, queries) =
             (self.cloud("points", points.into())?, self.input("queries", queries, &[Kind::Float])?);
-        let [samples, rows] = points.leading[..] else {
+        let [members, rows] = points.leading[..] else {
             return Err(points.input.wrong_shape("[B, N, D]"));
         };
         match queries.shape[..] {
-            [b, n, heads @ (1..), d] if [b, n, d] == [samples, rows, points.width] => {
+            [b, n, heads @ (1..), d] if [b, n, d] == [members, rows, points.width] => {
                 Ok((self.build(&points, Default::default())?, queries, [b, n, heads]))
             }
             _ => {
                 Err(queries
-                    .wrong_shape(format!("[{samples}, {rows}, H, {}] with H > 0", points.width)))
+                    .wrong_shape(format!("[{members}, {rows}, H, {}] with H > 0", points.width)))
             }
         }
     }
@@ -53,12 +53,12 @@ impl Ops {
         let call = self.beside("values", values)?;
         let (given, named) =
             (call.floats("values", values)?, call.input("indices", indices, &[Kind::Int64])?);
-        let [samples, rows, heads @ (1..), channels] = given.shape[..] else {
+        let [members, rows, heads @ (1..), channels] = given.shape[..] else {
             return Err(given.wrong_shape("[B, N, H, C] with H > 0"));
         };
-        let leading = [samples, rows, heads];
+        let leading = [members, rows, heads];
         let k = named.last_after(&leading)?;
-        let shape = Heads::new(&uniform("values", samples, rows)?, heads, channels, k)?;
+        let shape = Heads::new(&uniform("values", members, rows)?, heads, channels, k)?;
         let gathered = bvh::gather_neighbor_values(&call.cx, &shape, given.view()?, named.view()?)?;
 
         let mut gathered = floats(gathered, given.kind, &leading, &[k, channels])?;

@@ -13,7 +13,7 @@ use crate::{Batch, Ops};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Sampled {
-    /// Where each sample's anchors start.
+    /// Where each member's anchors start.
     pub offsets: Offsets,
     /// `(M,)` int64.
     pub indices: Tensor,
@@ -84,8 +84,8 @@ fn sample<const D: usize>(
     }?;
     let (rows, total) = (&points.leading, found.offsets.total());
     let anchors = &match rows[..] {
-        [samples, _] if found.offsets.ranges().all(|each| each.len() * samples == total) => {
-            vec![samples, total / samples.max(1)]
+        [members, _] if found.offsets.ranges().all(|each| each.len() * members == total) => {
+            vec![members, total / members.max(1)]
         }
         [_, _] => {
             return Err(Error::invalid("counts", "they differ, and the points have no offsets"));

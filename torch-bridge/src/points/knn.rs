@@ -11,7 +11,7 @@ use crate::{Batch, Bvh, Ops, TorchBuffer};
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Nearest {
-    /// `(..., k)` int64, local to the sample unless [`KnnOptions::packed_indices`].
+    /// `(..., k)` int64, local to the member unless [`KnnOptions::packed_indices`].
     pub indices: Tensor,
     /// `(..., k)`, of the points' type.
     pub squared_distances: Tensor,

@@ -76,7 +76,7 @@ fn not_f32() -> Error {
 }
 
 impl Bvh {
-    /// Where each sample's points start.
+    /// Where each member's points start.
     pub fn offsets(&self) -> &Offsets {
         with_tree!(&*self.tree, tree => tree.offsets())
     }

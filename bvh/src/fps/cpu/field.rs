@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::members::Cloud;
 use crate::queries::cpu::least_in;
 use crate::real::sealed::Real;
 use crate::real::squared_distance;
-use crate::samples::Cloud;
 use crate::tree::{Node, Packed, Tree, first_slot};
 
 /// The distance of an anchor.
@@ -31,14 +31,14 @@ fn rank(distance: f32, index: u32) -> i64 {
     i64::from(distance.to_bits()) << 32 | i64::from(!index)
 }
 
-/// One sample.
+/// One member.
 pub(super) struct Field<'a> {
     root: u32,
-    /// The sample's own, and the number of their first.
+    /// The member's own, and the number of their first.
     nodes: &'a [Node<f32>],
     first_node: usize,
     cloud: &'a Cloud<'a>,
-    pub(super) sample: usize,
+    pub(super) member: usize,
     pub(super) rows: Range<usize>,
     /// In the tree's order, as the claims are.
     points: &'a [Packed],
@@ -52,23 +52,23 @@ impl<'a> Field<'a> {
     pub(super) fn new(
         tree: &'a Tree,
         cloud: &'a Cloud<'a>,
-        sample: usize,
+        member: usize,
         claims: &'a mut [Claim],
         ranks: &'a mut [[i64; 2]],
     ) -> Self {
         claims.fill(Claim { distance: f32::INFINITY, number: 0 });
         ranks.fill([UNKNOWN; 2]);
-        let rows = tree.offsets.as_slice()[sample]..tree.offsets.as_slice()[sample + 1];
+        let rows = tree.offsets.as_slice()[member]..tree.offsets.as_slice()[member + 1];
         let points = &tree.packed.host()[rows.clone()];
         let (root, first_node) =
-            (tree.roots.host()[sample].link, first_slot(&tree.offsets, sample, tree.leaf_points));
+            (tree.roots.host()[member].link, first_slot(&tree.offsets, member, tree.leaf_points));
         let nodes = &tree.nodes.host()[first_node..];
         Self {
             root,
             nodes,
             first_node,
             cloud,
-            sample,
+            member,
             rows,
             points,
             claims,

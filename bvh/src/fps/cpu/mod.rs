@@ -1,4 +1,4 @@
-//! Picks anchors one at a time. Each sample is a task.
+//! Picks anchors one at a time. Each member is a task.
 
 mod field;
 
@@ -19,16 +19,16 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
         (claims.host_mut(), ranks.host_mut(), fields.indices.host_mut());
     let (mut numbers, mut distances) =
         (fields.nearest_anchor.host_mut(), fields.distances.host_mut());
-    let samples = job.sizes().zip(job.anchors.ranges()).enumerate();
-    let samples = Vec::from_iter(samples.filter_map(|(sample, (len, anchors))| {
-        let slots = first_slot(&tree.offsets, sample + 1, tree.leaf_points)
-            - first_slot(&tree.offsets, sample, tree.leaf_points);
+    let members = job.sizes().zip(job.anchors.ranges()).enumerate();
+    let members = Vec::from_iter(members.filter_map(|(member, (len, anchors))| {
+        let slots = first_slot(&tree.offsets, member + 1, tree.leaf_points)
+            - first_slot(&tree.offsets, member, tree.leaf_points);
         let (claims, ranks) = (claims.split_off_mut(..len)?, ranks.split_off_mut(..slots)?);
-        let field = Field::new(tree, job.points, sample, claims, ranks);
+        let field = Field::new(tree, job.points, member, claims, ranks);
         let results = (numbers.split_off_mut(..len)?, distances.split_off_mut(..len)?);
         Some((field, picks.split_off_mut(..anchors.len())?, results)).filter(|_| len > 0)
     }));
-    samples.into_par_iter().for_each(|(mut field, picks, (numbers, distances))| {
+    members.into_par_iter().for_each(|(mut field, picks, (numbers, distances))| {
         let mut next = start(job, &field);
         for (pick, number) in picks.iter_mut().zip(0..) {
             *pick = next.into();
@@ -44,7 +44,7 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
 
 fn start(job: &Job<'_>, field: &Field<'_>) -> u32 {
     if let Start::Index(index) = job.start {
-        return job.starts.get(field.sample).map_or(index, |&start| start) as u32;
+        return job.starts.get(field.member).map_or(index, |&start| start) as u32;
     }
     let [low, high] = corners(job.points, field.rows.clone());
     let centre = [0, 1, 2].map(|axis| low[axis] * 0.5 + high[axis] * 0.5);

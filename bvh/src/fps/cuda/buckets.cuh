@@ -1,4 +1,4 @@
-// Each point's distance to the anchors so far, for large samples. Along the tree's curve, 32 points
+// Each point's distance to the anchors so far, for large members. Along the tree's curve, 32 points
 // make a bucket, 32 buckets a group, and 32 groups a region, so that a warp reads any one's parts
 // at once. A bucket's farthest point is its champion. A warp owns a bucket, a group or a region.
 
@@ -23,21 +23,21 @@ static_assert(sizeof(Ball) == sizeof(*Field::fresh));
 
 inline __device__ u32 warp_number() { return thread_index() / WARP; }
 inline __device__ u32 warp_count() { return thread_count() / WARP; }
-inline __device__ u32 first_bucket(const Field& field, u32 sample) {
-    return first_row(field.groups, sample) * WARP;
+inline __device__ u32 first_bucket(const Field& field, u32 member) {
+    return first_row(field.groups, member) * WARP;
 }
 
-// The anchors that a sample gains in one round. It gains at most one from each bucket.
-inline __device__ Ball* fresh_anchors(const Field& field, u32 sample) {
-    return reinterpret_cast<Ball*>(field.fresh) + first_bucket(field, sample);
+// The anchors that a member gains in one round. It gains at most one from each bucket.
+inline __device__ Ball* fresh_anchors(const Field& field, u32 member) {
+    return reinterpret_cast<Ball*>(field.fresh) + first_bucket(field, member);
 }
 
 // This lane's point of a bucket.
-struct Member {
+struct Resident {
     Packed point = {{}, NO_INDEX};
     f32 distance = PICKED;
 
-    __device__ Member(const Field& field, const Bounds& bucket) {
+    __device__ Resident(const Field& field, const Bounds& bucket) {
         if (lane_index() >= bucket.rows) return;
         point = field.points[bucket.first_row + lane_index()];
         distance = field.distances[bucket.first_row + lane_index()];
@@ -45,15 +45,15 @@ struct Member {
 };
 
 // Stores the distances and their champion, and returns the bits of its distance.
-inline __device__ i32 elect(const Field& field, u32 bucket, u32 sample, const Bounds& bounds,
-                            const Member& member) {
+inline __device__ i32 elect(const Field& field, u32 bucket, u32 member, const Bounds& bounds,
+                            const Resident& resident) {
     const u32 lane = lane_index();
-    if (lane < bounds.rows) field.distances[bounds.first_row + lane] = member.distance;
-    const i32 farthest = warp_max(bits_of(member.distance));
-    const u32 index = bits_of(member.distance) == farthest ? member.point.index : NO_INDEX;
+    if (lane < bounds.rows) field.distances[bounds.first_row + lane] = resident.distance;
+    const i32 farthest = warp_max(bits_of(resident.distance));
+    const u32 index = bits_of(resident.distance) == farthest ? resident.point.index : NO_INDEX;
     if (lane == first_lane(__ballot_sync(ALL_LANES, index == warp_min(index)))) {
-        const f32 distance = farthest < 0 ? PICKED : member.distance;
-        field.champions[bucket] = {member.point.position, distance, index, sample, lane, false};
+        const f32 distance = farthest < 0 ? PICKED : resident.distance;
+        field.champions[bucket] = {resident.point.position, distance, index, member, lane, false};
     }
     return farthest;
 }
@@ -62,23 +62,23 @@ inline __device__ i32 elect(const Field& field, u32 bucket, u32 sample, const Bo
 inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champion& champion,
                                     const Ball* anchors, u32 len) {
     const Bounds bounds = field.bucket_bounds[bucket];
-    Member member(field, bounds);
-    const i32 before = bits_of(member.distance);
+    Resident resident(field, bounds);
+    const i32 before = bits_of(resident.distance);
     if (champion.is_picked && lane_index() == champion.lane) {
-        member.distance = __uint_as_float(before | SIGN);
+        resident.distance = __uint_as_float(before | SIGN);
     }
     for (u32 first = 0; first < len; first += WARP) {
         Ball ball = first + lane_index() < len ? anchors[first + lane_index()] : Ball{};
         ball.reach = fminf(ball.reach, champion.distance);
         for (u32 near = __ballot_sync(ALL_LANES, ball.touches(bounds)); near; near &= near - 1) {
             const Ball anchor = anchors[first + first_lane(near)];
-            const f32 distance = squared_distance(vector(member.point.position), anchor.centre);
-            if (distance < anchor.reach && distance < member.distance) member.distance = distance;
+            const f32 distance = squared_distance(vector(resident.point.position), anchor.centre);
+            if (distance < anchor.reach && distance < resident.distance) resident.distance = distance;
         }
     }
-    if (!__any_sync(ALL_LANES, bits_of(member.distance) != before))
+    if (!__any_sync(ALL_LANES, bits_of(resident.distance) != before))
         return bits_of(champion.distance);
-    return elect(field, bucket, champion.sample, bounds, member);
+    return elect(field, bucket, champion.member, bounds, resident);
 }
 
 // All buckets of a group report in the same round, which outranks what the group had.
@@ -94,29 +94,29 @@ inline __device__ void store_bounds(Bounds* bounds, Box box, u32 first_row = 0, 
         {box.low.x, box.low.y, box.low.z}, first_row, {box.high.x, box.high.y, box.high.z}, rows};
 }
 
-// Starts the field off with each sample's first anchor.
+// Starts the field off with each member's first anchor.
 KERNEL fill_buckets(DeviceJob job, Field field, const u64* starts) {
     const u32 bucket = warp_number();
     if (bucket >= field.buckets) return;
-    const u32 sample = sample_of(field.groups, bucket / WARP),
-              start = start_of(job, starts, sample);
-    const u32 end = first_row(job.points.samples, sample + 1);
+    const u32 member = member_holding(field.groups, bucket / WARP),
+              start = start_of(job, starts, member);
+    const u32 end = first_row(job.points.members, member + 1);
     const u32 first =
-        first_row(job.points.samples, sample) + (bucket - first_bucket(field, sample)) * WARP;
+        first_row(job.points.members, member) + (bucket - first_bucket(field, member)) * WARP;
     const Bounds places = {{}, first, {}, min(end - min(first, end), WARP)};
 
-    Member member(field, {});
+    Resident resident(field, {});
     Box box = Box::empty();
     if (lane_index() < places.rows) {
-        member.point = field.points[first + lane_index()];
-        const float3 position = vector(member.point.position);
-        member.distance =
-            fminf(squared_distance(position, point_in(job, sample, start)), infinity());
-        if (member.point.index == start) member.distance = __int_as_float(START_BITS);
+        resident.point = field.points[first + lane_index()];
+        const float3 position = vector(resident.point.position);
+        resident.distance =
+            fminf(squared_distance(position, point_in(job, member, start)), infinity());
+        if (resident.point.index == start) resident.distance = __int_as_float(START_BITS);
         box = {position, position};
     }
     store_bounds(field.bucket_bounds + bucket, box, first, places.rows);
-    report_to_group(field, bucket, 0, elect(field, bucket, sample, places, member));
+    report_to_group(field, bucket, 0, elect(field, bucket, member, places, resident));
 }
 
 KERNEL join_bounds(const Bounds* parts, u32 len, Bounds* wholes) {

@@ -4,7 +4,7 @@ use cuscratch_kernel::internal::{Members, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{DeviceJob, source};
-use crate::fps::{Job, SMALL_SAMPLE};
+use crate::fps::{Job, SMALL_MEMBER};
 use crate::tree::{Packed, Tree};
 use crate::{AnyArray, blank};
 
@@ -12,12 +12,12 @@ use crate::{AnyArray, blank};
 const FAN: usize = 32;
 const THREADS: u32 = 256;
 const EXACT_THREADS: u32 = 512;
-/// The anchors that a group can be sent in one round. With more, it reads all of its sample's.
+/// The anchors that a group can be sent in one round. With more, it reads all of its member's.
 const INBOX: usize = 512;
 /// A bin is a distance's exponent, and the first bits of its mantissa.
 const BIN_BITS: u32 = 11;
-/// A large sample has more groups than this, so no two share a tally.
-const GROUPS_PER_TALLY: usize = SMALL_SAMPLE / (FAN * FAN);
+/// A large member has more groups than this, so no two share a tally.
+const GROUPS_PER_TALLY: usize = SMALL_MEMBER / (FAN * FAN);
 
 device_struct! {
     /// Only a bucket's has rows.
@@ -36,7 +36,7 @@ device_struct! {
         position: [f32; 3],
         distance: f32,
         index: u32,
-        sample: u32,
+        member: u32,
         lane: u32,
         is_picked: u32,
     }
@@ -66,12 +66,12 @@ device_struct! {
         group_states: PtrMut<GroupState>,
         fresh: PtrMut<[f32; 4]>,
         control: PtrMut<Control>,
-        /// A small sample has none.
+        /// A small member has none.
         groups: Members,
         buckets: u64,
     }
 
-    /// A sample's settled anchors, but for the start.
+    /// A member's settled anchors, but for the start.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
     struct Tally {
@@ -111,7 +111,7 @@ static BUCKETS: Program<Kernels> = Program::new("fps_buckets", || {
         .code("exact.cu", include_str!("exact.cu"))
 });
 
-/// Does `work` with a field that holds each sample's start.
+/// Does `work` with a field that holds each member's start.
 fn with_field<T>(
     cx: &AnyContext,
     job: &Job<'_>,
@@ -120,10 +120,10 @@ fn with_field<T>(
     work: impl FnOnce(&Kernels, DeviceJob, Field) -> Result<T>,
 ) -> Result<T> {
     let (scratch, kernels) = (cx.scratch(), BUCKETS.load(cx.stream())?);
-    let groups_in = |len: usize| if len > SMALL_SAMPLE { len.div_ceil(FAN * FAN) } else { 0 };
+    let groups_in = |len: usize| if len > SMALL_MEMBER { len.div_ceil(FAN * FAN) } else { 0 };
     let offsets = Offsets::from_counts(job.sizes().map(groups_in))?;
     let (groups, buckets) = (offsets.total(), FAN * offsets.total());
-    let ((device, _offsets), (samples, _groups)) =
+    let ((device, _offsets), (members, _groups)) =
         (job.upload(cx)?, Members::upload(cx, offsets.as_slice())?);
     let mut distances = blank(scratch, job.points.len())?;
     let (mut champions, mut fresh) = (blank(scratch, buckets)?, blank(scratch, buckets)?);
@@ -140,7 +140,7 @@ fn with_field<T>(
         group_states: (&mut group_states).into(),
         fresh: (&mut fresh).into(),
         control: (&mut control).into(),
-        groups: samples,
+        groups: members,
         buckets: buckets as u64,
     };
     let over = |items| Launch::over(cx.stream(), items, THREADS);
@@ -191,9 +191,9 @@ pub(super) fn pick(
             )
         }
     })?;
-    sort_pairs(scratch, &mut keys, &mut order, 31 + tree.sample_bits())?;
+    sort_pairs(scratch, &mut keys, &mut order, 31 + tree.member_bits())?;
     let (launch, (job, _offsets)) = (Launch::over(stream, indices.len(), THREADS), job.upload(cx)?);
-    // SAFETY: no sample wants more anchors than it has points.
+    // SAFETY: no member wants more anchors than it has points.
     unsafe { BUCKETS.load(stream)?.take_highest(launch, job, (&order).into(), indices.into()) }
 }
 

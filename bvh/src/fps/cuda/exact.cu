@@ -4,7 +4,7 @@
 // it is picked. Call the open ball around a point, out to its nearest anchor, its ball. If no point
 // in there outranks it, then no anchor that comes before it can be in there either, and its rank is
 // final. And it changes no distance outside its ball, since at its turn none is greater than its
-// own. So each round settles all such champions at once, in any part of the sample, and a sort by
+// own. So each round settles all such champions at once, in any part of the member, and a sort by
 // rank puts them in order afterwards.
 //
 // A histogram of the settled distances gives a floor, under which no point can be among those
@@ -24,8 +24,8 @@ __device__ bool any_lane(bool wanted, Test test) {
 
 // For each region that `ball` touches, tries `test(group, is_touched)` with a group for each lane.
 template <class Test>
-__device__ bool any_region(const Field& field, u32 sample, const Ball& ball, Test test) {
-    const u32 first = first_row(field.groups, sample), end = first_row(field.groups, sample + 1);
+__device__ bool any_region(const Field& field, u32 member, const Ball& ball, Test test) {
+    const u32 first = first_row(field.groups, member), end = first_row(field.groups, member + 1);
     for (u32 base = first / WARP; base * WARP < end; base += WARP) {
         const u32 region = base + lane_index();
         const auto test_groups = [&](u32 lane) {
@@ -54,13 +54,13 @@ struct Candidate {
         const bool is_near = ball.touches(field.bucket_bounds[group * WARP + lane_index()]);
         return loses_to(rival.position, rival.distance, rival.index) ||
                any_lane(is_near && rank_of(rival.distance, rival.index) > rank, [&](u32 lane) {
-                   const Member member(field, field.bucket_bounds[group * WARP + lane]);
-                   return loses_to(member.point.position, member.distance, member.point.index);
+                   const Resident resident(field, field.bucket_bounds[group * WARP + lane]);
+                   return loses_to(resident.point.position, resident.distance, resident.point.index);
                });
     }
 
-    __device__ bool loses_anywhere(const Field& field, u32 sample) const {
-        return any_region(field, sample, ball, [&](u32 group, bool is_near) {
+    __device__ bool loses_anywhere(const Field& field, u32 member) const {
+        return any_region(field, member, ball, [&](u32 group, bool is_near) {
             const bool may_win =
                 is_near && i32(field.group_states[group].farthest) >= bits_of(ball.reach);
             return any_lane(may_win, [&](u32 lane) {
@@ -70,8 +70,8 @@ struct Candidate {
     }
 };
 
-__device__ Tally& tally_of(const Field& field, const Rounds& rounds, u32 sample) {
-    return rounds.tallies[first_row(field.groups, sample) / GROUPS_PER_TALLY];
+__device__ Tally& tally_of(const Field& field, const Rounds& rounds, u32 member) {
+    return rounds.tallies[first_row(field.groups, member) / GROUPS_PER_TALLY];
 }
 
 __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
@@ -86,18 +86,18 @@ __device__ void try_to_settle(const Field& field, const Rounds& rounds, u32 buck
     if (!(mine.distance > 0) ||
         candidate.loses_to(sibling.position, sibling.distance, sibling.index))
         return;
-    Tally& tally = tally_of(field, rounds, mine.sample);
+    Tally& tally = tally_of(field, rounds, mine.member);
     const u32 bin = bits_of(mine.distance) >> BIN_SHIFT;
-    if (bin < tally.floor || candidate.loses_anywhere(field, mine.sample)) return;
+    if (bin < tally.floor || candidate.loses_anywhere(field, mine.member)) return;
 
-    any_region(field, mine.sample, candidate.ball, [&](u32 group, bool is_near) {
+    any_region(field, mine.member, candidate.ball, [&](u32 group, bool is_near) {
         const u32 place =
             is_near ? atomicAdd(&field.group_states[group].mail[round % 2], 1) : INBOX;
         if (place < INBOX) inbox_of(rounds, group)[place] = candidate.ball;
         return false;
     });
     if (lane_index() > 0) return;
-    fresh_anchors(field, mine.sample)[atomicAdd(&tally.fresh[round % 2], 1)] = candidate.ball;
+    fresh_anchors(field, mine.member)[atomicAdd(&tally.fresh[round % 2], 1)] = candidate.ball;
     atomicAdd(&tally.histogram[bin], 1);
     field.champions[bucket].is_picked = true;
     field.control->last_busy_round = round;
@@ -112,9 +112,9 @@ __device__ void read_mail(const Field& field, const Rounds& rounds, u32 bucket, 
     if (len == 0 && !champion.is_picked) return;
 
     const bool has_mail = len > 0, overflowed = len > INBOX;
-    if (overflowed) len = tally_of(field, rounds, champion.sample).fresh[round % 2];
+    if (overflowed) len = tally_of(field, rounds, champion.member).fresh[round % 2];
     const Ball* anchors =
-        overflowed ? fresh_anchors(field, champion.sample) : inbox_of(rounds, group);
+        overflowed ? fresh_anchors(field, champion.member) : inbox_of(rounds, group);
     const i32 farthest = update_bucket(field, bucket, champion, anchors, len);
     if (has_mail) report_to_group(field, bucket, round, farthest);
 }
@@ -145,10 +145,10 @@ KERNEL __launch_bounds__(EXACT_THREADS) settle_anchors(DeviceJob job, Field fiel
         if (field.control->last_busy_round != round) return;
 
         // The last warps have the fewest buckets.
-        for (u32 sample = warp_count() - 1 - warp_number(); sample < field.groups.len;
-             sample += warp_count()) {
-            if (rows_in(field.groups, sample) == 0) continue;
-            raise_floor(tally_of(field, rounds, sample), rows_in(job.anchors, sample) - 1, round);
+        for (u32 member = warp_count() - 1 - warp_number(); member < field.groups.len;
+             member += warp_count()) {
+            if (rows_in(field.groups, member) == 0) continue;
+            raise_floor(tally_of(field, rounds, member), rows_in(job.anchors, member) - 1, round);
         }
         for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count()) {
             read_mail(field, rounds, bucket, round);
@@ -161,10 +161,10 @@ KERNEL __launch_bounds__(EXACT_THREADS) settle_anchors(DeviceJob job, Field fiel
 KERNEL key_by_rank(DeviceJob job, Field field, u64* keys, u32* indices) {
     const u32 place = thread_index();
     if (place >= job.points.rows) return;
-    const u32 sample = sample_of(job.points.samples, place), index = field.points[place].index;
-    const u32 row = first_row(job.points.samples, sample) + index;
-    const u32 bits = rows_in(field.groups, sample) ? bits_of(field.distances[place]) : 0;
-    keys[row] = u64(sample) << 31 | (~bits & ~SIGN);
+    const u32 member = member_holding(job.points.members, place), index = field.points[place].index;
+    const u32 row = first_row(job.points.members, member) + index;
+    const u32 bits = rows_in(field.groups, member) ? bits_of(field.distances[place]) : 0;
+    keys[row] = u64(member) << 31 | (~bits & ~SIGN);
     indices[row] = index;
 }
 
@@ -172,7 +172,7 @@ KERNEL key_by_rank(DeviceJob job, Field field, u64* keys, u32* indices) {
 KERNEL take_highest(DeviceJob job, const u32* sorted, i64* indices) {
     const u32 anchor = thread_index();
     if (anchor >= job.anchor_count) return;
-    const u32 sample = sample_of(job.anchors, anchor),
-              number = anchor - first_row(job.anchors, sample);
-    indices[anchor] = sorted[first_row(job.points.samples, sample) + number];
+    const u32 member = member_holding(job.anchors, anchor),
+              number = anchor - first_row(job.anchors, member);
+    indices[anchor] = sorted[first_row(job.points.members, member) + number];
 }

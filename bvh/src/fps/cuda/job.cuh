@@ -11,8 +11,8 @@ inline __device__ i64 rank_of(f32 distance, u32 index) {
     return i64(u64(u32(bits_of(distance))) << 32 | ~index);
 }
 
-inline __device__ float3 point_in(const DeviceJob& job, u32 sample, u32 index) {
-    return point_at(job.points, first_row(job.points.samples, sample) + index);
+inline __device__ float3 point_in(const DeviceJob& job, u32 member, u32 index) {
+    return point_at(job.points, first_row(job.points.members, member) + index);
 }
 
 struct Box {
@@ -46,9 +46,9 @@ struct Box {
     }
 };
 
-// Empty for a sample of one leaf, whose results come from elsewhere.
-inline __device__ Box box_of(const DeviceTree& tree, u32 sample) {
-    const u32 root = tree.roots[sample].link;
+// Empty for a member of one leaf, whose results come from elsewhere.
+inline __device__ Box box_of(const DeviceTree& tree, u32 member) {
+    const u32 root = tree.roots[member].link;
     if (root & LEAF) return Box::empty();
     const auto of_child = [](const Child& child) {
         return Box{vector(child.min), vector(child.max)};
@@ -71,9 +71,9 @@ inline __device__ u32 morton_code(float3 point, const Box& box, u32 dimensions) 
     return code;
 }
 
-inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields& fields, u32 sample,
+inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields& fields, u32 member,
                                        u32 anchor, u32 index) {
-    store_point(fields.points, anchor, job.points.dimensions, point_in(job, sample, index));
+    store_point(fields.points, anchor, job.points.dimensions, point_in(job, member, index));
     fields.selection_order[anchor] = index;
     fields.anchor_radius[anchor] = 0;
     fields.anchor_counts[anchor] = 0;
@@ -88,10 +88,10 @@ inline __device__ i32* assign_point(const DeviceFields& fields, u32 row, u32 fir
     return reinterpret_cast<i32*>(fields.anchor_radius + first_anchor + number);
 }
 
-inline __device__ u32 given_start(const DeviceJob& job, u32 sample) {
-    return job.starts ? job.starts[sample] : job.start;
+inline __device__ u32 given_start(const DeviceJob& job, u32 member) {
+    return job.starts ? job.starts[member] : job.start;
 }
 
-inline __device__ u32 start_of(const DeviceJob& job, const u64* starts, u32 sample) {
-    return job.start == NO_INDEX ? ~u32(starts[sample]) : given_start(job, sample);
+inline __device__ u32 start_of(const DeviceJob& job, const u64* starts, u32 member) {
+    return job.start == NO_INDEX ? ~u32(starts[member]) : given_start(job, member);
 }

@@ -13,8 +13,8 @@ pub(super) use small::sample_small;
 
 use super::{Fields, Job, MORTON_BITS, Start};
 use crate::AnyArray;
+use crate::members::Points;
 use crate::real::Precision;
-use crate::samples::Points;
 use crate::tree::{self, Tree};
 
 device_struct! {
@@ -23,7 +23,7 @@ device_struct! {
     pub(super) struct DeviceJob {
         points: Points,
         anchors: Members,
-        /// One for each sample, or null.
+        /// One for each member, or null.
         starts: Ptr<u64>,
         anchor_count: u32,
         /// All ones for the point nearest to the centre.
@@ -86,7 +86,7 @@ impl Fields {
     }
 }
 
-/// The anchors of all samples but the small ones, which get indices that are merely valid.
+/// The anchors of all members but the small ones, which get indices that are merely valid.
 pub(super) fn pick_large(
     cx: &AnyContext,
     job: &Job<'_>,

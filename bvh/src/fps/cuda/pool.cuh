@@ -1,4 +1,4 @@
-// A small sample in the registers of one block.
+// A small member in the registers of one block.
 //
 // The pool has a section for each lane, and the threads of that lane in all warps share it. One
 // barrier tells every warp the farthest entry of each section. From there all warps decide alike,

@@ -33,7 +33,7 @@ pub(super) fn find_starts(cx: &AnyContext, job: &Job<'_>, tree: &Tree) -> Result
     let launch = Launch::over(cx.stream(), job.points.len(), THREADS);
     let (mut starts, (job, _offsets)) =
         (cx.scratch().zeros(job.anchors.members())?, job.upload(cx)?);
-    // SAFETY: the points are fenced, the tree is theirs, and there is a start for each sample.
+    // SAFETY: the points are fenced, the tree is theirs, and there is a start for each member.
     unsafe {
         SCAN.load(cx.stream())?.find_starts(launch, job, tree.on_device(), (&mut starts).into())?
     };
@@ -53,7 +53,7 @@ pub(super) fn pick(
     let (distances, ranks) = ((&mut distances).into(), (&mut ranks).into());
     let launch = Launch::over(cx.stream(), job.points.len(), THREADS);
     for number in 0..job.anchors.ranges().map(|anchors| anchors.len() as u32).max().unwrap_or(0) {
-        // SAFETY: a sample that wants this anchor has a point left, whose rank the last launch
+        // SAFETY: a member that wants this anchor has a point left, whose rank the last launch
         // wrote.
         unsafe {
             kernels.add_by_scan(

@@ -1,9 +1,9 @@
-// All of the sampling for small samples. A block owns a sample, which stays in its registers.
+// All of the sampling for small members. A block owns a member, which stays in its registers.
 
 constexpr u32 THREADS = WARPS * WARP;
-using Sample = Pool<WARPS, SLOTS>;
+using MemberPool = Pool<WARPS, SLOTS>;
 
-__device__ Box box_around(const Sample& pool) {
+__device__ Box box_around(const MemberPool& pool) {
     __shared__ Box of_warps[WARPS];
     Box box = Box::empty();
 #pragma unroll
@@ -17,7 +17,7 @@ __device__ Box box_around(const Sample& pool) {
     return box;
 }
 
-__device__ u32 nearest_to(const Sample& pool, float3 centre) {
+__device__ u32 nearest_to(const MemberPool& pool, float3 centre) {
     __shared__ u64 of_warps[WARPS];
     u64 nearest = ~0ull;
 #pragma unroll
@@ -55,16 +55,16 @@ __device__ void order_anchors(const u64* keys, u32 len, i64* order) {
 KERNEL __launch_bounds__(THREADS, 1) sample_small(DeviceJob job, DeviceFields fields, u32* alarm) {
     // The pool's table, and later each anchor's Morton code above its index.
     extern __shared__ u64 keys[];
-    const u32 sample = blockIdx.x, rows = rows_in(job.points.samples, sample);
-    if (rows == 0 || rows > Sample::CAPACITY) return;
-    const u32 first_anchor = first_row(job.anchors, sample), wanted = rows_in(job.anchors, sample);
+    const u32 member = blockIdx.x, rows = rows_in(job.points.members, member);
+    if (rows == 0 || rows > MemberPool::CAPACITY) return;
+    const u32 first_anchor = first_row(job.anchors, member), wanted = rows_in(job.anchors, member);
 
-    Sample pool(reinterpret_cast<Sample::Table&>(keys), rows);
+    MemberPool pool(reinterpret_cast<MemberPool::Table&>(keys), rows);
     u32 owners[SLOTS] = {};
 #pragma unroll
     for (u32 slot = 0; slot < SLOTS; ++slot) {
         if (slot >= pool.len) continue;
-        pool.fill(slot, point_in(job, sample, pool.first + slot), infinity());
+        pool.fill(slot, point_in(job, member, pool.first + slot), infinity());
         if (!is_finite(pool.positions[slot])) raise(alarm);
     }
     const Box box = box_around(pool);
@@ -76,14 +76,14 @@ KERNEL __launch_bounds__(THREADS, 1) sample_small(DeviceJob job, DeviceFields fi
         if (pool.first == 0) indices[picked] = index;
         ++picked;
     };
-    take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : given_start(job, sample));
+    take(job.start == NO_INDEX ? nearest_to(pool, box.centre()) : given_start(job, member));
     while (picked < wanted) take(pool.farthest());
     __syncthreads();
 
     for (u32 number = threadIdx.x; number < wanted; number += THREADS) {
         const u32 index = indices[number];
-        describe_anchor(job, fields, sample, first_anchor + number, index);
-        keys[number] = u64(morton_code(point_in(job, sample, index), box, job.points.dimensions))
+        describe_anchor(job, fields, member, first_anchor + number, index);
+        keys[number] = u64(morton_code(point_in(job, member, index), box, job.points.dimensions))
                            << 32 |
                        index;
     }
@@ -92,7 +92,7 @@ KERNEL __launch_bounds__(THREADS, 1) sample_small(DeviceJob job, DeviceFields fi
     for (u32 slot = 0; slot < SLOTS; ++slot) {
         if (slot >= pool.len) continue;
         const f32 distance = fmaxf(pool.distances[slot], 0);
-        const u32 row = first_row(job.points.samples, sample) + pool.first + slot;
+        const u32 row = first_row(job.points.members, member) + pool.first + slot;
         atomicMax(assign_point(fields, row, first_anchor, owners[slot], distance, 1),
                   bits_of(distance));
     }

@@ -3,11 +3,11 @@ use cuscratch_kernel::internal::{Alarm, Variants};
 use cuscratch_kernel::{Launch, PtrMut, kernels};
 
 use super::{DeviceFields, DeviceJob};
-use crate::fps::{Fields, Job, SMALL_SAMPLE};
+use crate::fps::{Fields, Job, SMALL_MEMBER};
 
 /// Threads, and points for each.
 const SHAPES: [(u32, u32); 3] = [(128, 8), (128, 16), (256, 16)];
-const _: () = assert!(capacity(2) == SMALL_SAMPLE);
+const _: () = assert!(capacity(2) == SMALL_MEMBER);
 
 const fn capacity(shape: usize) -> usize {
     (SHAPES[shape].0 * SHAPES[shape].1) as usize
@@ -28,13 +28,13 @@ static SMALL: Variants<usize, Kernels> = Variants::new("fps_small", |shape| {
         .code("small.cu", include_str!("small.cu"))
 });
 
-/// Writes all fields of the small samples, and leaves the others alone.
+/// Writes all fields of the small members, and leaves the others alone.
 pub(in crate::fps) fn sample_small(
     cx: &AnyContext,
     job: &Job<'_>,
     fields: &mut Fields,
 ) -> Result<()> {
-    let Some(largest) = job.sizes().filter(|len| (1..=SMALL_SAMPLE).contains(len)).max() else {
+    let Some(largest) = job.sizes().filter(|len| (1..=SMALL_MEMBER).contains(len)).max() else {
         return Ok(());
     };
     let shape = (0..SHAPES.len()).take_while(|&shape| capacity(shape) < largest).count();

@@ -52,7 +52,7 @@ pub(super) fn list_anchors(
     let ((job, _offsets), fields) = (job.upload(cx)?, fields.on_device());
     let (mut keys, mut order) = (blank(scratch, anchors)?, blank(scratch, anchors)?);
     let launch = Launch::over(cx.stream(), anchors, THREADS);
-    // SAFETY: every index is within its sample, and `order` stays a permutation of the anchors.
+    // SAFETY: every index is within its member, and `order` stays a permutation of the anchors.
     unsafe {
         kernels.list_anchors(launch, job, fields, (&mut keys).into(), (&mut order).into())?;
         sort_pairs(scratch, &mut keys, &mut order, index_bits)?;
@@ -64,7 +64,7 @@ pub(super) fn list_anchors(
             (&mut keys).into(),
             (&order).into(),
         )?;
-        sort_pairs(scratch, &mut keys, &mut order, MORTON_BITS + tree.sample_bits())?;
+        sort_pairs(scratch, &mut keys, &mut order, MORTON_BITS + tree.member_bits())?;
         kernels.number_anchors(launch, job, fields, (&order).into())
     }
 }
@@ -81,7 +81,7 @@ pub(super) fn assign_points(
         (DESCRIBE.load(cx.stream())?, job.upload(cx)?, fields.on_device());
     let (numbers, distances) =
         (PtrMut::from(&mut nearest.indices), (&nearest.squared_distances).into());
-    // SAFETY: each point has one neighbour, which is -1 or an anchor of its sample.
+    // SAFETY: each point has one neighbour, which is -1 or an anchor of its member.
     unsafe {
         kernels.claim_anchors(per_anchor, job, fields, numbers)?;
         kernels.assign_points(per_point, job, fields, numbers.into(), distances)

@@ -3,8 +3,8 @@
 KERNEL list_anchors(DeviceJob job, DeviceFields fields, u64* keys, u32* order) {
     const u32 anchor = thread_index();
     if (anchor >= job.anchor_count) return;
-    const u32 index = fields.indices[anchor], sample = sample_of(job.anchors, anchor);
-    describe_anchor(job, fields, sample, anchor, index);
+    const u32 index = fields.indices[anchor], member = member_holding(job.anchors, anchor);
+    describe_anchor(job, fields, member, anchor, index);
     keys[anchor] = index;
     order[anchor] = anchor;
 }
@@ -12,31 +12,31 @@ KERNEL list_anchors(DeviceJob job, DeviceFields fields, u64* keys, u32* order) {
 KERNEL key_anchors(DeviceJob job, DeviceTree tree, DeviceFields fields, u64* keys,
                    const u32* order) {
     if (thread_index() >= job.anchor_count) return;
-    const u32 anchor = order[thread_index()], sample = sample_of(job.anchors, anchor);
-    const float3 point = point_in(job, sample, fields.indices[anchor]);
-    keys[thread_index()] = u64(sample) << MORTON_BITS |
-                           morton_code(point, box_of(tree, sample), job.points.dimensions);
+    const u32 anchor = order[thread_index()], member = member_holding(job.anchors, anchor);
+    const float3 point = point_in(job, member, fields.indices[anchor]);
+    keys[thread_index()] = u64(member) << MORTON_BITS |
+                           morton_code(point, box_of(tree, member), job.points.dimensions);
 }
 
 KERNEL number_anchors(DeviceJob job, DeviceFields fields, const u32* order) {
     const u32 place = thread_index();
     if (place >= job.anchor_count) return;
     fields.coarse_order[place] =
-        order[place] - first_row(job.anchors, sample_of(job.anchors, place));
+        order[place] - first_row(job.anchors, member_holding(job.anchors, place));
 }
 
 KERNEL claim_anchors(DeviceJob job, DeviceFields fields, i64* numbers) {
     const u32 anchor = thread_index();
     if (anchor >= job.anchor_count) return;
-    const u32 sample = sample_of(job.anchors, anchor);
-    numbers[first_row(job.points.samples, sample) + fields.indices[anchor]] =
-        anchor - first_row(job.anchors, sample);
+    const u32 member = member_holding(job.anchors, anchor);
+    numbers[first_row(job.points.members, member) + fields.indices[anchor]] =
+        anchor - first_row(job.anchors, member);
 }
 
 KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, const f32* distances) {
     const u32 row = thread_index();
     if (row >= job.points.rows) return;
-    const u32 first_anchor = first_row(job.anchors, sample_of(job.points.samples, row));
+    const u32 first_anchor = first_row(job.anchors, member_holding(job.points.members, row));
     // A point that is not finite has no neighbour.
     const u32 number = max(numbers[row], i64(0));
     // Millions of points may share a few anchors, so only those that must use an atomic do.
@@ -52,9 +52,9 @@ KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, con
 KERNEL pack_indices(DeviceJob job, DeviceFields fields) {
     const u32 at = thread_index();
     if (at >= job.points.rows) return;
-    fields.nearest_anchor[at] += first_row(job.anchors, sample_of(job.points.samples, at));
+    fields.nearest_anchor[at] += first_row(job.anchors, member_holding(job.points.members, at));
     if (at >= job.anchor_count) return;
-    const u32 sample = sample_of(job.anchors, at);
-    fields.indices[at] = fields.selection_order[at] += first_row(job.points.samples, sample);
-    fields.coarse_order[at] += first_row(job.anchors, sample);
+    const u32 member = member_holding(job.anchors, at);
+    fields.indices[at] = fields.selection_order[at] += first_row(job.points.members, member);
+    fields.coarse_order[at] += first_row(job.anchors, member);
 }

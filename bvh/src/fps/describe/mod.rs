@@ -11,8 +11,8 @@ use cuscratch_kernel::internal::Alarm;
 use super::{Fields, Job};
 use crate::KnnOptions;
 use crate::knn::search;
+use crate::members::Cloud;
 use crate::queries::{Order, Queries};
-use crate::samples::Cloud;
 use crate::tree::Tree;
 
 /// From the indices, and each point's nearest anchor and its distance.

@@ -17,14 +17,14 @@ __device__ Corners corners_at(const DeviceMesh& mesh, const Array<u32, 3>& rows)
 KERNEL take_faces(DeviceMesh mesh, Members vertices, const u32* indices, Array<f32, 3>* centres,
                   Tallies tallies, u32* alarm) {
     const u32 row = thread_index();
-    if (row >= first_row(mesh.samples, mesh.samples.len)) return;
-    const u32 sample = member_holding(mesh.samples, row), len = rows_in(vertices, sample);
+    if (row >= first_row(mesh.members, mesh.members.len)) return;
+    const u32 member = member_holding(mesh.members, row), len = rows_in(vertices, member);
     Array<u32, 3> rows;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
         const u32 index = indices[DIMENSIONS * row + min(i, DIMENSIONS - 1)];
         if (index >= len) raise(alarm);
-        rows[i] = first_row(vertices, sample) + min(index, len - 1);
+        rows[i] = first_row(vertices, member) + min(index, len - 1);
     }
     mesh.corners[row] = rows;
     const Corners at = corners_at(mesh, rows);
@@ -33,28 +33,28 @@ KERNEL take_faces(DeviceMesh mesh, Members vertices, const u32* indices, Array<f
     if (tallies.len == 0) return;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
-        const EdgeTally edge(sample, at[i], at[(i + 1) % 3], tallies.len);
+        const EdgeTally edge(member, at[i], at[(i + 1) % 3], tallies.len);
         for (const u32 place : edge.places) atomicAdd(tallies.sums + place, edge.amount);
     }
 }
 
-__device__ u32 sample_of_slot(const DeviceMesh& mesh, u32 slot) {
-    return last_start_at_or_before(slot, mesh.samples.len,
-                                   [&](u32 sample) { return first_leaf(mesh, sample); });
+__device__ u32 member_of_slot(const DeviceMesh& mesh, u32 slot) {
+    return last_start_at_or_before(slot, mesh.members.len,
+                                   [&](u32 member) { return first_leaf(mesh, member); });
 }
 
 // A thread owns a slot, and a facet.
 KERNEL take_shape(DeviceMesh mesh, DeviceTree shape) {
     const u32 slot = thread_index();
-    if (slot < first_row(mesh.samples, mesh.samples.len))
+    if (slot < first_row(mesh.members, mesh.members.len))
         mesh.facets[slot].index = shape.packed[slot].index;
     if (slot >= shape.slots) return;
-    const u32 sample = sample_of_slot(mesh, slot), root = root_of(mesh, sample);
+    const u32 member = member_of_slot(mesh, slot), root = root_of(mesh, member);
     const auto adopt = [&](u32 part, u32 link, u32 leaf) {
         mesh.bounds[part].link = link;
         (link & LEAF ? mesh.homes[leaf].leaf : mesh.homes[link].node) = part;
     };
-    if (2 * slot == root) adopt(root, shape.roots[sample].link, slot);
+    if (2 * slot == root) adopt(root, shape.roots[member].link, slot);
     for (u32 side = 0; side < 2 && 2 * slot < root; ++side)
         adopt(2 * slot + side, shape.nodes[slot][side].link, slot + side);
 }
@@ -133,15 +133,15 @@ struct Fit {
 };
 
 // It also writes the facet's corners.
-__device__ Fit fit_facet(const DeviceMesh& mesh, u32 sample, u32 place, const Tallies& tallies) {
+__device__ Fit fit_facet(const DeviceMesh& mesh, u32 member, u32 place, const Tallies& tallies) {
     const u32 index = mesh.facets[place].index;
-    const Corners at = corners_at(mesh, mesh.corners[first_row(mesh.samples, sample) + index]);
+    const Corners at = corners_at(mesh, mesh.corners[first_row(mesh.members, member) + index]);
     u32 rims = 0;
     f32 rim = 0;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
         if (tallies.len == 0) break;
-        const EdgeTally edge(sample, at[i], at[(i + 1) % 3], tallies.len);
+        const EdgeTally edge(member, at[i], at[(i + 1) % 3], tallies.len);
         if (edge.amount && tallies.sums[edge.places[0]] && tallies.sums[edge.places[1]])
             rims |= 1 << i, rim += length(at[(i + 1) % 3] - at[i]);
     }
@@ -154,13 +154,13 @@ __device__ Fit fit_facet(const DeviceMesh& mesh, u32 sample, u32 place, const Ta
 KERNEL fit_parts(DeviceMesh mesh, Tallies tallies, u32 slots, Waiting* waiting, u32* arrivals) {
     const u32 slot = thread_index();
     if (slot >= slots) return;
-    const u32 sample = sample_of_slot(mesh, slot), root = root_of(mesh, sample);
+    const u32 member = member_of_slot(mesh, slot), root = root_of(mesh, member);
     if (2 * slot > root) return;
     u32 part = mesh.homes[slot].leaf, after = 2 * slot + 1;
     const u32 link = mesh.bounds[part].link, first = (link & ~LEAF) >> COUNT_BITS;
     Fit fit = {};
     for (u32 i = 0; i < link % (1 << COUNT_BITS); ++i) {
-        const Fit own = fit_facet(mesh, sample, first + i, tallies);
+        const Fit own = fit_facet(mesh, member, first + i, tallies);
         fit = i == 0 ? own : Fit::of_both(fit, own);
     }
     for (;; part = mesh.homes[part / 2].node) {

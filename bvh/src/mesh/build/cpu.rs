@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::Faces;
 use super::fit::Fit;
+use crate::members::{Cloud, member_holding};
 use crate::mesh::tree::{Bounds, Disc, Facet, LEAF_FACES, MeshTree, Moments, REACH};
 use crate::queries::cpu::Parts;
-use crate::samples::{Cloud, sample_of};
 use crate::tree::{LEAF, Tree, first_slot, places_of};
 
 /// Below this many leaves, a subtree is not worth another task.
@@ -23,7 +23,7 @@ pub(super) fn take_vertices(tree: &mut MeshTree, vertices: &Cloud<'_>) {
 }
 
 /// The places of an edge's two tallies, and what its face adds to them. See `rims.cuh`.
-fn tally_of(sample: usize, ends: [Vec3; 2], tallies: usize) -> ([usize; 2], u32) {
+fn tally_of(member: usize, ends: [Vec3; 2], tallies: usize) -> ([usize; 2], u32) {
     let scrambled = |bits: u64| {
         let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -31,7 +31,7 @@ fn tally_of(sample: usize, ends: [Vec3; 2], tallies: usize) -> ([usize; 2], u32)
     };
     let [a, b] = ends.map(|at| {
         let [x, y, z] = at.to_array().map(|c| u64::from((c + 0.0).to_bits()));
-        scrambled(scrambled(x << 32 | y).wrapping_add(z << 32 | sample as u64).wrapping_add(1))
+        scrambled(scrambled(x << 32 | y).wrapping_add(z << 32 | member as u64).wrapping_add(1))
     });
     let key = scrambled(a.wrapping_add(b));
     let places = [key as u32, (key >> 32) as u32]
@@ -53,7 +53,7 @@ pub(super) fn take_faces(
     let at = |rows: [u32; 3]| rows.map(|row| Vec3::from(vertices[row as usize]));
     tree.corners.host_mut().par_iter_mut().zip(centres).enumerate().for_each(
         |(row, (corners, centre))| {
-            let ends = &tree.vertex_offsets.as_slice()[sample_of(faces.offsets, row)..];
+            let ends = &tree.vertex_offsets.as_slice()[member_holding(faces.offsets, row)..];
             let index = |i: usize| indices[width * row + i.min(width - 1)] as usize;
             *corners = array::from_fn(|i| (ends[0] + index(i)).min(ends[1] - 1) as u32);
             let [a, b, c] = at(*corners);
@@ -62,7 +62,8 @@ pub(super) fn take_faces(
     );
     for (row, &corners) in tree.corners.host().iter().enumerate().take(tallies.len()) {
         for ends in edges_of(at(corners)) {
-            let (places, amount) = tally_of(sample_of(faces.offsets, row), ends, tallies.len());
+            let (places, amount) =
+                tally_of(member_holding(faces.offsets, row), ends, tallies.len());
             places
                 .into_iter()
                 .for_each(|place| tallies[place] = tallies[place].wrapping_add(amount));
@@ -81,8 +82,8 @@ pub(super) fn take_shape(tree: &mut MeshTree, shape: &Tree) {
         .iter_mut()
         .zip(shape.nodes.host().as_flattened())
         .for_each(|(bounds, child)| bounds.link = child.link);
-    for (sample, root) in shape.roots.host().iter().enumerate() {
-        bounds[MeshTree::root(&tree.face_offsets, sample)].link = root.link;
+    for (member, root) in shape.roots.host().iter().enumerate() {
+        bounds[MeshTree::root(&tree.face_offsets, member)].link = root.link;
     }
 }
 
@@ -100,13 +101,13 @@ struct Fitting<'a> {
 }
 
 impl Fitting<'_> {
-    fn fit_facet(&self, sample: usize, facet: &mut Facet) -> Fit {
-        let rows = self.corners[self.first_faces[sample] + facet.index as usize];
+    fn fit_facet(&self, member: usize, facet: &mut Facet) -> Fit {
+        let rows = self.corners[self.first_faces[member] + facet.index as usize];
         [facet.a, facet.b, facet.c] = rows.map(|row| self.vertices[row as usize]);
         let mut rim = 0.0;
         for (i, ends) in edges_of(facet.corners()).into_iter().enumerate().take(self.tallies.len())
         {
-            let (places, amount) = tally_of(sample, ends, self.tallies.len());
+            let (places, amount) = tally_of(member, ends, self.tallies.len());
             if amount != 0 && places.iter().all(|&place| self.tallies[place] != 0) {
                 (facet.rims, rim) = (facet.rims | 1 << i, rim + ends[0].distance(ends[1]));
             }
@@ -115,7 +116,7 @@ impl Fitting<'_> {
     }
 
     /// `part` has the leaves from `first` to `last`.
-    fn fit_part(&self, sample: usize, part: usize, [first, last]: [usize; 2]) -> Fit {
+    fn fit_part(&self, member: usize, part: usize, [first, last]: [usize; 2]) -> Fit {
         let own = part..part + 1;
         // SAFETY: a part has one parent, and is fitted by it once.
         let (bounds, disc, moments) = unsafe {
@@ -127,12 +128,12 @@ impl Fitting<'_> {
             let facets = unsafe { self.facets.take(places_of(link)) };
             facets
                 .iter_mut()
-                .map(|facet| self.fit_facet(sample, facet))
+                .map(|facet| self.fit_facet(member, facet))
                 .reduce(Fit::of_both)
                 .unwrap_or(Fit::zeroed())
         } else {
-            let left = || self.fit_part(sample, 2 * node, [first, node]);
-            let right = || self.fit_part(sample, 2 * node + 1, [node + 1, last]);
+            let left = || self.fit_part(member, 2 * node, [first, node]);
+            let right = || self.fit_part(member, 2 * node + 1, [node + 1, last]);
             let (a, b) = if last - first > LEAVES_PER_TASK {
                 rayon::join(left, right)
             } else {
@@ -159,8 +160,8 @@ pub(super) fn fit(tree: &mut MeshTree, tallies: &[u32]) {
         first_faces: offsets.as_slice(),
         dimensions: tree.dimensions,
     };
-    (0..offsets.members()).into_par_iter().for_each(|sample| {
-        let root = MeshTree::root(offsets, sample);
-        fitting.fit_part(sample, root, [first_slot(offsets, sample, LEAF_FACES), root / 2]);
+    (0..offsets.members()).into_par_iter().for_each(|member| {
+        let root = MeshTree::root(offsets, member);
+        fitting.fit_part(member, root, [first_slot(offsets, member, LEAF_FACES), root / 2]);
     });
 }

@@ -4,9 +4,9 @@ use cuscratch_kernel::internal::{Alarm, Members, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::Faces;
+use crate::members::Cloud;
 use crate::mesh::tree::{DeviceMesh, LEAF_FACES, MeshTree, layout};
 use crate::real::Precision;
-use crate::samples::Cloud;
 use crate::tree::{self, DeviceTree, Tree};
 use crate::{AnyArray, blank};
 
@@ -83,7 +83,7 @@ pub(super) fn take_faces(
 ) -> Result<()> {
     let ((mesh, _faces), (vertices, _vertices)) =
         (tree.upload(cx)?, Members::upload(cx, tree.vertex_offsets.as_slice())?);
-    // SAFETY: the faces are fenced, a sample that has some has vertices, and the kernel clamps each index.
+    // SAFETY: the faces are fenced, a member that has some has vertices, and the kernel clamps each index.
     unsafe {
         BUILD.get(tree.dimensions).load(cx.stream())?.take_faces(
             Launch::over(cx.stream(), centres.len(), THREADS),

@@ -13,18 +13,18 @@ use cuscratch_kernel::internal::Alarm;
 
 use super::probes::check_within_reach;
 use super::tree::{LEAF_FACES, MeshBvh, MeshTree};
+use crate::members::Cloud;
 use crate::period::Period;
-use crate::samples::Cloud;
 use crate::tree::{MAX_POINTS, Tree};
 use crate::{AnyArray, blank};
 
 /// The size of the sketch that finds the rim. See `rims.cuh`.
 const TALLIES_PER_FACE: usize = 4;
 
-/// A tree over each sample's faces: triangles of 3-D vertices, or segments of 2-D ones.
+/// A tree over each member's faces: triangles of 3-D vertices, or segments of 2-D ones.
 ///
-/// A face's indices count from the first vertex of its own sample. Any faces will do, with holes,
-/// overlaps and slivers, and a sample may have none. A batch has fewer than 2^27.
+/// A face's indices count from the first vertex of its own member. Any faces will do, with holes,
+/// overlaps and slivers, and a member may have none. A batch has fewer than 2^27.
 ///
 /// An index past the vertices is an error that names its row, and so is a coordinate that is not finite
 /// or lies beyond ±1e9, here and in every query. It takes about 115 bytes of scratch for each face.
@@ -72,11 +72,11 @@ struct Faces<'a> {
 
 impl Faces<'_> {
     fn check(&self, vertices: &Cloud<'_>) -> Result<()> {
-        let (samples, given) = (vertices.offsets.members(), self.offsets.members());
-        if samples != given {
+        let (members, given) = (vertices.offsets.members(), self.offsets.members());
+        if members != given {
             return Err(Error::invalid(
                 "faces",
-                format!("they make {given} samples, and the vertices {samples}"),
+                format!("they make {given} samples, and the vertices {members}"),
             ));
         }
         if self.offsets.total() > MAX_POINTS {

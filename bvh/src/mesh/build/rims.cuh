@@ -12,13 +12,13 @@ inline __device__ u64 scrambled(u64 bits) {
 struct EdgeTally {
     u32 places[2], amount;
 
-    __device__ EdgeTally(u32 sample, float3 from, float3 to, u32 tallies) {
+    __device__ EdgeTally(u32 member, float3 from, float3 to, u32 tallies) {
         const auto hash = [&](float3 at) {
             const auto bits = [](f32 value) -> u64 {
                 return value == 0 ? 0 : __float_as_uint(value);
             };
             return scrambled(scrambled(bits(at.x) << 32 | bits(at.y)) +
-                             (bits(at.z) << 32 | sample) + 1);
+                             (bits(at.z) << 32 | member) + 1);
         };
         const u64 a = hash(from), b = hash(to), key = scrambled(a + b);
         places[0] = __umulhi(key, tallies), places[1] = __umulhi(key >> 32, tallies);

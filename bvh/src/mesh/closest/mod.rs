@@ -9,18 +9,18 @@ use super::probes::Probes;
 use super::probes::cuda::Turns;
 use super::tree::{MeshBvh, MeshTree};
 use super::winding::{self, Use};
-use crate::samples::Cloud;
+use crate::members::Cloud;
 use crate::{AnyArray, blank};
 
 /// The result of [`closest_points`] and [`signed_distances`].
 ///
-/// A query whose sample has no faces gets an infinite distance, the face -1, and zeros.
+/// A query whose member has no faces gets an infinite distance, the face -1, and zeros.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Closest<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     /// Not squared.
     pub distances: Buffer<f32, O>,
-    /// They count from the first face of the query's sample. Among faces that share the point,
+    /// They count from the first face of the query's member. Among faces that share the point,
     /// rounding decides.
     pub faces: Buffer<i64, O>,
     /// The weight of each of the face's corners in the point.
@@ -29,7 +29,7 @@ pub struct Closest<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     pub points: Buffer<[f32; D], O>,
 }
 
-/// For each query, the nearest point on any face of its own sample.
+/// For each query, the nearest point on any face of its own member.
 ///
 /// On a GPU, sorting takes about 17 bytes of scratch for each query.
 ///

@@ -18,7 +18,7 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(in crate::mesh) struct Probing {
         mesh: DeviceMesh,
-        samples: Members,
+        members: Members,
         points: Ptr<f32>,
         /// May be null.
         directions: Ptr<f32>,
@@ -63,11 +63,11 @@ impl<'a> Turns<'a> {
         probes: &Probes<'_>,
         alarm: &mut Alarm<'_>,
     ) -> Result<Self> {
-        let ((mesh, of_faces), (samples, of_probes)) =
+        let ((mesh, of_faces), (members, of_probes)) =
             (probes.tree.upload(cx)?, Members::upload(cx, probes.points.offsets.as_slice())?);
         let probing = Probing {
             mesh,
-            samples,
+            members,
             points: (&probes.points.coordinates).into(),
             directions: probes.directions.as_ref().map_or(Ptr::NULL, Into::into),
             order: Ptr::NULL,
@@ -88,8 +88,8 @@ impl<'a> Turns<'a> {
         if probes.len() < LEAST_TO_SORT {
             return Ok(turns);
         }
-        let sample_bits = probes.points.offsets.members().next_power_of_two().ilog2();
-        let morton_bits = MORTON_BITS.min(u32::BITS - sample_bits);
+        let member_bits = probes.points.offsets.members().next_power_of_two().ilog2();
+        let morton_bits = MORTON_BITS.min(u32::BITS - member_bits);
         let (mut keys, mut rows) =
             (blank::<u32>(cx.scratch(), probes.len())?, blank(cx.scratch(), probes.len())?);
         let kernels = ORDER.get(probes.tree.dimensions).load(cx.stream())?;
@@ -103,7 +103,7 @@ impl<'a> Turns<'a> {
                 (&mut rows).into(),
             )?
         };
-        sort_pairs(cx.scratch(), &mut keys, &mut rows, morton_bits + sample_bits)?;
+        sort_pairs(cx.scratch(), &mut keys, &mut rows, morton_bits + member_bits)?;
         turns.probing.order = (&rows).into();
         Ok(Self { _order: Some(rows), ..turns })
     }

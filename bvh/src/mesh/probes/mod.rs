@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::tree::{MeshTree, REACH};
 use super::walk::Walker;
+use crate::members::{Cloud, member_holding};
 use crate::queries::check_members;
-use crate::samples::{Cloud, sample_of};
 
 /// Points, or the origins of rays, and the tree that they ask.
 pub(super) struct Probes<'a> {
@@ -22,7 +22,7 @@ pub(super) struct Probes<'a> {
 /// On the host: one whose coordinates are good.
 pub(super) struct Probe<'a> {
     pub(super) walker: Walker<'a>,
-    pub(super) sample: usize,
+    pub(super) member: usize,
     pub(super) point: Vec3,
     pub(super) direction: Vec3,
 }
@@ -84,9 +84,9 @@ impl Probes<'_> {
             .directions
             .as_ref()
             .map_or(Vec3::ZERO, |all| load_row(&all.host()[width * row..][..width]));
-        let sample = sample_of(&self.points.offsets, row);
+        let member = member_holding(&self.points.offsets, row);
         let is_good = point.abs().cmple(Vec3::splat(REACH)).all() && direction.is_finite();
-        is_good.then(|| Probe { walker: Walker::new(self.tree, sample), sample, point, direction })
+        is_good.then(|| Probe { walker: Walker::new(self.tree, member), member, point, direction })
     }
 
     pub(super) fn par_iter(&self) -> impl IndexedParallelIterator<Item = Option<Probe<'_>>> {

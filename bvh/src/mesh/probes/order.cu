@@ -21,6 +21,6 @@ KERNEL key_probes(__grid_constant__ const Probing probing, u32 morton_bits, u32*
         for (u32 bit = 0; bit < AXIS_BITS; ++bit)
             morton |= (cell >> bit & 1) << (DIMENSIONS * bit + axis);
     }
-    keys[probe.row] = probe.sample << morton_bits | morton >> (MORTON_BITS - morton_bits);
+    keys[probe.row] = probe.member << morton_bits | morton >> (MORTON_BITS - morton_bits);
     rows[probe.row] = probe.row;
 }

@@ -9,7 +9,7 @@ pub(super) fn pull(probes: &Probes<'_>, touching: &Touching<'_>, pulls: &mut Pul
     let own = |row: usize| tree.dimensions * row..tree.dimensions * (row + 1);
     for (row, &face) in touching.faces.host().iter().enumerate() {
         let Some(probe) = probes.get(row) else { continue };
-        let ends = &tree.face_offsets.as_slice()[probe.sample..];
+        let ends = &tree.face_offsets.as_slice()[probe.member..];
         let Some(rows) = tree.corners.host()[ends[0]..ends[1]].get(face as usize) else { continue };
         let corners @ [a, b, c] = rows.map(|row| Vec3::from(tree.vertices.host()[row as usize]));
         let (weights, reach) =

@@ -15,7 +15,7 @@ use super::closest::Closest;
 use super::probes::Probes;
 use super::rays::Hits;
 use super::tree::{MeshBvh, MeshTree};
-use crate::samples::{Cloud, sample_of};
+use crate::members::{Cloud, member_holding};
 use crate::{AnyArray, blank};
 
 /// What a forward call found. `&hits` and `&closest` turn into it.
@@ -175,7 +175,7 @@ fn run(
     })?;
     of_faces.wait(|| {
         let is_bad = |(row, face): &(usize, i64)| {
-            let ends = &tree.face_offsets.as_slice()[sample_of(&points.offsets, *row)..];
+            let ends = &tree.face_offsets.as_slice()[member_holding(&points.offsets, *row)..];
             !(-1..(ends[1] - ends[0]) as i64).contains(face)
         };
         let bad = touching.faces.to_vec()?.into_iter().enumerate().find(is_bad);

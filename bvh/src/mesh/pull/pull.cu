@@ -5,13 +5,13 @@ KERNEL pull_apart(__grid_constant__ const Probing probing, Pulling pulling, u32*
     const DeviceMesh& mesh = probing.mesh;
     const Probe probe(probing);
     const i64 face = pulling.faces[probe.row];
-    const bool touches = u64(face) < rows_in(mesh.samples, probe.sample);
+    const bool touches = u64(face) < rows_in(mesh.members, probe.member);
     if (!touches && face != -1) raise(bad_face);
 
     float3 pull = {};
     const f32 reach = touches ? pulling.lengths[probe.row] : 0;
     if (touches && probe.is_good) {
-        const Array<u32, 3> rows = mesh.corners[first_row(mesh.samples, probe.sample) + face];
+        const Array<u32, 3> rows = mesh.corners[first_row(mesh.members, probe.member) + face];
         const Corners at = {xyz(mesh.vertices[rows[0]]), xyz(mesh.vertices[rows[1]]),
                             xyz(mesh.vertices[rows[2]])};
         const Array<f32, 3> weights = array(load_row(pulling.barycentric, probe.row));

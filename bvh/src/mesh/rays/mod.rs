@@ -9,7 +9,7 @@ use cuscratch_alloc::{
 
 use super::probes::Probes;
 use super::tree::{MeshBvh, MeshTree};
-use crate::samples::Cloud;
+use crate::members::Cloud;
 use crate::{AnyArray, blank};
 
 /// The part of each ray that counts: `origin + t * direction`, from `t_min` to `t_max`, both included.
@@ -51,13 +51,13 @@ impl RayOptions {
 pub struct Hits<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     /// The hit is at `origin + t * direction`. A miss has infinity.
     pub t: Buffer<f32, O>,
-    /// They count from the first face of the ray's sample. A miss has -1.
+    /// They count from the first face of the ray's member. A miss has -1.
     pub faces: Buffer<i64, O>,
     /// The weight of each of the face's corners in the hit. A miss has zeros.
     pub barycentric: Buffer<[f32; D], O>,
 }
 
-/// Where each ray first meets a face of its own sample, from either side. Of faces that are equally near,
+/// Where each ray first meets a face of its own member, from either side. Of faces that are equally near,
 /// it is the lowest.
 ///
 /// No ray passes between faces that share an edge or a vertex. One that lies in a face's plane misses

@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use super::probes::Probes;
 use super::probes::cuda::Turns;
 use super::tree::{FAR_RADII, MeshBvh, MeshTree};
-use crate::samples::Cloud;
+use crate::members::Cloud;
 use crate::{AnyArray, blank};
 
-/// The generalized winding number of its own sample at each query, to within about 0.005.
+/// The generalized winding number of its own member at each query, to within about 0.005.
 ///
 /// It is 1 inside a closed mesh whose triangles run anticlockwise seen from outside, or whose segments
 /// run anticlockwise, and 0 outside. Near a hole it passes smoothly from one to the other. On a GPU,

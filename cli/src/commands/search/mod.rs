@@ -25,7 +25,7 @@ struct Inputs {
     /// By default, the points themselves
     #[arg(long, value_name = "Q")]
     queries: Option<PathBuf>,
-    /// Where each sample's points start, and the last one's end
+    /// Where each member's points start, and the last one's end
     #[arg(long, value_name = "O.npy")]
     offsets: Option<PathBuf>,
     /// The same for the queries

@@ -1,9 +1,5 @@
 // Ragged rows of points.
 
-inline __device__ u32 sample_of(const Members& samples, u32 row) {
-    return member_holding(samples, row);
-}
-
 // A 2-D point has z = 0, which changes no distance.
 inline __device__ Vector3 point_at(const Points& points, u32 row) {
     const Real* point = points.coordinates + u64(row) * points.dimensions;

@@ -15,7 +15,7 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct Points {
         pub(crate) coordinates: Ptr<AnyReal>,
-        pub(crate) samples: Members,
+        pub(crate) members: Members,
         pub(crate) rows: u32,
         pub(crate) dimensions: u32,
     }
@@ -57,11 +57,11 @@ pub(crate) fn source(precision: Precision) -> Source {
     Members::source(Alarm::source(precision.source()))
         .declare::<Choice>()
         .declare::<Points>()
-        .code("samples.cuh", include_str!("samples.cuh"))
+        .code("members.cuh", include_str!("members.cuh"))
 }
 
-/// The sample that holds `row`.
-pub(crate) fn sample_of(offsets: &Offsets, row: usize) -> usize {
+/// The member that holds `row`.
+pub(crate) fn member_holding(offsets: &Offsets, row: usize) -> usize {
     offsets.as_slice().partition_point(|&first| first <= row) - 1
 }
 
@@ -111,12 +111,12 @@ impl<'a, T: Coordinate> Cloud<'a, T> {
 
     /// The buffer must outlive the launches.
     pub(crate) fn upload(&self, cx: &AnyContext) -> Result<(Points, Staged<u64>)> {
-        let (samples, stored) = Members::upload(cx, self.offsets.as_slice())?;
+        let (members, stored) = Members::upload(cx, self.offsets.as_slice())?;
         let (rows, dimensions) = (self.len() as u32, self.dimensions as u32);
         Ok((
             Points {
                 coordinates: Ptr::at(self.coordinates.device_ptr()),
-                samples,
+                members,
                 rows,
                 dimensions,
             },
