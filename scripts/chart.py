@@ -1,75 +1,80 @@
-"""Draws the README's chart from the benchmarks' output.
+"""Prints the README's chart: the least and the greatest speed-up of each family of operators.
 
-Usage: chart.py LOG OUT.svg, where LOG is what the topology, mesh and points benchmarks printed.
-The peers' times come from the tables in benches/.
+Usage: chart.py > docs/speed.svg. The figures are those in the tables of docs/performance.md.
 """
 
-import csv
 import math
-import sys
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-BENCHES = Path(__file__).parent.parent / "benches"
-WIDTH, LEFT, TOP, ROW, PER_DECADE = 760, 290, 44, 28, 130
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+WIDTH, LEFT, TOP, BAR, FAMILY, PER_DECADE = 860, 200, 44, 16, 44, 170
+COLOURS = ("#8fb4dc", "#2f6fb7")
 
-# A label, the table, the cells that start the row, the peer, and its column.
-ROWS = [
-    ("Dilate a batch of 64 grids", "topology", "corner64 64 dilate", "NanoVDB", "nanovdb_ms"),
-    ("Dilate 314M voxels", "topology", "thick2048 1 dilate", "NanoVDB", "nanovdb_ms"),
-    ("Mesh to 61M voxels", "mesh", "stanford-bunny.obj 0.000075", "NanoVDB", "nanovdb_ms"),
-    ("k-NN, 1M points", "points", "uniform1m knn", "cuBQL", "best_peer_ms"),
-    (
-        "MLS and gradients, 1M points",
-        "points",
-        "uniform1m_c16_k8 mls_forward_backward",
-        "torchbvh",
-        "best_peer_ms",
-    ),
-    (
-        "FPS, 25,000 of 100,000 points",
-        "points",
-        "uniform100k_to_25000 fps",
-        "torchbvh",
-        "best_peer_ms",
-    ),
-]
+# Each heading of the page, and the peers of its rows.
+FAMILIES = {
+    "Grids": "NanoVDB",
+    "Meshes to grids": "NanoVDB",
+    "Blocks": "NanoVDB",
+    "Neighbour search": "cuBQL, Warp, torchbvh and others",
+    "Interpolation": "torchbvh",
+    "Farthest point sampling": "torchbvh, torch-fps",
+    "Mesh queries": "cuBQL, Warp",
+    "Bands": "Warp, diso",
+    "Convolution": "FlexGEMM, spconv-triton",
+    "U-Nets": "spconv-triton",
+}
 
 
-def cell(lines: list[str], key: str, column: str) -> float:
-    """From the first row that starts with `key`, under the last header that has `column`."""
+def speedups(section: str) -> Iterator[tuple[float, str]]:
+    """Each with its workload. One in brackets follows a time, under the name of its input."""
     header: list[str] = []
-    for row in csv.reader(lines, delimiter="\t"):
-        if column in row:
-            header = row
-        elif row[: len(key.split())] == key.split():
-            return float(row[header.index(column)])
-    raise SystemExit(f"no row starts with {key}")
+    for line in section.splitlines():
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if cells[0] == "Workload":
+            header = cells
+        for column, cell in zip(header, cells, strict=False):
+            if found := re.fullmatch(r"([\d.]+)x|[\d.]+ \(([\d.]+)x\)", cell):
+                yield (
+                    float(found[1] or found[2]),
+                    cells[0] if found[1] else f"{cells[0]}, {column}",
+                )
+
+
+def bars(section: str, top: int) -> Iterator[str]:
+    rows = list(speedups(section))
+    for place, (ratio, workload) in enumerate([min(rows), max(rows)]):
+        y, length = top + BAR * place, round(PER_DECADE * math.log10(ratio))
+        # A bar that ends below 1x points left, and one that ends on it still shows.
+        left, width = LEFT + min(length, 0), max(abs(length), 2)
+        yield f'<rect x="{left}" y="{y}" width="{width}" height="14" fill="{COLOURS[place]}"/>'
+        yield (
+            f'<text x="{left + width + 6}" y="{y + 11}">'
+            f'<tspan font-weight="bold">{ratio:g}x</tspan> {workload}</text>'
+        )
 
 
 def main() -> None:
-    log = Path(sys.argv[1]).read_text().splitlines()
-    card = next(line for line in log if line.startswith("# on "))[5:]
-    bottom = TOP + ROW * len(ROWS)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
-        'font-family="sans-serif" font-size="13" fill="#24292f">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="12" y="24" font-weight="bold">Speed-up over the named peer ({card})</text>',
-    ]
+    sections = dict(part.split("\n", 1) for part in PAGE.read_text("utf-8").split("\n## "))
+    bottom = TOP + FAMILY * len(FAMILIES)
+    print(
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 26}" '
+        'font-family="sans-serif" font-size="12" fill="#24292f">\n'
+        '<rect width="100%" height="100%" fill="white"/>\n'
+        '<text x="12" y="24" font-size="14" font-weight="bold">'
+        "Speed-up over the fastest peer that was run, on an H200: the worst and the best row</text>"
+    )
     for decade in range(3):
         x = LEFT + PER_DECADE * decade
-        parts.append(f'<path d="M{x} {TOP - 6}V{bottom}" stroke="#d0d7de"/>')
-        parts.append(f'<text x="{x}" y="{bottom + 18}" text-anchor="middle">{10**decade}x</text>')
-    for place, (label, table, key, peer, column) in enumerate(ROWS):
-        ours = cell(log, key, "ms")
-        ratio = cell((BENCHES / f"{table}.tsv").read_text().splitlines(), key, column) / ours
-        y, length = TOP + ROW * place, round(PER_DECADE * math.log10(ratio))
-        parts += [
-            f'<text x="12" y="{y + 14}">{label}: {ours:.2f} ms</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{length}" height="18" fill="#2f6fb7"/>',
-            f'<text x="{LEFT + length + 8}" y="{y + 14}">{ratio:.1f}x {peer}</text>',
-        ]
-    Path(sys.argv[2]).write_text("\n".join([*parts, "</svg>\n"]))
+        print(f'<path d="M{x} {TOP - 6}V{bottom}" stroke="#d0d7de"/>')
+        print(f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{10**decade}x</text>')
+    for place, (family, peers) in enumerate(FAMILIES.items()):
+        top = TOP + FAMILY * place
+        print(f'<text x="12" y="{top + 12}" font-size="13" font-weight="bold">{family}</text>')
+        print(f'<text x="12" y="{top + 27}" font-size="10" fill="#57606a">{peers}</text>')
+        print(*bars(sections[family], top), sep="\n")
+    print("</svg>")
 
 
 if __name__ == "__main__":

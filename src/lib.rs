@@ -52,6 +52,7 @@ pub mod prelude {
 /// Compiles and runs the manual's Rust snippets.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "torch")]
     #[doc = include_str!("../README.md")]
     struct Readme;
     #[doc = include_str!("../docs/allocators.md")]

@@ -19,7 +19,9 @@
 //! An operator that makes grids from grids is one *pass* of a shared engine, unless its docs say
 //! otherwise. A pass launches the same few kernels for any batch size, and waits for the host once,
 //! to size its result. Its scratch is under 1 KiB for each 128³ block of voxels that it may touch,
-//! and never more than 1 MiB plus half the larger of its input and its result.
+//! and never more than 1 MiB plus half the larger of its input and its result. To stay within that,
+//! it may start with too small a table for very scattered voxels, and then waits again for each
+//! fourfold growth.
 //!
 //! # How a pass fails
 //!

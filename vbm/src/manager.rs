@@ -20,7 +20,8 @@ pub struct BlockManager<O: ScratchBuffer = DeviceBuffer> {
 /// A [`BlockManager`] of any buffer type.
 ///
 /// Each member of the batch has its own run of blocks, which is byte for byte what NanoVDB builds
-/// for it alone. All other entries, between members and up to the capacity, are zero.
+/// for it alone. At most one unused block lies between two members. Unused entries, there and up
+/// to the capacity, are zero.
 pub struct Blocks {
     pub(crate) first_leaf_ids: AnyArray<u32>,
     pub(crate) jump_map: AnyArray<u64>,

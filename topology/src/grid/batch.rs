@@ -29,7 +29,11 @@ pub struct GridBatch<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// Each active voxel has a *row*. Rows count from 0 through the whole batch, member by member, and
 /// within a member in NanoVDB's order: a voxel's row is its member's first, plus its NanoVDB index,
-/// minus 1. All counts are kept on the host, so asking for them never waits.
+/// minus 1. That order is root tiles by signed (x, y, z), and then x-major within each upper node,
+/// lower node and leaf.
+///
+/// After the grids, the buffer holds 80 bytes for each member and 2 for each leaf, for our own
+/// kernels. All counts are kept on the host, so asking for them never waits.
 pub struct Grids {
     pub(crate) buffer: AnyArray<u8>,
     pub(crate) layout: Layout,

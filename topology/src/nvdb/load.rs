@@ -31,7 +31,9 @@ impl<O: ScratchBuffer> GridBatch<O> {
     /// Reads the active voxels of all grids in a `.nvdb` file onto the context's device.
     ///
     /// The file is of version 32, uncompressed, ZIP or BLOSC, or is bare grids. They may have any
-    /// value type, and an active tile becomes its voxels. Blind data are left out.
+    /// value type, and an active tile becomes its voxels. Blind data are left out. Every offset is
+    /// checked, and the batch is built anew from the leaves that are found.
+    ///
     /// [`Self::load_with`] also gives the grids' names, and the [indices](Loaded::indices) that you
     /// need to use data that another program saved beside an index grid.
     ///

@@ -7,7 +7,8 @@ pub struct LoadOptions {
     /// Also return each voxel's value. All grids must then be float grids.
     pub values: bool,
     /// The most that unpacking may add: decompressed grids, and the leaves and rows of active
-    /// tiles. By default it is 4 GiB plus 64 times the file's size.
+    /// tiles. By default it is 4 GiB plus 64 times the file's size. Files that cuscratch saved
+    /// need no unpacking, so it never refuses those.
     pub max_bytes: Option<usize>,
     /// Read only the first float grid. It is an error if there is none.
     pub first_float: bool,

@@ -6,7 +6,8 @@ use cuscratch_alloc::{Context, Result, ScratchBuffer};
 use crate::{ConvGeometry, GridBatch, Grids, Pass, PerAxis, chain};
 
 /// Splits each voxel `v` into `factor * v + [0, factor)`. The children tile their parent in the
-/// world, so the transform changes too. One pass.
+/// world, so the transform changes too, which NanoVDB's own refining and coarsening leave as it
+/// was. One pass.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};

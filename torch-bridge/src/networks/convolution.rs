@@ -54,7 +54,8 @@ impl<'a> ConvOptions<'a> {
 /// Sparse convolution.
 impl Ops {
     /// As [`network::conv`]: `(target rows, out)` from `(source rows, in)` features. `weight` is
-    /// `(out, in, Kx, Ky, Kz)`. Gradients reach both tensors.
+    /// `(out, in, Kx, Ky, Kz)`. Gradients reach both tensors, and autograd
+    /// keeps nothing else.
     ///
     /// It computes in the features' type, which may be f64 too, or under autocast in that type. The
     /// result has the features' type either way. f32 runs as TF32 if torch's switch for matrix

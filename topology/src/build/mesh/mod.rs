@@ -116,7 +116,10 @@ pub struct Rasterized<O: ScratchBuffer = DeviceBuffer, D: ScratchBuffer = O> {
 ///
 /// Voxels must be cubes. On a GPU it waits for the host three times: to check the mesh, to size the
 /// leaves, and to size the trees. Scratch is 8 bytes for each triangle, 96 for each leaf near one,
-/// and a few KiB for each 128³ block.
+/// and a few KiB for each 128³ block. The time follows the triangles' own bands, not their boxes.
+///
+/// One back end always gives the same bytes. The two agree within rounding, so a voxel that close
+/// to the band's edge may be in on one and out on the other. One exactly on the edge is in.
 ///
 /// An index past the vertices, a vertex that is not finite, and a triangle outside the range of
 /// coordinates are errors that name the row. A band that cannot fit the machine is refused at once.
@@ -140,7 +143,8 @@ pub fn from_mesh<S: ScratchBuffer, O: ScratchBuffer>(
     Ok(GridBatch::new(rasterize(&cx.erase(), mesh, transforms.as_ref(), options, None)?.0))
 }
 
-/// [`from_mesh`], and each voxel's distance, within 0.001 voxel, in a buffer from `sidecar`.
+/// [`from_mesh`], and each voxel's distance, in a buffer from `sidecar`. It is within 0.001 voxel
+/// of an f64 computation, at any distance from the origin.
 ///
 /// `sidecar` must be on the context's stream: pass `cx.output()`, or that of a context made from
 /// it.

@@ -18,7 +18,8 @@ use crate::{AnyArray, Grids, Point};
 ///
 /// `features` has a row for each voxel, and the result one for each point. A point that is not
 /// finite is an error that names its row, which costs a wait for the host unless value checks are
-/// off. It takes 64 bytes of scratch for each point.
+/// off. It takes 64 bytes of scratch for each point. Points and voxels must each be
+/// fewer than 2^32 - 1.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};
