@@ -167,14 +167,41 @@ fn faults_come_as_the_ordinary_errors_when_the_flag_is_read(stream: Stream) -> R
             assert_fails(source.take_overflow(), &ordinary.to_string());
             assert_eq!(source.take_overflow()?, None);
         }
-        for edge in [i32::MIN, i32::MAX] {
-            fill(cx, &mut source, &[[[0, edge, 0]].into()])?;
-            target.rebuild_by(cx, &source, Pass::box_dilate([0, -1, 0], [0, 1, 0]))?;
-            assert!(matches!(target.take_overflow(), Err(Error::OutOfRange { .. })));
-        }
         fill(cx, &mut source, &[[[1; 3]].into()])?;
         target.rebuild_by(cx, &source, Pass::box_dilate(0, 0))?;
         assert_resolves_to(cx, &mut target, &one);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn each_rule_flags_a_result_that_leaves_the_range(stream: Stream) -> Result<()> {
+    let (edges, beyond_half) = ([i32::MIN, i32::MAX], [-(1 << 30) - 1, 1 << 30]);
+    let cases = [
+        (Pass::box_dilate([0, -1, 0], [0, 1, 0]), edges),
+        (Pass::dilate(Neighbors::Face), edges),
+        (Pass::dilate(Neighbors::Vertex), edges),
+        (Pass::conv(5, 1), edges),
+        (Pass::refine(2), edges),
+        (Pass::refine(2), beyond_half),
+        (Pass::refine(3), beyond_half),
+        (Pass::conv_transpose(3, 2), beyond_half),
+    ];
+    on_poisoned_memory(stream, |cx| {
+        let one = build(cx, &[[[1; 3]].into()])?;
+        for (pass, strays) in cases {
+            let expected = topology::chain(cx, &one, &[pass])?;
+            let (mut source, mut target) = (room_for(cx, &one, 0)?, room_for(cx, &expected, 700)?);
+            for stray in strays {
+                fill(cx, &mut source, &[[[0, stray, 0]].into()])?;
+                target.rebuild_by(cx, &source, pass)?;
+                let flag = target.take_overflow();
+                assert!(matches!(flag, Err(Error::OutOfRange { .. })), "{pass:?} gave {flag:?}");
+            }
+            fill(cx, &mut source, &[[[1; 3]].into()])?;
+            target.rebuild_by(cx, &source, pass)?;
+            assert_resolves_to(cx, &mut target, &expected);
+        }
         Ok(())
     })
 }

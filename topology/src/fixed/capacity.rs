@@ -79,6 +79,7 @@ impl Capacity {
 pub struct Overflow {
     /// The batch's capacity, raised to all that the rebuilds were seen to need. `None` if one was
     /// too far over even to be counted, which on a GPU starts at twice the leaves or lower nodes.
+    /// There, a kernel whose taps lie over 128 voxels apart also counts the lower nodes between them.
     ///
     /// A pass of several steps stops at the first that does not fit, so it may overflow again.
     pub needed: Option<Capacity>,

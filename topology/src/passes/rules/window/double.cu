@@ -17,9 +17,9 @@ struct Gather {
     __device__ Gather(const Rule& rule, u32 member, Coord lower)
         : input(rule.input), node(find_node(input, member, lower >> 1)) {}
 
-    // Only children of the input's leaves are marked, so the parent exists.
+    // A leaf at the edge of the range may have no parent: what leaves the range is marked there.
     __device__ Mask operator()(Coord at) const {
-        const u64* planes = &find_child(input, node, at >> 1)->mask.planes[4 * (at[0] & 1)];
+        const u64* planes = stored_mask(find_child(input, node, at >> 1)).planes + 4 * (at[0] & 1);
         const u32 shift = 32 * (at[1] & 1) + 4 * (at[2] & 1);
         Mask mask;
 #pragma unroll
