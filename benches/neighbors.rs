@@ -27,14 +27,9 @@ fn main() -> anyhow::Result<()> {
             (_, Some(("knn", k))) => {
                 searches::knn(&mut bench, &name, &points, queries.as_deref(), &offsets, k.parse()?)
             }
-            (_, Some(("fps", count))) => searches::fps(
-                &mut bench,
-                &name,
-                &points,
-                &offsets,
-                count.parse()?,
-                Default::default(),
-            ),
+            (_, Some(("fps", count))) => {
+                searches::fps(&mut bench, &name, &points, &offsets, count.parse()?)
+            }
             _ => panic!("no operator is called {op}"),
         };
         bench.record_timed(&row, measured?);

@@ -3,7 +3,7 @@
 mod support;
 
 use cuscratch::AnyContext;
-use cuscratch::bvh::{FpsMode, Heads, MlsOptions, Upstream};
+use cuscratch::bvh::{Heads, MlsOptions, Upstream};
 use cuscratch::prelude::*;
 #[cfg(feature = "torch")]
 use cuscratch::torch::tch::Tensor;
@@ -50,10 +50,7 @@ fn main() -> anyhow::Result<()> {
                 &samples(parts[0]),
                 [setting('h'), setting('c'), setting('k')],
             )?,
-            "fps" => fps(&mut bench, &name, case, FpsMode::ExactBucketed)?,
-            "fps_approximate" => {
-                fps(&mut bench, &name, case, FpsMode::ApproxBucketed(Default::default()))?
-            }
+            "fps" => fps(&mut bench, &name, case)?,
             other => panic!("no operator is called {other}"),
         };
         bench.record_timed(&row, measured);
@@ -186,17 +183,12 @@ fn displaced(
     Ok(measured)
 }
 
-fn fps(
-    bench: &mut Bench,
-    name: &str,
-    case: &str,
-    mode: FpsMode,
-) -> anyhow::Result<Option<Measured>> {
+fn fps(bench: &mut Bench, name: &str, case: &str) -> anyhow::Result<Option<Measured>> {
     let (cloud, count) = case.split_once("_to_").unwrap();
     let (count, random): (usize, _) = (count.parse()?, &mut Random(1));
     let (points, offsets) = match own_points(cloud, random) {
         Some(points) => (points.clone(), Offsets::uniform(1, points.len())?),
         None => (random.points(samples(cloud).total()), samples(cloud)),
     };
-    searches::fps(bench, name, &points, &offsets, count, mode)
+    searches::fps(bench, name, &points, &offsets, count)
 }

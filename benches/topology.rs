@@ -34,6 +34,17 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+fn pass(op: &str) -> Pass {
+    match op {
+        "refine:3" => Pass::refine(3),
+        "coarsen:3" => Pass::coarsen(3),
+        "conv:3,2" => Pass::conv(3, 2),
+        "conv:5,1" => Pass::conv(5, 1),
+        "conv-transpose:3,2" => Pass::conv_transpose(3, 2),
+        other => panic!("no operator is called {other}"),
+    }
+}
+
 fn run(
     bench: &mut Bench,
     row: &Row,
@@ -57,7 +68,7 @@ fn run(
         "dilate" => topology::dilate(cx, &shells.grids, Neighbors::Vertex),
         "merge" => topology::merge(cx, &[&shells.grids, &second]),
         "prune" => topology::prune(cx, &shells.grids, &*keep),
-        other => panic!("no operator is called {other}"),
+        other => topology::chain(cx, &shells.grids, &[pass(other)]),
     };
     let expected: [usize; 3] =
         [row["voxels"].parse()?, row["leaves"].parse()?, row["output_bytes"].parse()?];
@@ -80,7 +91,8 @@ fn run(
             (.., Some(second)) => ops.merge(&[&grids, second]),
             ("refine", ..) => ops.refine(&grids, 2),
             ("coarsen", ..) => ops.coarsen(&grids, 2),
-            _ => ops.dilate(&grids, Neighbors::Vertex),
+            ("dilate", ..) => ops.dilate(&grids, Neighbors::Vertex),
+            (other, ..) => ops.chain(&grids, &[pass(other)]),
         }
     });
     let Some(measured) = measured else { return Ok(()) };

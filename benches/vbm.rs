@@ -124,7 +124,7 @@ fn main() -> anyhow::Result<()> {
         let (values, grid, blocks) = (bench.tensor::<f32>(&values, &[-1]), &shared, &shared_blocks);
         move |ops| ops.stencil(grid, blocks, &values, &weights, 0.0)
     });
-    record(&mut bench, "27-neighbour sum", measured, 5.3, String::new());
+    record(&mut bench, "27-neighbour sum", measured, 2.3, String::new());
     bench.finish();
     Ok(())
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
 pub(crate) mod data;
+pub(crate) mod distances;
 pub(crate) mod fit;
 pub(crate) mod inputs;
 pub(crate) mod interpolation;
@@ -63,10 +64,17 @@ pub(crate) struct Measured {
 impl Bench {
     /// On the first GPU, or on the CPU if `CUSCRATCH_BENCH_CPU` is set.
     pub(crate) fn new(columns: &[&str]) -> anyhow::Result<Self> {
-        let (stream, name) = match std::env::var_os("CUSCRATCH_BENCH_CPU") {
-            Some(_) => (Stream::host(), "the CPU".to_owned()),
-            None => (Stream::cuda(0)?, GpuInfo::of(0)?.name),
-        };
+        Ok(match std::env::var_os("CUSCRATCH_BENCH_CPU") {
+            Some(_) => Self::on_host(columns),
+            None => Self::on(Stream::cuda(0)?, &GpuInfo::of(0)?.name, columns),
+        })
+    }
+
+    pub(crate) fn on_host(columns: &[&str]) -> Self {
+        Self::on(Stream::host(), "the CPU", columns)
+    }
+
+    fn on(stream: Stream, name: &str, columns: &[&str]) -> Self {
         let criterion = Criterion::default()
             .warm_up_time(Duration::from_millis(20))
             .measurement_time(Duration::from_millis(60))
@@ -74,7 +82,7 @@ impl Bench {
             .nresamples(1001)
             .configure_from_args();
         let report = vec![format!("# on {name}"), columns.join("\t")];
-        Ok(Self { criterion, cx: Context::new(stream), report, appendix: Vec::new() })
+        Self { criterion, cx: Context::new(stream), report, appendix: Vec::new() }
     }
 
     /// Times single calls through a synchronize, with their results allocated but not yet dropped.

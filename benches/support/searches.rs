@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use cuscratch::bvh::{FpsMode, FpsOptions, KnnOptions, Nearest, Sampled};
+use cuscratch::bvh::{FpsOptions, KnnOptions, Nearest, Sampled};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};
 
 use super::{Bench, Measured, scan};
 
 const CHECKED: usize = 8;
+const CHECKED_ANCHORS: usize = 256;
 
 /// The queries whose results are checked.
 pub(crate) fn checked(rows: Range<usize>) -> impl Iterator<Item = usize> {
@@ -67,14 +68,12 @@ pub(crate) fn fps(
     points: &[[f32; 3]],
     offsets: &Offsets,
     count: usize,
-    mode: FpsMode,
 ) -> anyhow::Result<Option<Measured>> {
-    let (stored, options) = (bench.cx.upload(points)?, FpsOptions::default().with_mode(mode));
+    let (stored, options) = (bench.cx.upload(points)?, FpsOptions::default());
     let check = |sampled: &Sampled<3, AnyBuffer>| {
         let last = &points[offsets.ranges().last().unwrap()];
         let indices = sampled.indices.to_vec().unwrap().split_off(sampled.indices.len() - count);
-        let exact = if mode == FpsMode::ExactBucketed { 256 } else { CHECKED };
-        assert_eq!(indices[..exact], scan::farthest(last, 0, exact));
+        assert_eq!(indices[..CHECKED_ANCHORS], scan::farthest(last, 0, CHECKED_ANCHORS));
         let counts = sampled.anchor_counts.to_vec().unwrap();
         assert_eq!(counts.iter().sum::<i32>() as usize, points.len());
     };
