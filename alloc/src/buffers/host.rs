@@ -21,12 +21,28 @@ impl HostBlock {
         // SAFETY: the layout's size is not zero.
         match unsafe { alloc::alloc(layout) } as usize {
             0 => Err(Error::out_of_memory(bytes)),
-            address => Ok(Self { address, layout }),
+            address => {
+                #[cfg(target_os = "linux")]
+                ask_for_huge_pages(address, bytes);
+                Ok(Self { address, layout })
+            }
         }
     }
 
     pub(super) fn address(&self) -> u64 {
         self.address as u64
+    }
+}
+
+/// In small pages, the faults of a large fresh block can take longer than the operator that fills it.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(address: usize, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let (start, end) =
+        (address.next_multiple_of(HUGE_PAGE), (address + bytes) / HUGE_PAGE * HUGE_PAGE);
+    if start < end {
+        // SAFETY: the range lies in the block, and this advice changes no contents. A refusal costs only speed.
+        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -139,9 +139,14 @@ impl Transform {
     #[inline]
     pub(crate) fn to_index(self, point: [f64; 3]) -> [f64; 3] {
         let gap: [f64; 3] = array::from_fn(|c| point[c] - self.origin[c]);
-        if self.axes == ALIGNED {
-            return array::from_fn(|i| gap[i] / self.voxel_size[i]);
+        match self.axes == ALIGNED {
+            true => array::from_fn(|i| gap[i] / self.voxel_size[i]),
+            false => self.turned(gap),
         }
+    }
+
+    #[cold]
+    fn turned(&self, gap: [f64; 3]) -> [f64; 3] {
         let inverse = self.inverse_matrix();
         array::from_fn(|i| (0..3).map(|c| inverse[3 * i + c] * gap[c]).sum())
     }

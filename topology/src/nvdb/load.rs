@@ -222,7 +222,13 @@ fn rebuild(host: &AnyContext, grids: &[ParsedGrid<'_>]) -> Result<Grids> {
     let limit = Limit::of_machine(host);
     let count = |members: Range<usize>| {
         let strokes = || strokes(&grids[members.clone()]);
-        bin(host, || strokes().map(Stroke::mark), strokes(), members.clone(), limit)
+        bin(
+            host,
+            || strokes().map(|one| [one.mark()]),
+            strokes().map(|one| [one]),
+            members.clone(),
+            limit,
+        )
     };
     engine::build_with::<Cpu>(host, count, limit, grids.iter().map(|grid| grid.transform).collect())
 }

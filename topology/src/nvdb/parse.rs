@@ -133,7 +133,7 @@ impl<'a> Walk<'a> {
     fn leaf(&mut self, parent: usize, offset: i64, at: Coord) -> Parsed<()> {
         let start = self.enter(parent, offset, self.shape.leaf)?;
         let stored: Leaf = read(self.bytes, start)?;
-        if stored.mask == Mask::default() {
+        if stored.mask.is_empty() {
             return Ok(());
         }
         let ours = Leaf::new(at, stored.mask, self.voxels.saturating_add(1));

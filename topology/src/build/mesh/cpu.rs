@@ -26,7 +26,7 @@ pub(super) fn rasterize(
     let count = |members: Range<usize>| {
         let triangles = prepare(cx, surface, members.clone())?;
         let leaves = || leaves(surface, triangles.host(), members.clone());
-        let strokes = leaves().flat_map_iter(|(member, leaf, cell)| {
+        let strokes = leaves().map(|(member, leaf, cell)| {
             let mut mask = Mask::default();
             cell.for_each_in_band(|voxel| {
                 let offset = slot_of(voxel, LEAF_LOG2);
@@ -36,7 +36,7 @@ pub(super) fn rasterize(
         });
         bin(
             cx,
-            || leaves().map(|(member, leaf, _)| (member, leaf)),
+            || leaves().map(|(member, leaf, _)| [(member, leaf)]),
             strokes,
             members.clone(),
             limit,

@@ -1,4 +1,6 @@
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
@@ -7,7 +9,6 @@ use crate::engine::cpu::{self, Cpu, Stroke, bin};
 use crate::engine::refill::Target;
 use crate::engine::{Counted, Limit};
 use crate::grid::positions::{Fault, Positions};
-use crate::tree::{LEAF_LOG2, slot_of};
 
 pub(super) fn count<'a>(
     cx: &AnyContext,
@@ -15,16 +16,14 @@ pub(super) fn count<'a>(
     members: Range<usize>,
     limit: Limit,
 ) -> Result<Counted<'a, Cpu>> {
-    match first_fault(cloud, members.clone()) {
-        Some((row, fault)) => Err(fault.at(row)),
-        None => scatter(cx, cloud, members, limit),
-    }
+    scatter(cx, cloud, members, limit).unwrap_or_else(|(row, fault)| Err(fault.at(row)))
 }
 
 pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>) -> Result<()> {
     let members = 0..target.room.grids.len();
-    let Some((row, fault)) = first_fault(cloud, members.clone()) else {
-        return cpu::refill(cx, scatter(cx, cloud, members, Limit::of_machine(cx)), target);
+    let (row, fault) = match scatter(cx, cloud, members, Limit::of_machine(cx)) {
+        Ok(counted) => return cpu::refill(cx, counted, target),
+        Err(first) => first,
     };
     let status = &mut target.status.host_mut()[0];
     let first = match fault {
@@ -35,22 +34,28 @@ pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>)
     cpu::empty(cx, target)
 }
 
-fn first_fault(cloud: &Positions<'_>, members: Range<usize>) -> Option<(usize, Fault)> {
-    cloud.par_rows(members).find_map_first(|(_, row, voxel)| Some((row, voxel.err()?)))
-}
-
+/// The outer error is the first row that has no voxel. It comes before any other.
 fn scatter<'a>(
     cx: &AnyContext,
     cloud: &Positions<'_>,
     members: Range<usize>,
     limit: Limit,
-) -> Result<Counted<'a, Cpu>> {
+) -> Result<Result<Counted<'a, Cpu>>, (usize, Fault)> {
+    let is_faulty = AtomicBool::new(false);
     let strokes = || {
-        cloud.par_rows(members.clone()).filter_map(|(member, _, voxel)| {
-            let voxel = voxel.ok()?;
-            let (leaf, offset) = (voxel.map(|c| c >> LEAF_LOG2), slot_of(voxel, LEAF_LOG2));
-            Some(Stroke { member, leaf, x: offset / 64, bits: 1 << (offset % 64) })
+        cloud.par_voxels(members.clone()).map(|(member, voxels)| {
+            let voxels = voxels.unwrap_or_else(|| {
+                is_faulty.store(true, Relaxed);
+                Vec::new()
+            });
+            voxels.into_iter().map(move |voxel| Stroke::of_voxel(member, voxel))
         })
     };
-    bin(cx, || strokes().map(Stroke::mark), strokes(), members.clone(), limit)
+    let marks = || strokes().map(|strokes| strokes.map(Stroke::mark));
+    let counted = bin(cx, marks, strokes(), members.clone(), limit);
+    if counted.is_ok() && !is_faulty.into_inner() {
+        return Ok(counted);
+    }
+    let first = cloud.par_rows(members).find_map_first(|(_, row, voxel)| Some((row, voxel.err()?)));
+    first.map_or(Ok(counted), Err)
 }

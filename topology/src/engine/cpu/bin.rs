@@ -2,16 +2,17 @@
 
 use std::mem::offset_of;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
-use super::Cpu;
-use super::drafts::{Drafts, set_shared_bits, shared_words};
-use crate::engine::{Backend, Counted, Input, Limit, Loose, Step, Union};
+use super::drafts::{Drafts, Sweep, set_shared_bits, shared_words};
+use super::{Cpu, tally};
+use crate::Coord;
+use crate::engine::{Counted, Input, Limit, Loose, Step, Union};
 use crate::grid::runs::runs_of;
-use crate::tree::{Census, LOWER_LOG2, Leaf, Mask, child_at, set_bits};
-use crate::{Coord, IndexBox};
+use crate::tree::{LEAF_LOG2, LOWER_LOG2, Leaf, Mask, child_at, set_bits, slot_of};
 
 /// Some voxels of one plane of one leaf. There must be at least one.
 #[derive(Clone, Copy)]
@@ -27,6 +28,13 @@ impl Stroke {
         (self.member, self.leaf)
     }
 
+    #[inline]
+    pub(crate) fn of_voxel(member: usize, [x, y, z]: Coord) -> Self {
+        let (leaf, offset) =
+            ([x >> LEAF_LOG2, y >> LEAF_LOG2, z >> LEAF_LOG2], slot_of([x, y, z], LEAF_LOG2));
+        Self { member, leaf, x: offset / 64, bits: 1 << (offset % 64) }
+    }
+
     pub(crate) fn of_leaf(member: usize, leaf: Coord, mask: Mask) -> impl Iterator<Item = Self> {
         let planes = mask.planes.into_iter().enumerate().filter(|&(_, bits)| bits != 0);
         planes.map(move |(x, bits)| Self { member, leaf, x, bits })
@@ -35,34 +43,44 @@ impl Stroke {
 
 /// Counts the union of all strokes. `marks` must give the member and leaf of each, and may give
 /// more. Members count from the start of `members`.
-pub(crate) fn bin<'a, M: ParallelIterator<Item = (usize, Coord)>>(
+pub(crate) fn bin<'a, M: Sweep<(usize, Coord)>>(
     cx: &AnyContext,
     marks: impl Fn() -> M,
-    strokes: impl ParallelIterator<Item = Stroke>,
+    strokes: impl Sweep<Stroke>,
     members: Range<usize>,
     limit: Limit,
 ) -> Result<Counted<'a, Cpu>> {
-    let marks = || marks().map(|(member, leaf)| (member, IndexBox::new(leaf, leaf)));
-    let mut drafts = Drafts::marked(cx, marks, limit)?;
-    let mut leaves = cx.scratch().zeros::<Leaf>(drafts.allot())?;
+    let mut marked = Drafts::of_leaves(cx, marks, limit)?;
+    let mut leaves = cx.scratch().zeros::<Leaf>(marked.allot())?;
 
     let words = shared_words(leaves.host_mut());
-    strokes.for_each(|Stroke { member, leaf, x, bits }| {
-        let draft = drafts.find(member, leaf.map(|c| c >> LOWER_LOG2));
-        let index = draft.and_then(|draft| draft.loose_leaf_index(leaf)).expect("it was marked");
-        set_shared_bits(&words[(index * size_of::<Leaf>() + offset_of!(Leaf, mask)) / 8 + x], bits);
-    });
-
-    let runs = runs_of(leaves.host_mut(), drafts.iter().map(|(_, draft)| draft.child_count()));
-    drafts.par_iter().zip(runs).for_each(|((key, draft), run)| {
-        for (leaf, slot) in run.iter_mut().zip(set_bits(&draft.children)) {
-            if leaf.mask != Mask::default() {
-                *leaf = Leaf::new(child_at(key.at, slot, LOWER_LOG2), leaf.mask, key.member as u64);
+    let finder = marked.finder();
+    strokes.for_each_init(Vec::new, |missing, strokes| {
+        // An atomic write waits for its cache miss. Reading all words first lets the misses overlap.
+        for Stroke { member, leaf, x, bits } in strokes {
+            let index = finder.loose_leaf_index(member, leaf).expect("it was marked");
+            let word = &words[(index * size_of::<Leaf>() + offset_of!(Leaf, mask)) / 8 + x];
+            if word.load(Relaxed) & bits != bits {
+                missing.push((word, bits));
             }
         }
+        missing.drain(..).for_each(|(word, bits)| set_shared_bits(word, bits));
     });
 
-    // The censuses serve only the forecast, which has nothing to say about leaves that exist.
-    let loose = Loose { drafts, leaves, censuses: vec![Census::EMPTY; members.len()] };
-    Cpu::count(cx, Step { rule: &Union, inputs: vec![Input::Loose(loose)], members })
+    // The union of one input has that input's drafts, less the leaves that no stroke met.
+    let mut drafts = marked.duplicate(cx)?;
+    let runs = runs_of(leaves.host_mut(), marked.iter().map(|(_, draft)| draft.child_count()));
+    drafts.par_iter_mut().zip(runs).for_each(|((key, draft), run)| {
+        let children = draft.children;
+        draft.count(set_bits(&children).zip(run).map(|(slot, leaf)| {
+            let at = child_at(key.at, slot, LOWER_LOG2);
+            (slot, (!leaf.mask.is_empty()).then(|| Leaf::new(at, leaf.mask, 0)))
+        }));
+    });
+    let censuses = tally(&mut drafts, members.len());
+
+    // The step only gathers, so its leaves need nothing but their masks.
+    let loose = Loose { drafts: marked, leaves, censuses: censuses.clone() };
+    let step = Step { rule: &Union, inputs: vec![Input::Loose(loose)], members };
+    Ok(Counted { step, drafts, censuses })
 }

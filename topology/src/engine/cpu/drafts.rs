@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use crate::engine::Limit;
 use crate::tree::{
-    CHILD_WORDS, Census, Counts, LOWER_LOG2, LowerNode, UPPER_LOG2, slot_of, tile_order,
+    CHILD_WORDS, Census, Counts, LOWER_LOG2, Leaf, LowerNode, UPPER_LOG2, slot_of, tile_order,
 };
 use crate::{AnyArray, Coord, IndexBox};
 
@@ -42,11 +42,35 @@ pub(crate) struct Drafts {
     drafts: AnyArray<Draft>,
 }
 
+/// Leads from coordinates to drafts.
+#[derive(Clone, Copy)]
+pub(super) struct Finder<'a> {
+    numbers: &'a HashMap<u128, usize>,
+    drafts: &'a [Draft],
+}
+
+impl<'a> Finder<'a> {
+    #[inline]
+    pub(super) fn draft(self, member: usize, lower: Coord) -> Option<&'a Draft> {
+        Some(&self.drafts[*self.numbers.get(&name(member, lower))?])
+    }
+
+    #[inline]
+    pub(super) fn loose_leaf_index(self, member: usize, at: Coord) -> Option<usize> {
+        self.draft(member, lower_of(at))?.loose_leaf_index(at)
+    }
+}
+
 /// One number, which hashes and compares several times as fast as its parts.
 #[inline]
 fn name(member: usize, [x, y, z]: Coord) -> u128 {
     let pair = |low: i32, high: i32| u128::from(low as u32) | u128::from(high as u32) << 32;
     pair(member as i32, x) | pair(y, z) << 64
+}
+
+#[inline]
+fn lower_of([x, y, z]: Coord) -> Coord {
+    [x >> LOWER_LOG2, y >> LOWER_LOG2, z >> LOWER_LOG2]
 }
 
 impl Key {
@@ -57,11 +81,27 @@ impl Key {
 }
 
 impl Draft {
+    /// Takes its census from each child's slot and leaf, and drops the children that have none.
+    pub(super) fn count(&mut self, children: impl Iterator<Item = (usize, Option<Leaf>)>) {
+        let mut census = Census::EMPTY;
+        for (slot, leaf) in children {
+            let Some(leaf) = leaf else {
+                self.children[slot / 64] &= !(1 << (slot % 64));
+                continue;
+            };
+            census.counts.leaves += 1;
+            census.counts.voxels += u64::from(leaf.mask.count());
+            census.bounds = census.bounds.union(leaf.bounds());
+        }
+        self.census = census;
+    }
+
     pub(super) fn child_count(&self) -> usize {
         self.children.iter().map(|word| word.count_ones() as usize).sum()
     }
 
     /// The index of the loose leaf `at`, which must lie in this draft.
+    #[inline]
     pub(super) fn loose_leaf_index(&self, at: Coord) -> Option<usize> {
         let slot = slot_of(at, LOWER_LOG2);
         let (word, bit) = (self.children[slot / 64], 1 << (slot % 64));
@@ -79,51 +119,70 @@ pub(super) fn shared_words<T: Pod>(items: &mut [T]) -> &[AtomicU64] {
 }
 
 /// Most marks repeat an earlier one, and reading keeps the cache line shared.
+#[inline]
 pub(super) fn set_shared_bits(word: &AtomicU64, bits: u64) {
     if word.load(Relaxed) & bits != bits {
         word.fetch_or(bits, Relaxed);
     }
 }
 
+/// Work that threads share, in pieces that are each worth a plain loop.
+pub(crate) trait Sweep<T>:
+    ParallelIterator<Item: IntoIterator<Item = T, IntoIter: Send>>
+{
+}
+
+impl<T, S: ParallelIterator<Item: IntoIterator<Item = T, IntoIter: Send>>> Sweep<T> for S {}
+
+/// The distinct keys among each member's lower nodes, in order.
+fn keys_of(lowers: impl Sweep<(usize, Coord)>, limit: Limit) -> Result<Vec<Key>> {
+    // A set stops growing once it is too large, and the error follows.
+    let admit = |lowers: usize| limit.admit(lowers * size_of::<LowerNode>());
+    let most = AtomicUsize::new(0);
+    let fits = |lowers: usize| admit(most.fetch_max(lowers, Relaxed).max(lowers)).ok();
+    let names = lowers
+        .try_fold(Box::<HashSet<_>>::default, |mut names, lowers| {
+            for (member, at) in lowers {
+                if !names.contains(&name(member, at)) {
+                    names.insert(name(member, at));
+                    fits(names.len())?;
+                }
+            }
+            Some(names)
+        })
+        .try_reduce(Box::default, |mut names, more| {
+            names.extend(*more);
+            fits(names.len()).map(|()| names)
+        });
+    admit(most.into_inner())?;
+    let parts = (names.unwrap_or_default().into_iter())
+        .map(|name| [0, 32, 64, 96].map(|shift| (name >> shift) as i32));
+    let mut keys =
+        Vec::from_iter(parts.filter_map(|[member, at @ ..]| Key::new(member as usize, at)));
+    keys.sort_unstable();
+    Ok(keys)
+}
+
 impl Drafts {
+    /// With no children yet.
+    fn blank(cx: &AnyContext, keys: Vec<Key>) -> Result<Self> {
+        let numbers = HashMap::from_iter(keys.iter().map(|key| name(key.member, key.at)).zip(0..));
+        Ok(Self { drafts: cx.scratch().zeros(keys.len())?, keys, numbers })
+    }
+
     /// Marks each member's boxes of leaves. `marks` is swept twice: for the keys, then for the
     /// bits.
-    pub(super) fn marked<M>(cx: &AnyContext, marks: impl Fn() -> M, limit: Limit) -> Result<Self>
+    pub(super) fn of_boxes<M>(cx: &AnyContext, marks: impl Fn() -> M, limit: Limit) -> Result<Self>
     where
         M: ParallelIterator<Item = (usize, IndexBox)>,
     {
-        // A set stops growing once it is too large, and the error follows.
-        let admit = |lowers: usize| limit.admit(lowers * size_of::<LowerNode>());
-        let most = AtomicUsize::new(0);
-        let fits = |lowers: usize| admit(most.fetch_max(lowers, Relaxed).max(lowers)).ok();
         let lowers = marks()
-            .try_fold(Box::<HashSet<_>>::default, |mut lowers, (member, leaves)| {
-                for at in leaves.cells(LOWER_LOG2).iter() {
-                    if lowers.insert(name(member, at)) {
-                        fits(lowers.len())?;
-                    }
-                }
-                Some(lowers)
-            })
-            .try_reduce(Box::default, |mut lowers, more| {
-                lowers.extend(*more);
-                fits(lowers.len()).map(|()| lowers)
-            });
-        admit(most.into_inner())?;
-        let parts = lowers
-            .unwrap_or_default()
-            .into_iter()
-            .map(|name| [0, 32, 64, 96].map(|shift| (name >> shift) as i32));
-        let mut keys =
-            Vec::from_iter(parts.filter_map(|[member, at @ ..]| Key::new(member as usize, at)));
-        keys.sort_unstable();
-        let numbers = HashMap::from_iter(keys.iter().map(|key| name(key.member, key.at)).zip(0..));
-
-        let mut drafts = cx.scratch().zeros::<Draft>(keys.len())?;
-        let words = shared_words(drafts.host_mut());
+            .map(|(member, leaves)| leaves.cells(LOWER_LOG2).iter().map(move |at| (member, at)));
+        let mut marked = Self::blank(cx, keys_of(lowers, limit)?)?;
+        let words = shared_words(marked.drafts.host_mut());
         marks().for_each(|(member, leaves)| {
             for at in leaves.cells(LOWER_LOG2).iter() {
-                let Some(number) = numbers.get(&name(member, at)) else { continue };
+                let Some(number) = marked.numbers.get(&name(member, at)) else { continue };
                 let children = &words[number * size_of::<Draft>() / 8..];
                 let IndexBox { min, max } = leaves.intersection(IndexBox::cell(at, LOWER_LOG2));
                 let run = (1 << (max[2] - min[2] + 1)) - 1;
@@ -133,7 +192,38 @@ impl Drafts {
                 }
             }
         });
-        Ok(Self { keys, numbers, drafts })
+        Ok(marked)
+    }
+
+    /// As [`Self::of_boxes`], for single leaves.
+    pub(super) fn of_leaves<M: Sweep<(usize, Coord)>>(
+        cx: &AnyContext,
+        marks: impl Fn() -> M,
+        limit: Limit,
+    ) -> Result<Self> {
+        let lowers =
+            marks().map(|marks| marks.into_iter().map(|(member, at)| (member, lower_of(at))));
+        let mut marked = Self::blank(cx, keys_of(lowers, limit)?)?;
+        let words = shared_words(marked.drafts.host_mut());
+        marks().for_each(|marks| {
+            for (member, at) in marks {
+                let Some(number) = marked.numbers.get(&name(member, lower_of(at))) else {
+                    continue;
+                };
+                let slot = slot_of(at, LOWER_LOG2);
+                set_shared_bits(
+                    &words[number * size_of::<Draft>() / 8 + slot / 64],
+                    1 << (slot % 64),
+                );
+            }
+        });
+        Ok(marked)
+    }
+
+    pub(super) fn duplicate(&self, cx: &AnyContext) -> Result<Self> {
+        let mut copy = Self::blank(cx, self.keys.clone())?;
+        copy.drafts.host_mut().copy_from_slice(self.drafts.host());
+        Ok(copy)
     }
 
     /// Gives each draft's children a run of loose leaves, and returns the number of all.
@@ -149,8 +239,8 @@ impl Drafts {
     }
 
     #[inline]
-    pub(super) fn find(&self, member: usize, lower: Coord) -> Option<&Draft> {
-        Some(&self.drafts.host()[*self.numbers.get(&name(member, lower))?])
+    pub(super) fn finder(&self) -> Finder<'_> {
+        Finder { numbers: &self.numbers, drafts: self.drafts.host() }
     }
 
     pub(super) fn of_member(&self, member: usize) -> (&[Key], &[Draft]) {
@@ -171,7 +261,9 @@ impl Drafts {
         self.keys.par_iter().zip(self.drafts.host())
     }
 
-    pub(super) fn par_iter_mut(&mut self) -> impl ParallelIterator<Item = (&Key, &mut Draft)> {
+    pub(super) fn par_iter_mut(
+        &mut self,
+    ) -> impl IndexedParallelIterator<Item = (&Key, &mut Draft)> {
         self.keys.par_iter().zip(self.drafts.host_mut())
     }
 }

@@ -20,8 +20,8 @@ impl Input<'_, Cpu> {
     /// The leaf `at`, or an empty one.
     pub(crate) fn mask(&self, member: usize, at: Coord) -> Mask {
         let leaf = match self {
-            Self::Loose(loose) => (loose.drafts.find(member, at.map(|c| c >> LOWER_LOG2)))
-                .and_then(|draft| Some(&loose.leaves.host()[draft.loose_leaf_index(at)?])),
+            Self::Loose(loose) => (loose.drafts.finder().loose_leaf_index(member, at))
+                .map(|index| &loose.leaves.host()[index]),
             _ => self.tree(member).and_then(|tree| tree.find_leaf(at)),
         };
         leaf.map_or(Mask::default(), |leaf| leaf.mask)
@@ -47,7 +47,7 @@ impl Input<'_, Cpu> {
             }
         } else if let Self::Loose(loose) = self {
             for lower in fewer(lowers, loose.drafts.of_member(member).0.iter().map(|key| key.at)) {
-                let Some(draft) = loose.drafts.find(member, lower) else { continue };
+                let Some(draft) = loose.drafts.finder().draft(member, lower) else { continue };
                 let found = within(lower).filter_map(|at| Some((at, draft.loose_leaf_index(at)?)));
                 found.for_each(|(at, index)| visit(at, &loose.leaves.host()[index]));
             }
@@ -69,12 +69,7 @@ impl Input<'_, Cpu> {
                 }))
             }
             Self::Loose(loose) => Either::Right(
-                loose
-                    .leaves
-                    .host()
-                    .par_iter()
-                    .filter(|leaf| leaf.mask != Mask::default())
-                    .map(|leaf| (leaf.first_index as usize, leaf)),
+                loose.leaves.host().par_iter().map(|leaf| (leaf.first_index as usize, leaf)),
             ),
         };
         Either::Right(leaves.flat_map_iter(move |(member, leaf)| {

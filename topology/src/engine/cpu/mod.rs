@@ -35,20 +35,13 @@ impl Backend for Cpu {
                 .filter(|(_, image)| !image.is_empty())
                 .map(|(m, image)| (m, image.cells(LEAF_LOG2)))
         };
-        let mut drafts = Drafts::marked(cx, marks, Limit::of_machine(cx))?;
-
+        let mut drafts = Drafts::of_boxes(cx, marks, Limit::of_machine(cx))?;
         drafts.par_iter_mut().for_each(|(key, draft)| {
-            let mut census = Census::EMPTY;
-            for (slot, at, mask) in step.gather(key, &{ draft.children }) {
-                if mask == Mask::default() {
-                    draft.children[slot / 64] &= !(1 << (slot % 64));
-                } else {
-                    census.counts.leaves += 1;
-                    census.counts.voxels += u64::from(mask.count());
-                    census.bounds = census.bounds.union(Leaf::new(at, mask, 0).bounds());
-                }
-            }
-            draft.census = census;
+            let marked = draft.children;
+            let leaves = step.gather(key, &marked);
+            draft.count(leaves.map(|(slot, at, mask)| {
+                (slot, (!mask.is_empty()).then(|| Leaf::new(at, mask, 0)))
+            }));
         });
         let censuses = tally(&mut drafts, step.members.len());
         Ok(Counted { step, drafts, censuses })

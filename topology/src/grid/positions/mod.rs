@@ -14,6 +14,9 @@ use rayon::prelude::*;
 
 use crate::{Coord, Transform};
 
+/// Their voxels stay in the first cache.
+const ROWS_PER_RUN: usize = 1024;
+
 /// A position in the world: `[f32; 3]` or `[f64; 3]`.
 pub trait Point: sealed::Row {}
 
@@ -193,6 +196,27 @@ impl<'a> Positions<'a> {
         })
     }
 
+    /// On the host: the voxels of runs of rows, each run with its member, counted from the first of
+    /// `members`. A run in which some row has no voxel is `None`.
+    pub(crate) fn par_voxels(
+        &self,
+        members: Range<usize>,
+    ) -> impl ParallelIterator<Item = (usize, Option<Vec<Coord>>)> {
+        let offsets = &self.offsets.as_slice()[members.start..=members.end];
+        let (transforms, bytes, kind) = (&self.transforms[members], self.bytes.host(), self.kind);
+        offsets.par_windows(2).enumerate().flat_map(move |(member, ends)| {
+            (ends[0]..ends[1]).into_par_iter().step_by(ROWS_PER_RUN).map(move |first| {
+                let (rows, of) = (first..ends[1].min(first + ROWS_PER_RUN), transforms[member]);
+                let voxels = match kind {
+                    Kind::Ijk => Some(bytemuck::cast_slice(bytes)[rows].to_vec()),
+                    Kind::F32 => voxels_of::<f32>(&bytemuck::cast_slice(bytes)[rows], of),
+                    Kind::F64 => voxels_of::<f64>(&bytemuck::cast_slice(bytes)[rows], of),
+                };
+                (member, voxels)
+            })
+        })
+    }
+
     /// On the host: each point's member and position.
     pub(crate) fn par_points(&self) -> impl IndexedParallelIterator<Item = (usize, [f64; 3])> {
         let (offsets, bytes, kind) = (self.offsets.as_slice(), self.bytes.host(), self.kind);
@@ -200,6 +224,14 @@ impl<'a> Positions<'a> {
             (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
         })
     }
+}
+
+fn voxels_of<T: Into<f64> + Copy>(points: &[[T; 3]], transform: Transform) -> Option<Vec<Coord>> {
+    let mut voxels = vec![[0; 3]; points.len()];
+    for (voxel, &[x, y, z]) in voxels.iter_mut().zip(points) {
+        *voxel = transform.to_voxel([x.into(), y.into(), z.into()])?;
+    }
+    Some(voxels)
 }
 
 #[inline]

@@ -21,6 +21,11 @@ impl Mask {
     /// The voxels of a plane with z = 0.
     pub const FIRST_COLUMN: u64 = 0x0101_0101_0101_0101;
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.planes.iter().fold(0, |all, plane| all | plane) == 0
+    }
+
     pub fn count(&self) -> u32 {
         self.planes.iter().map(|plane| plane.count_ones()).sum()
     }
