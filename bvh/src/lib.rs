@@ -27,6 +27,7 @@ mod chamfer;
 mod displaced;
 mod fps;
 mod knn;
+mod lanes;
 mod members;
 mod mesh;
 mod mls;

@@ -1,5 +1,7 @@
 //! The types that coordinates may have.
 
+use std::ops::{Add, Mul};
+
 use cuscratch_kernel::internal::Declarations;
 use cuscratch_kernel::{DeviceType, Source};
 
@@ -14,33 +16,51 @@ pub(crate) mod sealed {
 
     use cuscratch_kernel::DeviceType;
     use num_traits::Float;
-    use num_traits::float::TotalOrder;
+
+    use crate::lanes::Vector;
 
     pub trait Real:
-        DeviceType + Float + TotalOrder + From<f32> + Into<f64> + Debug + Display + Send + Sync
+        DeviceType + Float + From<f32> + Into<f64> + Debug + Display + Send + Sync
     {
         /// An integer of the same size, so that a struct of both has no padding.
         type Word: DeviceType + From<u32> + Into<u64> + Send + Sync;
         /// A squared distance's bits and then an index, which sorts as the pair does.
         type Candidate: Copy + Ord + Send + Sync;
+        type Vector: Vector<Self>;
 
         fn with_index(self, index: u32) -> Self::Candidate;
 
+        /// As [`Self::with_index`], for a value of either sign.
+        fn ranked(self, index: u32) -> Self::Candidate;
+
         fn split(candidate: Self::Candidate) -> (Self, u32);
+
+        #[inline]
+        fn splat(self) -> Self::Vector {
+            Self::Vector::from(self)
+        }
 
         /// The nearest value of this type.
         fn nearest(value: f64) -> Self;
     }
 
     macro_rules! reals {
-        ($($real:ident $word:ident $pair:ident),*) => {$(
+        ($($real:ident $word:ident $pair:ident $vector:ident),*) => {$(
             impl Real for $real {
                 type Word = $word;
                 type Candidate = $pair;
+                type Vector = wide::$vector;
 
                 #[inline]
                 fn with_index(self, index: u32) -> $pair {
                     $pair::from(self.to_bits()) << $word::BITS | $pair::from(index)
+                }
+
+                #[inline]
+                fn ranked(self, index: u32) -> $pair {
+                    let (bits, sign) = (self.to_bits(), 1 << ($word::BITS - 1));
+                    let flipped = bits ^ ((bits / sign).wrapping_neg() | sign);
+                    $pair::from(flipped) << $word::BITS | $pair::from(index)
                 }
 
                 #[inline]
@@ -55,7 +75,7 @@ pub(crate) mod sealed {
         )*};
     }
 
-    reals!(f32 u32 u64, f64 u64 u128);
+    reals!(f32 u32 u64 f32x8, f64 u64 u128 f64x8);
 }
 
 /// A [`Coordinate`] type as a value, by which programs are told apart.
@@ -102,7 +122,7 @@ stand_ins!(AnyReal => "Real", AnyPacked => "Packed", AnyNode => "Node", AnyRoot 
 
 /// As the kernels compute it: left to right, and not fused.
 #[inline]
-pub(crate) fn squared_length<T: Coordinate>([x, y, z]: [T; 3]) -> T {
+pub(crate) fn squared_length<T: Copy + Add<Output = T> + Mul<Output = T>>([x, y, z]: [T; 3]) -> T {
     x * x + y * y + z * z
 }
 

@@ -1,7 +1,5 @@
 //! Splits each member in two along its longest axis, again and again.
 
-use std::array;
-
 use rayon::prelude::*;
 
 use crate::members::Cloud;
@@ -47,32 +45,28 @@ fn subtree<T: Coordinate>(
     first_node: usize,
     leaf_points: usize,
 ) -> Child<T> {
-    let link = LEAF | (first_point as u32) << COUNT_BITS | points.len().min(leaf_points) as u32;
-    let empty = Child {
-        min: [T::infinity(); 3],
-        link: link.into(),
-        max: [T::neg_infinity(); 3],
-        least_index: u32::MAX.into(),
-    };
-    let child = points.iter().fold(empty, |child: Child<T>, point| Child {
-        min: array::from_fn(|axis| child.min[axis].min(point.position[axis])),
-        max: array::from_fn(|axis| child.max[axis].max(point.position[axis])),
-        least_index: narrow(child.least_index).min(narrow(point.index)).into(),
-        ..child
-    });
+    let (mut min, mut max) = ([T::infinity(); 3], [T::neg_infinity(); 3]);
+    for point in &*points {
+        for (axis, &at) in point.position.iter().enumerate() {
+            // `min` and `max` would also look for NaN, which these pass over anyway.
+            min[axis] = if at < min[axis] { at } else { min[axis] };
+            max[axis] = if at > max[axis] { at } else { max[axis] };
+        }
+    }
+    let child =
+        |link: u32, least: u32| Child { min, link: link.into(), max, least_index: least.into() };
     if points.len() <= leaf_points {
-        return child;
+        let least = points.iter().map(|point| narrow(point.index)).min().unwrap_or(u32::MAX);
+        return child(LEAF | (first_point as u32) << COUNT_BITS | points.len() as u32, least);
     }
 
-    let extent = |axis: usize| child.max[axis] - child.min[axis];
+    let extent = |axis: usize| max[axis] - min[axis];
     let axis = (0..3).fold(0, |best, axis| if extent(axis) > extent(best) { axis } else { best });
     let (left_leaves, parallel) =
         (points.len().div_ceil(leaf_points) / 2, points.len() > POINTS_PER_TASK);
     let middle = left_leaves * leaf_points;
-    points.select_nth_unstable_by(middle, |a, b| {
-        a.position[axis]
-            .total_cmp(&b.position[axis])
-            .then_with(|| narrow(a.index).cmp(&narrow(b.index)))
+    points.select_nth_unstable_by_key(middle, |point| {
+        point.position[axis].ranked(narrow(point.index))
     });
 
     // A node stands between the nodes of its two subtrees.
@@ -83,5 +77,6 @@ fn subtree<T: Coordinate>(
         || subtree(right, first_point + middle, right_nodes, first_node + left_leaves, leaf_points);
     let children = if parallel { rayon::join(left, right) } else { (left(), right()) };
     nodes[left_leaves - 1] = children.into();
-    Child { link: ((first_node + left_leaves - 1) as u32).into(), ..child }
+    let least = narrow(children.0.least_index).min(narrow(children.1.least_index));
+    child((first_node + left_leaves - 1) as u32, least)
 }

@@ -15,10 +15,8 @@ use crate::real::{Coordinate, squared_length};
 use crate::tree::{Child, LEAF, LEAF_POINTS, Node, Packed, Tree, narrow, places_of};
 use crate::{AnyArray, blank};
 
-/// A tree with fewer points stays in the cache, so its queries need no order.
-const LEAST_TO_SORT: usize = 1 << 13;
-/// Queries among about so many points need no order among themselves.
-const UNSORTED_POINTS: usize = 128;
+/// In a tree with fewer points, all queries want much the same leaves, so they need no order.
+const LEAST_TO_SORT: usize = 64;
 const QUERIES_PER_TASK: usize = 256;
 
 pub(crate) struct Query<T> {
@@ -29,37 +27,26 @@ pub(crate) struct Query<T> {
     pub(crate) excluded: Option<u32>,
 }
 
-/// What a walk looks for.
-pub(crate) trait Search<T: Coordinate> {
-    /// Only candidates below this count.
-    fn bound(&self) -> T::Candidate;
-
-    /// No point of the child is a better candidate.
-    fn least_in(&self, child: &Child<T>) -> T::Candidate;
-
-    fn scan(&mut self, points: &[Packed<T>]);
-}
-
 /// Rounding keeps order, so no point in the box is nearer along the axis.
 #[inline]
-pub(crate) fn gap_to<T: Coordinate>(child: &Child<T>, query: [T; 3], axis: usize) -> T {
-    let (below, above) = (child.min[axis] - query[axis], query[axis] - child.max[axis]);
+pub(crate) fn gap_to<T: Coordinate>(child: &Child<T>, axis: usize, at: T) -> T {
+    let (below, above) = (child.min[axis] - at, at - child.max[axis]);
     let most = if below > above { below } else { above };
     if most > T::zero() { most } else { T::zero() }
 }
 
+/// No point in the box has a lower squared distance.
 #[inline]
-pub(crate) fn least_in<T: Coordinate>(child: &Child<T>, query: [T; 3]) -> T::Candidate {
-    squared_length([gap_to(child, query, 0), gap_to(child, query, 1), gap_to(child, query, 2)])
-        .with_index(narrow(child.least_index))
+pub(crate) fn least_in<T: Coordinate>(child: &Child<T>, [x, y, z]: [T; 3]) -> T {
+    squared_length([gap_to(child, 0, x), gap_to(child, 1, y), gap_to(child, 2, z)])
 }
 
 /// A tree's arrays.
 #[derive(Clone, Copy)]
 pub(crate) struct Walker<'a, T: Coordinate> {
     tree: &'a Tree<T>,
-    nodes: &'a [Node<T>],
-    packed: &'a [Packed<T>],
+    pub(crate) nodes: &'a [Node<T>],
+    pub(crate) packed: &'a [Packed<T>],
 }
 
 impl<'a, T: Coordinate> Walker<'a, T> {
@@ -67,49 +54,30 @@ impl<'a, T: Coordinate> Walker<'a, T> {
         Self { tree, nodes: tree.nodes.host(), packed: tree.packed.host() }
     }
 
-    fn root(&self, member: usize) -> u32 {
+    pub(crate) fn root(&self, member: usize) -> u32 {
         narrow(self.tree.roots.host()[member].link)
     }
 
-    /// Has `search` scan every leaf that may hold a candidate, the nearer ones first.
-    pub(crate) fn walk(&self, member: usize, search: &mut impl Search<T>) {
-        self.visit(self.root(member), search);
-    }
-
-    fn visit(&self, mut link: u32, search: &mut impl Search<T>) {
-        while link & LEAF == 0 {
-            let [a, b] = &self.nodes[link as usize];
-            let (a, b) =
-                ((search.least_in(a), narrow(a.link)), (search.least_in(b), narrow(b.link)));
-            let (near, far) = select_unpredictable(a.0 < b.0, (a, b), (b, a));
-            if near.0 >= search.bound() {
-                return;
+    /// For each query, a place in the tree's order that is near it. They must be of one member.
+    fn locate(&self, queries: &[Query<T>], places: &mut [u32]) {
+        places.fill(self.root(queries[0].member));
+        // Level by level, so that no step waits for the one before it.
+        let mut is_moving = true;
+        while std::mem::take(&mut is_moving) {
+            for (link, query) in
+                places.iter_mut().zip(queries).filter(|(link, _)| **link & LEAF == 0)
+            {
+                let ([a, b], at) =
+                    (&self.nodes[*link as usize], query.position.unwrap_or([T::zero(); 3]));
+                *link = narrow(select_unpredictable(
+                    least_in(a, at) <= least_in(b, at),
+                    a.link,
+                    b.link,
+                ));
+                is_moving = true;
             }
-            if far.0 >= search.bound() {
-                link = near.1;
-                continue;
-            }
-            self.visit(near.1, search);
-            if far.0 >= search.bound() {
-                return;
-            }
-            link = far.1;
         }
-        search.scan(&self.packed[places_of(link)]);
-    }
-
-    /// A node near the query. Nodes are numbered from left to right.
-    fn locate(&self, member: usize, query: [T; 3]) -> u32 {
-        let (ends, mut link) = (&self.tree.offsets.as_slice()[member..], self.root(member));
-        for _ in 0..((ends[1] - ends[0]) / UNSORTED_POINTS).checked_ilog2().unwrap_or(0) {
-            let [a, b] = &self.nodes[link as usize];
-            link = narrow(select_unpredictable(
-                least_in(a, query) < least_in(b, query),
-                a.link,
-                b.link,
-            ));
-        }
-        if link & LEAF == 0 { link } else { (ends[0] / LEAF_POINTS) as u32 }
+        places.iter_mut().for_each(|link| *link = places_of(*link).start as u32);
     }
 }
 
@@ -126,13 +94,22 @@ impl<'a, T: Coordinate> Turns<'a, T> {
         let (mut turns, len) = (Self { queries, tree, rows: None }, queries.cloud.len());
         if matches!(queries.order, Order::ByLeaf) && tree.packed.len() >= LEAST_TO_SORT {
             let (mut keys, mut rows) = (blank(cx.scratch(), len)?, blank(cx.scratch(), len)?);
-            let (pairs, walker) =
-                (keys.host_mut().par_iter_mut().zip(rows.host_mut()), Walker::new(tree));
-            pairs.enumerate().for_each(|(turn, (key, row))| {
-                let Query { member, position, .. } = turns.query(turn);
-                (*key, *row) = (position.map_or(0, |at| walker.locate(member, at)), turn as u32);
+            let (tasks, walker) =
+                (keys.host_mut().par_chunks_mut(QUERIES_PER_TASK), Walker::new(tree));
+            turns.tasks().zip(tasks).for_each(|(queries, mut keys)| {
+                for queries in queries.chunk_by(|a, b| a.member == b.member) {
+                    let keys = keys.split_off_mut(..queries.len()).expect("each query has one");
+                    walker.locate(queries, keys);
+                    keys.iter_mut().for_each(|key| *key /= LEAF_POINTS as u32);
+                }
             });
-            sort_pairs(cx.scratch(), &mut keys, &mut rows, tree.nodes.len().ilog2() + 1)?;
+            rows.host_mut().iter_mut().zip(0..).for_each(|(row, turn)| *row = turn);
+            sort_pairs(
+                cx.scratch(),
+                &mut keys,
+                &mut rows,
+                (tree.packed.len() / LEAF_POINTS).ilog2() + 1,
+            )?;
             turns.rows = Some(rows);
         }
         Ok(turns)
@@ -160,19 +137,12 @@ impl<'a, T: Coordinate> Turns<'a, T> {
         Query { row, member, position: is_asked.then_some(position), excluded }
     }
 
-    /// Calls `answer` once for each query, in parallel, with a state from `init`.
-    pub(crate) fn for_each<S>(
-        &self,
-        init: impl Fn() -> S + Sync,
-        answer: impl Fn(&mut S, &Query<T>) + Sync,
-    ) {
+    /// All queries, in runs. Fetching a run first lets its cache misses overlap.
+    pub(crate) fn tasks(&self) -> impl IndexedParallelIterator<Item = Vec<Query<T>>> {
         let len = self.queries.cloud.len();
-        (0..len.div_ceil(QUERIES_PER_TASK)).into_par_iter().for_each(|task| {
-            // Fetching a task's queries first lets their cache misses overlap.
-            let turns = task * QUERIES_PER_TASK..len.min((task + 1) * QUERIES_PER_TASK);
-            let (queries, mut state) = (Vec::from_iter(turns.map(|turn| self.query(turn))), init());
-            queries.iter().for_each(|query| answer(&mut state, query));
-        });
+        (0..len).into_par_iter().step_by(QUERIES_PER_TASK).map(move |first| {
+            Vec::from_iter((first..len.min(first + QUERIES_PER_TASK)).map(|turn| self.query(turn)))
+        })
     }
 }
 

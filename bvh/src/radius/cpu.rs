@@ -1,13 +1,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuscratch_alloc::{AnyContext, Result};
+use rayon::prelude::*;
 
 use super::{Lists, Search};
 use crate::AnyArray;
 use crate::period::Period;
-use crate::queries::cpu::{self as queries, Parts, Query, Turns, Walker, gap_to};
+use crate::queries::cpu::{Parts, Query, Turns, Walker, gap_to, least_in};
 use crate::real::{Coordinate, squared_length};
-use crate::tree::{Child, Packed, narrow};
+use crate::tree::{Child, LEAF, Packed, narrow, places_of};
 
 struct Ball<T, Hit> {
     centre: [T; 3],
@@ -24,18 +25,24 @@ fn squared_distance<T: Coordinate>(period: &Option<Period<T>>, a: [T; 3], b: [T;
     )
 }
 
-impl<T: Coordinate, Hit: FnMut(u32)> queries::Search<T> for Ball<T, Hit> {
-    fn bound(&self) -> T::Candidate {
-        self.farthest.with_index(u32::MAX)
-    }
-
-    fn least_in(&self, child: &Child<T>) -> T::Candidate {
+impl<T: Coordinate, Hit: FnMut(u32)> Ball<T, Hit> {
+    fn least_in(&self, child: &Child<T>) -> T {
         let (at, Some(period)) = (self.centre, &self.period) else {
-            return queries::least_in(child, self.centre);
+            return least_in(child, self.centre);
         };
         let farthest = |i: usize| (at[i] - child.min[i]).max(child.max[i] - at[i]);
-        squared_length([0, 1, 2].map(|i| period.gap(i, gap_to(child, at, i), farthest(i))))
-            .with_index(0)
+        squared_length([0, 1, 2].map(|i| period.gap(i, gap_to(child, i, at[i]), farthest(i))))
+    }
+
+    fn visit(&mut self, walker: Walker<'_, T>, link: u32) {
+        if link & LEAF != 0 {
+            return self.scan(&walker.packed[places_of(link)]);
+        }
+        for child in &walker.nodes[link as usize] {
+            if self.least_in(child) <= self.farthest {
+                self.visit(walker, narrow(child.link));
+            }
+        }
     }
 
     fn scan(&mut self, points: &[Packed<T>]) {
@@ -61,7 +68,8 @@ impl<T: Coordinate> Search<'_, T> {
         if let Some(centre) = position {
             let mut ball =
                 Ball { centre, farthest: self.farthest, period: self.period(), excluded, hit };
-            Walker::new(self.tree).walk(member, &mut ball);
+            let walker = Walker::new(self.tree);
+            ball.visit(walker, walker.root(member));
         }
     }
 }
@@ -83,21 +91,20 @@ pub(super) fn search<T: Coordinate>(
 
 fn count<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, counts: &mut [u64]) {
     let (counts, total) = (Parts::new(counts), AtomicU64::new(0));
-    turns.for_each(
-        || 0,
-        |unreported, query| {
-            if total.load(Ordering::Relaxed) > search.most_pairs {
-                return;
-            }
+    turns.tasks().for_each(|queries| {
+        let mut unreported = 0;
+        for query in
+            queries.iter().take_while(|_| total.load(Ordering::Relaxed) <= search.most_pairs)
+        {
             // SAFETY: each row has one turn.
             let count = unsafe { &mut counts.take(query.row..query.row + 1)[0] };
             search.for_each_hit(query, |_| *count += 1);
-            *unreported += *count;
-            if *unreported >= super::PAIRS_PER_REPORT.into() {
-                total.fetch_add(std::mem::take(unreported), Ordering::Relaxed);
+            unreported += *count;
+            if unreported >= super::PAIRS_PER_REPORT.into() {
+                total.fetch_add(std::mem::take(&mut unreported), Ordering::Relaxed);
             }
-        },
-    );
+        }
+    });
 }
 
 /// Ends the offsets at the last query that fits, and marks the places after that as unused.
@@ -123,33 +130,25 @@ fn list<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, lists: &mut
     let (offsets, period) = (lists.offsets.host(), search.period());
     let (indices, distances) =
         (Parts::new(lists.indices.host_mut()), Parts::new(lists.squared_distances.host_mut()));
-    turns.for_each(
-        || (),
-        |(), query| {
-            let places = offsets[query.row] as usize..offsets[query.row + 1] as usize;
-            let Some(centre) = query.position.filter(|_| !places.is_empty()) else { return };
-            // SAFETY: each row has one turn, and the offsets never decrease.
-            let (indices, mut filled) = (unsafe { indices.take(places.clone()) }, 0);
-            search.for_each_hit(query, |index| {
-                (indices[filled], filled) = (index.into(), filled + 1)
-            });
-            indices.sort_unstable();
+    turns.tasks().flatten_iter().for_each(|query| {
+        let places = offsets[query.row] as usize..offsets[query.row + 1] as usize;
+        let Some(centre) = query.position.filter(|_| !places.is_empty()) else { return };
+        // SAFETY: each row has one turn, and the offsets never decrease.
+        let (indices, mut filled) = (unsafe { indices.take(places.clone()) }, 0);
+        search.for_each_hit(&query, |index| (indices[filled], filled) = (index.into(), filled + 1));
+        indices.sort_unstable();
 
-            let first = search.points.offsets.as_slice()[query.member];
-            if search.options.distances {
-                // SAFETY: as above.
-                let distances = unsafe { distances.take(places) };
-                for (distance, &index) in distances.iter_mut().zip(&*indices) {
-                    *distance = squared_distance(
-                        &period,
-                        centre,
-                        search.points.point(first + index as usize),
-                    );
-                }
+        let first = search.points.offsets.as_slice()[query.member];
+        if search.options.distances {
+            // SAFETY: as above.
+            let distances = unsafe { distances.take(places) };
+            for (distance, &index) in distances.iter_mut().zip(&*indices) {
+                *distance =
+                    squared_distance(&period, centre, search.points.point(first + index as usize));
             }
-            if search.options.packed_indices {
-                indices.iter_mut().for_each(|index| *index += first as i64);
-            }
-        },
-    );
+        }
+        if search.options.packed_indices {
+            indices.iter_mut().for_each(|index| *index += first as i64);
+        }
+    });
 }

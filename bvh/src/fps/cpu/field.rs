@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::members::Cloud;
 use crate::queries::cpu::least_in;
-use crate::real::sealed::Real;
 use crate::real::squared_distance;
 use crate::tree::{Node, Packed, Tree, first_slot};
 
@@ -129,8 +128,7 @@ impl<'a> Field<'a> {
         let halves = [places.start..middle, middle..places.end];
         for (side, (child, places)) in self.nodes[node].iter().zip(halves).enumerate() {
             let highest = self.ranks[node][side];
-            let is_near = f32::split(least_in(child, anchor.position)).0
-                < f32::from_bits((highest >> 32) as u32);
+            let is_near = least_in(child, anchor.position) < f32::from_bits((highest >> 32) as u32);
             if is_near || highest == UNKNOWN || !(highest as u32) == anchor.index {
                 self.ranks[node][side] = self.lower_subtree(child.link, places, anchor, number);
             }
