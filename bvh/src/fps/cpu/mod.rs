@@ -8,12 +8,13 @@ use rayon::prelude::*;
 
 use super::{Fields, Job, Start, corners};
 use crate::blank;
+use crate::lanes::LANES;
 use crate::real::squared_distance;
 use crate::tree::{Tree, first_slot};
 
 /// Writes the indices, and each point's nearest anchor and its distance.
 pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fields) -> Result<()> {
-    let mut claims = blank(cx.scratch(), job.points.len())?;
+    let mut claims = blank(cx.scratch(), tree.nodes.len())?;
     let mut ranks = blank(cx.scratch(), tree.nodes.len())?;
     let (mut claims, mut ranks, mut picks) =
         (claims.host_mut(), ranks.host_mut(), fields.indices.host_mut());
@@ -23,7 +24,8 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
     let members = Vec::from_iter(members.filter_map(|(member, (len, anchors))| {
         let slots = first_slot(&tree.offsets, member + 1, tree.leaf_points)
             - first_slot(&tree.offsets, member, tree.leaf_points);
-        let (claims, ranks) = (claims.split_off_mut(..len)?, ranks.split_off_mut(..slots)?);
+        let (claims, ranks) =
+            (claims.split_off_mut(..len.div_ceil(LANES))?, ranks.split_off_mut(..slots)?);
         let field = Field::new(tree, job.points, member, claims, ranks);
         let results = (numbers.split_off_mut(..len)?, distances.split_off_mut(..len)?);
         Some((field, picks.split_off_mut(..anchors.len())?, results)).filter(|_| len > 0)
