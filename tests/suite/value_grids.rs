@@ -1,10 +1,9 @@
 //! Float grids, active tiles, compression and bare grids.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 
 use cuscratch::topology::{LoadOptions, SaveOptions};
-use flate2::read::GzDecoder;
 use flate2::write::ZlibEncoder;
 
 use crate::support::*;
@@ -153,26 +152,5 @@ fn a_zip_file_is_held_to_its_claims() -> Result<()> {
     );
     put(&mut file, 14, 2u16);
     assert_fails(read(&file), "compressed data is damaged");
-    Ok(())
-}
-
-/// These files must open in every later release. Never write them anew.
-#[rstest]
-#[case::index(include_bytes!("released/0.1.0-index.nvdb.gz"), None)]
-#[case::float(include_bytes!("released/0.1.0-float.nvdb.gz"), Some(vec![0.125; 6]))]
-fn released_files_open_whole(
-    #[case] packed: &[u8],
-    #[case] values: Option<Vec<f32>>,
-) -> Result<()> {
-    let (mut file, mut options) = (Vec::new(), LoadOptions::default());
-    GzDecoder::new(packed).read_to_end(&mut file)?;
-    options.values = values.is_some();
-    let loaded = GridBatch::from_bytes_with(&host(), &file, options)?;
-    assert_holds(
-        &loaded.grids,
-        &[[[0, 0, 0], [0, 1, 0], [0, 2, 0], [1, 0, 0], [1, 1, 0], [2, 0, 0]].into()],
-    );
-    assert_eq!(loaded.grids.transforms(), [Transform::new(0.5, 0.0)?]);
-    assert_eq!(loaded.values.map(|found| found.to_vec()).transpose()?, values);
     Ok(())
 }

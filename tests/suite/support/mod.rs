@@ -20,7 +20,7 @@ mod solid;
 mod solids;
 pub(crate) mod surface;
 #[path = "../../../benches/support/triangle.rs"]
-mod triangle;
+pub(crate) mod triangle;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
