@@ -189,8 +189,10 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
     ("radius_search", |cx, i| {
         let ring =
             BuildOptions::default().with_period([f64::from(i.side), f64::INFINITY, f64::INFINITY]);
-        let (tree, options) =
-            (bvh::build_with(cx, i.points(), ring)?, RadiusOptions::default().with_distances());
+        let (tree, options) = (
+            bvh::build_with(cx, i.points(), ring)?,
+            RadiusOptions::default().with_squared_distances(),
+        );
         let found = bvh::radius_search(cx, &tree, i.points(), 2.0, options)?;
         Outputs::exact(found.indices)?
             .and_exact(found.squared_distances.expect("they were asked for"))

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul};
 use cuscratch_kernel::internal::Declarations;
 use cuscratch_kernel::{DeviceType, Source};
 
-/// `f32` or `f64`.
+/// `f32` or `f64`. The items and bounds of its sealed supertrait are not public API.
 pub trait Coordinate: sealed::Real {}
 
 impl Coordinate for f32 {}
@@ -19,6 +19,7 @@ pub(crate) mod sealed {
 
     use crate::lanes::Vector;
 
+    #[doc(hidden)]
     pub trait Real:
         DeviceType + Float + From<f32> + Into<f64> + Debug + Display + Send + Sync
     {

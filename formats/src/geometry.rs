@@ -52,8 +52,10 @@ pub struct Source {
     /// Where each member's positions start, if it was an array of the shape `(B, N, D)`.
     pub batch: Option<Offsets>,
     /// Whether it was an array of integers, as voxel coordinates are.
+    #[doc(hidden)]
     pub has_integers: bool,
     /// Whether the file gives its positions the type f64.
+    #[doc(hidden)]
     pub has_doubles: bool,
     /// Whether it was an array of two columns. Every z is then 0.
     pub is_planar: bool,

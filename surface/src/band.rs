@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
-use cuscratch_alloc::{Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View};
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View,
+};
 use cuscratch_kernel::internal::check_len;
 use cuscratch_topology::{GridBatch, Grids};
 
 use crate::field::Field;
+use crate::finite;
 
 /// A batch of solids, each as the signed distances of the voxels near its surface.
 #[derive(Debug)]
@@ -24,6 +27,9 @@ pub struct Band<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// A voxel that is not active is on the side of the active ones around it. So a band must reach at least
 /// 1 voxel to either side for booleans and files, and 1.75 for a closed mesh.
+///
+/// A distance that is not finite is an error that names its row. Finding that costs an operator one more wait
+/// for each band, unless value checks are off.
 #[derive(Clone, Copy, Debug)]
 pub struct BandView<'a> {
     pub(crate) grids: &'a Grids,
@@ -50,8 +56,8 @@ impl<'a> BandView<'a> {
         Self { grids, distances: distances.into(), half_width }
     }
 
-    /// Fails unless it is at least `least` voxels wide to either side.
-    pub(crate) fn check(&self, argument: &'static str, least: f64) -> Result<()> {
+    /// Fails unless it is at least `least` voxels wide to either side, and its distances are finite.
+    pub(crate) fn check(&self, cx: &AnyContext, argument: &'static str, least: f64) -> Result<()> {
         check_len(argument, self.distances.len(), &[self.grids.voxel_count()])?;
         let error = || {
             Error::invalid(
@@ -62,7 +68,10 @@ impl<'a> BandView<'a> {
                 ),
             )
         };
-        (self.half_width.is_finite() && self.half_width >= least).then_some(()).ok_or_else(error)
+        (self.half_width.is_finite() && self.half_width >= least)
+            .then_some(())
+            .ok_or_else(error)?;
+        finite::check(cx, argument, self.distances)
     }
 
     /// In the world's units, along the voxels' longest side.
@@ -77,9 +86,9 @@ impl<'a> BandView<'a> {
     /// Each voxel and tile that is not active has the half-width, in the world's units and negative inside,
     /// so other programs see a solid.
     pub fn save(&self, path: impl AsRef<Path>, name: &str) -> Result<()> {
-        self.check("band", 1.0)?;
         let host = Context::new(Stream::host());
         let (grids, distances) = (self.grids.copy_to(&host)?, self.distances.to_vec()?);
+        BandView::new(&grids, &distances, self.half_width).check(&host.erase(), "band", 1.0)?;
         let field = Field::new("band", &grids, (&distances).into(), host.stream())?;
         grids.write_floats(
             path.as_ref(),

@@ -20,6 +20,7 @@
 mod band;
 mod combine;
 mod field;
+mod finite;
 mod marching;
 mod rays;
 mod redistance;

@@ -19,7 +19,7 @@ pub fn redistance<'a, S: ScratchBuffer, O: ScratchBuffer>(
     half_width: f64,
 ) -> Result<Band<O>> {
     let band = band.into();
-    band.check("band", LEAST_HALF_WIDTH)?;
+    band.check(&cx.erase(), "band", LEAST_HALF_WIDTH)?;
     if !(half_width.is_finite() && half_width > 0.0) {
         return Err(Error::invalid(
             "half_width",
@@ -51,8 +51,14 @@ pub fn offset<'a, S: ScratchBuffer, O: ScratchBuffer>(
     if !distance.is_finite() {
         return Err(Error::invalid("distance", format!("{distance} is not finite")));
     }
-    let voxels =
-        band.grids.transforms().iter().map(|transform| distance.abs() / transform.voxel_size()[0]);
+    let voxels = band.grids.members().map(|member| {
+        // No voxel lies deeper inside than half of the box's shortest side.
+        let deepest =
+            member.bounds.and_then(|bounds| bounds.extent().into_iter().min()).unwrap_or(0) as f64
+                / 2.0;
+        let voxels = distance / member.transform.voxel_size()[0];
+        voxels.max(-deepest).abs()
+    });
     let wide =
         redistance(&in_scratch(&cx.erase()), band, band.half_width + voxels.fold(0.0, f64::max))?;
     let formula = Formula { signs: [1.0; 3], shift: distance as f32 };

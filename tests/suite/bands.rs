@@ -204,6 +204,7 @@ fn bad_bands_are_refused(stream: Stream) -> Result<()> {
     let cube = Solids::upload(cx, &[Solid::cuboid([0.0; 3], [4.0; 3])])?;
     let (band, coarser) = (cube.band(cx, 1.0)?, cube.band(cx, 2.0)?);
     assert_fails(surface::union(cx, &band, &coarser), "transform");
+    assert_fails(surface::union(cx, &band, &coarser), "`b`");
     assert_fails(
         surface::union(cx, &band, BandView::new(&band.grids, &coarser.distances, 3.0)),
         "`b`",
@@ -215,5 +216,26 @@ fn bad_bands_are_refused(stream: Stream) -> Result<()> {
     assert_fails(surface::offset(cx, &band, f64::NAN), "not finite");
     assert_fails(surface::redistance(cx, &band, 0.0), "not positive");
     assert!(matches!(surface::offset(cx, &band, 1e6), Err(Error::TooLarge { .. })));
+
+    let file = tempfile::NamedTempFile::new()?;
+    for bad in [f32::NAN, f32::NEG_INFINITY] {
+        let mut distances = band.distances.to_vec()?;
+        distances[77] = bad;
+        let distances = cx.upload(&distances)?;
+        let holed = BandView::new(&band.grids, &distances, 3.0);
+        assert_fails(surface::difference(cx, &band, holed), "row 77 of `b` is not finite");
+        assert_fails(surface::offset(cx, holed, 1.0), "row 77 of `band` is not finite");
+        assert_fails(holed.save(file.path(), "holed"), "row 77 of `band` is not finite");
+    }
+    Ok(())
+}
+
+#[apply(backends)]
+fn shrinking_past_the_middle_leaves_only_what_is_within_the_band(stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let band = Solids::upload(cx, &[Solid::cuboid([-0.5; 3], [4.5; 3])])?.band(cx, 1.0)?;
+    // The middle voxel is 2.5 deep, and the next ones 1.5.
+    assert_eq!(surface::offset(cx, &band, -5.25)?.distances.to_vec()?, [2.75]);
+    assert_eq!(surface::offset(cx, &band, -1e9)?.grids.voxel_count(), 0);
     Ok(())
 }

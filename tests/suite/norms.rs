@@ -279,7 +279,7 @@ fn bad_norms_are_errors() -> Result<()> {
     assert_fails(run(2, plain.with_affine(&one, &one)), "`weight`");
     assert_fails(run(1, plain.with_statistics(&one, &six)), "`variance`");
     assert_fails(run(1, plain.with_residual(&one)), "`residual`");
-    assert_fails(run(1, plain.with_epsilon(f64::NAN)), "`epsilon`");
+    assert_fails(run(1, plain.with_eps(f64::NAN)), "`eps`");
     let shorten =
         |totals: &mut Buffer<f64, AnyBuffer>| cx.erase().upload(&[0.0]).map(|one| *totals = one);
     assert_fails(run(1, plain.with_all_reduce(&shorten)), "another length");

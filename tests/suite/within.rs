@@ -30,7 +30,7 @@ impl<const D: usize, T: Coordinate> Case<D, T> {
         assert_eq!((offsets.len(), offsets[0], offsets[rows]), (rows + 1, 0, indices.len() as i64));
         assert_eq!(
             (found.needed.to_vec()?[0], distances.is_some()),
-            (offsets[rows], self.options.distances)
+            (offsets[rows], self.options.squared_distances)
         );
         for (row, (sample, own, query)) in each_query(queries).enumerate().step_by(rows / 300 + 1) {
             let mut expected = within(&self.points[sample], query, self.radius, self.period);
@@ -71,7 +71,7 @@ impl<const D: usize, T: Coordinate> Case<D, T> {
 
 fn any_options(random: &mut Random) -> RadiusOptions {
     let mut options = RadiusOptions::default();
-    [options.distances, options.exclude_self, options.packed_indices] =
+    [options.squared_distances, options.exclude_self, options.packed_indices] =
         [0; 3].map(|_| random.pick(&[false, true]));
     options
 }
@@ -116,7 +116,7 @@ fn short_and_long_lists(
         queries,
         radius: 0.095,
         period,
-        options: RadiusOptions::default().with_distances(),
+        options: RadiusOptions::default().with_squared_distances(),
     };
     on_poisoned_memory(stream, |cx| {
         case.check(cx)?;
@@ -137,7 +137,7 @@ fn the_nearest_image_is_found_from_any_box(stream: Stream) -> Result<()> {
         &tree,
         &cx.upload(&[[800.0, 0.0], [-4.0, -4.0]])?,
         1.0,
-        RadiusOptions::default().with_distances(),
+        RadiusOptions::default().with_squared_distances(),
     )?;
     assert_eq!(
         (found.offsets.to_vec()?, found.indices.to_vec()?),
@@ -155,7 +155,7 @@ fn a_capacity_keeps_the_queries_that_fit(stream: Stream) -> Result<()> {
         for (capacity, ends) in
             [(0, [0; 4]), (4, [2; 4]), (7, [2, 5, 7, 7]), (8, [2, 5, 7, 8]), (900, [2, 5, 7, 8])]
         {
-            let options = RadiusOptions::default().with_capacity(capacity).with_distances();
+            let options = RadiusOptions::default().with_capacity(capacity).with_squared_distances();
             let found = bvh::radius_search_of_points(cx, &tree, 1.0, options)?;
             assert_eq!(
                 (&found.offsets.to_vec()?[1..], found.needed.to_vec()?),

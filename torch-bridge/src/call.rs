@@ -6,7 +6,7 @@ use cuscratch_network::{bf16, f16};
 use tch::{Kind, TchError, Tensor};
 
 use crate::TorchBuffer;
-use crate::shim::{self, Facts, ScalarType};
+use crate::shim::{self, Facts, ScalarType, records_gradients};
 
 /// What features and values may be.
 pub(crate) const FLOATS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16];
@@ -176,6 +176,15 @@ pub(crate) fn tensor<T: Element>(
 ) -> Result<Tensor> {
     // SAFETY: `T` is that scalar type.
     unsafe { tensor_of(T::SCALAR_TYPE, buffer, &[leading, trailing].concat()) }
+}
+
+/// For an operator that would otherwise cut a gradient silently.
+pub(crate) fn refuse_gradient(argument: &'static str, tensor: &Tensor, reason: &str) -> Result<()> {
+    Facts::of(argument, tensor)?;
+    if records_gradients() && tensor.requires_grad() {
+        return Err(Error::invalid(argument, reason));
+    }
+    Ok(())
 }
 
 /// [`tensor`] with one axis.

@@ -139,7 +139,7 @@ fn list<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, lists: &mut
         indices.sort_unstable();
 
         let first = search.points.offsets.as_slice()[query.member];
-        if search.options.distances {
+        if search.options.squared_distances {
             // SAFETY: as above.
             let distances = unsafe { distances.take(places) };
             for (distance, &index) in distances.iter_mut().zip(&*indices) {

@@ -32,7 +32,7 @@ pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
     /// They count from the first point of the query's member, unless
     /// [`RadiusOptions::packed_indices`].
     pub indices: Buffer<i64, O>,
-    /// If [`RadiusOptions::distances`] asked for them.
+    /// If [`RadiusOptions::squared_distances`] asked for them.
     pub squared_distances: Option<Buffer<T, O>>,
     /// One number: how many pairs there are. If that exceeds a [`RadiusOptions::capacity`], some were
     /// left out.
@@ -121,7 +121,7 @@ impl<T: Coordinate> Lists<T> {
             offsets: self.offsets.downcast()?,
             indices: self.indices.downcast()?,
             squared_distances: options
-                .distances
+                .squared_distances
                 .then(|| self.squared_distances.downcast())
                 .transpose()?,
             needed: self.needed.downcast()?,
@@ -146,7 +146,8 @@ fn run<T: Coordinate>(
     }
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
     check_sizes(&points, queries.cloud, 0)?;
-    let pair_bytes = (size_of::<i64>() + usize::from(options.distances) * size_of::<T>()) as u64;
+    let pair_bytes =
+        (size_of::<i64>() + usize::from(options.squared_distances) * size_of::<T>()) as u64;
     let (limit, hint) = limit_of(cx, rows, options);
     let admit = |pairs: u64| match pairs.saturating_mul(pair_bytes) {
         bytes if bytes > limit => Err(Error::too_large(bytes, limit, hint)),
@@ -167,7 +168,10 @@ fn run<T: Coordinate>(
         Ok(Lists {
             offsets: blank(cx.output(), rows + 1)?,
             indices: blank(cx.output(), pairs)?,
-            squared_distances: blank(cx.output(), if options.distances { pairs } else { 0 })?,
+            squared_distances: blank(
+                cx.output(),
+                if options.squared_distances { pairs } else { 0 },
+            )?,
             needed: blank(cx.output(), 1)?,
         })
     };

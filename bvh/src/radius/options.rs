@@ -5,7 +5,7 @@
 #[non_exhaustive]
 pub struct RadiusOptions {
     /// Also return the squared distances.
-    pub distances: bool,
+    pub squared_distances: bool,
     /// Leave out the point that is the query. Other points at the same place stay. It is only for
     /// [`radius_search_of_points`](crate::radius_search_of_points).
     pub exclude_self: bool,
@@ -22,10 +22,10 @@ pub struct RadiusOptions {
 }
 
 impl RadiusOptions {
-    /// Sets [`Self::distances`].
+    /// Sets [`Self::squared_distances`].
     #[must_use]
-    pub fn with_distances(self) -> Self {
-        Self { distances: true, ..self }
+    pub fn with_squared_distances(self) -> Self {
+        Self { squared_distances: true, ..self }
     }
 
     /// Sets [`Self::exclude_self`].

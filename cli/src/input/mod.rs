@@ -59,7 +59,7 @@ impl PointFlags {
     }
 
     pub(crate) fn read(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
-        let mut options = ReadOptions::default().with_skip_attributes();
+        let mut options = ReadOptions::default().skipping_attributes();
         (options.columns, options.skip_invalid) = (self.columns.clone(), self.skip_invalid);
         options.max_bytes = max_bytes;
         let geometry = reading(path, || formats::read_with(path, &options))?;

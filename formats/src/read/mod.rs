@@ -52,7 +52,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Geometry> {
 /// # let path = folder.path().join("survey.csv");
 /// std::fs::write(&path, "id,East,North,Height\n1,10.5,20.5,3\n2,,,\n").unwrap();
 /// let options = ReadOptions::default().with_columns(["East", "North", "Height"]);
-/// let survey = formats::read_with(&path, &options.with_skip_invalid())?;
+/// let survey = formats::read_with(&path, &options.skipping_invalid())?;
 /// assert_eq!(survey.positions, [[10.5, 20.5, 3.0]]);
 /// assert_eq!(survey.source.skipped_rows, [1]);
 /// # Ok::<(), cuscratch_alloc::Error>(())

@@ -20,9 +20,11 @@ use crate::{Attribute, Geometry, extension};
 /// | `stl` | Binary f32, or exact text if f32 would move them by over a millionth of their box | None |
 ///
 /// In a PLY header, each space or control character of a name becomes `_`, and an attribute wider
-/// than 1 becomes `name_0`, `name_1` and so on. STL holds only triangles, so it refuses a cloud.
+/// than 1 becomes `name_0`, `name_1` and so on. STL holds only triangles, so it refuses a cloud, and
+/// OBJ refuses an empty geometry.
 ///
-/// A position that is not finite, an index past the positions, an attribute of another length, and
+/// A position that is not finite, an index past the positions, a colour outside 0 to 1, an attribute of
+/// another length, and
 /// two names that would be one are errors.
 pub fn write(path: impl AsRef<Path>, geometry: &Geometry) -> Result<()> {
     let path = path.as_ref();
@@ -31,6 +33,9 @@ pub fn write(path: impl AsRef<Path>, geometry: &Geometry) -> Result<()> {
         "ply" => {
             let properties = ply::properties(geometry)?;
             write_whole(path, |out| ply::write(out, geometry, &properties))
+        }
+        "obj" if geometry.positions.is_empty() => {
+            Err(Error::invalid("geometry", "it is empty, which an OBJ cannot say; write PLY"))
         }
         "obj" => write_whole(path, |out| obj::write(out, geometry)),
         "stl" if geometry.triangles.is_empty() && !geometry.positions.is_empty() => {
@@ -57,6 +62,12 @@ fn check(Geometry { positions, triangles, attributes, .. }: &Geometry) -> Result
         if *width == 0 || width.checked_mul(rows) != Some(values.len()) {
             let len = values.len();
             let reason = format!("`{name}` has {len} values for {rows} rows of {width}");
+            return Err(Error::invalid("attributes", reason));
+        }
+        let is_color = name == Attribute::COLOR && *width == 3;
+        if is_color && let Some(at) = values.iter().position(|it| (it - 0.5).abs() > 0.5) {
+            let reason =
+                format!("`{name}` goes from 0 to 1, and row {} has {}", at / 3, values[at]);
             return Err(Error::invalid("attributes", reason));
         }
     }

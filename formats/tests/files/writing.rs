@@ -92,3 +92,17 @@ fn what_cannot_be_written_leaves_no_file() {
         assert_fails(written(extension, &geometry), message);
     }
 }
+
+#[test]
+fn what_would_not_read_back_is_refused() {
+    let bytes = Attribute::new("color", 3, vec![1.0, 128.0, 255.0]);
+    let point = Geometry::new(vec![[0.0; 3]], vec![]).with_attribute(bytes);
+    for (extension, geometry, cause) in [
+        ("ply", &point, "from 0 to 1, and row 0 has 128"),
+        ("obj", &point, "from 0 to 1, and row 0 has 128"),
+        ("obj", &Geometry::default(), "it is empty"),
+    ] {
+        let error = written(extension, geometry).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -56,7 +56,7 @@ pub fn conv_transpose<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
 /// let grid = topology::from_ijk(&cx, &[[0, 0, 0], [0, 0, 1]], Transform::IDENTITY)?;
 /// let map = network::conv_map(&cx, &grid, &grid, ConvGeometry::new(1, 1))?;
 /// let (features, filter) = (Features::new(&[1.0f32, 5.0], 1), Filter::new(&[2.0f32], 1));
-/// let norm = Norm::default().with_statistics(&[4.0], &[4.0]).with_epsilon(0.0).with_relu(true);
+/// let norm = Norm::default().with_statistics(&[4.0], &[4.0]).with_eps(0.0).with_relu(true);
 /// assert_eq!(network::conv_normalized(&cx, &map, features, filter, norm)?.to_vec()?, [0.0, 3.0]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```

@@ -55,7 +55,7 @@ impl<'a> Checked<'a> {
             return Err(Error::invalid("features", "a norm has from 1 to 2^24 channels"));
         }
         if !(0.0..f64::INFINITY).contains(&epsilon) {
-            return Err(Error::invalid("epsilon", format!("{epsilon} is negative or not finite")));
+            return Err(Error::invalid("eps", format!("{epsilon} is negative or not finite")));
         }
         let fence = |names, pair: Option<_>| {
             pair.map(|pair| fence_pair(names, pair, channels, stream)).transpose()

@@ -65,7 +65,7 @@ pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
 /// # use cuscratch_network::{self as network, Norm, Running};
 /// # let cx = Context::new(Stream::host());
 /// let (mut mean, mut variance) = (cx.upload(&[0.0f32])?, cx.upload(&[1.0f32])?);
-/// let norm = Norm::default().with_epsilon(0.0).with_affine(&[2.0f32], &[0.5]).with_relu(true);
+/// let norm = Norm::default().with_eps(0.0).with_affine(&[2.0f32], &[0.5]).with_relu(true);
 /// let running = Running::new(&mut mean, &mut variance, 0.5);
 /// let result = network::batch_norm(&cx, Features::new(&[1.0f32, 3.0], 1), norm, Some(running))?;
 /// assert_eq!(result.values.to_vec()?, [0.0, 2.5]);

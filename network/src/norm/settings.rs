@@ -13,7 +13,8 @@ pub type AllReduce<'a> = dyn Fn(&mut Buffer<f64, AnyBuffer>) -> Result<()> + Syn
 ///
 /// Each channel becomes `(x - mean) / sqrt(variance + epsilon) * weight + bias`. A residual is added
 /// to that, and a ReLU comes last. By default the statistics are those of the features' own rows,
-/// epsilon is 1e-5, and there is nothing else.
+/// epsilon is 1e-5, and there is nothing else. With no parameters to tell `W` by, write
+/// `Norm::<f32>::default()`.
 #[derive(Clone, Copy)]
 pub struct Norm<'a, T, W = T> {
     pub(super) affine: Option<[View<'a, W>; 2]>,
@@ -63,8 +64,8 @@ impl<'a, T: Float, W: Float> Norm<'a, T, W> {
 
     /// With what is added to the variance.
     #[must_use]
-    pub fn with_epsilon(self, epsilon: f64) -> Self {
-        Self { epsilon, ..self }
+    pub fn with_eps(self, eps: f64) -> Self {
+        Self { epsilon: eps, ..self }
     }
 
     /// With rows to add, of the result's shape.

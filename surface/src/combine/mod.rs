@@ -61,7 +61,9 @@ fn boolean<S: ScratchBuffer, O: ScratchBuffer>(
     [a, b]: [BandView<'_>; 2],
     signs: [f32; 3],
 ) -> Result<Band<O>> {
-    a.check("a", 1.0).and(b.check("b", 1.0))?;
+    a.check(&cx.erase(), "a", 1.0)?;
+    b.check(&cx.erase(), "b", 1.0)?;
+    b.grids.check_transforms(a.grids.transforms(), "b")?;
     let both = topology::merge(&in_scratch(&cx.erase()), &[a.grids, b.grids])?;
     combine(cx, &both, [a, b], Formula { signs, shift: 0.0 }, a.half_width.min(b.half_width))
 }

@@ -89,9 +89,16 @@ impl<O: ScratchBuffer> AsRef<Grids> for GridBatch<O> {
 ///
 /// A parameter of the type `&impl AsGrids` takes all that `&Grids` would, and also `&make()?`, which
 /// Rust does not dereference.
-pub trait AsGrids {
+pub trait AsGrids: sealed::Sealed {
     /// The grids.
     fn as_grids(&self) -> &Grids;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::Grids {}
+    impl<T: std::ops::Deref<Target: Sealed>> Sealed for T {}
 }
 
 impl AsGrids for Grids {
@@ -303,11 +310,8 @@ impl Grids {
     }
 
     /// Fails unless there is a member for each of `expected`, with a transform that agrees.
-    pub(crate) fn check_transforms(
-        &self,
-        expected: &[Transform],
-        argument: &'static str,
-    ) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_transforms(&self, expected: &[Transform], argument: &'static str) -> Result<()> {
         let remedy = "build both with the same transforms, or bring one to the other's voxels by \
                       the passes that made the other";
         self.check_transforms_or(expected, argument, remedy)

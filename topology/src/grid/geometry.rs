@@ -9,7 +9,8 @@ use crate::{PerAxis, Transform};
 /// The shape of a convolution, which its grid, its kernel map and its products all follow.
 ///
 /// Target voxel `c` meets source voxel `stride * c + dilation * t - padding` for each tap
-/// `0 <= t < kernel`, as in torch's `conv3d`. It is checked by the operator that takes it.
+/// `0 <= t < kernel`, as in torch's `conv3d`. It is checked by the operator that takes it. One whose
+/// padding is set differs from one that leaves it to the operator, even if the numbers agree.
 ///
 /// ```
 /// # use cuscratch_topology::ConvGeometry;

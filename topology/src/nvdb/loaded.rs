@@ -22,5 +22,6 @@ pub struct Loaded<O: ScratchBuffer = DeviceBuffer> {
     pub indices: Option<Buffer<i64, O>>,
     /// Whether the file holds more than [`Grids::save_named`](crate::Grids::save_named) would put
     /// back: values, indices of its own, blind data, or grids that were not asked for.
+    #[doc(hidden)]
     pub has_more: bool,
 }

@@ -1,6 +1,6 @@
 //! Grids of fixed capacity.
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_alloc::Result;
 use cuscratch_topology::{
     Capacity, FixedBatch, FixedGrids, Pass, Reduction, SampleOptions, Transform,
 };
@@ -8,10 +8,12 @@ use cuscratch_vbm::{BlockOptions, FixedBlocks};
 use tch::{Kind, Tensor};
 
 use super::transfer::Direction;
-use crate::call::floats;
-use crate::shim::{Facts, records_gradients};
+use crate::call::{floats, refuse_gradient};
 use crate::streams::from_tch;
 use crate::{Batch, Grid, Grouped, Ops, TorchBuffer};
+
+const NO_GRADIENT: &str =
+    "no gradient passes grids of fixed capacity; detach it, or resolve the grids";
 
 /// Grids of fixed capacity. Values have the capacity's rows. Only `fixed_batch` and `resolve` wait.
 ///
@@ -30,7 +32,7 @@ impl Ops {
     ///
     /// ops.rebuild_from_points(&mut grid, &(&points * 0.5))?;
     /// assert!(grid.take_overflow()?.is_none());
-    /// assert!(ops.resolve(&grid)?.voxel_count() <= 216);
+    /// assert!(ops.fixed_resolve(&grid)?.voxel_count() <= 216);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn fixed_batch(
@@ -75,7 +77,7 @@ impl Ops {
     }
 
     /// As [`FixedGrids::resolve`].
-    pub fn resolve(&self, grids: &FixedGrids) -> Result<Grid> {
+    pub fn fixed_resolve(&self, grids: &FixedGrids) -> Result<Grid> {
         Ok(grids.resolve(&self.on(grids.device())?.cx)?.into())
     }
 
@@ -105,7 +107,7 @@ impl Ops {
         features: &Tensor,
         fill: f64,
     ) -> Result<Tensor> {
-        refuse_gradient("features", features)?;
+        refuse_gradient("features", features, NO_GRADIENT)?;
         self.injected(from.padded(), to.padded(), features, fill)
     }
 
@@ -140,7 +142,7 @@ impl Ops {
         features: &Tensor,
         reduction: Reduction,
     ) -> Result<Tensor> {
-        refuse_gradient("features", features)?;
+        refuse_gradient("features", features, NO_GRADIENT)?;
         self.with_value_checks(false).pool(grids.padded(), points, features, reduction)
     }
 
@@ -180,7 +182,7 @@ impl Ops {
         weights: &[[[f32; 3]; 3]; 3],
         background: f32,
     ) -> Result<Tensor> {
-        refuse_gradient("values", values)?;
+        refuse_gradient("values", values, NO_GRADIENT)?;
         let call = self.on(grids.device())?;
         let given = call.floats("values", values)?;
         given.check_shape(&[grids.capacity().rows])?;
@@ -196,18 +198,9 @@ impl Ops {
         features: &Tensor,
         options: SampleOptions,
     ) -> Result<Tensor> {
-        refuse_gradient("points", points.tensor)?;
-        refuse_gradient("features", features)?;
+        refuse_gradient("points", points.tensor, NO_GRADIENT)?;
+        refuse_gradient("features", features, NO_GRADIENT)?;
         let ops = self.with_value_checks(false);
         Ok(ops.transferred(direction, grids.padded(), points, features, options)?.0)
     }
-}
-
-fn refuse_gradient(argument: &'static str, tensor: &Tensor) -> Result<()> {
-    Facts::of(argument, tensor)?;
-    if records_gradients() && tensor.requires_grad() {
-        let reason = "no gradient passes grids of fixed capacity; detach it, or resolve the grids";
-        return Err(Error::invalid(argument, reason));
-    }
-    Ok(())
 }

@@ -98,7 +98,7 @@ impl<T: Element> TensorView<T> {
         Ok(Self { tensor, stream: call.cx.stream().clone(), len, elements: PhantomData })
     }
 
-    /// All leading axes as one. It sees what is written to the tensor in place.
+    /// All leading axes as one. If the tensor was contiguous, it sees what is written to that in place.
     pub fn view(&self) -> View<'_, T> {
         // SAFETY: `new` saw that many aligned elements, in a storage that we hold and that cannot
         // move. Torch orders it on that stream.
@@ -113,6 +113,7 @@ impl<T> fmt::Debug for TensorView<T> {
 }
 
 /// A tensor that owns the buffer's memory. Its shape is the buffer's length, and then `T`'s axes.
+/// torch has no `u32`, so [`cast`](Buffer::cast) such a buffer to `i32` first.
 ///
 /// Fails unless the buffer's stream is torch's current one, as that of [`context`](crate::context)
 /// is: torch would not order its work after any other.

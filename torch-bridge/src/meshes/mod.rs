@@ -28,7 +28,7 @@ use crate::{Batch, Ops, TorchBuffer};
 /// A tree over the faces of one or more meshes. Made by [`Ops::build_mesh_bvh`].
 ///
 /// Queries use its own copy of the vertices, and their gradients reach the tensor that it was last built or
-/// [refitted](Ops::refit) from.
+/// [refitted](Ops::refit_mesh_bvh) from.
 #[derive(Debug)]
 pub struct MeshBvh {
     /// Backward passes that are still due share it.
@@ -128,7 +128,7 @@ impl Ops {
 
     /// As [`bvh::MeshBvh::refit`], to vertices of the shape that the tree was built from. While a backward
     /// pass still needs the old tree, a new one is built from the same tensor of faces.
-    pub fn refit(&self, bvh: &mut MeshBvh, vertices: &Tensor) -> Result<()> {
+    pub fn refit_mesh_bvh(&self, bvh: &mut MeshBvh, vertices: &Tensor) -> Result<()> {
         let (call, offsets) = (self.on(bvh.device())?, bvh.vertex_offsets().clone());
         call.input("vertices", vertices, &[])?.check_shape(&bvh.vertex_shape())?;
         let moved = call.probes("vertices", bvh, Batch::packed_or_not(vertices, &offsets))?;

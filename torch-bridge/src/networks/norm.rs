@@ -51,7 +51,8 @@ pub struct NormOptions<'a> {
     pub affine: Option<[&'a Tensor; 2]>,
     /// The running mean and variance, each `(C,)` and of the weight's type.
     pub running: Option<[&'a Tensor; 2]>,
-    /// Whether the running statistics are moved, in place. If not, they are used. The default is true.
+    /// Whether the running statistics are moved, in place. If not, they are used, and without any the
+    /// rows' own are. The default is true.
     pub train: bool,
     /// The share that new statistics get in the running ones. The default is 0.1.
     pub momentum: f64,
@@ -274,7 +275,7 @@ impl<'a> NormInputs<'a> {
     }
 
     pub(super) fn views<T: Float, W: Float>(&self) -> Result<Norm<'_, T, W>> {
-        let mut norm = Norm::default().with_epsilon(self.eps).with_relu(self.relu);
+        let mut norm = Norm::default().with_eps(self.eps).with_relu(self.relu);
         if let Some([weight, bias]) = &self.affine {
             norm = norm.with_affine(weight.view()?, bias.view()?);
         }

@@ -15,7 +15,7 @@ pub struct Within {
     pub offsets: Tensor,
     /// `(pairs,)` int64.
     pub indices: Tensor,
-    /// `(pairs,)` of the points' type, if [`RadiusOptions::distances`] asked for them.
+    /// `(pairs,)` of the points' type, if [`RadiusOptions::squared_distances`] asked for them.
     pub squared_distances: Option<Tensor>,
     /// An int64 scalar: how many pairs there are, which may exceed a [`RadiusOptions::capacity`].
     pub needed: Tensor,

@@ -7,7 +7,7 @@ use cuscratch_surface::{self as surface, BandView};
 use cuscratch_topology::{MeshOptions, Transform};
 use tch::Tensor;
 
-use crate::call::{Call, flat};
+use crate::call::{Call, flat, refuse_gradient};
 use crate::{Batch, Grid, Ops, TorchBuffer};
 
 /// A [`surface::Band`] whose distances are a tensor.
@@ -42,12 +42,17 @@ impl Band {
         argument: &'static str,
         work: impl FnOnce(BandView<'_>) -> Result<T>,
     ) -> Result<T> {
+        refuse_gradient(
+            argument,
+            &self.distances,
+            "no gradient passes an operator on bands; detach its distances",
+        )?;
         let distances = call.field(argument, &self.grids, &self.distances)?;
         work(BandView::new(&self.grids, distances.view()?, self.half_width))
     }
 }
 
-/// Signed bands. No gradient passes through these.
+/// Signed bands. No gradient passes through these, so distances that require one are an error.
 impl Ops {
     /// As [`surface::signed_band`], from the arguments of [`Self::from_mesh`].
     pub fn signed_band<'a>(
@@ -95,6 +100,7 @@ impl Ops {
 
     /// As [`BandView::save`].
     pub fn save_band(&self, band: &Band, path: impl AsRef<Path>, name: &str) -> Result<()> {
+        let _untracked = tch::no_grad_guard();
         band.with_view(&self.on(band.grids.device())?, "band", |band| band.save(path, name))
     }
 

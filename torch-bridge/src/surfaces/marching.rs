@@ -2,18 +2,18 @@
 
 use cuscratch_alloc::{Offsets, Result};
 use cuscratch_surface::{self as surface, IsoOptions};
-use cuscratch_topology::AsGrids;
+use cuscratch_topology::{AsGrids, Grids, Point};
 use tch::{Kind, Tensor};
 
 use crate::Ops;
-use crate::call::{OrError, floats, tensor};
+use crate::call::{Element, OrError, floats, tensor};
 use crate::shim::{attach, records_gradients};
 
 /// A [`surface::Isosurface`] as tensors. With its offsets, either is a [`Batch`](crate::Batch).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Isosurface {
-    /// `(N, 3)` f32. Their gradient reaches the values.
+    /// `(N, 3)` f32, or f64 from [`Ops::marching_cubes_f64`]. Their gradient reaches the values.
     pub vertices: Tensor,
     /// `(T, 3)` int64. They count from the first vertex of their own member.
     pub triangles: Tensor,
@@ -43,12 +43,28 @@ impl Ops {
         values: &Tensor,
         level: f64,
     ) -> Result<Isosurface> {
-        let grids = grids.as_grids();
+        self.march::<f32>(grids.as_grids(), values, level)
+    }
+
+    /// [`Self::marching_cubes`] with f64 vertices, for grids far from the origin.
+    pub fn marching_cubes_f64(
+        &self,
+        grids: &impl AsGrids,
+        values: &Tensor,
+        level: f64,
+    ) -> Result<Isosurface> {
+        self.march::<f64>(grids.as_grids(), values, level)
+    }
+
+    fn march<T: Element>(&self, grids: &Grids, values: &Tensor, level: f64) -> Result<Isosurface>
+    where
+        [T; 3]: Point,
+    {
         let call = self.on(grids.device())?;
         let (field, mut options) =
             (call.field("values", grids, values)?, IsoOptions::default().with_level(level as f32));
         options.crossings = records_gradients() && values.requires_grad();
-        let surface::Isosurface::<[f32; 3], _> {
+        let surface::Isosurface::<[T; 3], _> {
             vertices,
             triangles,
             vertex_offsets,
@@ -56,7 +72,7 @@ impl Ops {
             crossings,
             ..
         } = surface::marching_cubes(&call.cx, grids, field.view()?, options)?;
-        let mut vertices = tensor::<f32>(vertices.cast()?, &[vertex_offsets.total()], &[3])?;
+        let mut vertices = tensor::<T>(vertices.cast()?, &[vertex_offsets.total()], &[3])?;
         let triangles = tensor::<i32>(triangles.cast()?, &[triangle_offsets.total()], &[3])?;
 
         if let Some(crossings) = crossings {
@@ -65,7 +81,7 @@ impl Ops {
                 let (call, upstream) = backward.single(&ops)?;
                 let (values, upstream) = (
                     call.floats("values", &backward.saved[0])?,
-                    call.floats("upstream", upstream)?,
+                    call.floats("upstream", &upstream.f_to_kind(Kind::Float).or_error()?)?,
                 );
                 let gradient = surface::marching_cubes_backward(
                     &call.cx,

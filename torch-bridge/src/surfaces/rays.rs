@@ -21,7 +21,7 @@ pub struct BandHits {
 impl Ops {
     /// As [`surface::cast_rays`], into `(V,)` values. `directions` has the shape and type of `origins`, f32
     /// or f64. The hits have no gradient, but [`Self::sample`] at them has.
-    pub fn cast_rays_into<'a>(
+    pub fn cast_rays_at_field<'a>(
         &self,
         grids: &impl AsGrids,
         values: &Tensor,

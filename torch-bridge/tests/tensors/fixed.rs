@@ -18,7 +18,7 @@ fn fixed_grids_give_the_rows_of_ordinary_ones_and_then_zeros(device: Device) -> 
     let mut blocks = ops.fixed_blocks(&fixed, Default::default())?;
     ops.rebuild_by(&mut fixed, &fixed_seeds, Pass::dilate(Neighbors::Face))?;
     ops.rebuild_fixed_blocks(&mut blocks, &fixed)?;
-    assert_eq!(ops.resolve(&fixed)?.to_bytes()?, wide.to_bytes()?);
+    assert_eq!(ops.fixed_resolve(&fixed)?.to_bytes()?, wide.to_bytes()?);
 
     let padded = |rows: &Tensor| {
         let mut shape = rows.size();
@@ -59,7 +59,7 @@ fn fixed_grids_give_the_rows_of_ordinary_ones_and_then_zeros(device: Device) -> 
     assert_fails(ops.rebuild_from_ijk(&mut fixed, &ijk), "its dtype is Int64");
     ops.rebuild_from_ijk(&mut fixed, &ijk.to_kind(Kind::Int))?;
     assert_eq!(
-        ops.resolve(&fixed)?.to_bytes()?,
+        ops.fixed_resolve(&fixed)?.to_bytes()?,
         ops.from_ijk(&ijk, Transform::IDENTITY)?.to_bytes()?
     );
     Ok(())

@@ -155,7 +155,7 @@ fn surveyed_points_are_searched_in_f64(device: Device, #[values(2, 3)] d: i64) -
         ops.knn(&bvh, &queries, 3, KnnOptions::default().with_radius(0.25).with_truncation())?;
     assert_equal(&capped.truncated.unwrap(), &counts.gt(3));
     let within =
-        ops.radius_search(&bvh, &queries, 0.25, RadiusOptions::default().with_distances())?;
+        ops.radius_search(&bvh, &queries, 0.25, RadiusOptions::default().with_squared_distances())?;
     assert_equal(&within.offsets.narrow(0, 1, 18), &counts.view([-1]).cumsum(0, None));
     assert_equal(&within.needed, &counts.sum(None));
     assert_close(

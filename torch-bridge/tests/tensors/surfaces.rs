@@ -31,8 +31,8 @@ fn rays_and_distances_have_the_gradients_of_their_planes(device: Device) -> Resu
     );
     let before = gradients(&before, &[&first]);
     // Once while a backward pass shares the tree, and once in place.
-    ops.refit(&mut mesh, &(&vertices * 2.0f64))?;
-    ops.refit(&mut mesh, &vertices)?;
+    ops.refit_mesh_bvh(&mut mesh, &(&vertices * 2.0f64))?;
+    ops.refit_mesh_bvh(&mut mesh, &vertices)?;
     assert_close(&gradients(&kept, &[&first])[0], &before[0], 1e-5);
 
     let plane_of = |found: &Tensor| {
@@ -69,11 +69,25 @@ fn rays_and_distances_have_the_gradients_of_their_planes(device: Device) -> Resu
     let misses =
         ops.cast_rays(&mesh, &origins, &directions, RayOptions::default().between(0.0, 0.0))?;
     assert_same_function(&misses.points()?, &origins, &[&origins], 0.0);
-    assert_fails(ops.refit(&mut mesh, &origins), "its shape is");
+    assert_fails(ops.refit_mesh_bvh(&mut mesh, &origins), "its shape is");
     assert_fails(
         ops.build_mesh_bvh(&vertices, &(&faces + (1i64 << 32))),
         "row 0 has an index past",
     );
+    Ok(())
+}
+
+#[apply(devices)]
+fn far_grids_give_f64_vertices_with_gradients_or_an_error(device: Device) -> Result<()> {
+    const FAR: f64 = 5_400_000.0;
+    let (ops, cell) = (Ops::new(), cuscratch_topology::IndexBox::new([0; 3], [1; 3]));
+    let cell = ops.from_dense(&[cell], Transform::new(0.125, FAR)?, device)?;
+    let heights = Tensor::from_slice(&[-1f32, 1.0].repeat(4)).to(device).set_requires_grad(true);
+    assert_fails(ops.marching_cubes(&cell, &heights, 0.0), "too far from the origin for f32");
+    let floor = ops.marching_cubes_f64(&cell, &heights, 0.0)?.vertices.select(1, 2);
+    assert_eq!(Vec::<f64>::try_from(&floor)?, [FAR + 0.0625; 4]);
+    floor.sum(None).backward();
+    assert_eq!(Vec::<f32>::try_from(heights.grad())?, [-0.03125; 8]);
     Ok(())
 }
 
@@ -94,7 +108,7 @@ fn a_mesh_goes_through_bands_and_back(device: Device) -> Result<()> {
         (&found.triangles, &found.triangle_offsets),
     )?;
     let into_band =
-        ops.cast_rays_into(&coat.grids, &coat.distances, &origin, &way, RayOptions::default())?;
+        ops.cast_rays_at_field(&coat.grids, &coat.distances, &origin, &way, RayOptions::default())?;
     assert_close(
         &into_band.t,
         &ops.cast_rays(&mesh, &origin, &way, RayOptions::default())?.t,
@@ -103,6 +117,9 @@ fn a_mesh_goes_through_bands_and_back(device: Device) -> Result<()> {
 
     // Lowering all values moves the faces outward as far.
     let values = solid.distances.detach().set_requires_grad(true);
+    let learnt = cuscratch_torch::Band::new(&solid.grids, &values, solid.half_width);
+    assert_fails(ops.union(&solid, &learnt), "`b`: no gradient passes");
+    assert_eq!(tch::no_grad(|| ops.union(&solid, &learnt))?.grids.offsets(), solid.grids.offsets());
     let level = ops.marching_cubes(&solid.grids, &values, -0.15)?;
     let inner =
         ops.signed_distances(&ops.build_mesh_bvh(&level.vertices, &level.triangles)?, &origin)?;

@@ -47,7 +47,7 @@ impl Search for Arguments {
         ensure!([0, D, 3].contains(&lengths), "--period needs {D} lengths, one for each axis");
         space.period[..lengths].copy_from_slice(&self.period);
         let (mut options, radius) =
-            (RadiusOptions::default().with_distances(), T::nearest(self.radius));
+            (RadiusOptions::default().with_squared_distances(), T::nearest(self.radius));
         (options.exclude_self, options.max_bytes) = (self.exclude_self, runner.max_bytes);
         let timed = runner.time(|cx| {
             let tree = bvh::build_with(cx, points.ragged(), space)?;
