@@ -118,8 +118,9 @@ KERNEL pack_and_cut(DeviceTree tree, Points points, const u64* keys, const u32* 
     const u64 at = thread_index();
     if (at < points.rows) {
         const Vector3 point = point_at(points, rows[at]);
-        tree.packed[at] = {{point.x, point.y, point.z},
-                           rows[at] - first_row(points.members, member_holding(points.members, at))};
+        tree.packed[at] = {
+            {point.x, point.y, point.z},
+            rows[at] - first_row(points.members, member_holding(points.members, at))};
         if (at > 0 && keys[at - 1] == keys[at] && may_be_in_long_run(keys, points.rows, at)) {
             const Vector3 other = point_at(points, rows[at - 1]);
             if (other.x != point.x || other.y != point.y || other.z != point.z)

@@ -73,7 +73,8 @@ inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champi
         for (u32 near = __ballot_sync(ALL_LANES, ball.touches(bounds)); near; near &= near - 1) {
             const Ball anchor = anchors[first + first_lane(near)];
             const f32 distance = squared_distance(vector(resident.point.position), anchor.centre);
-            if (distance < anchor.reach && distance < resident.distance) resident.distance = distance;
+            if (distance < anchor.reach && distance < resident.distance)
+                resident.distance = distance;
         }
     }
     if (!__any_sync(ALL_LANES, bits_of(resident.distance) != before))

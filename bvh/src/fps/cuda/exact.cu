@@ -55,7 +55,8 @@ struct Candidate {
         return loses_to(rival.position, rival.distance, rival.index) ||
                any_lane(is_near && rank_of(rival.distance, rival.index) > rank, [&](u32 lane) {
                    const Resident resident(field, field.bucket_bounds[group * WARP + lane]);
-                   return loses_to(resident.point.position, resident.distance, resident.point.index);
+                   return loses_to(resident.point.position, resident.distance,
+                                   resident.point.index);
                });
     }
 
