@@ -18,7 +18,7 @@ const NO_GRADIENT: &str =
 /// Grids of fixed capacity. Values have the capacity's rows. Only `fixed_batch` and `resolve` wait.
 ///
 /// A rebuild would change the grids under a backward pass that is still due. So a tensor that needs
-/// a gradient is refused: [`Self::resolve`] the grids first.
+/// a gradient is refused: [`Self::fixed_resolve`] the grids first.
 impl Ops {
     /// As [`FixedBatch::new`].
     ///
