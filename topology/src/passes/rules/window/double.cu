@@ -19,7 +19,8 @@ struct Gather {
 
     // A leaf at the edge of the range may have no parent: what leaves the range is marked there.
     __device__ Mask operator()(Coord at) const {
-        const u64* planes = stored_mask(find_child(input, node, at >> 1)).planes + 4 * (at[0] & 1);
+        const Mask& parent = stored_mask(find_child(input, node, at >> 1));
+        const u64* planes = &parent.planes[4 * (at[0] & 1)];
         const u32 shift = 32 * (at[1] & 1) + 4 * (at[2] & 1);
         Mask mask;
 #pragma unroll
