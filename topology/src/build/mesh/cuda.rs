@@ -19,10 +19,10 @@ const LEAF_HALF_WIDTH: f64 = 3.5;
 const SURVEY_THREADS: u32 = 128;
 const WARPS_PER_BLOCK: u32 = 4;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 64;
-/// A warp takes up to this many strips at a time, so that one triangle's strips share its set-up.
+/// A warp takes up to this many strips at a time, and its lanes set them up side by side.
 const MOST_STRIPS_PER_WARP: u64 = 16;
 /// Fewer strips at a time, if that is what it takes to have this many warps.
-const ENOUGH_WARPS: u64 = 1 << 15;
+const ENOUGH_WARPS: u64 = 1 << 13;
 /// A surface crosses a lower node for about every this much area.
 const AREA_PER_DRAFT: f64 = 128.0 * 128.0;
 
@@ -72,7 +72,9 @@ static MESH: Program<Kernels> = Program::new("mesh", || {
         .constant("EDGE_TOLERANCE", EDGE_TOLERANCE)
         .constant("SEARCH_MARGIN", SEARCH_MARGIN)
         .constant("WARPS_PER_BLOCK", WARPS_PER_BLOCK)
+        .constant("MOST_STRIPS_PER_WARP", MOST_STRIPS_PER_WARP)
         .code("triangle.cuh", include_str!("triangle.cuh"))
+        .code("sweep.cuh", include_str!("sweep.cuh"))
         .code("mesh.cu", include_str!("mesh.cu"))
 });
 

@@ -30,34 +30,34 @@ __device__ T pick(const Array<T, 3>& items, u32 index) {
 struct Bearing {
     f32 height;
     f32 before[3], past[3], left[3];
-};
 
-// How a bearing changes from voxel to voxel.
-struct Slopes {
-    f32 frame[3][3];
-    // Of the two shorter edges, within the plane.
-    f32 directions[2][2];
-
-    // For the point that is (x, y, z) from the one with this bearing.
-    __device__ f32 squared_distance(const Bearing& from, f32 x, f32 y, f32 z) const {
-        const auto moved = [&](u32 i) {
-            return frame[i][0] * x + (frame[i][1] * y + frame[i][2] * z);
-        };
-        const f32 dx = moved(0), dy = moved(1), height = from.height + moved(2);
+    __device__ f32 squared_distance() const {
         f32 nearest, least_left;
 #pragma unroll
-        for (u32 edge = 0; edge < 3; ++edge) {
-            const f32* direction = directions[edge == 2];
-            const f32 along = edge == 0 ? dx : dx * direction[0] + dy * direction[1];
-            const f32 left =
-                from.left[edge] + (edge == 0 ? dy : dy * direction[0] - dx * direction[1]);
-            const f32 beyond = fmaxf(fmaxf(from.before[edge] - along, from.past[edge] + along), 0);
-            const f32 squared = beyond * beyond + left * left;
+        for (u32 i = 0; i < 3; ++i) {
+            const f32 beyond = fmaxf(fmaxf(before[i], past[i]), 0);
+            const f32 squared = beyond * beyond + left[i] * left[i];
             // A point on the line of a segment is to the left of all three edges.
-            least_left = edge == 0 ? fminf(left, -beyond) : fminf(least_left, left);
-            nearest = edge == 0 ? squared : fminf(nearest, squared);
+            least_left = i == 0 ? fminf(left[i], -beyond) : fminf(least_left, left[i]);
+            nearest = i == 0 ? squared : fminf(nearest, squared);
         }
         return height * height + (least_left >= 0 ? 0 : nearest);
+    }
+};
+
+// How a bearing changes from voxel to voxel along one axis.
+struct alignas(16) Slope {
+    f32 height, along[3], left[3];
+
+    __device__ Bearing moved(const Bearing& from, f32 by) const {
+        Bearing to = {from.height + height * by};
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            to.before[i] = from.before[i] - along[i] * by;
+            to.past[i] = from.past[i] + along[i] * by;
+            to.left[i] = from.left[i] + left[i] * by;
+        }
+        return to;
     }
 };
 
@@ -130,14 +130,16 @@ struct Triangle {
 
     __device__ f64 area() const { return edges[0].length * edges[2].start[1] / 2; }
 
-    __device__ Slopes slopes() const {
-        Slopes slopes;
+    __device__ Slope slope(u32 axis) const {
+        const f64 x = frame[0][axis], y = frame[1][axis];
+        Slope slope = {f32(frame[2][axis])};
 #pragma unroll
-        for (u32 i = 0; i < 9; ++i) slopes.frame[i / 3][i % 3] = frame[i / 3][i % 3];
-#pragma unroll
-        for (u32 i = 0; i < 4; ++i)
-            slopes.directions[i / 2][i % 2] = edges[1 + i / 2].direction[i % 2];
-        return slopes;
+        for (u32 i = 0; i < 3; ++i) {
+            const auto& direction = edges[i].direction;
+            slope.along[i] = x * direction[0] + y * direction[1];
+            slope.left[i] = y * direction[0] - x * direction[1];
+        }
+        return slope;
     }
 
     // Of a leaf's first voxel.
@@ -158,6 +160,8 @@ struct Triangle {
 
     struct Run {
         i32 first, last;
+
+        __device__ u32 len() const { return max(last - first + 1, 0); }
     };
 
     __device__ Run leaves_between(u32 axis, f64 low, f64 high) const {
@@ -165,27 +169,33 @@ struct Triangle {
                 min(pick(voxels.max, axis), i32(floor(high))) >> LEAF_LOG2};
     }
 
-    __device__ Run strips() const {
-        return {pick(voxels.min, axes[0]) >> LEAF_LOG2, pick(voxels.max, axes[0]) >> LEAF_LOG2};
+    __device__ Run leaves_along(u32 axis) const {
+        return {pick(voxels.min, axis) >> LEAF_LOG2, pick(voxels.max, axis) >> LEAF_LOG2};
     }
+
+    // Even a triangle with no voxel near it has one.
+    __device__ u32 strips() const { return max(leaves_along(axes[0]).len(), 1); }
 
     static __device__ f64 centre(i32 leaf) { return 8.0 * leaf + LEAF_HALF_WIDTH; }
 
-    // The columns of leaves in a strip. Called by one whole warp: a lane tries a corner against the
-    // strip, or an edge against one of its walls.
+    // The columns of leaves in a strip: those near a corner within it, or near where an edge
+    // crosses one of its walls.
     __device__ Run columns(i32 strip, f64 reach) const {
-        const u32 u = axes[0], v = axes[1], corner = lane_index() % 3,
-                  wall_index = lane_index() / 3 % 3;
-        const Vector &from = corners[corner], &to = corners[(corner + 1) % 3];
-        const f64 radius = LEAF_HALF_WIDTH + reach,
-                  wall = centre(strip) + (wall_index == 1 ? -radius : radius);
-        const bool counts = wall_index == 0 ? fabs(from[u] - centre(strip)) <= radius
-                                            : (from[u] < wall) != (to[u] < wall);
-        f64 at = from[v];
-        if (counts && wall_index != 0)
-            at += (wall - from[u]) / (to[u] - from[u]) * (to[v] - from[v]);
-        const Run run = leaves_between(v, at - reach, at + reach);
-        return {warp_min(counts ? run.first : I32_MAX), warp_max(counts ? run.last : I32_MIN)};
+        const u32 u = axes[0], v = axes[1];
+        const f64 radius = LEAF_HALF_WIDTH + reach;
+        f64 low = I32_MAX, high = I32_MIN;
+        const auto include = [&](f64 at) { low = fmin(low, at), high = fmax(high, at); };
+#pragma unroll 1
+        for (u32 corner = 0; corner < 3; ++corner) {
+            const Vector &from = corners[corner], &to = corners[(corner + 1) % 3];
+            if (fabs(from[u] - centre(strip)) <= radius) include(from[v]);
+            for (i32 side = -1; side <= 1; side += 2) {
+                const f64 wall = centre(strip) + side * radius;
+                if ((from[u] < wall) != (to[u] < wall))
+                    include(from[v] + (wall - from[u]) / (to[u] - from[u]) * (to[v] - from[v]));
+            }
+        }
+        return low <= high ? leaves_between(v, low - reach, high + reach) : Run{0, -1};
     }
 
     // How far from the plane, along the third axis, a column can have a voxel in the band.
