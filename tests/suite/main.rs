@@ -13,6 +13,7 @@ mod batches;
 mod blocks;
 mod chamfer;
 mod convolution;
+mod crowded;
 mod data;
 mod definitions;
 mod edges;

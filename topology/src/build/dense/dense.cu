@@ -1,7 +1,7 @@
 // The part of a member's box that lies in a leaf.
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 2;
+    static constexpr u32 BLOCKS = 4;
 
     IndexBox voxels;
 

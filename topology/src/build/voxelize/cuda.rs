@@ -16,7 +16,7 @@ const ROWS_PER_DRAFT: u64 = 8192;
 const DRAFTS_PER_MEMBER: u64 = 2;
 /// A sweep of LiDAR has a lower node for every 150 voxels or so, and a table that overflows costs
 /// a wait. So the first so many rows count as an input of this size each, which buys a larger one.
-const SPARSE_ROWS: usize = 1 << 19;
+const SPARSE_ROWS: usize = 3 << 17;
 const BYTES_PER_SPARSE_ROW: usize = 16;
 
 kernels! {

@@ -4,8 +4,14 @@ KERNEL allot_leaves(Table table, u32* report) {
     __shared__ Children children[DRAFTS_PER_BLOCK];
     const u32 id = blockIdx.x * DRAFTS_PER_BLOCK + warp_index();
     if (id < marked_drafts(table)) {
-        children[warp_index()].load(table.drafts[id]);
-        children[warp_index()].allot(table, table.drafts[id]);
+        Children& own = children[warp_index()];
+        Draft& draft = table.drafts[id];
+        own.load(draft);
+        __syncwarp();
+        for (u32 word = lane_index(); word < CHILD_WORDS; word += WARP)
+            draft.ranks[word] = own.ranks[word];
+        if (lane_index() == 0)
+            draft.first_leaf = atomicAdd(&table.progress->leaves, u64(own.count));
     }
     send_report(table, gridDim.x, report);
 }

@@ -3,15 +3,7 @@
 //
 // One warp does it all, and a lane owns a member at a time.
 
-__device__ Census census_of(const Tally& tally) {
-    Census census = {tally.counts};
-#pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) {
-        census.bounds.min[axis] = u32(I32_MAX) - tally.from_top[axis];
-        census.bounds.max[axis] = u32(I32_MIN) + tally.from_bottom[axis];
-    }
-    return census;
-}
+__device__ Census census_of(const Tally& tally) { return {tally.counts, box_of(tally.extent)}; }
 
 // Whether the image of a member leaves the range of coordinates. An f64 cannot overflow here, and
 // is exact wherever that decides.

@@ -11,7 +11,7 @@ use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 pub(crate) use refill::{refill_by_rule, refill_by_scatter};
-use table::Drafts;
+use table::{Drafts, MOST_SLICES};
 pub(crate) use table::{Progress, Table, source as table_source};
 
 use super::{Backend, Counted, Input, Loose, Reach, Step};
@@ -23,11 +23,9 @@ const MARK_BLOCKS_PER_MULTIPROCESSOR: usize = 64;
 /// Marking splits each seed among threads until there are about this many.
 const ENOUGH_MARKERS_LOG2: u32 = 15;
 
-/// A block gathers one draft. Few drafts get wide blocks, to finish sooner; many get narrow ones,
-/// to leave fewer threads idle.
-const WIDE_BLOCK: u32 = 512;
-const NARROW_BLOCK: u32 = 256;
-const FEW_DRAFTS_PER_MULTIPROCESSOR: usize = 4;
+const PASS_THREADS: u32 = 256;
+/// Drafts are cut into slices while that gives no more blocks than this.
+const ENOUGH_BLOCKS_PER_MULTIPROCESSOR: u32 = 4;
 const COUNT_BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 
 const FRAME_THREADS: u32 = 256;
@@ -69,11 +67,12 @@ device_struct! {
 kernels! {
     /// The kernels that are compiled for each rule.
     pub(crate) struct Kernels {
-        fn count(table: Table, rule: Rule, report: PtrMut<u32>);
-        fn keep(table: Table, rule: Rule, leaves: PtrMut<Leaf>);
+        fn count(table: Table, rule: Rule, enough_blocks: u32, report: PtrMut<u32>);
+        fn keep(table: Table, rule: Rule, enough_blocks: u32, leaves: PtrMut<Leaf>);
         fn write(
             table: Table,
             rule: Rule,
+            enough_blocks: u32,
             preambles: Ptr<Preamble>,
             placements: Ptr<Counts>,
             batch: PtrMut<u8>,
@@ -111,13 +110,16 @@ fn input_source() -> Source {
         .code("input.cuh", include_str!("input.cuh"))
 }
 
-/// The source of a rule's [`Kernels`]. `gather` must define `struct Gather`, as `pass.cu` says.
+/// The source of a rule's [`Kernels`]. `gather` must define `struct Gather`, as `slice.cuh` says.
 pub(crate) fn source(file_name: &str, gather: &str) -> Source {
     input_source()
         .in_parts()
-        .constant("WIDE_BLOCK", WIDE_BLOCK)
+        .constant("PASS_THREADS", PASS_THREADS)
+        .constant("MOST_SLICES", MOST_SLICES as u32)
         .code(file_name, gather)
-        .code("pass.cu", include_str!("pass.cu"))
+        .code("slice.cuh", include_str!("slice.cuh"))
+        .code("count.cu", include_str!("count.cu"))
+        .code("write.cu", include_str!("write.cu"))
 }
 
 pub(crate) struct Cuda;
@@ -162,11 +164,15 @@ impl Backend for Cuda {
         // alive.
         let leaves = unsafe {
             let mut leaves = cx.scratch().uninit(leaf_count)?;
-            let kernels = step.rule.program().load(cx.stream())?;
-            kernels.keep(
-                block_per_draft(cx.stream(), drafts.len),
-                drafts.table,
+            let (stream, table) = (cx.stream(), drafts.table);
+            let per_draft = bin::warp_per_draft(stream, drafts);
+            SHARED.load(stream)?.allot_leaves(per_draft, table, PtrMut::NULL)?;
+            let (launch, enough) = block_per_slice(stream, drafts);
+            step.rule.program().load(stream)?.keep(
+                launch,
+                table,
                 *rule,
+                enough,
                 (&mut leaves).into(),
             )?;
             leaves
@@ -215,8 +221,17 @@ unsafe fn write(
     // SAFETY: the caller's promise, and the step's inputs are alive.
     unsafe {
         SHARED.load(stream)?.frame(frame, preambles, members.len() as u32, batch, directory)?;
-        let launch = block_per_draft(stream, drafts.len);
-        kernels.write(launch, drafts.table, *rule, preambles, placements_ptr, batch, leaf_sizes)
+        let (launch, enough) = block_per_slice(stream, drafts);
+        kernels.write(
+            launch,
+            drafts.table,
+            *rule,
+            enough,
+            preambles,
+            placements_ptr,
+            batch,
+            leaf_sizes,
+        )
     }
 }
 
@@ -304,23 +319,26 @@ fn count(
     program: &Program<Kernels>,
 ) -> Result<Option<Vec<tree::Census>>> {
     let kernels = program.load(stream)?;
-    let launch = counting_launch(stream, drafts);
+    let (launch, enough) = counting_launch(stream, drafts);
     // SAFETY: the rule's inputs are alive, and the report has room for the table's.
     let report = drafts.wait_for_report(stream, |table, report| unsafe {
-        kernels.count(launch, table, rule, report)
+        kernels.count(launch, table, rule, enough, report)
     })?;
     Ok((!report.overflowed).then_some(report.censuses))
 }
 
-fn counting_launch<'a>(stream: &'a Stream, drafts: &Drafts) -> Launch<'a> {
-    block_per_draft(stream, drafts.len.max(1))
-        .at_most_per_multiprocessor(COUNT_BLOCKS_PER_MULTIPROCESSOR)
+fn counting_launch<'a>(stream: &'a Stream, drafts: &Drafts) -> (Launch<'a>, u32) {
+    let (launch, enough) = block_per_slice(stream, drafts);
+    (launch.at_most_per_multiprocessor(COUNT_BLOCKS_PER_MULTIPROCESSOR), enough)
 }
 
-fn block_per_draft(stream: &Stream, drafts: usize) -> Launch<'_> {
-    let processors = stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors as usize);
-    let few = drafts < FEW_DRAFTS_PER_MULTIPROCESSOR * processors;
-    Launch::new(stream, drafts, if few { WIDE_BLOCK } else { NARROW_BLOCK })
+/// Only the device may know how many drafts there are, so it cuts them itself, by the number of
+/// blocks that comes with the launch.
+fn block_per_slice<'a>(stream: &'a Stream, drafts: &Drafts) -> (Launch<'a>, u32) {
+    let processors = stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors);
+    let enough = ENOUGH_BLOCKS_PER_MULTIPROCESSOR * processors;
+    let blocks = (MOST_SLICES * drafts.len).min(enough as usize).max(drafts.len).max(1);
+    (Launch::new(stream, blocks, PASS_THREADS), enough)
 }
 
 #[test]

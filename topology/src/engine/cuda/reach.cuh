@@ -13,16 +13,21 @@ inline __device__ Reach inverse(const Reach& reach) {
     return {inverse(reach.axes[0]), inverse(reach.axes[1]), inverse(reach.axes[2])};
 }
 
-// What `voxels` can touch, cut to the range of i32. It may be empty.
+// The first and the last output that the inputs `from` to `to` can touch, cut to the range of i32.
+inline __device__ int2 image(const Axis& axis, i32 from, i32 to) {
+    const auto [factor, divisor, low, high, spacing] = axis;
+    const auto cut = [](i64 output) -> i32 { return min(max(output, i64(I32_MIN)), i64(I32_MAX)); };
+    return {cut(floor_divide(factor * from + low + divisor - 1, divisor)),
+            cut(floor_divide(factor * to + high, divisor))};
+}
+
+// It may be empty.
 inline __device__ IndexBox image(const Reach& reach, const IndexBox& voxels) {
-    IndexBox image;
+    IndexBox box;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
-        const auto [factor, divisor, low, high, spacing] = reach.axes[i];
-        const i64 first = floor_divide(factor * voxels.min[i] + low + divisor - 1, divisor);
-        const i64 last = floor_divide(factor * voxels.max[i] + high, divisor);
-        image.min[i] = min(max(first, i64(I32_MIN)), i64(I32_MAX));
-        image.max[i] = min(max(last, i64(I32_MIN)), i64(I32_MAX));
+        const int2 ends = image(reach.axes[i], voxels.min[i], voxels.max[i]);
+        box.min[i] = ends.x, box.max[i] = ends.y;
     }
-    return image;
+    return box;
 }

@@ -91,11 +91,18 @@ fn finish(
     let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
     let Target { room: Room { grids, preambles }, status } = target;
     grids.renew(vec![Census::EMPTY; grids.len()])?;
-    let (counting, one_warp) = (counting_launch(stream, &state.drafts), Launch::new(stream, 1, 32));
+    let ((counting, enough), one_warp) =
+        (counting_launch(stream, &state.drafts), Launch::new(stream, 1, 32));
     // SAFETY: the step's inputs and the target are fenced, there is a preamble for each member, and
     // `lay_out` keeps them within the room.
     unsafe {
-        step.rule.program().load(stream)?.count(counting, table, state.rule, PtrMut::NULL)?;
+        step.rule.program().load(stream)?.count(
+            counting,
+            table,
+            state.rule,
+            enough,
+            PtrMut::NULL,
+        )?;
         let (kernels, placed) = (LAY_OUT.load(stream)?, PtrMut::from(&mut *preambles));
         kernels.lay_out(one_warp, table, state.rule, room, of_origin, status.into(), placed)?;
         write(cx, step, &state, room, preambles, &grids.layout, &mut grids.buffer)

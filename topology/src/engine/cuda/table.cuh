@@ -10,6 +10,24 @@ constexpr u32 TABLE_FULL = 0xfffffffe;
 inline __device__ Key key_of(u32 member, Coord lower) { return {lower, member + 1}; }
 inline __device__ u32 member_of(const Key& key) { return key.tag - 1; }
 
+inline __device__ void include_atomically(Extent& extent, const IndexBox& box) {
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) {
+        atomicMax(&extent.from_top[axis], u32(I32_MAX) - u32(box.min[axis]));
+        atomicMax(&extent.from_bottom[axis], u32(box.max[axis]) - u32(I32_MIN));
+    }
+}
+
+inline __device__ IndexBox box_of(const Extent& extent) {
+    IndexBox box;
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) {
+        box.min[axis] = u32(I32_MAX) - extent.from_top[axis];
+        box.max[axis] = u32(I32_MIN) + extent.from_bottom[axis];
+    }
+    return box;
+}
+
 inline __device__ u32 first_slot(const Table& table, const Key& key) {
     u32 hash = key.at[0] * 0x9e3779b1u + key.at[1] * 0x85ebca77u + key.at[2] * 0xc2b2ae3du +
                key.tag * 0x27d4eb2fu;
@@ -104,16 +122,7 @@ struct Children {
         if (lane_index() == WARP - 1) count = through;
     }
 
-    // Gives the children a run of loose leaves. Called by one whole warp, after `load`.
-    __device__ u64 allot(const Table& table, Draft& draft) const {
-        __syncwarp();
-        for (u32 word = lane_index(); word < CHILD_WORDS; word += WARP)
-            draft.ranks[word] = ranks[word];
-        u64 first = 0;
-        if (lane_index() == 0)
-            draft.first_leaf = first = atomicAdd(&table.progress->leaves, u64(count));
-        return __shfl_sync(ALL_LANES, first, 0);
-    }
+    __device__ u32 before_word(u32 word) const { return word < CHILD_WORDS ? ranks[word] : count; }
 
     __device__ u32 slot_of_rank(u32 rank) const {
         u32 word = 0;

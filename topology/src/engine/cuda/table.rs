@@ -1,6 +1,5 @@
 //! The hash table of drafts, and what it reports to the host. `table.cuh` is its device side.
 
-use std::array;
 use std::mem::offset_of;
 use std::rc::Rc;
 
@@ -21,6 +20,8 @@ const GROWTH: u64 = 4;
 /// What a first table may take, with a share of the input's size. It keeps a pass within its limit.
 const BASE_BYTES: usize = 384 << 10;
 const INPUT_SHARE: usize = 3;
+/// Few drafts are cut along x into up to so many slices, each for a block of its own.
+pub(super) const MOST_SLICES: usize = 8;
 
 device_struct! {
     /// Which lower node a draft is.
@@ -32,6 +33,14 @@ device_struct! {
         tag: u32,
     }
 
+    /// An [`IndexBox`] in a form that starts at zero and grows by atomics.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(crate) struct Extent {
+        /// `i32::MAX - min` and `max - i32::MIN`.
+        from_top: [u32; 3],
+        from_bottom: [u32; 3],
+    }
+
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
     pub(crate) struct Draft {
@@ -39,7 +48,8 @@ device_struct! {
         /// For loose leaves: the number of children before each word, and where the first one is.
         ranks: [u16; CHILD_WORDS],
         first_leaf: u64,
-        bounds: IndexBox,
+        extent: Extent,
+        slice_voxels: [u32; MOST_SLICES],
     }
 
     /// What it takes to place a counted draft among the others.
@@ -56,13 +66,11 @@ device_struct! {
         padding: u32,
     }
 
-    /// A member's [`Census`] in a form that starts at zero and grows by atomics.
+    /// A member's [`Census`] so far.
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct Tally {
         counts: Counts,
-        /// `i32::MAX - min` and `max - i32::MIN`.
-        from_top: [u32; 3],
-        from_bottom: [u32; 3],
+        extent: Extent,
     }
 
     /// The head of a report. The tallies follow it.
@@ -105,7 +113,10 @@ const _: () = assert!(
 );
 
 pub(crate) fn source() -> Source {
-    tree::source().declare::<Table>().code("table.cuh", include_str!("table.cuh"))
+    tree::source()
+        .declare::<Table>()
+        .code("table.cuh", include_str!("table.cuh"))
+        .code("marks.cuh", include_str!("marks.cuh"))
 }
 
 /// A [`Table`] and its memory. Clones share it.
@@ -211,8 +222,8 @@ impl Drafts {
 
 impl Tally {
     fn census(&self) -> Census {
-        let min = array::from_fn(|axis| i32::MAX.wrapping_sub_unsigned(self.from_top[axis]));
-        let max = array::from_fn(|axis| i32::MIN.wrapping_add_unsigned(self.from_bottom[axis]));
+        let min = self.extent.from_top.map(|by| i32::MAX.wrapping_sub_unsigned(by));
+        let max = self.extent.from_bottom.map(|by| i32::MIN.wrapping_add_unsigned(by));
         Census { counts: self.counts, bounds: IndexBox::new(min, max) }
     }
 }

@@ -1,7 +1,7 @@
 // The same leaf of every input, joined.
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 2;
+    static constexpr u32 BLOCKS = 4;
 
     const Rule& rule;
     u32 member;

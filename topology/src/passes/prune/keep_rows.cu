@@ -1,7 +1,7 @@
 // A leaf's voxels whose rows have a byte that is not zero.
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 2;
+    static constexpr u32 BLOCKS = 4;
 
     Tree tree;
     const LowerNode* node;

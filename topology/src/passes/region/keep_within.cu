@@ -1,7 +1,7 @@
 // A leaf's voxels that lie in a region.
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 1;
+    static constexpr u32 BLOCKS = 2;
 
     Region region;
     const LowerNode *own, *other = nullptr;

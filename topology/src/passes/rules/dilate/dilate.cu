@@ -1,77 +1,59 @@
 // A leaf dilated by one voxel along at most STEPS axes at once, by shifting whole planes.
 //
-// It takes all 8 planes of the 3 x 3 leaves around it in y and z, and one plane from each of the 9
-// leaves before and after it in x.
+// A thread first dilates its leaf across z, from the 9 leaves around it in x and y. The leaves
+// before and after it along z are mostly those of the lanes beside it, which pass their faces over.
 
 constexpr u64 LAST_COLUMN = FIRST_COLUMN << 7;
 
-__device__ u64 spread_along_z(u64 before, u64 plane, u64 after) {
-    const u64 up = (plane << 1 & ~FIRST_COLUMN) | (before >> 7 & FIRST_COLUMN);
-    const u64 down = (plane >> 1 & ~LAST_COLUMN) | (after << 7 & LAST_COLUMN);
-    return plane | up | down;
-}
+// A leaf dilated in x and y.
+struct Across {
+    Mask all;
+    // What still has a step to spare.
+    Mask spare;
 
-// What a plane of the leaf `dy` away in y reaches in this one, moving by at most one row.
-__device__ u64 spread_along_y(i32 dy, u64 plane) {
-    return dy < 0 ? plane >> 56 : dy > 0 ? plane << 56 : plane | plane << 8 | plane >> 8;
-}
+    // Bit 8 y + x is the spare voxel (x, y, z).
+    __device__ u64 face(u32 z) const {
+        u64 bits = 0;
+#pragma unroll
+        for (u32 x = 0; x < 8; ++x) bits |= (spare.planes[x] >> z & FIRST_COLUMN) << x;
+        return bits;
+    }
+};
 
-// The same for the three planes along z, moving along at most `steps` axes.
-__device__ u64 spread(i32 dy, u64 before, u64 plane, u64 after, u32 steps) {
-    if (steps == 0) return dy == 0 ? plane : 0;
-    if (steps == 1)
-        return spread_along_y(dy, plane) | (dy == 0 ? spread_along_z(before, plane, after) : 0);
-    return spread_along_y(dy, spread_along_z(before, plane, after));
-}
-
-// `neighbor(dx, dy, dz)` is the leaf that far away, or null.
+// `neighbor(dx, dy)` is the leaf that far away, or null.
 template <class Neighbor>
-__device__ Mask dilated(Neighbor neighbor) {
-    Mask mask = mask_of(neighbor(0, 0, 0));
-    if (count_voxels(mask) == LEAF_VOXELS) return mask;
+__device__ Across dilated_across(Neighbor neighbor) {
+    const Mask* around[3][3];
+#pragma unroll
+    for (i32 i = 0; i < 9; ++i) around[i / 3][i % 3] = &stored_mask(neighbor(i / 3 - 1, i % 3 - 1));
+    const Mask own = load_mask(*around[1][1]);
 
-    // `mask` gathers what takes no step along x, and `sideways` what has that step to spare. When
-    // every axis may be stepped along, the two are the same.
-    Mask spare = mask;
-    Mask& sideways = STEPS == 3 ? mask : spare;
-#pragma unroll 1
-    for (i32 dy = -1; dy <= 1; ++dy) {
-        const Mask& before = stored_mask(neighbor(0, dy, -1));
-        const Mask& middle = stored_mask(neighbor(0, dy, 0));
-        const Mask& after = stored_mask(neighbor(0, dy, 1));
+    // The planes from x = -1 to 8, as they are and dilated along y.
+    u64 plain[10], tall[10];
+    const Mask before = load_mask(*around[1][0]), after = load_mask(*around[1][2]);
 #pragma unroll
-        for (u32 x = 0; x < 8; x += 2) {
-            const ulonglong2 b = load_planes(before, x), m = load_planes(middle, x),
-                             a = load_planes(after, x);
-            mask.planes[x] |= spread(dy, b.x, m.x, a.x, STEPS);
-            mask.planes[x + 1] |= spread(dy, b.y, m.y, a.y, STEPS);
-            sideways.planes[x] |= spread(dy, b.x, m.x, a.x, STEPS - 1);
-            sideways.planes[x + 1] |= spread(dy, b.y, m.y, a.y, STEPS - 1);
-        }
+    for (i32 x = -1; x <= 8; ++x) {
+        const auto plane = [&](u32 y, const Mask& beside) {
+            return x >> 3 == 0 ? beside.planes[x & 7]
+                               : __ldg(&around[1 + (x >> 3)][y]->planes[x & 7]);
+        };
+        const u64 middle = plain[x + 1] = plane(1, own);
+        tall[x + 1] =
+            middle | middle << 8 | middle >> 8 | plane(0, before) >> 56 | plane(2, after) << 56;
     }
-    spare = sideways;
+    Across across;
 #pragma unroll
-    for (u32 x = 0; x < 7; ++x) {
-        mask.planes[x] |= spare.planes[x + 1];
-        mask.planes[x + 1] |= spare.planes[x];
+    for (u32 x = 0; x < 8; ++x) {
+        const u64 by_steps[] = {plain[x + 1], plain[x] | tall[x + 1] | plain[x + 2],
+                                tall[x] | tall[x + 1] | tall[x + 2]};
+        across.all.planes[x] = by_steps[STEPS < 2 ? STEPS : 2];
+        across.spare.planes[x] = by_steps[STEPS - 1];
     }
-#pragma unroll
-    for (i32 dx = -1; dx <= 1; dx += 2) {
-        u64& face = mask.planes[dx < 0 ? 0 : 7];
-        if (face == ~0ull) continue;
-#pragma unroll
-        for (i32 dy = -1; dy <= 1; ++dy) {
-            const auto nearest = [&](i32 dz) {
-                return __ldg(&stored_mask(neighbor(dx, dy, dz)).planes[dx < 0 ? 7 : 0]);
-            };
-            face |= spread(dy, nearest(-1), nearest(0), nearest(1), STEPS - 1);
-        }
-    }
-    return mask;
+    return across;
 }
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = STEPS == 2 ? 1 : 2;
+    static constexpr u32 BLOCKS = 3;
 
     const Voxels& input;
     Coord first_lower;
@@ -87,14 +69,46 @@ struct Gather {
         nodes = found;
     }
 
-    __device__ Mask operator()(Coord at) const {
+    __device__ Across across(Coord at) const {
         return with_child_finder(input, [&](auto find) {
-            return dilated([&](i32 dx, i32 dy, i32 dz) -> const Leaf* {
-                if (dx * dx + dy * dy + dz * dz > STEPS) return nullptr;
-                const Coord leaf = at + Coord{dx, dy, dz}, lower = leaf >> LOWER_LOG2;
+            return dilated_across([&](i32 dx, i32 dy) {
+                const Coord leaf = at + Coord{dx, dy, 0}, lower = leaf >> LOWER_LOG2;
                 const auto index = [&](u32 axis) { return lower[axis] - first_lower[axis]; };
                 return find(nodes[9 * index(0) + 3 * index(1) + index(2)], leaf);
             });
         });
     }
 };
+
+__device__ Mask gathered(const Gather& gather, Coord at, u32 count) {
+    if (threadIdx.x - lane_index() >= count) return {};
+    const bool exists = threadIdx.x < count;
+    const Across own = exists ? gather.across(at) : Across{};
+    Mask mask;
+#pragma unroll
+    for (u32 x = 0; x < 8; ++x) {
+        const u64 spare = own.spare.planes[x];
+        mask.planes[x] =
+            own.all.planes[x] | (spare << 1 & ~FIRST_COLUMN) | (spare >> 1 & ~LAST_COLUMN);
+    }
+
+    // A leaf of this draft that is no child has nothing to pass on. That leaves those past the end
+    // of the draft or of the warp, which are dilated here.
+    const u32 slot = slot_of(at, LOWER_LOG2), z = slot % 16, lane = lane_index();
+    u64 before = __shfl_up_sync(ALL_LANES, own.face(7), 1);
+    u64 after = __shfl_down_sync(ALL_LANES, own.face(0), 1);
+    if (__shfl_up_sync(ALL_LANES, slot, 1) != slot - 1) before = 0;
+    if (__shfl_down_sync(ALL_LANES, slot, 1) != slot + 1) after = 0;
+    if (!exists) return {};
+    u32 unknown = (z == 0 || lane == 0) | (z == 15 || lane == WARP - 1) << 1;
+    if (count_voxels(mask) == LEAF_VOXELS) return mask;
+    for (; unknown != 0; unknown &= unknown - 1) {
+        const bool is_before = unknown & 1;
+        const u64 face = gather.across(at + Coord{0, 0, is_before ? -1 : 1}).face(is_before * 7);
+        before = is_before ? face : before, after = is_before ? after : face;
+    }
+#pragma unroll
+    for (u32 x = 0; x < 8; ++x)
+        mask.planes[x] |= (before >> x & FIRST_COLUMN) | (after << (7 - x) & LAST_COLUMN);
+    return mask;
+}

@@ -2,6 +2,12 @@ use cuscratch_kernel::internal::Variants;
 
 use crate::engine::cuda::{Kernels, source};
 use crate::engine::{Axis, Reach};
+use crate::tree::{LEAF_LOG2, LOWER_LOG2};
+
+/// Along an axis, the most input leaves that `window.cu` takes for an output leaf, and the most
+/// lower nodes for a lower node.
+const MOST_LEAVES: u32 = 6;
+const MOST_LOWERS: u32 = 7;
 
 /// The most common windows have faster rules than the general one.
 #[derive(Clone, Copy, PartialEq)]
@@ -9,7 +15,7 @@ pub(super) enum Kind {
     Double,
     Halve,
     HalveOverlapping,
-    Any { is_spaced: bool },
+    Any { is_spaced: bool, is_wide: bool },
 }
 
 impl Kind {
@@ -21,29 +27,43 @@ impl Kind {
             (Self::DOUBLE, _) => Self::Double,
             (_, Self::DOUBLE) => Self::Halve,
             (_, Self::DOUBLE_OVERLAPPING) => Self::HalveOverlapping,
-            _ => Self::Any { is_spaced: reach.axes.iter().any(|axis| axis.spacing > 1) },
+            (_, Reach { axes }) => {
+                let exceeds =
+                    |log2, most: u32| axes.iter().any(|a| a.span(log2, log2) > most.into());
+                Self::Any {
+                    is_spaced: axes.iter().any(|axis| axis.spacing > 1),
+                    is_wide: exceeds(LEAF_LOG2, MOST_LEAVES)
+                        || exceeds(LEAF_LOG2 + LOWER_LOG2, MOST_LOWERS),
+                }
+            }
         }
     }
 }
 
 pub(super) static WINDOW: Variants<Kind, Kernels> = Variants::new("window", |kind| {
-    let halving =
-        |name, rule| source(name, &[include_str!("halve.cuh"), "#line 1\n", rule].concat());
+    let after = |header: &str, name, rule| source(name, &[header, "#line 1\n", rule].concat());
+    let (halving, relation) = (include_str!("halve.cuh"), include_str!("relation.cuh"));
     match kind {
         Kind::Double => source("double.cu", include_str!("double.cu")),
-        Kind::Halve => halving("halve.cu", include_str!("halve.cu")),
+        Kind::Halve => after(halving, "halve.cu", include_str!("halve.cu")),
         Kind::HalveOverlapping => {
-            halving("halve_overlapping.cu", include_str!("halve_overlapping.cu"))
+            after(halving, "halve_overlapping.cu", include_str!("halve_overlapping.cu"))
         }
-        Kind::Any { is_spaced } => source("window.cu", include_str!("window.cu"))
-            .constant("IS_SPACED", u32::from(is_spaced)),
+        Kind::Any { is_spaced, is_wide } => match is_wide {
+            true => after(relation, "wide.cu", include_str!("wide.cu")),
+            false => after(relation, "window.cu", include_str!("window.cu"))
+                .constant("MOST_LEAVES", MOST_LEAVES)
+                .constant("MOST_LOWERS", MOST_LOWERS),
+        }
+        .constant("IS_SPACED", u32::from(is_spaced)),
     }
 });
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_window() {
-    let general = [false, true].map(|is_spaced| Kind::Any { is_spaced });
+    let general = [(false, false), (true, false), (true, true)]
+        .map(|(is_spaced, is_wide)| Kind::Any { is_spaced, is_wide });
     WINDOW.assert_compile(general.into_iter().chain([
         Kind::Double,
         Kind::Halve,

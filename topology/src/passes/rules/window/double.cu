@@ -9,7 +9,7 @@ __device__ u64 doubled(u32 rows) {
 }
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 2;
+    static constexpr u32 BLOCKS = 4;
 
     const Voxels& input;
     Node node;

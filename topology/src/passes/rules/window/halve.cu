@@ -1,7 +1,7 @@
 // Coarsening by 2: each of 8 leaves shrinks into one octant, with bits joined in pairs.
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 2;
+    static constexpr u32 BLOCKS = 4;
 
     const Voxels& input;
     // The 2 x 2 x 2 lower nodes that shrink into the draft.

@@ -27,7 +27,7 @@ __device__ u64 shrunk(u64 plane, i32 dy, i32 dz) {
 }
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 1;
+    static constexpr u32 BLOCKS = 2;
 
     const Voxels& input;
     Coord first_lower;

@@ -1,83 +1,172 @@
-// Any window, as products of bit matrices.
+// Any window that takes a few input leaves for one output leaf.
 //
-// Along one axis, which voxels of an input leaf touch which of an output leaf is an 8 x 8 boolean
-// matrix. A plane of a leaf is one too, so a whole plane moves in y and z by two products.
+// It takes the input by halves of leaves, and joins their planes' rows, then, transposed, their
+// columns, and then the planes themselves. Which ones depends only on a leaf's place along that
+// axis, so a block works them out once, in tables.
 
-// Matrices have a byte for a row.
-__device__ u64 product(u64 left, u64 right) {
-    constexpr u32 COLUMN = u32(FIRST_COLUMN);
-    u32 low = 0, high = 0;
+constexpr u32 PLACES = 1 << LOWER_LOG2, LOWER_SPAN = LEAF_LOG2 + LOWER_LOG2;
+
+using Half = Array<u64, 4>;
+
+// Makes each row of a plane the union of some rows of another, by one permutation for each.
+struct alignas(16) Joining {
+    u64 reached;
+    u32 len;
+    // A nibble for each row.
+    u32 permutations[8];
+
+    // Row i of `sources` holds the rows that make row i.
+    __device__ void set(u64 sources) {
+        reached = 0, len = 0;
 #pragma unroll
-    for (u32 k = 0; k < 8; ++k) {
-        const u32 row = right >> 8 * k & 0xff;
-        low |= (u32(left) >> k & COLUMN) * row;
-        high |= (u32(left >> 32) >> k & COLUMN) * row;
-    }
-    return u64(high) << 32 | low;
-}
-
-__device__ u64 transposed(u64 matrix) {
-    const auto swap = [&](u32 distance, u64 bits) {
-        const u64 differ = (matrix ^ matrix >> distance) & bits;
-        matrix ^= differ | differ << distance;
-    };
-    swap(7, 0x00aa00aa00aa00aa);
-    swap(14, 0x0000cccc0000cccc);
-    swap(28, 0x00000000f0f0f0f0);
-    return matrix;
-}
-
-// The bits of a byte that lie a multiple of `spacing` from `first`.
-__device__ __noinline__ u32 spaced_bits(i64 first, i64 spacing) {
-    u32 bits = 0;
-    for (i64 bit = (first % spacing + spacing) % spacing; bit < 8; bit += spacing) bits |= 1 << bit;
-    return bits;
-}
-
-// Row i holds the voxels of leaf `to` that voxel i of leaf `from` touches. It is built from the
-// side that needs no division.
-__device__ u64 relation(const Axis& axis, i32 from, i32 to) {
-    const bool forward = axis.divisor == 1;
-    const Axis along = forward ? axis : inverse(axis);
-    i64 start = 8 * (along.factor * (forward ? from : to) - (forward ? to : from));
-    u64 matrix = 0;
+        for (u32 i = 0; i < 8; ++i) reached |= sources >> 8 * i & 0xff ? 0xffull << 8 * i : 0;
+        // A row that has run out of sources takes its last one again.
+        for (u32 nibbles = 0; sources != 0; permutations[len++] = nibbles) {
 #pragma unroll
-    for (u32 i = 0; i < 8; ++i, start += along.factor) {
-        u32 row = byte_range(start + along.low, start + along.high);
-        if (IS_SPACED && row != 0) row &= spaced_bits(start + along.low, along.spacing);
-        matrix |= u64(row) << 8 * i;
+            for (u32 i = 0; i < 8; ++i) {
+                const u32 row = sources >> 8 * i & 0xff, highest = 31 - __clz(row);
+                if (row == 0) continue;
+                nibbles = (nibbles & ~(0xf << 4 * i)) | highest << 4 * i;
+                sources ^= u64(1 << highest) << 8 * i;
+            }
+        }
     }
-    return forward ? matrix : transposed(matrix);
-}
+
+    __device__ void add(Half& to, const Half& from) const {
+#pragma unroll 1
+        for (u32 i = 0; i < len; ++i) {
+#pragma unroll
+            for (u32 x = 0; x < 4; ++x) {
+                const auto rows = [&](u32 first) {
+                    return __byte_perm(from[x], from[x] >> 32, permutations[i] >> 4 * first);
+                };
+                to[x] |= (u64(rows(4)) << 32 | rows(0)) & reached;
+            }
+        }
+    }
+};
+
+// By axis, and by an output leaf's place in the draft. Its methods are called by the whole block.
+struct Tables {
+    Coord first_lower, last_lower;
+    // The input voxels that a leaf takes, counted from `first_lower`.
+    struct alignas(8) Run {
+        i32 first, last;
+    } runs[3][PLACES];
+    // For each input leaf of a run: along x its relation, and along y and z what that does.
+    u64 planes[PLACES][MOST_LEAVES];
+    Joining rows[2][PLACES][MOST_LEAVES];
+    Node nodes[MOST_LOWERS][MOST_LOWERS][MOST_LOWERS];
+
+    static __device__ i32 leaf_at(Coord lower, u32 axis, u32 place) {
+        return PLACES * (axis == 0 ? lower[0] : axis == 1 ? lower[1] : lower[2]) + place;
+    }
+
+    __device__ void find_runs(const Reach& reach, Coord lower) {
+        if (threadIdx.x >= 2 * WARP) return;
+        const u32 axis = threadIdx.x / PLACES % 3, place = threadIdx.x % PLACES;
+        const i32 origin = 8 * leaf_at(lower, axis, place);
+        const auto [from, to] = image(inverse(reach.axes[axis]), origin, origin + 7);
+        const i32 base = __shfl_sync(ALL_LANES, from, 0, PLACES) >> LOWER_SPAN;
+        if (threadIdx.x >= 3 * PLACES) return;
+        const u32 start = u32(base) << LOWER_SPAN;
+        runs[axis][place] = {i32(from - start), from > to ? -1 : i32(to - start)};
+        if (place == PLACES - 1) first_lower[axis] = base, last_lower[axis] = to >> LOWER_SPAN;
+    }
+
+    __device__ void relate(const Reach& reach, Coord lower) {
+        for (u32 i = threadIdx.x; i < 3 * PLACES * MOST_LEAVES; i += blockDim.x) {
+            const u32 source = i / (3 * PLACES), axis = i / PLACES % 3, place = i % PLACES;
+            const auto [first, last] = runs[axis][place];
+            const i32 leaf = (first >> LEAF_LOG2) + source;
+            if (leaf > last >> LEAF_LOG2) continue;
+            const u64 touched = relation(reach.axes[axis], first_lower[axis] * PLACES + leaf,
+                                         leaf_at(lower, axis, place));
+            if (axis == 0)
+                planes[place][source] = touched;
+            else
+                rows[axis - 1][place][source].set(transposed(touched));
+        }
+    }
+
+    // The last threads start, since they have the least to relate.
+    __device__ void find_nodes(const Voxels& input, u32 member) {
+        constexpr u32 SIDE = MOST_LOWERS;
+        for (u32 i = blockDim.x - 1 - threadIdx.x; i < SIDE * SIDE * SIDE; i += blockDim.x) {
+            const Coord offset = {i32(i / SIDE / SIDE), i32(i / SIDE % SIDE), i32(i % SIDE)};
+            if (!is_empty({first_lower + offset, last_lower}))
+                nodes[offset[0]][offset[1]][offset[2]] =
+                    find_node(input, member, first_lower + offset);
+        }
+    }
+};
 
 struct Gather {
-    static constexpr u32 WIDE_BLOCKS = 1;
+    static constexpr u32 BLOCKS = 3;
 
-    const Rule& rule;
-    u32 member;
+    const Voxels& input;
+    const Tables* tables;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord) : rule(rule), member(member) {}
+    __device__ Gather(const Rule& rule, u32 member, Coord lower) : input(rule.input) {
+        __shared__ Tables own;
+        own.find_runs(rule.reach, lower);
+        __syncthreads();
+        own.relate(rule.reach, lower);
+        own.find_nodes(input, member);
+        tables = &own;
+    }
+
+    // The input planes from `x` on, in the leaves at `z`, with their rows joined for `place`.
+    template <class Find>
+    __device__ Half rows_at(i32 x, u32 place, i32 z, Find find) const {
+        const auto [first, last] = tables->runs[1][place];
+        const Joining* joining = tables->rows[0][place];
+        Half rows = {};
+#pragma unroll 1
+        for (i32 y = first >> LEAF_LOG2; y <= last >> LEAF_LOG2; ++y, ++joining) {
+            const Coord at = {x >> LEAF_LOG2, y, z}, lower = at >> LOWER_LOG2;
+            const Leaf* leaf = find(tables->nodes[lower[0]][lower[1]][lower[2]], at);
+            if (!leaf) continue;
+            const ulonglong2 low = load_planes(leaf->mask, x & 4),
+                             high = load_planes(leaf->mask, (x & 4) + 2);
+            joining->add(rows, {low.x, low.y, high.x, high.y});
+        }
+        return rows;
+    }
+
+    // The same with their columns joined too, and transposed.
+    template <class Find>
+    __device__ Half columns_at(i32 x, Coord place, Find find) const {
+        const auto [first, last] = tables->runs[2][place[2]];
+        const Joining* joining = tables->rows[1][place[2]];
+        Half columns = {};
+#pragma unroll 1
+        for (i32 z = first >> LEAF_LOG2; z <= last >> LEAF_LOG2; ++z, ++joining) {
+            Half rows = rows_at(x, place[1], z, find);
+            if ((rows[0] | rows[1] | rows[2] | rows[3]) == 0) continue;
+#pragma unroll
+            for (u64& plane : rows.items) plane = transposed(plane);
+            joining->add(columns, rows);
+        }
+        return columns;
+    }
 
     __device__ Mask operator()(Coord at) const {
+        const Coord place = child_at({}, slot_of(at, LOWER_LOG2), LOWER_LOG2);
+        const auto [first, last] = tables->runs[0][place[0]];
+        const u32* touched = reinterpret_cast<const u32*>(tables->planes[place[0]]) + first / 4 % 2;
         Mask mask = {};
-        const Coord origin = at << LEAF_LOG2;
-        const IndexBox sources = image(inverse(rule.reach), {origin, origin + Coord{7, 7, 7}});
-        if (is_empty(sources)) return mask;
-
-        const IndexBox leaves = {sources.min >> LEAF_LOG2, sources.max >> LEAF_LOG2};
-        for_each_leaf_in(rule.input, member, leaves, [&](Coord from, const Leaf& leaf) {
-            const u64 xs = relation(rule.reach.axes[0], from[0], at[0]);
-            const u64 ys = transposed(relation(rule.reach.axes[1], from[1], at[1]));
-            const u64 zs = relation(rule.reach.axes[2], from[2], at[2]);
-            const Mask source = load_mask(leaf.mask);
+#pragma unroll 1
+        for (i32 x = first & ~3; x <= last; x += 4, ++touched) {
+            const Half columns =
+                with_child_finder(input, [&](auto find) { return columns_at(x, place, find); });
 #pragma unroll
-            for (u32 x = 0; x < 8; ++x) {
-                u64 plane = 0;
-#pragma unroll
-                for (u32 i = 0; i < 8; ++i) plane |= xs >> (8 * i + x) & 1 ? source.planes[i] : 0;
-                if (plane != 0) mask.planes[x] |= product(ys, product(plane, zs));
+            for (u32 i = 0; i < 32; ++i) {
+                if (*touched >> i & 1) mask.planes[i % 8] |= columns[i / 8];
             }
-        });
+        }
+#pragma unroll
+        for (u64& plane : mask.planes.items) plane = transposed(plane);
         return mask;
     }
 };
