@@ -343,6 +343,7 @@ fn starts_fewer_anchors_and_packed_indices(stream: Stream) -> Result<()> {
 
         assert_fails(sample(&starts, FpsOptions::default()), "sample 1 has 0 points");
         assert_fails(sample(&[0, 0, 0, 3], fewer), "sample 3 has 3 points, and no index 3");
+        assert_fails(sample(&[0, 0, 0, 3], fewer), "`starts`");
         assert_fails(sample(&[0], fewer), "`starts`");
         Ok(())
     })

@@ -179,7 +179,10 @@ impl Counts<'_> {
                 && (1..=index).contains(&len)
             {
                 let reason = format!("sample {member} has {len} points, and no index {index}");
-                return Err(Error::invalid("start", reason));
+                return Err(Error::invalid(
+                    if starts.is_empty() { "start" } else { "starts" },
+                    reason,
+                ));
             }
         }
         Offsets::from_counts((0..members).map(count_of))

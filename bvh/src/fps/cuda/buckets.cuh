@@ -14,8 +14,15 @@ struct alignas(16) Ball {
     f32 reach;
 
     __device__ bool holds(float3 point) const { return squared_distance(point, centre) < reach; }
+    __device__ bool touches(const Box& box) const { return box.distance_to(centre) < reach; }
     __device__ bool touches(const Bounds& bounds) const {
-        return Box{vector(bounds.min), vector(bounds.max)}.distance_to(centre) < reach;
+        return touches(Box{vector(bounds.min), vector(bounds.max)});
+    }
+
+    // Called by the whole warp.
+    __device__ Ball of_lane(u32 lane) const {
+        const auto theirs = [&](f32 own) { return __shfl_sync(ALL_LANES, own, lane); };
+        return {{theirs(centre.x), theirs(centre.y), theirs(centre.z)}, theirs(reach)};
     }
 };
 
@@ -58,6 +65,30 @@ inline __device__ i32 elect(const Field& field, u32 bucket, u32 member, const Bo
     return farthest;
 }
 
+// A bucket's box. One across a jump of the curve is near most anchors, and can be cut in two there.
+struct Outline {
+    Box parts[2];
+    bool is_cut = false;
+
+    __device__ u32 lanes_near(const Ball& ball) const {
+        return __ballot_sync(ALL_LANES,
+                             ball.touches(parts[0]) || (is_cut && ball.touches(parts[1])));
+    }
+
+    // Called by the whole warp, with each lane's point.
+    __device__ void cut(bool exists, float3 at) {
+        const auto before = [](f32 own) { return __shfl_up_sync(ALL_LANES, own, 1); };
+        const u32 step = bits_of(squared_distance(at, {before(at.x), before(at.y), before(at.z)}));
+        const u32 jump = warp_max(exists ? step / WARP * WARP + lane_index() : 0) % WARP;
+#pragma unroll
+        for (u32 i = 0; i < 2; ++i) {
+            const bool belongs = exists && (lane_index() >= jump) == i;
+            parts[i] = (belongs ? Box{at, at} : Box::empty()).joined_across_warp();
+        }
+        is_cut = true;
+    }
+};
+
 // Retires the champion if it was picked, and lowers the distances to `anchors`. Returns as `elect`.
 inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champion& champion,
                                     const Ball* anchors, u32 len) {
@@ -67,14 +98,30 @@ inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champi
     if (champion.is_picked && lane_index() == champion.lane) {
         resident.distance = __uint_as_float(before | SIGN);
     }
+    const auto load = [&](u32 first) {
+        return first + lane_index() < len ? anchors[first + lane_index()] : Ball{};
+    };
+    const float3 own = vector(resident.point.position);
+    Outline outline = {{{vector(bounds.min), vector(bounds.max)}}};
+    Ball next = load(0);
     for (u32 first = 0; first < len; first += WARP) {
-        Ball ball = first + lane_index() < len ? anchors[first + lane_index()] : Ball{};
+        Ball ball = next;
+        next = load(first + WARP);
         ball.reach = fminf(ball.reach, champion.distance);
-        for (u32 near = __ballot_sync(ALL_LANES, ball.touches(bounds)); near; near &= near - 1) {
-            const Ball anchor = anchors[first + first_lane(near)];
-            const f32 distance = squared_distance(vector(resident.point.position), anchor.centre);
-            if (distance < anchor.reach && distance < resident.distance)
-                resident.distance = distance;
+        u32 near = outline.lanes_near(ball);
+        if (!outline.is_cut && len - first > WARP && __popc(near) > WARP / 4) {
+            outline.cut(lane_index() < bounds.rows, own);
+            near = outline.lanes_near(ball);
+        }
+        // Two at a time hide the shuffles. Any ball that makes up the pair does no harm.
+        while (near != 0) {
+#pragma unroll
+            for (u32 i = 0; i < 2; ++i, near &= near - 1) {
+                const Ball anchor = ball.of_lane(first_lane(near));
+                const f32 distance = squared_distance(own, anchor.centre);
+                if (distance < anchor.reach && distance < resident.distance)
+                    resident.distance = distance;
+            }
         }
     }
     if (!__any_sync(ALL_LANES, bits_of(resident.distance) != before))

@@ -11,7 +11,7 @@ use crate::{AnyArray, blank};
 /// Points in a bucket, buckets in a group, and groups in a region.
 const FAN: usize = 32;
 const THREADS: u32 = 256;
-const EXACT_THREADS: u32 = 512;
+const EXACT_THREADS: u32 = 1024;
 /// The anchors that a group can be sent in one round. With more, it reads all of its member's.
 const INBOX: usize = 512;
 /// A bin is a distance's exponent, and the first bits of its mantissa.

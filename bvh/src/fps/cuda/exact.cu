@@ -51,13 +51,27 @@ struct Candidate {
 
     __device__ bool loses_in_group(const Field& field, u32 group) const {
         const Champion rival = field.champions[group * WARP + lane_index()];
-        const bool is_near = ball.touches(field.bucket_bounds[group * WARP + lane_index()]);
-        return loses_to(rival.position, rival.distance, rival.index) ||
-               any_lane(is_near && rank_of(rival.distance, rival.index) > rank, [&](u32 lane) {
-                   const Resident resident(field, field.bucket_bounds[group * WARP + lane]);
-                   return loses_to(resident.point.position, resident.distance,
-                                   resident.point.index);
-               });
+        const Bounds bounds = field.bucket_bounds[group * WARP + lane_index()];
+        if (loses_to(rival.position, rival.distance, rival.index)) return true;
+        u32 lanes = __ballot_sync(
+            ALL_LANES, ball.touches(bounds) && rank_of(rival.distance, rival.index) > rank);
+        const auto next_resident = [&] {
+            const u32 first = __shfl_sync(ALL_LANES, bounds.first_row, first_lane(lanes));
+            const u32 rows = __shfl_sync(ALL_LANES, bounds.rows, first_lane(lanes));
+            const Resident resident(field, {{}, first, {}, lanes ? rows : 0});
+            lanes &= lanes - 1;
+            return resident;
+        };
+        // Each bucket is a trip to the L2 cache, so two are read at once.
+        while (lanes != 0) {
+            const Resident two[] = {next_resident(), next_resident()};
+#pragma unroll
+            for (const Resident& resident : two) {
+                if (loses_to(resident.point.position, resident.distance, resident.point.index))
+                    return true;
+            }
+        }
+        return false;
     }
 
     __device__ bool loses_anywhere(const Field& field, u32 member) const {
@@ -79,17 +93,18 @@ __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
     return reinterpret_cast<Ball*>(rounds.inboxes) + u64(group) * INBOX;
 }
 
-__device__ void try_to_settle(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
+// Returns whether it did.
+__device__ bool try_to_settle(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
     const Champion mine = field.champions[bucket];
     const Champion sibling = field.champions[bucket / WARP * WARP + lane_index()];
     const Candidate candidate = {{vector(mine.position), mine.distance},
                                  rank_of(mine.distance, mine.index)};
     if (!(mine.distance > 0) ||
         candidate.loses_to(sibling.position, sibling.distance, sibling.index))
-        return;
+        return false;
     Tally& tally = tally_of(field, rounds, mine.member);
     const u32 bin = bits_of(mine.distance) >> BIN_SHIFT;
-    if (bin < tally.floor || candidate.loses_anywhere(field, mine.member)) return;
+    if (bin < tally.floor || candidate.loses_anywhere(field, mine.member)) return false;
 
     any_region(field, mine.member, candidate.ball, [&](u32 group, bool is_near) {
         const u32 place =
@@ -97,11 +112,11 @@ __device__ void try_to_settle(const Field& field, const Rounds& rounds, u32 buck
         if (place < INBOX) inbox_of(rounds, group)[place] = candidate.ball;
         return false;
     });
-    if (lane_index() > 0) return;
+    if (lane_index() > 0) return true;
     fresh_anchors(field, mine.member)[atomicAdd(&tally.fresh[round % 2], 1)] = candidate.ball;
     atomicAdd(&tally.histogram[bin], 1);
     field.champions[bucket].is_picked = true;
-    field.control->last_busy_round = round;
+    return true;
 }
 
 __device__ void read_mail(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
@@ -122,26 +137,38 @@ __device__ void read_mail(const Field& field, const Rounds& rounds, u32 bucket, 
 
 // The floor is the highest bin that, with those above it, holds all the anchors that are wanted.
 __device__ void raise_floor(Tally& tally, u32 wanted, u32 round) {
-    const u32 settled = tally.settled + tally.fresh[round % 2];
+    const u32 fresh = tally.fresh[round % 2], settled = tally.settled + fresh;
     __syncwarp();
     if (lane_index() == 0) tally.settled = settled, tally.fresh[(round + 1) % 2] = 0;
-    if (settled < wanted) return;
+    if (settled < wanted || fresh == 0) return;
 
-    u32 bin = (WARP - lane_index()) * BINS_PER_LANE, mine = 0;
-#pragma unroll 16
-    for (u32 i = 1; i <= BINS_PER_LANE; ++i) mine += tally.histogram[bin - i];
-    u32 above = warp_inclusive_sum(mine) - mine;
-    if (lane_index() != first_lane(__ballot_sync(ALL_LANES, above + mine >= wanted))) return;
-    while (above < wanted) above += tally.histogram[--bin];
-    tally.floor = bin;
+    // First each lane sums a run of bins, from the top, and then they share the run that decides.
+    u32 top = 1 << BIN_BITS;
+    const auto narrow = [&](u32 bins_each, u32 mine) {
+        const u32 through = warp_inclusive_sum(mine);
+        const u32 lane = first_lane(__ballot_sync(ALL_LANES, through >= wanted));
+        top -= lane * bins_each, wanted -= __shfl_sync(ALL_LANES, through - mine, lane);
+    };
+    static_assert(BINS_PER_LANE == 2 * WARP);
+    const uint4* run =
+        reinterpret_cast<const uint4*>(&tally.histogram[top - (lane_index() + 1) * BINS_PER_LANE]);
+    u32 mine = 0;
+#pragma unroll
+    for (u32 i = 0; i < BINS_PER_LANE / 4; ++i) mine += run[i].x + run[i].y + run[i].z + run[i].w;
+    narrow(BINS_PER_LANE, mine);
+    const u32* pair = &tally.histogram[top - 2 * (lane_index() + 1)];
+    narrow(2, pair[0] + pair[1]);
+    if (lane_index() == 0) tally.floor = top - (tally.histogram[top - 1] >= wanted ? 1 : 2);
 }
 
-KERNEL __launch_bounds__(EXACT_THREADS) settle_anchors(DeviceJob job, Field field, Rounds rounds) {
+KERNEL __launch_bounds__(EXACT_THREADS, 1)
+    settle_anchors(DeviceJob job, Field field, Rounds rounds) {
     GridBarrier barrier = {&field.control->arrivals};
     for (u32 round = 1;; ++round) {
-        for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count()) {
-            try_to_settle(field, rounds, bucket, round);
-        }
+        bool is_busy = false;
+        for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count())
+            is_busy |= try_to_settle(field, rounds, bucket, round);
+        if (__syncthreads_or(is_busy) && threadIdx.x == 0) field.control->last_busy_round = round;
         barrier.wait();
         if (field.control->last_busy_round != round) return;
 
