@@ -18,10 +18,35 @@ struct Sweep {
     __device__ u32 pop() const { return after; }
 };
 
+// Each lane on its own, from `part` on.
+template <class Search>
+__device__ void sweep_from(const DeviceMesh& mesh, u32 root, u32 part, Search& search) {
+    Sweep<Search> walk = {mesh, search, root + 1};
+    keep_in_step<2>(walk, part == root + 1 ? DONE : part, search);
+}
+
+// Lanes whose queries lie together visit much the same parts. So they walk as one, and sit out what
+// they have not opened. They part once, on average, fewer than this many of 32 have taken a step.
+// The credit gives them a few steps' grace.
+constexpr i32 LEAST_TOGETHER = 12, FIRST_CREDIT = 256;
+
 template <class Search>
 __device__ void sweep(const DeviceMesh& mesh, u32 root, Search& search) {
-    Sweep<Search> walk = {mesh, search, root + 1};
-    keep_in_step<2>(walk, root, search);
+    const u32 lanes = __activemask(), end = root + 1;
+    u32 own = root;
+    i32 credit = __match_any_sync(lanes, root) == lanes ? FIRST_CREDIT : 0;
+    for (u32 part = root; part != end && credit > 0;) {
+        const Bounds bounds = load_constant(mesh.bounds + part);
+        credit +=
+            __popc(__ballot_sync(lanes, own == part)) - LEAST_TOGETHER * __popc(lanes) / i32(WARP);
+        const bool opens = own == part && search.opens(part, bounds);
+        const bool descends = opens && !(bounds.link & LEAF);
+        if (opens && !descends)
+            search.scan((bounds.link & ~LEAF) >> COUNT_BITS, bounds.link % (1 << COUNT_BITS));
+        if (own == part) own = descends ? 2 * bounds.link : bounds.after;
+        part = __any_sync(lanes, descends) ? 2 * bounds.link : bounds.after;
+    }
+    sweep_from(mesh, root, own, search);
 }
 
 constexpr u32 DESCENT_DEPTH = 40;
@@ -73,5 +98,5 @@ __device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
     } else {
         go_alone(walk, mesh.bounds[root].link, search);
     }
-    if (walk.has_dropped) sweep(mesh, root, walk);
+    if (walk.has_dropped) sweep_from(mesh, root, root, walk);
 }

@@ -1,7 +1,7 @@
 // The first zero of a trilinear field along each ray. A thread owns a ray.
 //
 // It steps over the widest cube around it that holds no crossed cell. A lane that has come to one
-// waits until half of its warp has, and they then read their corners together.
+// waits until a sixth of its warp has, and they then read their corners together.
 
 // A ray steps in f32, from a start that it finds anew in f64 after so many voxels.
 constexpr f32 LONGEST_LEG = 1024;
@@ -176,7 +176,7 @@ struct Tracer {
             const bool goes_on = past < 0 && !has_left && at < LONGEST_LEG;
             lanes = __ballot_sync(lanes, goes_on);
             if (!goes_on) return past;
-            const bool are_enough = 2 * __popc(__ballot_sync(lanes, is_crossed)) >= __popc(lanes);
+            const bool are_enough = 6 * __popc(__ballot_sync(lanes, is_crossed)) >= __popc(lanes);
             if (is_crossed && !are_enough) continue;
 
             const Array<f32, 3> exits = this->exits();

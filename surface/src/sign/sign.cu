@@ -1,9 +1,8 @@
 // Negates the distances inside a mesh: a warp to a leaf, and then a thread to each voxel of the
 // leaves that were left.
 
-constexpr u32 STACK_PLACES = 512;
-// An entry of the stack with this bit is a facet, and else a part.
-constexpr u32 FACET = 1u << 31;
+constexpr u32 STACK_PLACES = 256;
+constexpr u32 WAITING_PLACES = 2 * LEAF_FACES * WARP;
 
 __device__ double3 middle_of(const Directory& batch, u32 member) {
     const IndexBox& bounds = batch.members[member].census.bounds;
@@ -37,17 +36,18 @@ __device__ f32 drift_from(f32 length, f32 distance, bool is_straight) {
     return gap > 0 ? SEED_REACH * slope / (4 * PI) : unbounded();
 }
 
-// One walk for a whole warp, whose lanes each take an entry from a shared stack. It finds the
-// winding number at the seed, its drift, and the faces near the leaf.
+// One walk for a whole warp, in which two lanes take the parts of each node on a shared stack.
+// Facets wait until there is one for each lane. It finds the winding number at the seed, its drift,
+// and the faces near the leaf.
 struct Survey {
     const DeviceMesh& mesh;
     float3 middle, seed;
-    u32 *stack, *faces;
+    u32 *stack, *waiting, *faces;
     u32 faces_len = 0;
     f32 number = 0, drift = 0;
 
-    // The entries to push: the first, and how many follow it.
-    __device__ uint2 look_at_part(u32 part) {
+    // Its link if it must be opened, and else DONE.
+    __device__ u32 look_at_part(u32 part) {
         const Bounds bounds = load_constant(mesh.bounds + part);
         const Disc disc = load_constant(mesh.discs + part);
         const Moments moments = load_constant(mesh.moments + part);
@@ -55,13 +55,10 @@ struct Survey {
         const bool is_rim_near = moments.rim > 0 && distance - SEED_REACH <= disc.radius;
         const bool meets_leaf =
             most(abs(xyz(bounds.centre) - middle) - xyz(bounds.half)) <= LEAF_REACH;
-        if (!is_far(disc, seed) || is_rim_near || meets_leaf) {
-            if (!(bounds.link & LEAF)) return {2 * bounds.link, 2};
-            return {FACET | (bounds.link & ~LEAF) >> COUNT_BITS, bounds.link % (1 << COUNT_BITS)};
-        }
+        if (!is_far(disc, seed) || is_rim_near || meets_leaf) return bounds.link;
         number += winding_of(disc, moments, seed);
         if (moments.rim > 0) drift += drift_from(moments.rim, distance, false);
-        return {};
+        return DONE;
     }
 
     // Whether it is near the leaf.
@@ -88,20 +85,31 @@ struct Survey {
             if (has_one) list[len + __popc(lanes & ((1u << lane_index()) - 1))] = entry;
             len += __popc(lanes);
         };
-        u32 len = 0;
-        append(stack, len, lane_index() == 0, root);
-        while (len > 0) {
-            if (len > STACK_PLACES - 2 * LEAF_FACES * WARP || faces_len > MOST_FACES) return false;
+        // Neighbouring lanes share an entry if there are `lanes_each`.
+        const auto take = [](const u32* list, u32& len, u32 lanes_each) {
             __syncwarp();
-            const bool has_one = lane_index() < len;
-            len -= min(len, WARP);
-            const u32 entry = has_one ? stack[len + lane_index()] : 0;
+            const bool has_one = lane_index() / lanes_each < len;
+            len -= min(len, WARP / lanes_each);
+            const u32 entry = has_one ? list[len + lane_index() / lanes_each] : DONE;
             __syncwarp();
-            const uint2 more = has_one && !(entry & FACET) ? look_at_part(entry) : uint2{};
-            append(faces, faces_len, entry & FACET && look_at_facet(entry & ~FACET),
-                   entry & ~FACET);
-#pragma unroll
-            for (u32 i = 0; i < 2 * LEAF_FACES - 1; ++i) append(stack, len, i < more.y, more.x + i);
+            return entry;
+        };
+        u32 len = 0, waiting_len = 0;
+        for (u32 part = lane_index() == 0 ? root : DONE;;) {
+            const u32 link = part == DONE ? DONE : look_at_part(part);
+            append(stack, len, !(link & LEAF), link);
+            const u32 facets = link & LEAF && link != DONE ? link % (1 << COUNT_BITS) : 0;
+            for (u32 i = 0; __any_sync(ALL_LANES, i < facets); ++i)
+                append(waiting, waiting_len, i < facets, ((link & ~LEAF) >> COUNT_BITS) + i);
+            while (waiting_len >= (len > 0 ? WARP : 1)) {
+                const u32 place = take(waiting, waiting_len, 1);
+                append(faces, faces_len, place != DONE && look_at_facet(place), place);
+                if (faces_len > MOST_FACES) return false;
+            }
+            if (len == 0) break;
+            if (len > STACK_PLACES - WARP) return false;
+            const u32 node = take(stack, len, 2);
+            part = node == DONE ? DONE : 2 * node + lane_index() % 2;
         }
         __syncwarp();
         number = warp_sum(number);
@@ -158,14 +166,20 @@ struct Shadow {
     }
 };
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, 16)
     sign_leaves(__grid_constant__ const DeviceMesh mesh, Directory batch, u64 leaves,
                 f32* distances, u32* left, u32* left_len) {
-    __shared__ u32 stacks[THREADS / WARP][STACK_PLACES], faces[THREADS / WARP][MOST_FACES + WARP];
+    __shared__ u32 stacks[THREADS / WARP][STACK_PLACES], waiting[THREADS / WARP][WAITING_PLACES],
+        faces[THREADS / WARP][MOST_FACES + WARP];
     if (thread_index() / WARP >= leaves) return;
     const LeafOfBatch own = leaf_of_batch(batch, thread_index() / WARP);
     const float3 corner = corner_of(batch, own), seed = corner + float3{SEED_X, SEED_Y, SEED_Z};
-    Survey survey = {mesh, corner + splat(3.5f), seed, stacks[warp_index()], faces[warp_index()]};
+    Survey survey = {mesh,
+                     corner + splat(3.5f),
+                     seed,
+                     stacks[warp_index()],
+                     waiting[warp_index()],
+                     faces[warp_index()]};
     if (!survey.run(root_of(mesh, own.member))) {
         if (lane_index() == 0) left[atomicAdd(left_len, 1)] = thread_index() / WARP;
         return;

@@ -59,8 +59,14 @@ struct Ray : Solitary {
         const float3 middle = xyz(bounds.centre) * inverse + shift, half = xyz(bounds.half);
         float3 enters = middle - half * abs(inverse), leaves = middle + half * abs(inverse);
         if (DIMENSIONS == 2) enters.z = 0, leaves.z = F32_MAX;
-        const f32 near = fmaxf(most(enters), start) * (1 - SLACK);
-        return near <= least(leaves) ? near : unbounded();
+        // As integers, which some cards compare three at a time, only negative floats lose their
+        // order, and a ray starts at none.
+        const auto bits = [](f32 time) { return __float_as_int(time); };
+        const i32 last_in =
+            max(max(max(bits(enters.x), bits(enters.y)), bits(enters.z)), bits(start));
+        const i32 first_out = min(min(bits(leaves.x), bits(leaves.y)), bits(leaves.z));
+        const f32 near = __int_as_float(last_in) * (1 - SLACK);
+        return near <= __int_as_float(first_out) ? near : unbounded();
     }
 
     __device__ float2 sheared(float3 corner) const {
