@@ -27,6 +27,8 @@ pub(crate) const LEAF: u32 = 1 << 31;
 pub(crate) const COUNT_BITS: u32 = 4;
 /// Of a key.
 const AXIS_BITS: u32 = 16;
+/// What a key has beyond the bits that number the points, since few clouds fill their box evenly.
+const SPARE_KEY_BITS: u32 = 24;
 pub(crate) const MAX_POINTS: usize = (LEAF >> COUNT_BITS) as usize - 1;
 
 /// Structs of coordinates and of integers of their size, which kernels know by the same names.
@@ -218,6 +220,13 @@ impl<T: Coordinate> Tree<T> {
         self.offsets.members().next_power_of_two().ilog2()
     }
 
+    /// Sorting takes a pass for each byte of a key, so fewer points get shorter ones.
+    fn morton_bits(&self) -> u32 {
+        let most = self.offsets.total().max(self.offsets.members());
+        let key_bits = (SPARE_KEY_BITS + most.next_power_of_two().ilog2()).next_multiple_of(8);
+        (3 * AXIS_BITS).min(key_bits - self.member_bits())
+    }
+
     pub(crate) fn on_device(&self) -> DeviceTree {
         DeviceTree {
             coordinates: PtrMut::at(self.coordinates.device_ptr()),
@@ -228,7 +237,7 @@ impl<T: Coordinate> Tree<T> {
             period: self.period.lengths().map(Into::into),
             leaf_keys: PtrMut::at(self.leaf_keys.device_ptr()),
             slots: self.nodes.len() as u32,
-            morton_bits: (3 * AXIS_BITS).min(u64::BITS - self.member_bits()),
+            morton_bits: self.morton_bits(),
         }
     }
 }

@@ -241,7 +241,10 @@ KERNEL join_leaves(DeviceTree tree, Points points, u32* arrivals) {
         child = joined(child, sibling);
         child.link = node;
         (is_left ? last : first) = far_end;
-        tree.ties[node].span = {start_of(first), start_of(last + 1)};
+        const u32 begin = start_of(first), len = start_of(last + 1) - begin;
+        tree.ties[node].span = {begin, begin + len};
+        // A search scans two short leaves sooner than it chooses between them.
+        if (JOINS_LEAVES && len < 2 * LEAF_POINTS) child.link = LEAF | begin << COUNT_BITS | len;
     }
     tree.roots[member].link = child.link;
 }

@@ -58,6 +58,7 @@ static BUILD: Variants<(Precision, usize), Kernels> =
         tree::source(precision, leaf_points)
             .constant("RUN_THREADS", RUN_THREADS)
             .constant("LONG_RUN", LONG_RUN)
+            .constant("JOINS_LEAVES", u32::from(leaf_points == tree::LEAF_POINTS))
             .code("build.cu", include_str!("build.cu"))
     });
 

@@ -7,9 +7,23 @@
 // Deeper trees are rare, and cost only a little time: see `climb`.
 constexpr u32 STACK_DEPTH = 48;
 
+template <class T>
+__device__ T most_or_zero(T a, T b) {
+    return fmax(fmax(a, b), T(0));
+}
+
+// As integers, positive floats keep their order and negative ones stay negative.
+#if __CUDA_ARCH__ >= 900
+inline __device__ f32 most_or_zero(f32 a, f32 b) {
+    i32 bits;
+    asm("max.s32.relu %0, %1, %2;" : "=r"(bits) : "r"(word_of(a)), "r"(word_of(b)));
+    return __int_as_float(bits);
+}
+#endif
+
 // Rounding keeps order, so no point in the box is nearer along the axis.
 inline __device__ Real gap_to(const Child& child, u32 axis, Real at) {
-    return fmax(fmax(child.min[axis] - at, at - child.max[axis]), Real(0));
+    return most_or_zero(child.min[axis] - at, at - child.max[axis]);
 }
 
 inline __device__ Candidate least_in_box(const Child& child, Vector3 at) {
@@ -41,18 +55,18 @@ struct Walk {
         const Node children = load_constant(tree.nodes + node);
         const Candidate a = search.least_in(children[0]), b = search.least_in(children[1]);
         const u32 link_a = children[0].link, link_b = children[1].link;
-        return a < b ? Fork{a, b, link_a, link_b} : Fork{b, a, link_b, link_a};
+        return is_less(a, b) ? Fork{a, b, link_a, link_b} : Fork{b, a, link_b, link_a};
     }
 
     // The link to visit after a node.
     __device__ u32 step(u32 node) {
         const Fork fork = fork_at(node);
-        if (fork.far < search.bound()) {
+        if (is_less(fork.far, search.bound())) {
             if (depth == STACK_DEPTH) depth = 0, forgotten = node;
             stack[depth++] = {fork.far_link, rough_distance(fork.far) << 16 | least};
             least = min(least, rough_distance(fork.far));
         }
-        return fork.near < search.bound() ? fork.near_link : pop();
+        return is_less(fork.near, search.bound()) ? fork.near_link : pop();
     }
 
     // The link to visit after a leaf.
