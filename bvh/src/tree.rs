@@ -20,7 +20,7 @@ use crate::members::{self, Cloud};
 use crate::period::Period;
 use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate, Precision};
 
-/// The mean number of points in a leaf. None has twice as many.
+/// A member is cut into a leaf for every so many points. None has twice as many.
 pub(crate) const LEAF_POINTS: usize = 8;
 /// A link with this bit is a leaf: its first point, and then its count in the low [`COUNT_BITS`].
 pub(crate) const LEAF: u32 = 1 << 31;

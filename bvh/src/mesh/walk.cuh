@@ -26,8 +26,8 @@ __device__ void sweep_from(const DeviceMesh& mesh, u32 root, u32 part, Search& s
 }
 
 // Lanes whose queries lie together visit much the same parts. So they walk as one, and sit out what
-// they have not opened. They part once, on average, fewer than this many of 32 have taken a step.
-// The credit gives them a few steps' grace.
+// they have not opened. They go on alone when their steps have averaged fewer than this many lanes
+// in 32. The credit gives them a few steps' grace.
 constexpr i32 LEAST_TOGETHER = 12, FIRST_CREDIT = 256;
 
 template <class Search>

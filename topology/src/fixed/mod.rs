@@ -135,7 +135,7 @@ impl FixedGrids {
     /// The result of `pass` over `source`, whose transforms must agree with this batch's.
     ///
     /// If the source's last rebuild failed, so does this one, but only the source's flag says so.
-    /// On a GPU its scratch is at most 400 KiB, or 13 KiB for each lower node of the larger
+    /// On a GPU its scratch is at most 400 KiB, or 14 KiB for each lower node of the larger
     /// capacity. A pass that [`chain`](crate::chain) would run in several steps also takes up to two
     /// batches of that capacity.
     ///

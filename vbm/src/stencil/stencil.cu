@@ -61,7 +61,8 @@ struct Workspace {
 
 __device__ u32 bit_of(u32 y, u32 z) { return (y + 7) % 8 * 8 + (z + 7) % 8; }
 
-// Called by one whole warp. `store(address, sum)` gets each voxel's sum and where its value is.
+// Called by one whole warp. `store(is_active, address, sum)` gets each voxel, and where its value
+// is.
 template <class Store>
 __device__ void sum_leaf(Workspace& space, const Weights& weights, f32 background, Store store) {
     const auto value_in = [&](const Plane& plane, u32 bit) {

@@ -35,7 +35,7 @@ struct Ray : Solitary {
         : mesh(rays.mesh), origin(probe.point) {
         const f32 longest = most(abs(probe.direction));
         unit = __uint_as_float((254 - min(__float_as_uint(longest) >> 23, 253u)) << 23);
-        start = range[0] / unit, bound = fminf(range[1] / unit, F32_MAX);
+        start = fabsf(range[0]) / unit, bound = fminf(range[1] / unit, F32_MAX);
         const float3 d = probe.direction * unit;
         const auto invert = [](f32 part) {
             return 1 / copysignf(fmaxf(fabsf(part), LEAST_PART), part);
@@ -59,8 +59,8 @@ struct Ray : Solitary {
         const float3 middle = xyz(bounds.centre) * inverse + shift, half = xyz(bounds.half);
         float3 enters = middle - half * abs(inverse), leaves = middle + half * abs(inverse);
         if (DIMENSIONS == 2) enters.z = 0, leaves.z = F32_MAX;
-        // As integers, which some cards compare three at a time, only negative floats lose their
-        // order, and a ray starts at none.
+        // Some cards compare three integers at a time. As those, only negative floats lose their
+        // order among themselves, and `start` is not even -0.
         const auto bits = [](f32 time) { return __float_as_int(time); };
         const i32 last_in =
             max(max(max(bits(enters.x), bits(enters.y)), bits(enters.z)), bits(start));

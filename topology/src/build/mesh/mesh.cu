@@ -2,7 +2,7 @@
 // voxels, and, once the trees are written, measure each voxel's distance.
 
 constexpr u32 MASK_WORDS = LEAF_VOXELS / WARP;
-// As many as their strips leave room for in a Hopper's shared memory.
+// To fit a multiprocessor at once, which leaves a thread 72 registers.
 constexpr u32 SWEEP_BLOCKS = 7;
 
 KERNEL survey(Meshes meshes, Survey* survey, u32* finished, Survey* report) {

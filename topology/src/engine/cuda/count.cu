@@ -34,8 +34,8 @@ __device__ void tally(const Table& table, const Slice& slice, const Key& key, u3
     atomicAdd(&tally.counts.uppers, 1);
 }
 
-// It unmarks the leaves that turn out empty. Other blocks may see that or not, since it changes
-// only the ranks that they number their own leaves by.
+// Leaves that turn out empty are unmarked. The blocks of other slices may read the draft meanwhile,
+// but each uses only its own words, and ranks that count from the first of those.
 __device__ void count_slice(const Table& table, const Rule& rule, const Slice& slice) {
     __shared__ Children children;
     __shared__ u32 leaves, voxels;

@@ -10,7 +10,7 @@
 //
 // One whose threads work together overloads `gathered` instead of having that operator.
 
-// Called by the whole block. Its first `count` threads have a leaf each, in the order of the slots.
+// Called by the whole block. Its threads below `count` have a leaf each, in the order of the slots.
 template <class Alone>
 __device__ Mask gathered(const Alone& gather, Coord leaf, u32 count) {
     return threadIdx.x < count ? gather(leaf) : Mask{};

@@ -62,7 +62,7 @@ pub(super) static WINDOW: Variants<Kind, Kernels> = Variants::new("window", |kin
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_window() {
-    let general = [(false, false), (true, false), (true, true)]
+    let general = [(false, false), (true, false), (false, true), (true, true)]
         .map(|(is_spaced, is_wide)| Kind::Any { is_spaced, is_wide });
     WINDOW.assert_compile(general.into_iter().chain([
         Kind::Double,
