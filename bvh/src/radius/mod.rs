@@ -47,7 +47,8 @@ pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
 ///
 /// It waits for the host once, to size the result. One over [`RadiusOptions::max_bytes`] is
 /// [`Error::TooLarge`], before it is allocated. Scratch is 26 bytes for each query. A GPU also keeps
-/// up to 256 bytes for each, which spare it a second search, within 256 MiB and the context's budget.
+/// up to 256 bytes for each, which spare it a second search, within a 32nd of its memory and the
+/// context's budget.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
