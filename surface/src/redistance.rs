@@ -1,10 +1,13 @@
 //! New bands around a band's surface. They go by way of its mesh, so their distances are exact to that.
 
 use cuscratch_alloc::{Context, Error, Result, ScratchBuffer};
+use cuscratch_kernel::internal::load_together;
 use cuscratch_topology::{Mesh, MeshOptions};
 
 use crate::combine::{Formula, combine};
-use crate::{Band, BandView, IsoOptions, Isosurface, in_scratch, marching_cubes, signed_band};
+use crate::{
+    Band, BandView, IsoOptions, Isosurface, in_scratch, marching, marching_cubes, sign, signed_band,
+};
 
 /// A cell's diagonal, rounded up. In a narrower band, some cells that the surface crosses lack a corner.
 const LEAST_HALF_WIDTH: f64 = 1.75;
@@ -25,6 +28,9 @@ pub fn redistance<'a, S: ScratchBuffer, O: ScratchBuffer>(
             "half_width",
             format!("{half_width} is not positive and finite"),
         ));
+    }
+    if cx.stream().queue().is_some() {
+        load_together(cx.stream(), &[sign::programs(), vec![marching::program()]].concat())?;
     }
     let found: Isosurface<[f64; 3], _> = marching_cubes(
         &in_scratch(&cx.erase()),

@@ -1,6 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Variants, load_together, sort_pairs, sort_program};
+use cuscratch_kernel::internal::{
+    Alarm, AnyProgram, Variants, load_together, sort_pairs, sort_program,
+};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use crate::blank;
@@ -62,6 +64,11 @@ static BUILD: Variants<(Precision, usize), Kernels> =
             .code("build.cu", include_str!("build.cu"))
     });
 
+/// Those that a build loads. A search will want the other sort.
+pub(crate) fn programs(precision: Precision, leaf_points: usize) -> [&'static dyn AnyProgram; 3] {
+    [BUILD.get((precision, leaf_points)), sort_program::<u32>(), sort_program::<u64>()]
+}
+
 /// The caller must have the tree to itself.
 pub(super) fn fill<T: Coordinate>(
     cx: &AnyContext,
@@ -69,11 +76,10 @@ pub(super) fn fill<T: Coordinate>(
     cloud: &Cloud<'_, T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (stream, scratch, program) =
-        (cx.stream(), cx.scratch(), BUILD.get((Precision::of::<T>(), tree.leaf_points)));
-    // A search will want the other sort.
-    load_together(stream, &[program, sort_program::<u32>(), sort_program::<u64>()])?;
-    let (kernels, copy) = (program.load(stream)?, tree.coordinates.view().fence("tree", stream)?);
+    let (stream, scratch, precision) = (cx.stream(), cx.scratch(), Precision::of::<T>());
+    load_together(stream, &programs(precision, tree.leaf_points))?;
+    let kernels = BUILD.get((precision, tree.leaf_points)).load(stream)?;
+    let copy = tree.coordinates.view().fence("tree", stream)?;
     let ((given, _offsets), device) = (cloud.upload(cx)?, tree.on_device());
     let points = Points { coordinates: Ptr::at(copy.device_ptr()), ..given };
     let (rows, slots) = (cloud.len(), tree.nodes.len());

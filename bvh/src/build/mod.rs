@@ -5,6 +5,7 @@ mod cuda;
 
 use std::marker::PhantomData;
 
+pub(crate) use cuda::programs;
 use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer};
 use cuscratch_kernel::internal::Alarm;
 

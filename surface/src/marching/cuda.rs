@@ -1,6 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Mailbox;
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::AnyProgram;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::cases::CASES;
@@ -44,6 +45,10 @@ static MARCHING: Program<Kernels> = Program::new("marching", || {
         .code("cases.rs", &format!("__device__ const u64 CASES[] = {{{cases}}};"))
         .code("marching.cu", include_str!("marching.cu"))
 });
+
+pub(crate) fn program() -> &'static dyn AnyProgram {
+    &MARCHING
+}
 
 impl March {
     fn new(field: &Field<'_>, Census { classes, columns, starts }: &Census) -> Self {

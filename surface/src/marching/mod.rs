@@ -9,6 +9,7 @@ mod cuda;
 mod pull;
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use cuda::program;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, View,
 };

@@ -1,6 +1,6 @@
 use cuscratch_alloc::{AnyContext, Fenced, Offsets, Result};
 use cuscratch_bvh::internal::{DeviceMesh, MeshTree, mesh_source};
-use cuscratch_kernel::internal::Members;
+use cuscratch_kernel::internal::{AnyProgram, Members, load_together};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 use cuscratch_topology::Grids;
 use cuscratch_topology::tree::{self, Directory};
@@ -39,6 +39,13 @@ static SIGN: Program<Kernels> = Program::new("sign", || {
         .code("sign.cu", include_str!("sign.cu"))
 });
 
+/// All that finding signs takes.
+pub(crate) fn programs() -> Vec<&'static dyn AnyProgram> {
+    let mut programs = MeshTree::programs(3);
+    programs.push(&SIGN);
+    programs
+}
+
 pub(super) fn localize(
     cx: &AnyContext,
     grids: &Grids,
@@ -47,6 +54,7 @@ pub(super) fn localize(
     offsets: &Offsets,
     local: &mut AnyArray<[f32; 3]>,
 ) -> Result<()> {
+    load_together(cx.stream(), &programs())?;
     let ((placements, _placements), (members, _offsets)) =
         (Placement::upload(cx, grids.transforms())?, Members::upload(cx, offsets.as_slice())?);
     let (launch, batch) =

@@ -7,6 +7,7 @@
 mod cpu;
 mod cuda;
 
+pub(crate) use cuda::programs;
 use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 use cuscratch_bvh::internal::MeshTree;
 use cuscratch_topology::{self as topology, Grids, Mesh, MeshOptions, Transform};

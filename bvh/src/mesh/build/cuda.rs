@@ -1,6 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::internal::{Alarm, AnyProgram, Members, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::Faces;
@@ -52,6 +52,15 @@ static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions
         .code("rims.cuh", include_str!("rims.cuh"))
         .code("build.cu", include_str!("build.cu"))
 });
+
+impl MeshTree {
+    /// Those that a build loads, for a caller that compiles its own beside them.
+    pub fn programs(dimensions: usize) -> Vec<&'static dyn AnyProgram> {
+        let mut programs = Vec::from(crate::build::programs(Precision::Single, LEAF_FACES));
+        programs.push(BUILD.get(dimensions));
+        programs
+    }
+}
 
 impl Tallies {
     fn of(sums: &AnyArray<u32>) -> Self {

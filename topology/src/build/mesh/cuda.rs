@@ -7,7 +7,7 @@ use cuscratch_kernel::internal::exclusive_sum;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{EDGE_TOLERANCE, SEARCH_MARGIN, Surface, Survey};
-use crate::engine::cuda::{Scatter, Table, bin, table_source};
+use crate::engine::cuda::{Scatter, Table, bin, load_scatter, table_source};
 use crate::engine::{Forecast, Limit, build_with};
 use crate::grid::positions::sealed::Kind;
 use crate::tree::{Directory, Leaf};
@@ -104,7 +104,7 @@ pub(super) fn rasterize(
     surface: &Surface<'_>,
     sidecar: Option<&Allocator<AnyBuffer>>,
 ) -> Result<(Grids, AnyArray<f32>)> {
-    let (stream, kernels, mesh) = (cx.stream(), MESH.load(cx.stream())?, surface.mesh);
+    let (stream, kernels, mesh) = (cx.stream(), load_scatter(cx.stream(), &MESH)?, surface.mesh);
     let spans = Staged::new(cx.scratch(), spans(surface))?;
     let mut first_strips = cx.scratch().zeros::<u64>(mesh.triangles.len() + 1)?;
     let mut meshes = Meshes {

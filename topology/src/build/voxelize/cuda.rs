@@ -3,7 +3,9 @@ use std::ops::Range;
 use cuscratch_alloc::{AnyContext, Error, Result};
 use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
-use crate::engine::cuda::{Cuda, Progress, Scatter, Table, bin, refill_by_scatter, table_source};
+use crate::engine::cuda::{
+    Cuda, Progress, Scatter, Table, bin, load_scatter, refill_by_scatter, table_source,
+};
 use crate::engine::refill::Target;
 use crate::engine::{Counted, Forecast, Limit};
 use crate::grid::positions::{self, Fault, Positions, Rows};
@@ -40,7 +42,7 @@ impl<'a> Sweeps<'a> {
     fn new(cx: &'a AnyContext, rows: Rows) -> Result<Self> {
         let launch = Launch::over(cx.stream(), rows.len(), THREADS)
             .at_most_per_multiprocessor(BLOCKS_PER_MULTIPROCESSOR);
-        Ok(Self { kernels: VOXELIZE.load(cx.stream())?, launch, rows })
+        Ok(Self { kernels: load_scatter(cx.stream(), &VOXELIZE)?, launch, rows })
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use cuscratch_alloc::{AnyContext, Error, Result, Stream};
-use cuscratch_kernel::{Launch, PtrMut};
+use cuscratch_kernel::internal::{Kernels, load_together};
+use cuscratch_kernel::{Launch, Program, PtrMut};
 
 use super::table::{Drafts, Progress, Report, Table};
 use super::{Cuda, SHARED, State, count, upload_rule};
@@ -35,6 +36,15 @@ pub(crate) trait Scatter {
     /// The table must hold all the marks, each allotted one of `leaves`. An `EXACT` scatter must also
     /// take a table that has no `usable_drafts`, and then do nothing.
     unsafe fn fill(&self, table: Table, leaves: PtrMut<Leaf>) -> Result<()>;
+}
+
+/// Loads a scatter's program, and beside it those that [`bin`] goes on to need.
+pub(crate) fn load_scatter<K: Kernels + Send + Sync>(
+    stream: &Stream,
+    program: &'static Program<K>,
+) -> Result<&'static K> {
+    load_together(stream, &[program, &SHARED, Union.program()])?;
+    program.load(stream)
 }
 
 /// Scatters and counts. Waits for the host twice, and again each time that the table overflows.

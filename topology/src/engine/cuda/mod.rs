@@ -5,7 +5,7 @@ mod place;
 mod refill;
 mod table;
 
-pub(crate) use bin::{Scatter, bin};
+pub(crate) use bin::{Scatter, bin, load_scatter};
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
