@@ -8,7 +8,7 @@ use cuscratch::prelude::*;
 use support::shells::{Shells, shifted};
 use support::{Bench, MIB, Row, milliseconds, verdict};
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 11] = [
     "case",
     "batch",
     "op",
@@ -19,6 +19,7 @@ const COLUMNS: [&str; 10] = [
     "scratch_mib",
     "limit_mib",
     "memory",
+    "peak_mib",
 ];
 
 fn main() -> anyhow::Result<()> {
@@ -108,6 +109,7 @@ fn run(
         format!("{:.2}", measured.scratch_bytes as f64 / MIB),
         format!("{:.1}", limit as f64 / MIB),
         verdict(measured.scratch_bytes <= limit),
+        format!("{:.1}", measured.peak_bytes as f64 / MIB),
     ]);
     Ok(())
 }

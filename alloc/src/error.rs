@@ -173,6 +173,17 @@ impl Error {
         Self::TooLarge { bytes, limit, hint }
     }
 
+    /// Says of an invalid argument where it was found, for a call that has several of its name.
+    #[must_use]
+    pub fn within(self, place: impl Display) -> Self {
+        match self {
+            Self::InvalidArgument { argument, reason } => {
+                Self::invalid(argument, format!("in {place}, {reason}"))
+            }
+            other => other,
+        }
+    }
+
     pub fn non_finite(argument: &'static str, row: usize) -> Self {
         Self::NonFinite { argument, row }
     }

@@ -94,9 +94,10 @@ fn for_each_branch<const D: usize, T>(
     options: MlsOptions,
     work: impl Fn(bool, &Problem<'_>) -> Result<T>,
 ) -> Result<[T; 2]> {
+    let of_branch = |index: usize| move |error: Error| error.within(format!("branch {index}"));
     let queries = [
-        Cloud::new("queries", first.queries, cx.stream())?,
-        Cloud::new("queries", second.queries, cx.stream())?,
+        Cloud::new("queries", first.queries, cx.stream()).map_err(of_branch(0))?,
+        Cloud::new("queries", second.queries, cx.stream()).map_err(of_branch(1))?,
     ];
     if queries[0].offsets != queries[1].offsets
         || first.features.channels() != second.features.channels()
@@ -104,11 +105,12 @@ fn for_each_branch<const D: usize, T>(
         return Err(Error::invalid("branches", "their queries' offsets or their channels differ"));
     }
     check_len("mask", mask.len(), &[queries[0].len()])?;
-    let run = |branch: Branch<'_, D>, queries, is_first| {
-        let picked = Picked(Some((mask, is_first)));
-        work(is_first, &Problem::new(cx, branch.tree, queries, picked, branch.features, options)?)
+    let run = |Branch { tree, features, .. }: Branch<'_, D>, index: usize| {
+        let picked = Picked(Some((mask, index == 0)));
+        let problem = Problem::new(cx, tree, &queries[index], picked, features, options);
+        work(index == 0, &problem.map_err(of_branch(index))?)
     };
-    Ok([run(first, &queries[0], true)?, run(second, &queries[1], false)?])
+    Ok([run(first, 0)?, run(second, 1)?])
 }
 
 impl Fitted {

@@ -1,6 +1,6 @@
 //! Compiling side by side, which shortens an operator's first call.
 
-use std::{panic, thread};
+use std::{panic, ptr, thread};
 
 use cuscratch_alloc::internal::Gpu;
 use cuscratch_alloc::{Result, Stream};
@@ -33,13 +33,18 @@ pub trait AnyProgram: Sync {
     fn prepare(&self, stream: &Stream) -> Result<()>;
 }
 
-/// Loads the programs that an operator is about to need, and compiles them side by side.
+/// Loads the programs that an operator is about to need, and compiles them side by side. One that is
+/// listed twice still takes one thread.
 pub fn load_together(stream: &Stream, programs: &[&dyn AnyProgram]) -> Result<()> {
-    if stream
-        .queue()
-        .is_none_or(|queue| programs.iter().all(|program| program.is_loaded(queue.gpu)))
-    {
+    let Some(queue) = stream.queue() else { return Ok(()) };
+    let mut missing = Vec::<&dyn AnyProgram>::new();
+    for &program in programs {
+        if !program.is_loaded(queue.gpu) && !missing.iter().any(|&it| ptr::addr_eq(it, program)) {
+            missing.push(program);
+        }
+    }
+    if missing.is_empty() {
         return Ok(());
     }
-    in_parallel(programs, |program| program.prepare(stream)).into_iter().collect()
+    in_parallel(&missing, |program| program.prepare(stream)).into_iter().collect()
 }

@@ -1,7 +1,7 @@
 //! Running several passes in a row.
 
+use std::array;
 use std::ops::Range;
-use std::{array, ptr};
 
 use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 use cuscratch_kernel::internal::{AnyProgram, load_together};
@@ -49,11 +49,7 @@ fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
     let _fence = grids.fence("grids", cx.stream())?;
     if stages.len() > 1 && cx.stream().queue().is_some() {
         let programs = stages.iter().map(|stage| stage.rule.program() as &dyn AnyProgram);
-        let mut programs = Vec::from_iter(programs);
-        // Each takes a thread to load, however long the chain is.
-        programs.sort_by_key(|&program| ptr::from_ref(program).addr());
-        programs.dedup_by_key(|program| ptr::from_ref(*program).addr());
-        load_together(cx.stream(), &programs)?;
+        load_together(cx.stream(), &Vec::from_iter(programs))?;
     }
     engine::build(cx, &Chain { grids, stages }, transforms)
 }

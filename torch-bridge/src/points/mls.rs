@@ -218,8 +218,11 @@ impl<'a> Problem<'a> {
         branches: &[(&'a Bvh, Batch<'_>, &Tensor)],
         options: MlsOptions,
     ) -> Result<Self> {
-        let sides =
-            branches.iter().map(|&branch| Side::new(call, branch)).collect::<Result<Vec<_>>>()?;
+        let side = |(index, &branch)| match Side::new(call, branch) {
+            Err(error) if mask.is_some() => Err(error.within(format!("branch {index}"))),
+            side => side,
+        };
+        let sides = branches.iter().enumerate().map(side).collect::<Result<Vec<_>>>()?;
         let (first, last) = (&sides[0], &sides[sides.len() - 1]);
         last.queries.input.check_shape(&first.queries.input.shape)?;
         let heads = first.heads.unwrap_or(1);

@@ -215,6 +215,15 @@ fn a_mask_picks_a_branch_for_each_query_and_head(device: Device) -> Result<()> {
         ops.interpolate_conditional(&mask.get(0), branches, MlsOptions::default()),
         "`mask`",
     );
+    assert_fails(
+        ops.interpolate_conditional(&mask, branches, MlsOptions::default().with_k(60)),
+        "in branch 1, ",
+    );
+    let swapped = [(&trees[0], &asked[0], &b[2]), branches[1]];
+    assert_fails(
+        ops.interpolate_conditional(&mask, swapped, MlsOptions::default()),
+        "`features`: in branch 0, ",
+    );
     Ok(())
 }
 
