@@ -57,8 +57,7 @@ struct Descent {
     const DeviceMesh& mesh;
     Search& search;
     uint2* stack;
-    u32 depth = 0;
-    bool has_dropped = false;
+    u32 depth = 0, deepest = 0;
 
     __device__ u32 step(u32 node) {
         const Bounds a = load_constant(mesh.bounds + 2 * node),
@@ -66,8 +65,8 @@ struct Descent {
         const f32 to_a = search.least_in(2 * node, a), to_b = search.least_in(2 * node + 1, b);
         const f32 far = fmaxf(to_a, to_b);
         if (far <= search.bound) {
-            if (depth == DESCENT_DEPTH) depth = 0, has_dropped = true;
-            stack[depth++] = {to_b < to_a ? a.link : b.link, __float_as_uint(far)};
+            stack[depth] = {to_b < to_a ? a.link : b.link, __float_as_uint(far)};
+            depth = min(depth + 1, DESCENT_DEPTH), deepest = max(deepest, depth);
         }
         if (fminf(to_a, to_b) <= search.bound) return to_b < to_a ? b.link : a.link;
         return pop();
@@ -81,7 +80,7 @@ struct Descent {
         return DONE;
     }
 
-    // These let a sweep find what a very deep tree has pushed out of the stack.
+    // These let a sweep find what did not fit the stack, in a very deep tree.
     __device__ bool opens(u32 part, const Bounds& bounds) const {
         return search.least_in(part, bounds) <= search.bound;
     }
@@ -91,12 +90,13 @@ struct Descent {
 
 template <bool IN_STEP, class Search>
 __device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
-    uint2 stack[DESCENT_DEPTH];
+    // The last place takes what does not fit.
+    uint2 stack[DESCENT_DEPTH + 1];
     Descent<Search> walk = {mesh, search, stack};
     if (IN_STEP) {
         keep_in_step<2>(walk, mesh.bounds[root].link, search);
     } else {
         go_alone(walk, mesh.bounds[root].link, search);
     }
-    if (walk.has_dropped) sweep_from(mesh, root, root, walk);
+    if (walk.deepest == DESCENT_DEPTH) sweep_from(mesh, root, root, walk);
 }

@@ -73,7 +73,7 @@ impl Search for Ray {
 
 fn trace(probe: Probe<'_>, options: RayOptions, wanted: Wanted, dimensions: usize) -> Option<Hit> {
     let longest = Some(probe.direction.abs().max_element()).filter(|&longest| longest > 0.0)?;
-    let unit = f32::from_bits((254 - (longest.to_bits() >> 23).min(253)) << 23);
+    let unit = f32::from_bits((254 - (longest.to_bits() >> 23).clamp(1, 253)) << 23);
     let direction = probe.direction * unit;
     let mut ray = Ray {
         origin: probe.point,

@@ -34,8 +34,10 @@ struct Ray : Solitary {
     __device__ Ray(const Probing& rays, const Probe& probe, Array<f32, 2> range)
         : mesh(rays.mesh), origin(probe.point) {
         const f32 longest = most(abs(probe.direction));
-        unit = __uint_as_float((254 - min(__float_as_uint(longest) >> 23, 253u)) << 23);
-        start = fabsf(range[0]) / unit, bound = fminf(range[1] / unit, F32_MAX);
+        const u32 exponent = min(max(__float_as_uint(longest) >> 23, 1u), 253u);
+        const f32 per_unit = __uint_as_float(exponent << 23);
+        unit = __uint_as_float((254 - exponent) << 23);
+        start = fabsf(range[0]) * per_unit, bound = fminf(range[1] * per_unit, F32_MAX);
         const float3 d = probe.direction * unit;
         const auto invert = [](f32 part) {
             return 1 / copysignf(fmaxf(fabsf(part), LEAST_PART), part);
