@@ -22,6 +22,8 @@ use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate, Precision};
 
 /// A member is cut into a leaf for every so many points. None has twice as many.
 pub(crate) const LEAF_POINTS: usize = 8;
+/// A GPU's search for a short list reads this many consecutive points at once.
+pub(crate) const SCAN_WIDTH: usize = 4;
 /// A link with this bit is a leaf: its first point, and then its count in the low [`COUNT_BITS`].
 pub(crate) const LEAF: u32 = 1 << 31;
 pub(crate) const COUNT_BITS: u32 = 4;
@@ -138,6 +140,7 @@ pub struct Bvh<const D: usize, O: ScratchBuffer = DeviceBuffer, T: Coordinate = 
 /// All buffers share one stream.
 pub(crate) struct Tree<T: Coordinate = f32> {
     pub(crate) coordinates: AnyArray<T>,
+    /// On a GPU it has spare places at its end, for a search to read [`SCAN_WIDTH`] points from any.
     pub(crate) packed: AnyArray<Packed<T>>,
     pub(crate) nodes: AnyArray<Node<T>>,
     pub(crate) roots: AnyArray<Root<T>>,
@@ -190,9 +193,10 @@ impl<T: Coordinate> Tree<T> {
         let (output, offsets) = (cx.output(), points.offsets.clone().into_owned());
         let (slots, on_gpu) =
             (first_slot(&offsets, offsets.members(), leaf_points), cx.stream().queue().is_some());
+        let spare = if on_gpu { SCAN_WIDTH - 1 } else { 0 };
         Ok(Self {
             coordinates: crate::blank(output, points.coordinates.len())?,
-            packed: crate::blank(output, points.len())?,
+            packed: crate::blank(output, points.len() + spare)?,
             nodes: crate::blank(output, slots)?,
             roots: crate::blank(output, offsets.members())?,
             ties: crate::blank(output, if on_gpu { slots } else { 0 })?,

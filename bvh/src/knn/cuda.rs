@@ -8,6 +8,7 @@ use crate::members::{self, Points};
 use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
 use crate::radius;
 use crate::real::{AnyReal, Coordinate, Precision};
+use crate::tree::SCAN_WIDTH;
 
 /// Where a query's best candidates are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,9 +79,9 @@ static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precis
         base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
     };
     match list {
-        List::Inserted(places) => {
-            by_lane(base, places).code("inserting.cu", include_str!("inserting.cu"))
-        }
+        List::Inserted(places) => by_lane(base, places)
+            .constant("SCAN_WIDTH", SCAN_WIDTH as u32)
+            .code("inserting.cu", include_str!("inserting.cu")),
         List::Merged(places) => {
             by_lane(base, places).code("merging.cu", include_str!("merging.cu"))
         }

@@ -14,13 +14,19 @@ struct Inserting : LaneSearch, Solitary {
     // points may count, and then they all insert their n-th at once.
     __device__ void scan(u32 first, u32 count) {
         u32 hopeful = 0;
-        for (u32 next = 0; next < count; next += 4) {
+        const Packed* points = tree.packed + first;
+#pragma unroll 1
+        for (u32 next = 0; next < count; next += SCAN_WIDTH, points += SCAN_WIDTH) {
+            u32 bits = 0;
 #pragma unroll
-            for (u32 i = 0; i < 4; ++i) {
-                const u32 at = min(next + i, count - 1);
-                hopeful |= u32(distance_of(candidate_at(first + at)) <= distance_of(bound())) << at;
+            for (u32 i = 0; i < SCAN_WIDTH; ++i) {
+                const Vector3 point = vector(load_constant(points + i).position);
+                if (squared_distance(query.position, point) <= distance_of(bound())) bits |= 1 << i;
             }
+            hopeful |= bits << next;
         }
+        // The last read may have gone past the leaf.
+        hopeful &= (1 << count) - 1;
         for (; hopeful != 0; hopeful &= hopeful - 1) {
             const Candidate found = candidate_at(first + __ffs(hopeful) - 1);
             if (index_of(found) != query.excluded) insert(found);
