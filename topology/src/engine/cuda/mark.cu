@@ -72,7 +72,7 @@ __device__ bool mark_leaves(const Table& table, Marks& marks, u32 member, const 
     return true;
 }
 
-KERNEL mark(Table table, Rule rule, Split split) {
+KERNEL __launch_bounds__(MARK_THREADS, 6) mark(Table table, Rule rule, Split split) {
     __shared__ Marks marks;
     const u32 shares_log2 = split.axes_log2[0] + split.axes_log2[1] + split.axes_log2[2];
     for (u32 i = 0; i < rule.input_count; ++i) {

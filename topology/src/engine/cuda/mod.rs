@@ -96,6 +96,7 @@ kernels! {
 
 static SHARED: Program<SharedKernels> = Program::new("engine", || {
     input_source()
+        .constant("MARK_THREADS", MARK_THREADS)
         .constant("BLOCKS_PER_UPPER", BLOCKS_PER_UPPER)
         .constant("DRAFTS_PER_BLOCK", bin::DRAFTS_PER_BLOCK)
         .code("allot.cu", include_str!("allot.cu"))

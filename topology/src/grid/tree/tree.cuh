@@ -44,12 +44,13 @@ __device__ const Child* follow(const void* parent, i64 offset) {
                        : reinterpret_cast<const Child*>(static_cast<const u8*>(parent) + offset);
 }
 
+// Only the load depends on whether there is a node. With no branch, many of these overlap.
 inline __device__ const LowerNode* child_of(const UpperNode* upper, Coord at) {
-    return upper ? follow<LowerNode>(upper, upper->table[slot_of(at, UPPER_LOG2)]) : nullptr;
+    return follow<LowerNode>(upper, upper ? upper->table[slot_of(at, UPPER_LOG2)] : 0);
 }
 
 inline __device__ const Leaf* child_of(const LowerNode* lower, Coord at) {
-    return lower ? follow<Leaf>(lower, __ldg(&lower->table[slot_of(at, LOWER_LOG2)])) : nullptr;
+    return follow<Leaf>(lower, lower ? __ldg(&lower->table[slot_of(at, LOWER_LOG2)]) : 0);
 }
 
 inline __device__ bool is_active(const Leaf& leaf, u32 offset) {
