@@ -1,4 +1,4 @@
-//! The twin of `sign.cu`.
+//! The twin of `leaves.cu` and `voxels.cu`.
 
 use std::cell::Cell;
 use std::f32::consts::PI;

@@ -36,7 +36,10 @@ static SIGN: Program<Kernels> = Program::new("sign", || {
         .constant("LEAF_REACH", LEAF_REACH)
         .constant("ALLOWED_DOUBT", ALLOWED_DOUBT)
         .constant("MOST_FACES", MOST_FACES as u32)
-        .code("sign.cu", include_str!("sign.cu"))
+        .code("local.cu", include_str!("local.cu"))
+        .code("abreast.cuh", include_str!("abreast.cuh"))
+        .code("leaves.cu", include_str!("leaves.cu"))
+        .code("voxels.cu", include_str!("voxels.cu"))
 });
 
 /// All that finding signs takes.

@@ -1,0 +1,163 @@
+// Negates the distances inside a mesh, with a warp to a leaf. It leaves those that one winding
+// number does not settle.
+
+// From a leaf's first voxel.
+inline __device__ float3 to_seed() { return {SEED_X, SEED_Y, SEED_Z}; }
+inline __device__ float3 to_middle() { return splat(3.5f); }
+
+// Sets the sign of an unsigned distance. Unlike a load and a store, this waits for nothing.
+__device__ void negate(f32* distance) { atomicOr(reinterpret_cast<u32*>(distance), 1u << 31); }
+
+// The most that `length` of rim, `distance` from a seed, changes the winding number within the
+// leaf.
+__device__ f32 drift_from(f32 length, f32 distance, bool is_straight) {
+    const f32 gap = distance - SEED_REACH;
+    const f32 slope =
+        __fdividef(fminf(__fdividef(length, gap), is_straight ? PI : unbounded()), gap);
+    return gap > 0 ? slope * (SEED_REACH / (4 * PI)) : unbounded();
+}
+
+// Finds the winding number at a leaf's seed, its drift, and the faces near the leaf. Each lane
+// looks at its own part or facet.
+struct Survey {
+    struct Visit {
+        u32 index;
+    };
+
+    const DeviceMesh& mesh;
+    float3 middle, seed;
+    Pile<u32> faces;
+    f32 number = 0, drift = 0;
+
+    __device__ bool meets_leaf(const Bounds& bounds) const {
+        return most(abs(xyz(bounds.centre) - middle) - xyz(bounds.half)) <= LEAF_REACH;
+    }
+
+    __device__ Visit look_at_parts(Visit own) {
+        if (own.index == DONE) return own;
+        const Disc disc = load_constant(mesh.discs + own.index);
+        const Moments moments = load_constant(mesh.moments + own.index);
+        const u32 link = __ldg(&mesh.bounds[own.index].link);
+        const f32 distance = length(xyz(disc.centre) - seed) - disc.radius;
+        const bool is_rim_near = moments.rim > 0 && distance - SEED_REACH <= disc.radius;
+        if (!is_far(disc, seed) || is_rim_near) return {link};
+        if (distance <= SEED_REACH && meets_leaf(load_constant(mesh.bounds + own.index)))
+            return {link};
+        number += winding_of(disc, moments, seed);
+        if (moments.rim > 0) drift += drift_from(moments.rim, distance, false);
+        return {DONE};
+    }
+
+    __device__ bool look_at_facets(Visit own) {
+        faces.add(own.index != DONE && look_at_facet(own.index), own.index);
+        return faces.len <= MOST_FACES;
+    }
+
+    // Whether it is near the leaf.
+    __device__ bool look_at_facet(u32 place) {
+        const Facet facet = load_constant(mesh.facets + place);
+        const Corners at = corners_of(facet);
+        number += winding_of(at, seed);
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            if (!(facet.rims >> i & 1)) continue;
+            const float3 edge = at[(i + 1) % 3] - at[i], apart = seed - at[i];
+            drift +=
+                drift_from(length(edge), length(apart - edge * nearest_along(edge, apart)), true);
+        }
+        const float3 low = least(least(at[0], at[1]), at[2]),
+                     high = most(most(at[0], at[1]), at[2]);
+        return most(most(low - middle, middle - high)) <= LEAF_REACH;
+    }
+
+    // Called by the whole warp, once the walk is over.
+    __device__ bool settles_every_sign() {
+        number = warp_sum(number);
+        return warp_sum(drift) < fabsf(number - floorf(number) - 0.5f) + ALLOWED_DOUBT;
+    }
+};
+
+// What lies behind a face, seen from a seed: past the face's plane, and the planes through the seed
+// and each edge.
+struct Shadow {
+    float4 planes[4];
+    // Of the winding number, on the way there. It is 0 if the face's plane misses the leaf.
+    f32 jump = 0;
+
+    __device__ void cast(const Corners& at, float3 seed) {
+        const double3 a = widened(at[0]) - widened(seed), b = widened(at[1]) - widened(seed),
+                      c = widened(at[2]) - widened(seed);
+        const double3 normals[] = {cross(b, c), cross(c, a), cross(a, b), cross(b - a, c - a)};
+        const f64 volume = dot(a, normals[3]);
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) {
+            const float3 normal = narrowed(normals[i]) * (volume < 0 ? -1.f : 1.f);
+            // A wall itself belongs to just one of the two faces that share it.
+            const bool owns = (normal.x != 0 ? normal.x : normal.y != 0 ? normal.y : normal.z) > 0;
+            planes[i] = {normal.x, normal.y, normal.z,
+                         i == 3 ? f32(fabs(volume))
+                         : owns ? -1e-37f
+                                : 0};
+        }
+        const float3 normal = {planes[3].x, planes[3].y, planes[3].z};
+        const f32 farthest =
+            dot(normal, to_middle() - to_seed()) + dot(abs(normal), splat(LEAF_REACH));
+        if (volume != 0 && farthest >= planes[3].w) jump = volume < 0 ? 1 : -1;
+    }
+
+    // Called by one whole warp.
+    __device__ Shadow of_lane(u32 lane) const {
+        const auto theirs = [&](f32 own) { return __shfl_sync(ALL_LANES, own, lane); };
+        Shadow shadow;
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i)
+            shadow.planes[i] = {theirs(planes[i].x), theirs(planes[i].y), theirs(planes[i].z),
+                                theirs(planes[i].w)};
+        shadow.jump = theirs(jump);
+        return shadow;
+    }
+
+    __device__ f32 jump_to(float3 step) const {
+        bool is_within = true;
+#pragma unroll
+        for (const float4& plane : planes)
+            is_within &=
+                __fmaf_rn(plane.x, step.x, __fmaf_rn(plane.y, step.y, __fmul_rn(plane.z, step.z))) >
+                plane.w;
+        return is_within ? jump : 0;
+    }
+};
+
+KERNEL __launch_bounds__(THREADS, 16)
+    sign_leaves(__grid_constant__ const DeviceMesh mesh, Directory batch, u64 leaves,
+                f32* distances, u32* left, u32* left_len) {
+    __shared__ u32 faces[THREADS / WARP][MOST_FACES + WARP];
+    if (thread_index() / WARP >= leaves) return;
+    const LeafOfBatch own = leaf_of_batch(batch, thread_index() / WARP);
+    const float3 corner = corner_of(batch, own), seed = corner + to_seed();
+    Survey survey = {mesh, corner + to_middle(), seed, {faces[warp_index()]}};
+    if (!walk_abreast({root_of(mesh, own.member)}, survey) || !survey.settles_every_sign()) {
+        if (lane_index() == 0) left[atomicAdd(left_len, 1)] = thread_index() / WARP;
+        return;
+    }
+
+    f32 jumps[LEAF_WORDS] = {};
+    const float3 first_step = corner - seed + step_to(lane_index());
+    for (u32 first = 0; first < survey.faces.len; first += WARP) {
+        Shadow mine = {};
+        if (first + lane_index() < survey.faces.len)
+            mine.cast(
+                corners_of(load_constant(mesh.facets + survey.faces.entries[first + lane_index()])),
+                seed);
+        for (u32 lanes = __ballot_sync(ALL_LANES, mine.jump != 0); lanes != 0; lanes &= lanes - 1) {
+            const Shadow shadow = mine.of_lane(__ffs(lanes) - 1);
+#pragma unroll
+            for (u32 word = 0; word < LEAF_WORDS; ++word)
+                jumps[word] += shadow.jump_to(first_step + step_to(WARP * word));
+        }
+    }
+    distances += Tree(batch, own.member).first_row(*own.leaf);
+    for_each_word(*own.leaf, [&](u32 word, bool is_active, u32 rank) {
+        if (is_active && fabsf(survey.number + jumps[word]) > 0.5f) negate(distances + rank);
+    });
+}
