@@ -150,3 +150,57 @@ fn no_ray_passes_a_zero_just_behind_a_cells_face(
     }
     Ok(())
 }
+
+/// Rays along a strip, every cell of which the surface crosses. It rises from 0.1 to 0.9, falls, and rises again.
+fn check_grazing(stream: Stream, axis: usize, way: f32, rays: usize) -> Result<()> {
+    const RISE: i32 = 200;
+    let (cx, random, up) = (&Context::new(stream).erase(), &mut Random(1), (axis + 1) % 3);
+    let mut last = [1; 3];
+    last[axis] = 3 * RISE;
+    let grid = build_at(cx, &[oracle::cube([0; 3], last).collect()], &[Transform::IDENTITY])?;
+    let values = Vec::from_iter(voxels_of(&grid)?.iter().map(|voxel| {
+        let travelled = if way > 0.0 { voxel[axis] } else { last[axis] - voxel[axis] };
+        let from_top = (travelled % (2 * RISE) - RISE).abs();
+        voxel[up] as f32 - 0.9 + 0.8 * from_top as f32 / RISE as f32
+    }));
+    let (mut origin, mut direction) = ([0.5; 3], [0.0; 3]);
+    (origin[axis], direction[axis]) = (if way > 0.0 { 0.0 } else { last[axis] as f32 }, way);
+    // Half of them meet the surface at a whole voxel, and the highest pass over it.
+    let meets = (0..rays).map(|row| 1.0 + (random.unit() * 220.0).floor() + [0.0, 0.37][row % 2]);
+    let meets = Vec::from_iter(meets.filter(|&meets| meets != RISE as f32));
+    let origins = Vec::from_iter(meets.iter().map(|meets| {
+        origin[up] = 0.1 + 0.8 * meets / RISE as f32;
+        origin
+    }));
+    let (values, origins, directions) =
+        (cx.upload(&values)?, cx.upload(&origins)?, cx.upload(&vec![direction; meets.len()])?);
+    let hits =
+        surface::cast_rays(cx, &grid, &values, &origins, &directions, RayOptions::default())?;
+    for ((t, normal), meets) in hits.t.to_vec()?.into_iter().zip(hits.normals.to_vec()?).zip(meets)
+    {
+        if meets < RISE as f32 {
+            assert!((t - meets).abs() < 0.01 && normal[up] > 0.999, "{t}, {normal:?} for {meets}");
+        } else {
+            assert_eq!((t, normal), (f32::INFINITY, [0.0; 3]), "for {meets}");
+        }
+    }
+    Ok(())
+}
+
+#[apply(backends)]
+fn rays_that_graze_for_long_find_their_first_zero(
+    stream: Stream,
+    #[values(1.0, -1.0)] way: f32,
+    #[values(0, 1, 2)] axis: usize,
+) -> Result<()> {
+    check_grazing(stream, axis, way, 300)
+}
+
+/// The more there are, the fewer threads share each.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_any_number_of_rays_may_graze() -> Result<()> {
+    [20_000, 100_000, 500_000]
+        .into_iter()
+        .try_for_each(|rays| check_grazing(Stream::cuda(0)?, 2, 1.0, rays))
+}

@@ -1,4 +1,4 @@
-//! The twin of `rays.cu`, all in f64. It marks nothing beforehand, and tries each cell of a leaf.
+//! The twin of `tracer.cuh`, all in f64. It marks nothing beforehand, and tries each cell of a leaf.
 
 use std::array;
 

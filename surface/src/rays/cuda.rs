@@ -11,7 +11,7 @@ use crate::{AnyArray, blank};
 const THREADS: u32 = 64;
 
 device_struct! {
-    /// [`Rays`].
+    /// [`Rays`], and their results.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Casting {
         origins: Ptr<u8>,
@@ -20,6 +20,16 @@ device_struct! {
         members: Members,
         placements: Ptr<Placement>,
         range: [f32; 2],
+        t: PtrMut<f32>,
+        normals: PtrMut<[f32; 3]>,
+    }
+
+    /// A field, and where it may be zero.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Marked {
+        field: DeviceField,
+        crossed: Ptr<Crossed>,
+        blocks: Ptr<Blocks>,
     }
 
     /// Of a leaf's voxels that are active and finite, against zero.
@@ -50,15 +60,8 @@ kernels! {
     struct Kernels {
         fn mask_signs(field: DeviceField, signs: PtrMut<Signs>);
         fn mark_cells(field: DeviceField, signs: Ptr<Signs>, crossed: PtrMut<Crossed>, blocks: PtrMut<Blocks>);
-        fn first_zeros(
-            field: DeviceField,
-            crossed: Ptr<Crossed>,
-            blocks: Ptr<Blocks>,
-            rays: Casting,
-            t: PtrMut<f32>,
-            normals: PtrMut<[f32; 3]>,
-            alarm: PtrMut<u32>,
-        );
+        fn start_rays(marked: Marked, rays: Casting, left: PtrMut<u32>, left_len: PtrMut<u32>, alarm: PtrMut<u32>);
+        fn finish_rays(marked: Marked, rays: Casting, left: Ptr<u32>, left_len: Ptr<u32>);
     }
 }
 
@@ -67,6 +70,8 @@ static RAYS: Program<Kernels> = Program::new("band_rays", || {
         .constant("THREADS", THREADS)
         .constant("HALVINGS", HALVINGS)
         .code("crossed.cu", include_str!("crossed.cu"))
+        .code("cell.cuh", include_str!("cell.cuh"))
+        .code("tracer.cuh", include_str!("tracer.cuh"))
         .code("rays.cu", include_str!("rays.cu"))
 });
 
@@ -102,6 +107,7 @@ pub(super) fn cast(
         Members::upload(cx, rays.offsets.as_slice())?,
         Placement::upload(cx, field.grids.transforms())?,
     );
+    let (kernels, len) = (RAYS.load(cx.stream())?, t.len());
     let rays = Casting {
         origins: (&rays.origins).into(),
         directions: (&rays.directions).into(),
@@ -109,21 +115,26 @@ pub(super) fn cast(
         members,
         placements,
         range: [rays.options.t_min, rays.options.t_max],
+        t: t.into(),
+        normals: normals.into(),
     };
-    let ((crossed, blocks), launch) =
-        (mark(cx, field)?, Launch::over(cx.stream(), t.len(), THREADS));
-    // SAFETY: all is fenced, each member has a grid, and each ray has a row of the results.
+    let (crossed, blocks) = mark(cx, field)?;
+    let marked =
+        Marked { field: field.on_device(), crossed: (&crossed).into(), blocks: (&blocks).into() };
+    let (mut left, mut left_len) = (blank(cx.scratch(), len)?, cx.scratch().zeros(1)?);
+    let by_ray = Launch::over(cx.stream(), len, THREADS);
+    let by_part = Launch::over(cx.stream(), 32 * len, THREADS).at_most_per_multiprocessor(32);
+    // SAFETY: all is fenced, each member has a grid, each ray has a row of the results, and a ray is left at most once.
     unsafe {
-        RAYS.load(cx.stream())?.first_zeros(
-            launch,
-            field.on_device(),
-            (&crossed).into(),
-            (&blocks).into(),
+        kernels.start_rays(
+            by_ray,
+            marked,
             rays,
-            t.into(),
-            normals.into(),
+            (&mut left).into(),
+            (&mut left_len).into(),
             alarm.flag(),
-        )
+        )?;
+        kernels.finish_rays(by_part, marked, rays, (&left).into(), (&left_len).into())
     }
 }
 

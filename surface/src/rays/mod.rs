@@ -31,7 +31,7 @@ pub struct Hits<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// The values need not be distances. Cells are as for [`marching_cubes`](crate::marching_cubes), and a ray skips
 /// each empty node in one step. On the GPU a call first reads all values once, into 224 bytes of scratch for each
-/// leaf, so cast many rays at a time. A direction of zero misses. A ray that is not
+/// leaf, so cast many rays at a time. Each ray takes 4 bytes more. A direction of zero misses. A ray that is not
 /// finite is an error that names its row, which costs a wait for the host unless value checks are off.
 ///
 /// ```

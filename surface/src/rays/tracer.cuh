@@ -1,0 +1,227 @@
+// One ray's way to its first zero.
+//
+// It steps over the widest cube around it that holds no crossed cell. A lane that has come to one
+// waits until a sixth of its warp has, and they then read their corners together.
+
+// A ray steps in f32, from a start that it finds anew in f64 after so many voxels.
+constexpr f32 LONGEST_LEG = 1024;
+
+// Of a ray, in voxels from its origin.
+struct Stretch {
+    f64 from, to;
+};
+
+// All in voxels, and mirrored so that the ray falls along no axis.
+struct Tracer {
+    const Tree tree;
+    // The member's own.
+    const Leaf* leaves;
+    const f32* values;
+    const Crossed* crossed;
+    const Blocks* blocks;
+    // How many more times it may step or wait before it stops short.
+    i32 stamina;
+    // Each has all bits set along a mirrored axis.
+    Coord flips;
+    Array<f64, 3> starts, ways;
+    // The box of the member's cells.
+    Coord first, last;
+    // `at` and `end` count from `anchor + from`, along `step`.
+    Coord cell, anchor;
+    float3 from, step, inverse;
+    f32 at, end, side = 0;
+    bool has_left = false, is_crossed;
+
+    // Around the cell. A span is the power of two by which to step on: from here, from anywhere in
+    // this leaf, and from anywhere in this lower node if there is none.
+    const UpperNode* upper;
+    const LowerNode* lower;
+    u32 lower_number, leaf_number;
+    u64 block;
+    u32 span, leaf_span, gap_span;
+
+    __device__ Coord voxel() const {
+        return {cell[0] ^ flips[0], cell[1] ^ flips[1], cell[2] ^ flips[2]};
+    }
+
+    // After the `changed` bits of the cell's coordinates have.
+    __device__ void look_around(u32 changed) {
+        const Coord here = voxel();
+        if (changed >> UPPER_SPAN) upper = tree.find_upper(here >> UPPER_SPAN);
+        if (changed >> LOWER_SPAN) {
+            lower = child_of(upper, here >> LOWER_SPAN), lower_number = lower - tree.lowers();
+            gap_span = upper ? LOWER_SPAN : UPPER_SPAN;
+        }
+        if (changed >> BLOCK_SPAN)
+            block = lower ? __ldg(&blocks[lower_number].leaves[bit_of(here >> BLOCK_SPAN)]) : 0;
+        if (changed >> LEAF_LOG2) {
+            leaf_span = lower ? LEAF_LOG2 + empty_span(block, here >> LEAF_LOG2) : gap_span;
+            if (leaf_span < LEAF_LOG2) leaf_number = child_of(lower, here >> LEAF_LOG2) - leaves;
+        }
+        i32 found = leaf_span;
+        if (leaf_span < LEAF_LOG2)
+            found = empty_span(__ldg(&crossed[leaf_number].bricks[slot_of(here >> BRICK_SPAN, 1)]),
+                               here);
+        is_crossed = found < 0, span = max(found, 0);
+    }
+
+    // When the ray passes the near face of the cells `ahead` of the anchor. Along an axis on which
+    // it stands still, that is infinite or a NaN.
+    __device__ f32 time_to(u32 axis, i32 ahead) const {
+        return (ahead - array(from)[axis]) * array(inverse)[axis];
+    }
+
+    // The last cell of the span.
+    __device__ i32 far(u32 axis) const { return cell[axis] | ((1 << span) - 1); }
+
+    __device__ Array<f32, 3> exits() const {
+        const auto exit = [&](u32 axis) { return time_to(axis, far(axis) - anchor[axis] + 1); };
+        return {exit(0), exit(1), exit(2)};
+    }
+
+    // Moves to the first cell past the span, which it reaches at the time `next`.
+    __device__ void leave(const Array<f32, 3>& exits, f32 next) {
+        at = next;
+        has_left = at >= end;
+        const Array<f32, 3> place = array(from + step * at);
+        u32 changed = 0;
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            const i32 reached = u32(anchor[i]) + __float2int_rd(place[i]);
+            const i32 moved = exits[i] <= at ? u32(far(i)) + 1 : min(max(reached, cell[i]), far(i));
+            has_left |= exits[i] <= at && far(i) >= last[i];
+            changed |= moved ^ cell[i];
+            cell[i] = moved;
+        }
+        look_around(changed);
+    }
+
+    // Where the ray is in its cell. It is exactly on the face by which it came in, since rounding
+    // could take it past a zero just behind that.
+    __device__ float3 entry() const {
+        Array<f32, 3> place;
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            const i32 ahead = cell[i] - anchor[i];
+            place[i] = time_to(i, ahead) >= at ? 0 : array(from)[i] - ahead + array(step)[i] * at;
+        }
+        return xyz(place);
+    }
+
+    // An active voxel's value. It counts from this leaf's first voxel, up to 8 along each axis.
+    __device__ const f32* value_of(u32 x, u32 y, u32 z) const {
+        const u32* around = &crossed[leaf_number].leaves[0];
+        const Leaf& holder = leaves[__ldg(around + (x / 8 * 4 + y / 8 * 2 + z / 8))];
+        const auto [first_index, prefixes] =
+            __ldg(reinterpret_cast<const ulonglong2*>(&holder.first_index));
+        // The first plane reads the top bit for its prefix, and that is never set.
+        const u32 before = u32(prefixes >> (x + 7) % 8 * PREFIX_BITS) & bits_below(PREFIX_BITS);
+        const u64 plane = __ldg(&holder.mask.planes[0] + x % 8);
+        return values + first_index + (before + __popcll(plane & bits_below(y % 8 * 8 + z % 8)));
+    }
+
+    // Within a leaf, the two corners of an edge along z have consecutive rows.
+    __device__ Cell corners() const {
+        const Coord here = voxel();
+        const auto on_edge = [&](u32 i, u32 z) {
+            return value_of((here[0] & 7) + ((i / 2 ^ flips[0]) & 1),
+                            (here[1] & 7) + ((i ^ flips[1]) & 1), z);
+        };
+        const f32 *lows[4], *highs[4];
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) lows[i] = on_edge(i, here[2] & 7), highs[i] = lows[i] + 1;
+        if ((here[2] & 7) == 7) {
+#pragma unroll
+            for (u32 i = 0; i < 4; ++i) highs[i] = on_edge(i, 8);
+        }
+        Cell found;
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i) {
+            const f32 low = __ldg(lows[i]), high = __ldg(highs[i]);
+            found.corners[2 * i] = flips[2] ? high : low;
+            found.corners[2 * i + 1] = flips[2] ? low : high;
+        }
+        return found;
+    }
+
+    // Stops in the first cell of this leg that has a zero, and gives `past_first_zero`. Else -1.
+    __device__ f32 walk() {
+        f32 past = -1;
+        for (u32 lanes = __activemask();; --stamina) {
+            const bool goes_on = past < 0 && !has_left && at < LONGEST_LEG && stamina > 0;
+            lanes = __ballot_sync(lanes, goes_on);
+            if (!goes_on) return past;
+            const bool are_enough = 6 * __popc(__ballot_sync(lanes, is_crossed)) >= __popc(lanes);
+            if (is_crossed && !are_enough) continue;
+
+            const Array<f32, 3> exits = this->exits();
+            const f32 next = fmaxf(least(xyz(exits)), at);
+            if (is_crossed) {
+                past = past_first_zero(corners().along(entry(), step), fminf(next, end) - at, side);
+            } else {
+                side = 0;
+            }
+            if (past < 0) leave(exits, next);
+        }
+    }
+
+    // The time of the zero that `walk` has stopped for.
+    __device__ f32 land(f32 past, float3& gradient) const {
+        const Cell field = corners();
+        const float3 place = entry();
+        const f32 s = zero_before(field.along(place, step), past);
+        const auto slope = [&](u32 axis) {
+            const float3 way = {f32(axis == 0), f32(axis == 1), f32(axis == 2)};
+            return field.along(place + step * s, way).y * (flips[axis] | 1);
+        };
+        gradient = {slope(0), slope(1), slope(2)};
+        return at + s;
+    }
+
+    // Takes up a ray whose `way` has the length 1, and cuts `stretch` down to the member's box.
+    // False if nothing is left of it.
+    __device__ bool aim(double3 origin, double3 way, Stretch& stretch) {
+        const IndexBox& bounds = tree.member->census.bounds;
+        starts = {origin.x, origin.y, origin.z}, ways = {way.x, way.y, way.z};
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            if (bounds.min[i] >= bounds.max[i]) return false;
+            flips[i] = -(ways[i] < 0), first[i] = bounds.min[i], last[i] = bounds.max[i] - 1;
+            if (flips[i])
+                starts[i] = -starts[i], ways[i] = -ways[i], first[i] = ~last[i],
+                last[i] = ~bounds.min[i];
+            const f64 low = first[i] - starts[i], high = last[i] + 1.0 - starts[i],
+                      rate = 1 / ways[i];
+            if (ways[i] == 0 && (low > 0 || high < 0)) return false;
+            if (ways[i] != 0)
+                stretch = {fmax(stretch.from, low * rate), fmin(stretch.to, high * rate)};
+        }
+        return stretch.from <= stretch.to;
+    }
+
+    __device__ bool has_stopped_short() const { return stamina <= 0 && !has_left; }
+
+    // How far along the ray the first zero in `stretch` is. Infinity if there is none, or if it
+    // has stopped short: `stretch` is then what remains.
+    __device__ f64 trace(Stretch& stretch, float3& gradient) {
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i)
+            cell[i] =
+                min(max(__double2int_rd(starts[i] + ways[i] * stretch.from), first[i]), last[i]);
+        // A part too small to invert moves a ray by less than 1e-20 voxel.
+        const auto part = [&](u32 i) { return ways[i] < 1e-30 ? 0 : f32(ways[i]); };
+        step = {part(0), part(1), part(2)}, inverse = {1 / step.x, 1 / step.y, 1 / step.z};
+        look_around(~0u);
+        f32 past = -1;
+        // A later leg starts where the ray comes into its cell.
+        for (f32 earliest = 0; !has_left && stamina > 0; stretch.from += at, earliest = -1) {
+            anchor = cell, from = narrowed(xyz(starts) + xyz(ways) * stretch.from - xyz(cell));
+            at = fmaxf(fminf(most(float3{time_to(0, 0), time_to(1, 0), time_to(2, 0)}), 0),
+                       earliest);
+            end = stretch.to - stretch.from;
+            past = walk();
+            if (past >= 0) break;
+        }
+        return past < 0 ? unbounded() : stretch.from + land(past, gradient);
+    }
+};
