@@ -140,7 +140,7 @@ pub struct Bvh<const D: usize, O: ScratchBuffer = DeviceBuffer, T: Coordinate = 
 /// All buffers share one stream.
 pub(crate) struct Tree<T: Coordinate = f32> {
     pub(crate) coordinates: AnyArray<T>,
-    /// On a GPU it has spare places at its end, for a search to read [`SCAN_WIDTH`] points from any.
+    /// On a GPU it ends in spare places, so that a search may read [`SCAN_WIDTH`] in a row from any point on.
     pub(crate) packed: AnyArray<Packed<T>>,
     pub(crate) nodes: AnyArray<Node<T>>,
     pub(crate) roots: AnyArray<Root<T>>,

@@ -204,3 +204,32 @@ fn gpu_any_number_of_rays_may_graze() -> Result<()> {
         .into_iter()
         .try_for_each(|rays| check_grazing(Stream::cuda(0)?, 2, 1.0, rays))
 }
+
+/// Rays that close in on a slanted plane by 2^-17 of their way, so that rounding moves a zero by many voxels.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_shallow_rays_hit_and_do_not_depend_on_each_other() -> Result<()> {
+    const SLOPE: f64 = 1.0 / 131_072.0;
+    let cx = &Context::new(Stream::cuda(0)?).erase();
+    let strip = (0..=4000).flat_map(|x| oracle::cube([x, x - 3, 0], [x, x + 3, 1]));
+    let grid = build_at(cx, &[strip.collect()], &[Transform::IDENTITY])?;
+    let values = Vec::from_iter(voxels_of(&grid)?.iter().map(|[x, y, _]| (y - x) as f32 - 0.5));
+    let values = cx.upload(&values)?;
+    let meets = Vec::from_iter((1..38_000).map(|tenths| f64::from(tenths) / 10.0));
+    let cast = |meets: &[f64]| -> Result<_> {
+        let origins = Vec::from_iter(meets.iter().map(|meets| [0.0, 0.5 + meets * SLOPE, 0.5]));
+        let (origins, directions) =
+            (cx.upload(&origins)?, cx.upload(&vec![[1.0, 1.0 - SLOPE, 0.0]; meets.len()])?);
+        let hits =
+            surface::cast_rays(cx, &grid, &values, &origins, &directions, RayOptions::default())?;
+        Ok(Vec::from_iter(hits.t.to_vec()?.into_iter().zip(hits.normals.to_vec()?)))
+    };
+    let together = cast(&meets)?;
+    for (&(t, _), meets) in together.iter().zip(&meets) {
+        let off_the_plane = (f64::from(t) - meets).abs() * SLOPE;
+        assert!(off_the_plane < 1e-3, "{t} for {meets}");
+    }
+    let few = Vec::from_iter(meets.iter().copied().step_by(37));
+    assert_same(&cast(&few)?, &Vec::from_iter(together.into_iter().step_by(37)));
+    Ok(())
+}

@@ -90,7 +90,7 @@ struct Descent {
 
 template <bool IN_STEP, class Search>
 __device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
-    // The last place takes what does not fit.
+    // What does not fit lands in the last place, which is never read.
     uint2 stack[DESCENT_DEPTH + 1];
     Descent<Search> walk = {mesh, search, stack};
     if (IN_STEP) {

@@ -60,13 +60,14 @@ kernels! {
     struct Kernels {
         fn mask_signs(field: DeviceField, signs: PtrMut<Signs>);
         fn mark_cells(field: DeviceField, signs: Ptr<Signs>, crossed: PtrMut<Crossed>, blocks: PtrMut<Blocks>);
-        fn start_rays(marked: Marked, rays: Casting, left: PtrMut<u32>, left_len: PtrMut<u32>, alarm: PtrMut<u32>);
-        fn finish_rays(marked: Marked, rays: Casting, left: Ptr<u32>, left_len: Ptr<u32>);
+        fn start_rays(marked: Marked, rays: Casting, put_off: PtrMut<u32>, put_off_len: PtrMut<u32>, alarm: PtrMut<u32>);
+        fn finish_rays(marked: Marked, rays: Casting, put_off: Ptr<u32>, put_off_len: Ptr<u32>);
     }
 }
 
 static RAYS: Program<Kernels> = Program::new("band_rays", || {
     Members::source(Alarm::source(field::plain_source()))
+        .in_parts()
         .constant("THREADS", THREADS)
         .constant("HALVINGS", HALVINGS)
         .code("crossed.cu", include_str!("crossed.cu"))
@@ -121,20 +122,20 @@ pub(super) fn cast(
     let (crossed, blocks) = mark(cx, field)?;
     let marked =
         Marked { field: field.on_device(), crossed: (&crossed).into(), blocks: (&blocks).into() };
-    let (mut left, mut left_len) = (blank(cx.scratch(), len)?, cx.scratch().zeros(1)?);
+    let (mut put_off, mut put_off_len) = (blank(cx.scratch(), len)?, cx.scratch().zeros(1)?);
     let by_ray = Launch::over(cx.stream(), len, THREADS);
-    let by_part = Launch::over(cx.stream(), 32 * len, THREADS).at_most_per_multiprocessor(32);
-    // SAFETY: all is fenced, each member has a grid, each ray has a row of the results, and a ray is left at most once.
+    let by_piece = Launch::over(cx.stream(), 32 * len, THREADS).at_most_per_multiprocessor(32);
+    // SAFETY: all is fenced, each member has a grid, each ray has a row of the results, and a ray is put off at most once.
     unsafe {
         kernels.start_rays(
             by_ray,
             marked,
             rays,
-            (&mut left).into(),
-            (&mut left_len).into(),
+            (&mut put_off).into(),
+            (&mut put_off_len).into(),
             alarm.flag(),
         )?;
-        kernels.finish_rays(by_part, marked, rays, (&left).into(), (&left_len).into())
+        kernels.finish_rays(by_piece, marked, rays, (&put_off).into(), (&put_off_len).into())
     }
 }
 

@@ -1,15 +1,31 @@
 // The first zero of a trilinear field along each ray: a thread to a ray, and then several threads
-// to each ray that was left.
+// to each ray that was put off.
 //
 // The few rays that graze a surface take tens of times the steps of the others. One thread each
-// would keep the whole GPU waiting for them.
+// would keep the whole GPU waiting for them. Where a ray is put off, and how the rest of it is cut
+// into pieces, depend on that ray alone, and so does its result.
 
-// A ray is left once it has stepped or waited this many times.
-constexpr i32 FIRST_STAMINA = 64, TIRELESS = 0x7fffffff;
-// The rays that were left are shared out until there are about this many threads.
+// A ray is put off after this many steps.
+constexpr i32 FIRST_STAMINA = 56, TIRELESS = 0x7fffffff;
+constexpr u32 PIECES = WARP;
+// A ray's pieces are traced side by side as far as that gives no more threads than this.
 constexpr u32 ENOUGH_THREADS = 1 << 18;
-// A stretch starts so many voxels early, so that no zero falls between two.
+// A piece that is given no side starts so many voxels early, in case a zero lies at its very start.
 constexpr f64 OVERLAP = 0.25;
+
+// Where a ray was put off, and its `Tracer::side` there. It waits in the place of the ray's normal.
+struct Pause {
+    f64 at;
+    f32 side;
+
+    static __device__ Pause unpacked(Array<f32, 3> words) {
+        return {__hiloint2double(__float_as_int(words[0]), __float_as_int(words[1])), words[2]};
+    }
+
+    __device__ Array<f32, 3> packed() const {
+        return {__int_as_float(__double2hiint(at)), __int_as_float(__double2loint(at)), side};
+    }
+};
 
 struct Ray {
     const Casting& rays;
@@ -55,43 +71,65 @@ struct Ray {
     }
 };
 
-// For a ray that it leaves, `t` holds how many voxels of its stretch are done.
 KERNEL __launch_bounds__(THREADS, 10)
     start_rays(__grid_constant__ const Marked marked, __grid_constant__ const Casting rays,
-               u32* left, u32* left_len, u32* alarm) {
+               u32* put_off, u32* put_off_len, u32* alarm) {
     if (thread_index() >= first_row<u64>(rays.members, rays.members.len)) return;
     Ray ray = {rays, thread_index()};
     if (!ray.is_finite()) raise(alarm);
-    // Rows past the range of `left` are traced to their end here.
+    // A row that does not fit a u32 cannot be put off.
     Tracer tracer = ray.tracer(marked, ray.row < 0xffffffff ? FIRST_STAMINA : TIRELESS);
     Stretch stretch = {};
     float3 gradient = {};
-    const bool meets_box = ray.aim(tracer, stretch);
-    const f64 start = stretch.from;
-    const f64 distance = meets_box ? tracer.trace(stretch, gradient) : unbounded();
+    const f64 distance = ray.aim(tracer, stretch) ? tracer.trace(stretch, gradient) : unbounded();
     if (isfinite(distance) || !tracer.has_stopped_short()) return ray.store(distance, gradient);
-    rays.t[ray.row] = __double2float_rd(stretch.from - start);
-    left[atomicAdd(left_len, 1)] = ray.row;
+    rays.normals[ray.row] = Pause{stretch.from, tracer.side}.packed();
+    put_off[atomicAdd(put_off_len, 1)] = ray.row;
 }
 
-// Neighbouring lanes trace equal parts of what remains of a ray.
+// What lies in one of the equal pieces from `start` to the end of `whole`.
+struct Piece {
+    f64 distance;
+    float3 gradient = {};
+    f32 first_side, last_side;
+
+    // The tracer is aimed. `side` is that at the end of the piece before, or 0.
+    __device__ Piece(Tracer tracer, const Stretch& whole, f64 start, u32 number, f32 side) {
+        const f64 share = (whole.to - start) / PIECES;
+        Stretch own = {fmax(start + number * share - (side == 0 ? OVERLAP : 0), whole.from),
+                       whole.to - (PIECES - 1 - number) * share};
+        tracer.side = side;
+        distance = tracer.trace(own, gradient);
+        first_side = tracer.first_side, last_side = tracer.side;
+    }
+};
+
+// Groups of `width` lanes go along a ray each, with a piece for each lane at a time.
 KERNEL __launch_bounds__(THREADS, 8)
     finish_rays(__grid_constant__ const Marked marked, __grid_constant__ const Casting rays,
-                const u32* left, const u32* left_len) {
-    const u32 log2 = 31 - __clz(min(max(ENOUGH_THREADS / max(*left_len, 1), 1), WARP));
-    const u32 parts = 1 << log2, part = lane_index() % parts;
-    const u32 lanes = ALL_LANES >> (WARP - parts) << (lane_index() - part);
-    for (u64 item = thread_index(); item >> log2 < *left_len; item += thread_count()) {
-        Ray ray = {rays, left[item >> log2]};
+                const u32* put_off, const u32* put_off_len) {
+    const u32 log2 = 31 - __clz(min(max(ENOUGH_THREADS / max(*put_off_len, 1), 1), PIECES));
+    const u32 width = 1 << log2, lane = lane_index() % width;
+    const u32 group = ALL_LANES >> (WARP - width) << (lane_index() - lane);
+    for (u64 item = thread_index(); item >> log2 < *put_off_len; item += thread_count()) {
+        Ray ray = {rays, put_off[item >> log2]};
         Tracer tracer = ray.tracer(marked, TIRELESS);
         Stretch whole = {};
         ray.aim(tracer, whole);
-        const f64 from = whole.from + rays.t[ray.row], share = (whole.to - from) / parts;
-        Stretch own = {fmax(from + part * share - OVERLAP, whole.from),
-                       whole.to - (parts - 1 - part) * share};
-        float3 gradient = {};
-        const f64 distance = tracer.trace(own, gradient);
-        const u32 hits = __ballot_sync(lanes, isfinite(distance));
-        if (lane_index() == __ffs(hits ? hits : lanes) - 1) ray.store(distance, gradient);
+        auto [start, carried] = Pause::unpacked(rays.normals[ray.row]);
+        for (u32 number = lane;; number += width) {
+            Piece piece(tracer, whole, start, number, 0);
+            const f32 passed = __shfl_up_sync(group, piece.last_side, 1, width);
+            const f32 before = lane == 0 ? carried : passed;
+            carried = __shfl_sync(group, piece.last_side, width - 1, width);
+            // Pieces round differently, so a ray at a shallow angle may change sides between two.
+            if (before * piece.first_side < 0) piece = Piece(tracer, whole, start, number, before);
+            const u32 hits = __ballot_sync(group, isfinite(piece.distance));
+            if (hits == 0 && number + width < PIECES) continue;
+            __syncwarp(group);
+            if (lane_index() == __ffs(hits ? hits : group) - 1)
+                ray.store(piece.distance, piece.gradient);
+            break;
+        }
     }
 }

@@ -19,7 +19,7 @@ struct Tracer {
     const f32* values;
     const Crossed* crossed;
     const Blocks* blocks;
-    // How many more times it may step or wait before it stops short.
+    // How many more steps it may take before it stops short.
     i32 stamina;
     // Each has all bits set along a mirrored axis.
     Coord flips;
@@ -29,7 +29,9 @@ struct Tracer {
     // `at` and `end` count from `anchor + from`, along `step`.
     Coord cell, anchor;
     float3 from, step, inverse;
-    f32 at, end, side = 0;
+    f32 at, end;
+    // The field's sign in the latest cell and in the first, or 0 for a cell that is not crossed.
+    f32 side = 0, first_side = nanf("");
     bool has_left = false, is_crossed;
 
     // Around the cell. A span is the power of two by which to step on: from here, from anywhere in
@@ -108,13 +110,13 @@ struct Tracer {
         return xyz(place);
     }
 
-    // An active voxel's value. It counts from this leaf's first voxel, up to 8 along each axis.
+    // Where an active voxel's value is. Coordinates count from this leaf's first voxel, up to 8.
     __device__ const f32* value_of(u32 x, u32 y, u32 z) const {
         const u32* around = &crossed[leaf_number].leaves[0];
         const Leaf& holder = leaves[__ldg(around + (x / 8 * 4 + y / 8 * 2 + z / 8))];
         const auto [first_index, prefixes] =
             __ldg(reinterpret_cast<const ulonglong2*>(&holder.first_index));
-        // The first plane reads the top bit for its prefix, and that is never set.
+        // For plane 0 this shifts by 63, and seven counts of 9 bits leave that bit clear.
         const u32 before = u32(prefixes >> (x + 7) % 8 * PREFIX_BITS) & bits_below(PREFIX_BITS);
         const u64 plane = __ldg(&holder.mask.planes[0] + x % 8);
         return values + first_index + (before + __popcll(plane & bits_below(y % 8 * 8 + z % 8)));
@@ -147,7 +149,7 @@ struct Tracer {
     // Stops in the first cell of this leg that has a zero, and gives `past_first_zero`. Else -1.
     __device__ f32 walk() {
         f32 past = -1;
-        for (u32 lanes = __activemask();; --stamina) {
+        for (u32 lanes = __activemask();;) {
             const bool goes_on = past < 0 && !has_left && at < LONGEST_LEG && stamina > 0;
             lanes = __ballot_sync(lanes, goes_on);
             if (!goes_on) return past;
@@ -161,6 +163,8 @@ struct Tracer {
             } else {
                 side = 0;
             }
+            if (isnan(first_side)) first_side = side;
+            --stamina;
             if (past < 0) leave(exits, next);
         }
     }

@@ -21,8 +21,8 @@ kernels! {
             is_double: u32,
             local: PtrMut<[f32; 3]>,
         );
-        fn sign_leaves(mesh: DeviceMesh, batch: Directory, leaves: u64, distances: PtrMut<f32>, left: PtrMut<u32>, left_len: PtrMut<u32>);
-        fn sign_voxels(mesh: DeviceMesh, batch: Directory, distances: PtrMut<f32>, left: Ptr<u32>, left_len: Ptr<u32>);
+        fn sign_leaves(mesh: DeviceMesh, batch: Directory, leaves: u64, distances: PtrMut<f32>, put_off: PtrMut<u32>, put_off_len: PtrMut<u32>);
+        fn sign_voxels(mesh: DeviceMesh, batch: Directory, distances: PtrMut<f32>, put_off: Ptr<u32>, put_off_len: Ptr<u32>);
     }
 }
 
@@ -84,10 +84,10 @@ pub(super) fn negate_inside(
 ) -> Result<()> {
     let (kernels, (mesh, _offsets), leaves) =
         (SIGN.load(cx.stream())?, tree.upload(cx)?, grids.leaf_count());
-    let (mut left, mut left_len) = (blank(cx.scratch(), leaves)?, cx.scratch().zeros(1)?);
+    let (mut put_off, mut put_off_len) = (blank(cx.scratch(), leaves)?, cx.scratch().zeros(1)?);
     let (batch, distances) = (grids.directory(0..grids.len()), PtrMut::from(distances));
     let by_voxel = Launch::over(cx.stream(), 512 * leaves, THREADS).at_most_per_multiprocessor(32);
-    // SAFETY: all was made on this stream, each member has a sample, and a leaf is left at most once.
+    // SAFETY: all was made on this stream, each member has a sample, and a leaf is put off at most once.
     unsafe {
         let by_leaf = Launch::over(cx.stream(), 32 * leaves, THREADS);
         kernels.sign_leaves(
@@ -96,10 +96,17 @@ pub(super) fn negate_inside(
             batch,
             leaves as u64,
             distances,
-            (&mut left).into(),
-            (&mut left_len).into(),
+            (&mut put_off).into(),
+            (&mut put_off_len).into(),
         )?;
-        kernels.sign_voxels(by_voxel, mesh, batch, distances, (&left).into(), (&left_len).into())
+        kernels.sign_voxels(
+            by_voxel,
+            mesh,
+            batch,
+            distances,
+            (&put_off).into(),
+            (&put_off_len).into(),
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-// Negates the distances inside a mesh, with a warp to a leaf. It leaves those that one winding
+// Negates the distances inside a mesh, with a warp to a leaf. It puts off those that one winding
 // number does not settle.
 
 // From a leaf's first voxel.
@@ -41,6 +41,7 @@ struct Survey {
         const f32 distance = length(xyz(disc.centre) - seed) - disc.radius;
         const bool is_rim_near = moments.rim > 0 && distance - SEED_REACH <= disc.radius;
         if (!is_far(disc, seed) || is_rim_near) return {link};
+        // Beyond that reach, no face lies between the seed and a voxel.
         if (distance <= SEED_REACH && meets_leaf(load_constant(mesh.bounds + own.index)))
             return {link};
         number += winding_of(disc, moments, seed);
@@ -81,7 +82,7 @@ struct Survey {
 // and each edge.
 struct Shadow {
     float4 planes[4];
-    // Of the winding number, on the way there. It is 0 if the face's plane misses the leaf.
+    // Of the winding number, on the way there. It is 0 if no voxel is past the face's plane.
     f32 jump = 0;
 
     __device__ void cast(const Corners& at, float3 seed) {
@@ -130,14 +131,14 @@ struct Shadow {
 
 KERNEL __launch_bounds__(THREADS, 16)
     sign_leaves(__grid_constant__ const DeviceMesh mesh, Directory batch, u64 leaves,
-                f32* distances, u32* left, u32* left_len) {
+                f32* distances, u32* put_off, u32* put_off_len) {
     __shared__ u32 faces[THREADS / WARP][MOST_FACES + WARP];
     if (thread_index() / WARP >= leaves) return;
     const LeafOfBatch own = leaf_of_batch(batch, thread_index() / WARP);
     const float3 corner = corner_of(batch, own), seed = corner + to_seed();
     Survey survey = {mesh, corner + to_middle(), seed, {faces[warp_index()]}};
     if (!walk_abreast({root_of(mesh, own.member)}, survey) || !survey.settles_every_sign()) {
-        if (lane_index() == 0) left[atomicAdd(left_len, 1)] = thread_index() / WARP;
+        if (lane_index() == 0) put_off[atomicAdd(put_off_len, 1)] = thread_index() / WARP;
         return;
     }
 

@@ -1,4 +1,4 @@
-// Negates the distances inside a mesh, with a thread to each voxel of the leaves that were left.
+// Negates the distances inside a mesh, with a thread to each voxel of the leaves that were put off.
 
 // Finds the winding number at each lane's voxel. The lanes fetch a part or facet each, and then all
 // go through those together.
@@ -61,14 +61,15 @@ struct Packet {
 
 KERNEL __launch_bounds__(THREADS, 8)
     sign_voxels(__grid_constant__ const DeviceMesh mesh, Directory batch, f32* distances,
-                const u32* left, const u32* left_len) {
+                const u32* put_off, const u32* put_off_len) {
     __shared__ u16 lists[THREADS / WARP][LEAF_VOXELS];
     __shared__ Packet::Fetched fetched[THREADS / WARP][WARP];
     // Leaves vary fastest, since most have no voxels for their last warps.
-    for (u64 item = thread_index() / WARP; item < u64(*left_len) * LEAF_WORDS;
+    for (u64 item = thread_index() / WARP; item < u64(*put_off_len) * LEAF_WORDS;
          item += thread_count() / WARP) {
-        const LeafOfBatch own = leaf_of_batch(batch, left[item % *left_len]);
-        const u32 rank = item / *left_len * WARP + lane_index(), root = root_of(mesh, own.member);
+        const LeafOfBatch own = leaf_of_batch(batch, put_off[item % *put_off_len]);
+        const u32 rank = item / *put_off_len * WARP + lane_index(),
+                  root = root_of(mesh, own.member);
         __syncwarp();
         const bool has_voxel = rank < list_voxels(own.leaf->mask, lists[warp_index()]);
         const u32 lanes = __ballot_sync(ALL_LANES, has_voxel);

@@ -74,7 +74,7 @@ device_struct! {
         pub mask: Mask,
         /// NanoVDB's index of its first voxel, which counts from 1.
         pub first_index: u64,
-        /// The number of voxels before each of the planes 1 to 7.
+        /// The number of voxels before each of the planes 1 to 7. The top bit is clear, and kernels rely on that.
         pub prefixes: u64,
     }
 }
