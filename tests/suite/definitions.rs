@@ -145,3 +145,21 @@ fn rows(cx: &AnyContext, grids: &Grids, members: &[Voxels]) -> Result<()> {
     assert_same(&carried, &Vec::from_iter(expected.iter().flat_map(row)));
     Ok(())
 }
+
+#[test]
+fn a_point_belongs_to_the_voxel_that_rounding_down_gives() {
+    let random = &mut Random(1);
+    let anywhere =
+        (0..2000).map(|_| f64::from(random.normal()) * 2f64.powf(34.0 * f64::from(random.unit())));
+    let landmarks =
+        [0.0, 1.0, 2.0, 2f64.powi(31), 2f64.powi(32), 2f64.powi(52), f64::INFINITY, f64::NAN];
+    for near in landmarks.into_iter().flat_map(|at| [at, -at]).chain(anywhere) {
+        for at in [-1.5, -0.5, 0.5].map(|shift| near.round() + shift) {
+            for x in [near, at.next_down(), at, at.next_up()] {
+                let cell = (x + 0.5).floor();
+                let expected = (f64::from(cell as i32) == cell).then_some([0, cell as i32, 0]);
+                assert_eq!(Transform::IDENTITY.to_voxel([0.0, x, 0.0]), expected, "{x}");
+            }
+        }
+    }
+}

@@ -23,6 +23,17 @@ pub struct Transform {
     axes: [[f64; 3]; 3],
 }
 
+/// `floor(index + 0.5)`, and whether that fits. On the baseline of x86-64, `floor` would be a call.
+#[inline]
+fn cell_of(index: f64) -> (i32, bool) {
+    /// Adding this rounds a number to the nearest integer, and leaves that in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let at = index + 0.5;
+    let (nearest, is_above) = ((at + ROUNDER).to_bits() as i32, at + ROUNDER - ROUNDER > at);
+    let fits = (at >= f64::from(i32::MIN)) & (at < f64::from(i32::MAX) + 1.0);
+    (nearest.wrapping_sub(is_above.into()), fits)
+}
+
 impl Transform {
     /// Voxels of size 1, with voxel (0, 0, 0) centred on the world's origin.
     pub const IDENTITY: Self = Self { voxel_size: [1.0; 3], origin: [0.0; 3], axes: ALIGNED };
@@ -68,14 +79,23 @@ impl Transform {
     /// is not a number or does not fit an `i32`.
     #[inline]
     pub fn to_voxel(&self, point: [f64; 3]) -> Option<[i32; 3]> {
-        // On the baseline of x86-64, `floor` would be a call.
-        let cell = |index: f64| {
-            let (at, towards_zero) = (index + 0.5, (index + 0.5) as i32);
-            let fits = (f64::from(i32::MIN)..f64::from(i32::MAX) + 1.0).contains(&at);
-            fits.then(|| towards_zero - i32::from(f64::from(towards_zero) > at))
-        };
-        let [i, j, k] = self.to_index(point);
-        Some([cell(i)?, cell(j)?, cell(k)?])
+        let [i, j, k] = self.to_index(point).map(cell_of);
+        (i.1 && j.1 && k.1).then_some([i.0, j.0, k.0])
+    }
+
+    /// [`Self::to_voxel`] of each point, several times as fast.
+    pub(crate) fn to_voxels<T: Into<f64> + Copy>(self, points: &[[T; 3]]) -> Option<Vec<[i32; 3]>> {
+        if self.axes != ALIGNED {
+            return points.iter().map(|point| self.to_voxel(point.map(T::into))).collect();
+        }
+        let (mut voxels, mut all_fit) = (vec![[0; 3]; points.len()], true);
+        for (voxel, point) in voxels.iter_mut().zip(points) {
+            for i in 0..3 {
+                let (cell, fits) = cell_of((point[i].into() - self.origin[i]) / self.voxel_size[i]);
+                (voxel[i], all_fit) = (cell, all_fit & fits);
+            }
+        }
+        all_fit.then_some(voxels)
     }
 
     /// Whether the sizes and axes match to 1e-9, relatively, and the origins to 1e-6 voxel.

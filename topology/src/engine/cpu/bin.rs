@@ -8,7 +8,7 @@ use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use super::drafts::{Drafts, Sweep, set_shared_bits, shared_words};
-use super::{Cpu, tally};
+use super::{Cpu, empty_leaves, tally};
 use crate::Coord;
 use crate::engine::{Counted, Input, Limit, Loose, Step, Union};
 use crate::grid::runs::runs_of;
@@ -51,19 +51,19 @@ pub(crate) fn bin<'a, M: Sweep<(usize, Coord)>>(
     limit: Limit,
 ) -> Result<Counted<'a, Cpu>> {
     let mut marked = Drafts::of_leaves(cx, marks, limit)?;
-    let mut leaves = cx.scratch().zeros::<Leaf>(marked.allot())?;
+    let mut leaves = empty_leaves(cx, marked.allot())?;
 
     let words = shared_words(leaves.host_mut());
     let finder = marked.finder();
     strokes.for_each_init(Vec::new, |missing, strokes| {
-        // An atomic write waits for its cache miss. Reading all words first lets the misses overlap.
         for Stroke { member, leaf, x, bits } in strokes {
             let index = finder.loose_leaf_index(member, leaf).expect("it was marked");
             let word = &words[(index * size_of::<Leaf>() + offset_of!(Leaf, mask)) / 8 + x];
-            if word.load(Relaxed) & bits != bits {
-                missing.push((word, bits));
-            }
+            missing.push((word, bits));
         }
+        // An atomic write waits for its cache miss. Reading all words first, in a loop that does nothing
+        // else, lets the misses overlap.
+        missing.retain(|&(word, bits)| word.load(Relaxed) & bits != bits);
         missing.drain(..).for_each(|(word, bits)| set_shared_bits(word, bits));
     });
 

@@ -55,7 +55,7 @@ impl<'a> Finder<'a> {
         Some(&self.drafts[*self.numbers.get(&name(member, lower))?])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn loose_leaf_index(self, member: usize, at: Coord) -> Option<usize> {
         self.draft(member, lower_of(at))?.loose_leaf_index(at)
     }

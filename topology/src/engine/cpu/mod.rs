@@ -7,6 +7,8 @@ mod refill;
 mod write;
 
 pub(crate) use bin::{Stroke, bin};
+use bytemuck::Pod;
+use cuscratch_alloc::internal::fill;
 use cuscratch_alloc::{AnyContext, Result};
 use drafts::{Drafts, Key};
 use rayon::prelude::*;
@@ -49,7 +51,7 @@ impl Backend for Cpu {
 
     fn keep(cx: &AnyContext, counted: Counted<'_, Self>) -> Result<Loose<Self>> {
         let Counted { step, mut drafts, censuses } = counted;
-        let mut leaves = cx.scratch().zeros::<Leaf>(drafts.allot())?;
+        let mut leaves = empty_leaves(cx, drafts.allot())?;
         let runs = runs_of(leaves.host_mut(), drafts.iter().map(|(_, draft)| draft.child_count()));
         drafts.par_iter().zip(runs).for_each(|((key, draft), run)| {
             for (leaf, (_, at, mask)) in run.iter_mut().zip(step.gather(key, &draft.children)) {
@@ -81,6 +83,23 @@ impl Step<'_, Cpu> {
             (slot, at, self.rule.gather(&self.inputs, key.member, at))
         })
     }
+}
+
+/// Zeroes on all threads. For a sparse grid this, with its page faults, is much of the work.
+fn clear<T: Pod>(buffer: &mut AnyArray<T>) -> Result<()> {
+    const BYTES_EACH: usize = 1 << 19;
+    let (stream, start, bytes) =
+        (buffer.stream(), buffer.device_ptr(), buffer.len() * size_of::<T>());
+    (0..bytes).into_par_iter().step_by(BYTES_EACH).try_for_each(|first| {
+        // SAFETY: the fills lie apart, and within the buffer, which nothing else borrows.
+        unsafe { fill(stream, start + first as u64, 0, BYTES_EACH.min(bytes - first)) }
+    })
+}
+
+fn empty_leaves(cx: &AnyContext, len: usize) -> Result<AnyArray<Leaf>> {
+    // SAFETY: they are cleared before anything reads them.
+    let mut leaves = unsafe { cx.scratch().uninit(len)? };
+    clear(&mut leaves).map(|()| leaves)
 }
 
 /// Sums each member's drafts, and notes in each what precedes it in its grid.

@@ -4,10 +4,9 @@ use std::ptr;
 
 use bytemuck::{bytes_of, cast_slice_mut};
 use cuscratch_alloc::Result;
-use cuscratch_alloc::internal::fill;
 use rayon::prelude::*;
 
-use super::Cpu;
+use super::{Cpu, clear};
 use crate::engine::Counted;
 use crate::grid::runs::runs_of;
 use crate::tree::{
@@ -22,8 +21,7 @@ pub(super) fn write(
 ) -> Result<()> {
     let indices = counted.step.members.clone();
     if indices.start == 0 {
-        // SAFETY: the fill covers exactly the buffer.
-        unsafe { fill(buffer.stream(), buffer.device_ptr(), 0, buffer.len())? };
+        clear(buffer)?;
     }
     let members = &layout.members[indices.clone()];
     let grids = &mut buffer.host_mut()[members[0].offset as usize..];

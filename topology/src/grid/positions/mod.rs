@@ -209,8 +209,8 @@ impl<'a> Positions<'a> {
                 let (rows, of) = (first..ends[1].min(first + ROWS_PER_RUN), transforms[member]);
                 let voxels = match kind {
                     Kind::Ijk => Some(bytemuck::cast_slice(bytes)[rows].to_vec()),
-                    Kind::F32 => voxels_of::<f32>(&bytemuck::cast_slice(bytes)[rows], of),
-                    Kind::F64 => voxels_of::<f64>(&bytemuck::cast_slice(bytes)[rows], of),
+                    Kind::F32 => of.to_voxels::<f32>(&bytemuck::cast_slice(bytes)[rows]),
+                    Kind::F64 => of.to_voxels::<f64>(&bytemuck::cast_slice(bytes)[rows]),
                 };
                 (member, voxels)
             })
@@ -224,14 +224,6 @@ impl<'a> Positions<'a> {
             (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
         })
     }
-}
-
-fn voxels_of<T: Into<f64> + Copy>(points: &[[T; 3]], transform: Transform) -> Option<Vec<Coord>> {
-    let mut voxels = vec![[0; 3]; points.len()];
-    for (voxel, &[x, y, z]) in voxels.iter_mut().zip(points) {
-        *voxel = transform.to_voxel([x.into(), y.into(), z.into()])?;
-    }
-    Some(voxels)
 }
 
 #[inline]

@@ -5,6 +5,7 @@ use std::ops::Add;
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{Error, Result};
 use cuscratch_kernel::{Ptr, device_struct};
+use rayon::prelude::*;
 
 use super::{Header, Leaf, LowerNode, Preamble, RootTile, Tree, UpperNode};
 use crate::{IndexBox, Transform};
@@ -172,9 +173,8 @@ impl Layout {
             bytemuck::cast_slice_mut(directory)[index] = *member;
             let sizes: &mut [u16] =
                 &mut bytemuck::cast_slice_mut(sizes)[member.before.leaves as usize..];
-            for (size, leaf) in sizes.iter_mut().zip(Tree::new(grids, member).leaves) {
-                *size = leaf.mask.count() as u16;
-            }
+            let leaves = sizes.par_iter_mut().zip(Tree::new(grids, member).leaves);
+            leaves.with_min_len(4096).for_each(|(size, leaf)| *size = leaf.mask.count() as u16);
         }
     }
 
