@@ -1,6 +1,11 @@
 // Gives each marked leaf its place among the loose leaves. A warp owns a draft.
 
-KERNEL allot_leaves(Table table, u32* report) {
+// Leaves that have their room already are cleared on the way, which spares a graph one node.
+KERNEL allot_leaves(Table table, Leaf* leaves, u32* report) {
+    const u64 pieces = leaves ? table.leaf_room * (sizeof(Leaf) / sizeof(uint4)) : 0;
+    for (u64 piece = thread_index(); piece < pieces; piece += thread_count())
+        reinterpret_cast<uint4*>(leaves)[piece] = {};
+
     __shared__ Children children[DRAFTS_PER_BLOCK];
     const u32 id = blockIdx.x * DRAFTS_PER_BLOCK + warp_index();
     if (id < marked_drafts(table)) {

@@ -64,7 +64,7 @@ pub(crate) fn bin<'a, S: Scatter>(
         let Report { progress, overflowed, .. } =
             drafts.wait_for_report(stream, |table, report| unsafe {
                 scatter.mark(table)?;
-                kernels.allot_leaves(per_draft, table, report)
+                kernels.allot_leaves(per_draft, table, PtrMut::NULL, report)
             })?;
         scatter.fault(&progress).map_or(Ok(()), Err)?;
         limit.admit(drafts.len * size_of::<LowerNode>())?;

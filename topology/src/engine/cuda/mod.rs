@@ -84,7 +84,7 @@ kernels! {
 kernels! {
     struct SharedKernels {
         fn mark(table: Table, rule: Rule, split: Split);
-        fn allot_leaves(table: Table, report: PtrMut<u32>);
+        fn allot_leaves(table: Table, leaves: PtrMut<Leaf>, report: PtrMut<u32>);
         fn frame(
             preambles: Ptr<Preamble>,
             members: u32,
@@ -167,7 +167,7 @@ impl Backend for Cuda {
             let mut leaves = cx.scratch().uninit(leaf_count)?;
             let (stream, table) = (cx.stream(), drafts.table);
             let per_draft = bin::warp_per_draft(stream, drafts);
-            SHARED.load(stream)?.allot_leaves(per_draft, table, PtrMut::NULL)?;
+            SHARED.load(stream)?.allot_leaves(per_draft, table, PtrMut::NULL, PtrMut::NULL)?;
             let (launch, enough) = block_per_slice(stream, drafts);
             step.rule.program().load(stream)?.keep(
                 launch,

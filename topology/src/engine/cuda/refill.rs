@@ -3,7 +3,7 @@
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
-use super::bin::{union_of, warp_per_draft};
+use super::bin::{DRAFTS_PER_BLOCK, union_of};
 use super::table::{Drafts, Table};
 use super::{
     Cuda, Rule, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule, write,
@@ -67,14 +67,16 @@ pub(crate) fn refill_by_scatter<S: Scatter>(
     let (stream, room, members) = (cx.stream(), target.capacity(), target.room.grids.len());
     let mut drafts = Drafts::new(cx, (SLACK * u64::from(room.lowers)).max(1), members)?;
     drafts.table.leaf_room = SLACK * room.leaves;
-    let mut leaves = cx.scratch().zeros::<Leaf>(drafts.table.leaf_room as usize)?;
-    // SAFETY: the table is fresh, and knows how many leaves there are.
-    unsafe {
-        scatter.mark(drafts.table)?;
-        let launch = warp_per_draft(stream, &drafts);
-        SHARED.load(stream)?.allot_leaves(launch, drafts.table, PtrMut::NULL)?;
-        scatter.fill(drafts.table, (&mut leaves).into())?;
-    }
+    let (table, leaf_room) = (drafts.table, drafts.table.leaf_room as usize);
+    let allotting = Launch::over(stream, leaf_room.max(32 * drafts.len), 32 * DRAFTS_PER_BLOCK);
+    // SAFETY: the table is fresh and knows how many leaves there are, and allotting clears them.
+    let leaves = unsafe {
+        let mut leaves = cx.scratch().uninit::<Leaf>(leaf_room)?;
+        scatter.mark(table)?;
+        SHARED.load(stream)?.allot_leaves(allotting, table, (&mut leaves).into(), PtrMut::NULL)?;
+        scatter.fill(table, (&mut leaves).into())?;
+        leaves
+    };
     let step = union_of(drafts.clone(), leaves, 0..members);
     let (rule, ..) = upload_rule(cx, &step)?;
     finish(cx, &step, State { rule, ..State::bare(drafts) }, Ptr::NULL, target)

@@ -85,7 +85,8 @@ inline __device__ Draft* find_or_insert_draft(const Table& table, const Key& key
 inline __device__ void set_bits(u32* word, u32 bits) {
 #if __CUDA_ARCH__ >= 800
     const u32 peers = __match_any_sync(__activemask(), u64(word));
-    bits = __reduce_or_sync(peers, bits);
+    // The groups take turns at this, so a lane that is alone stays out.
+    if (__popc(peers) > 1) bits = __reduce_or_sync(peers, bits);
     if (lane_index() != __ffs(peers) - 1) return;
 #endif
     atomicOr(word, bits);
