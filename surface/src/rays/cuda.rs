@@ -9,6 +9,9 @@ use crate::field::{self, DeviceField, Field, Placement};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 64;
+/// A ray that is put off is finished in so many pieces, by up to a warp.
+const PIECES: u32 = 32;
+const FINISHING_BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 
 device_struct! {
     /// [`Rays`], and their results.
@@ -69,6 +72,7 @@ static RAYS: Program<Kernels> = Program::new("band_rays", || {
     Members::source(Alarm::source(field::plain_source()))
         .in_parts()
         .constant("THREADS", THREADS)
+        .constant("PIECES", PIECES)
         .constant("HALVINGS", HALVINGS)
         .code("crossed.cu", include_str!("crossed.cu"))
         .code("cell.cuh", include_str!("cell.cuh"))
@@ -124,7 +128,8 @@ pub(super) fn cast(
         Marked { field: field.on_device(), crossed: (&crossed).into(), blocks: (&blocks).into() };
     let (mut put_off, mut put_off_len) = (blank(cx.scratch(), len)?, cx.scratch().zeros(1)?);
     let by_ray = Launch::over(cx.stream(), len, THREADS);
-    let by_piece = Launch::over(cx.stream(), 32 * len, THREADS).at_most_per_multiprocessor(32);
+    let by_piece = Launch::over(cx.stream(), PIECES as usize * len, THREADS)
+        .at_most_per_multiprocessor(FINISHING_BLOCKS_PER_MULTIPROCESSOR);
     // SAFETY: all is fenced, each member has a grid, each ray has a row of the results, and a ray is put off at most once.
     unsafe {
         kernels.start_rays(

@@ -7,7 +7,7 @@
 
 // A ray is put off after this many steps.
 constexpr i32 FIRST_STAMINA = 56, TIRELESS = 0x7fffffff;
-constexpr u32 PIECES = WARP;
+static_assert(PIECES <= WARP);
 // A ray's pieces are traced side by side as far as that gives no more threads than this.
 constexpr u32 ENOUGH_THREADS = 1 << 18;
 // A piece that is given no side starts so many voxels early, in case a zero lies at its very start.

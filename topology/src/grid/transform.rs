@@ -83,11 +83,9 @@ impl Transform {
         (i.1 && j.1 && k.1).then_some([i.0, j.0, k.0])
     }
 
-    /// [`Self::to_voxel`] of each point, several times as fast.
+    /// [`Self::to_voxel`] of each point, several times as fast. The axes must be x, y and z.
     pub(crate) fn to_voxels<T: Into<f64> + Copy>(self, points: &[[T; 3]]) -> Option<Vec<[i32; 3]>> {
-        if self.axes != ALIGNED {
-            return points.iter().map(|point| self.to_voxel(point.map(T::into))).collect();
-        }
+        debug_assert_eq!(self.axes, ALIGNED);
         let (mut voxels, mut all_fit) = (vec![[0; 3]; points.len()], true);
         for (voxel, point) in voxels.iter_mut().zip(points) {
             for i in 0..3 {
