@@ -1,17 +1,21 @@
 // A node in torch's graph whose backward pass is a Rust closure.
 
-#include <ATen/ops/from_blob.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/basic_ops.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
 
 #include <memory>
+#include <mutex>
+#include <span>
 #include <vector>
 
 #include "guard.h"
 
 namespace cuscratch {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+namespace autograd = torch::autograd;
+using autograd::variable_list;
 
 // The same as in autograd.rs. `call` returns null, or a message that lasts until its next call.
 struct Closure {
@@ -21,92 +25,76 @@ struct Closure {
     void (*drop)(void* state);
 };
 
-// Passes `outputs` on, and refuses to be differentiated.
-struct SecondDerivative : torch::autograd::Function<SecondDerivative> {
-    static variable_list forward(AutogradContext*, at::TensorList, const variable_list* outputs) {
-        return *outputs;
+using State = std::unique_ptr<void, void (*)(void*)>;
+
+// A node as torch's own operators have. A custom `Function` would cost as much as a launch more, in
+// each direction.
+struct Operator : autograd::Node {
+    State state;
+    decltype(Closure::call) call;
+    std::vector<autograd::SavedVariable> saved;
+
+    Operator(State state, decltype(Closure::call) call) : state(std::move(state)), call(call) {}
+
+    std::string name() const override { return "CuscratchBackward"; }
+
+    // After the backward pass, unless the graph is retained.
+    void release_variables() override {
+        const std::lock_guard lock(mutex_);
+        saved.clear();
+        state.reset();
     }
 
-    static variable_list backward(AutogradContext*, variable_list) {
-        TORCH_CHECK(false, "cuscratch's operators have no second derivative");
-    }
-};
-
-// What the forward pass has computed already.
-struct Recording {
-    variable_list saved, outputs;
-};
-
-struct Operator : torch::autograd::Function<Operator> {
-    static variable_list forward(AutogradContext* context, at::TensorList inputs,
-                                 Recording* recording) {
-        context->set_materialize_grads(false);
-        context->saved_data["inputs"] = static_cast<int64_t>(inputs.size());
-        context->save_for_backward(std::move(recording->saved));
-        return std::move(recording->outputs);
-    }
-
-    static variable_list backward(AutogradContext* context, variable_list upstream) {
-        variable_list given = context->get_saved_variables();
-        const at::Tensor holder = std::move(given.back());
-        const Closure& closure = *static_cast<const Closure*>(holder.const_data_ptr());
-        given.pop_back();
+    variable_list apply(variable_list&& upstream) override {
+        const std::lock_guard lock(mutex_);
+        TORCH_CHECK(state, autograd::ERR_BACKWARD_TWICE);
+        variable_list given;
+        for (const auto& variable : saved) given.push_back(variable.unpack(shared_from_this()));
         given.insert(given.end(), upstream.begin(), upstream.end());
+        variable_list gradients = run(given);
+        if (!at::GradMode::is_enabled()) return gradients;
+        return autograd::wrap_outputs(given, std::move(gradients), [](autograd::edge_list&& edges) {
+            return std::make_shared<autograd::Error>(
+                "cuscratch's operators have no second derivative", std::move(edges));
+        });
+    }
 
+    variable_list run(const variable_list& given) const {
         std::vector<const at::Tensor*> pointers;
         for (const at::Tensor& tensor : given)
             pointers.push_back(tensor.defined() ? &tensor : nullptr);
-        std::vector<uint8_t> is_needed(context->saved_data["inputs"].toInt());
-        for (size_t i = 0; i < is_needed.size(); ++i) is_needed[i] = context->needs_input_grad(i);
+        std::vector<uint8_t> is_needed(num_outputs());
+        for (size_t i = 0; i < is_needed.size(); ++i) is_needed[i] = task_should_compute_output(i);
         std::vector<at::Tensor*> results(is_needed.size());
-        {
-            const at::AutoGradMode off(false);
-            const char* error =
-                closure.call(closure.state, pointers.data(), is_needed.data(), results.data());
-            TORCH_CHECK(!error, "cuscratch: ", error);
-        }
+        const at::AutoGradMode off(false);
+        const char* error = call(state.get(), pointers.data(), is_needed.data(), results.data());
+        TORCH_CHECK(!error, "cuscratch: ", error);
 
-        // The last one stands for the recording.
-        variable_list gradients(results.size() + 1);
+        variable_list gradients(results.size());
         for (size_t i = 0; i < results.size(); ++i) {
             if (results[i]) gradients[i] = *std::unique_ptr<at::Tensor>(results[i]);
-        }
-        if (!at::GradMode::is_enabled()) return gradients;
-        std::erase_if(given, [](const at::Tensor& tensor) { return !tensor.defined(); });
-        for (at::Tensor& gradient : gradients) {
-            const variable_list one = {gradient};
-            if (gradient.defined())
-                gradient = SecondDerivative::apply(at::TensorList(given), &one)[0];
         }
         return gradients;
     }
 };
 
-// The closure is saved as a tensor, so that torch drops it when it drops the others: after the
-// backward pass, unless the graph is retained.
-static at::Tensor hold(Closure closure) {
-    const auto release = [](void* held) {
-        const std::unique_ptr<Closure> closure(static_cast<Closure*>(held));
-        closure->drop(closure->state);
-    };
-    return at::from_blob(new Closure(closure), {sizeof(Closure)}, release, at::kByte);
-}
-
-// `tensors` are the inputs, those to save, and the outputs, which it replaces.
+// `tensors` are the inputs, those to save, and the outputs, which it may replace.
 extern "C" Status cuscratch_torch_attach(at::Tensor* const* tensors, size_t inputs, size_t saved,
                                          size_t outputs, Closure closure) noexcept {
+    State state(closure.state, closure.drop);
     return guarded([&] {
-        const auto next = [&](size_t count) {
-            variable_list list;
-            while (list.size() < count) list.push_back(**tensors++);
-            return list;
-        };
-        const at::Tensor holder = hold(closure);
-        const variable_list differentiable = next(inputs);
-        Recording recording = {next(saved), next(outputs)};
-        recording.saved.push_back(holder);
-        const variable_list attached = Operator::apply(at::TensorList(differentiable), &recording);
-        for (size_t i = 0; i < outputs; ++i) *(tensors - outputs)[i] = attached[i];
+        const std::shared_ptr<Operator> node(new Operator(std::move(state), closure.call),
+                                             autograd::deleteNode);
+        for (const at::Tensor* input : std::span(tensors, inputs))
+            node->add_next_edge(autograd::impl::gradient_edge(*input));
+        for (at::Tensor* output : std::span(tensors + inputs + saved, outputs)) {
+            // Changing a view in place would give it its base's history instead of this one.
+            if (output->is_view()) *output = output->detach();
+            const bool has_gradient = autograd::isDifferentiableType(output->scalar_type());
+            autograd::set_history(has_gradient ? *output : at::Tensor(), node);
+        }
+        for (const at::Tensor* tensor : std::span(tensors + inputs, saved))
+            node->saved.emplace_back(*tensor, /*is_output=*/tensor->grad_fn() == node);
     });
 }
 
