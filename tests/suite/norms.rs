@@ -59,7 +59,7 @@ fn assert_normalizes<T: Float + Into<f64>, W: Float + Into<f64>>(
     tolerance: f64,
 ) -> Result<()> {
     let (rows, channels) =
-        random.pick(&[(5, 1), (17, 3), (3000, 8), (700, 96), (40, 264), (90, 37)]);
+        random.pick(&[(5, 1), (17, 3), (3000, 8), (700, 96), (40, 264), (90, 37), (33_000, 8)]);
     let [has_affine, has_residual, has_relu, is_given, is_aligned] =
         [(); 5].map(|()| random.pick(&[true, true, false]));
     let (is_given, skipped) = (!is_given, usize::from(!is_aligned));

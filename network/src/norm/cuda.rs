@@ -6,7 +6,7 @@ use cuscratch_kernel::internal::{Variants, blank};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::checked::{Averages, Checked};
-use super::{Gradients, Saved};
+use super::{Gradients, Saved, share};
 use crate::AnyArray;
 use crate::float::Kind;
 use crate::pieces::Piece;
@@ -15,6 +15,10 @@ const THREADS: u32 = 256;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
 /// The rows that a thread asks for before it uses the first.
 const IN_FLIGHT: usize = 4;
+/// Up to so many rows, a launch to add the partial sums takes longer than if each block adds those of its
+/// own channels. It then has no more channels than this.
+const FEW_ROWS: usize = 1 << 15;
+const FEW_CHANNELS: usize = 32;
 
 // A pointer to bytes is one to the program's `Value` or `Weight`.
 device_struct! {
@@ -42,6 +46,21 @@ device_struct! {
         has_relu: u32,
     }
 
+    /// Two sums for each channel. They are null if the statistics do not depend on the rows.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Sums {
+        values: Ptr<f64>,
+        /// Whether each is still in its parts. If not, the number of rows follows them.
+        are_partial: u64,
+    }
+
+    /// Where the sums of a backward pass go as gradients, or null.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct ForAffine {
+        bias: PtrMut<u8>,
+        weight: PtrMut<u8>,
+    }
+
     /// Running statistics, or null.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Moving {
@@ -54,16 +73,10 @@ kernels! {
     struct Kernels {
         fn sum_values(job: Job, partials: PtrMut<f64>);
         fn sum_gradients(job: Job, moments: Ptr<f64>, partials: PtrMut<f64>);
-        fn add_partials(
-            job: Job,
-            partials: Ptr<f64>,
-            totals: PtrMut<f64>,
-            for_bias: PtrMut<u8>,
-            for_weight: PtrMut<u8>,
-        );
+        fn add_partials(job: Job, partials: Ptr<f64>, totals: PtrMut<f64>, for_affine: ForAffine);
         fn normalize_rows(
             job: Job,
-            totals: Ptr<f64>,
+            sums: Sums,
             moving: Moving,
             moments: PtrMut<f64>,
             result: PtrMut<u8>,
@@ -71,9 +84,10 @@ kernels! {
         fn spread_gradients(
             job: Job,
             moments: Ptr<f64>,
-            totals: Ptr<f64>,
+            sums: Sums,
             for_features: PtrMut<u8>,
             for_residual: PtrMut<u8>,
+            for_affine: ForAffine,
         );
     }
 }
@@ -84,6 +98,7 @@ static NORM: Variants<(Piece, Kind), Kernels> = Variants::new("norm", |(piece, w
         .constant("THREADS", THREADS)
         .constant("BLOCKS", BLOCKS_PER_MULTIPROCESSOR as u32)
         .constant("IN_FLIGHT", IN_FLIGHT as u32)
+        .constant("FEW_CHANNELS", FEW_CHANNELS as u32)
         .code("norm.cu", include_str!("norm.cu"))
 });
 
@@ -105,8 +120,12 @@ impl Checked<'_> {
     }
 }
 
-/// One pass over the rows. All its memory is fenced, and has the norm's shape.
+/// The passes of one direction. All their memory is fenced, and has the norm's shape.
 struct Sweep<'a> {
+    cx: &'a AnyContext,
+    norm: &'a Checked<'a>,
+    are_of_rows: bool,
+    keeps_partials: bool,
     kernels: &'static Kernels,
     launch: Launch<'a>,
     job: Job,
@@ -115,14 +134,17 @@ struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     fn new(
         cx: &'a AnyContext,
-        norm: &Checked<'_>,
+        norm: &'a Checked<'a>,
         values: View<'_, u8>,
         upstream: Option<View<'_, u8>>,
+        are_of_rows: bool,
     ) -> Result<Self> {
         let arrays = [Some(values), norm.residual.as_deref().copied(), upstream];
         let piece = Piece::of(norm.value, norm.channels, arrays.into_iter().flatten());
         let pieces = norm.channels / piece.len;
-        let width = pieces.next_power_of_two().min(32);
+        let keeps_partials = are_of_rows && norm.all_reduce.is_none() && norm.rows <= FEW_ROWS;
+        let widest = if keeps_partials { FEW_CHANNELS / piece.len } else { 32 };
+        let width = pieces.next_power_of_two().min(widest);
         let multiprocessors = cx.stream().queue().map_or(1, |on| on.gpu.info.multiprocessors);
         let tiles = pieces.div_ceil(width);
         let most_parts = (BLOCKS_PER_MULTIPROCESSOR * multiprocessors as usize / tiles).max(1);
@@ -141,103 +163,92 @@ impl<'a> Sweep<'a> {
             has_relu: norm.has_relu.into(),
         };
         let kernels = NORM.get((piece, norm.weight)).load(cx.stream())?;
-        Ok(Self { kernels, launch: Launch::new(cx.stream(), tiles * parts, THREADS), job })
+        let launch = Launch::new(cx.stream(), tiles * parts, THREADS);
+        Ok(Self { cx, norm, are_of_rows, keeps_partials, kernels, launch, job })
     }
 
-    /// `sum` must write two sums for each channel and part. The totals are also rounded into any
-    /// `gradients` of the bias and the weight.
-    fn total(
+    /// `sum` must write two sums for each channel and part. The array must outlive the second pass.
+    fn sums(
         &self,
-        cx: &AnyContext,
-        totals: &mut AnyArray<f64>,
-        gradients: [PtrMut<u8>; 2],
+        for_affine: ForAffine,
         sum: impl FnOnce(PtrMut<f64>) -> Result<()>,
-    ) -> Result<()> {
-        let sums = 2 * self.job.channels as usize;
-        let mut partials = blank(cx.scratch(), sums * self.job.parts as usize)?;
+    ) -> Result<(Sums, AnyArray<f64>)> {
+        let (&Self { cx, norm, kernels, job, .. }, len) = (self, 2 * self.norm.channels);
+        let mut partials = blank(cx.scratch(), len * job.parts as usize)?;
         sum((&mut partials).into())?;
-        let (launch, [bias, weight]) = (Launch::over(cx.stream(), 32 * sums, THREADS), gradients);
+        if self.keeps_partials {
+            return Ok((Sums { values: (&partials).into(), are_partial: 1 }, partials));
+        }
+        let mut totals = blank(cx.scratch(), norm.totals_len())?;
+        let launch = Launch::over(cx.stream(), 32 * len, THREADS);
         // SAFETY: every partial sum is written, and there is a total for each sum and the count.
         unsafe {
-            self.kernels.add_partials(
+            kernels.add_partials(
                 launch,
-                self.job,
+                job,
                 (&partials).into(),
-                totals.into(),
-                bias,
-                weight,
-            )
+                (&mut totals).into(),
+                for_affine,
+            )?
+        };
+        if !self.are_of_rows {
+            return Ok((Sums::zeroed(), totals));
         }
+        share(norm, &mut totals)?;
+        Ok((Sums { values: (&totals).into(), are_partial: 0 }, totals))
     }
-}
-
-fn or_null(array: Option<&AnyArray<f64>>) -> Ptr<f64> {
-    array.filter(|array| !array.is_empty()).map_or(Ptr::NULL, Ptr::from)
-}
-
-pub(super) fn sum_values(
-    cx: &AnyContext,
-    norm: &Checked<'_>,
-    values: View<'_, u8>,
-    totals: &mut AnyArray<f64>,
-) -> Result<()> {
-    let sweep = Sweep::new(cx, norm, values, None)?;
-    // SAFETY: each block reads its own rows, and writes its own partial sums.
-    let sum = |partials| unsafe { sweep.kernels.sum_values(sweep.launch, sweep.job, partials) };
-    sweep.total(cx, totals, [PtrMut::NULL; 2], sum)
 }
 
 pub(super) fn normalize(
     cx: &AnyContext,
     norm: &Checked<'_>,
     values: View<'_, u8>,
-    totals: &AnyArray<f64>,
     averages: Option<&Averages<'_>>,
     moments: &mut AnyArray<[f64; 2]>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let Sweep { kernels, launch, job } = Sweep::new(cx, norm, values, None)?;
+    let sweep = Sweep::new(cx, norm, values, None, norm.given.is_none())?;
+    let Sweep { kernels, launch, job, .. } = sweep;
+    // SAFETY: each block reads its own rows, and writes its own partial sums.
+    let sum = |partials| unsafe { kernels.sum_values(launch, job, partials) };
+    let summed = sweep.are_of_rows.then(|| sweep.sums(ForAffine::zeroed(), sum)).transpose()?;
+    let sums = summed.as_ref().map_or(Sums::zeroed(), |summed| summed.0);
     let moving = averages.map_or(Moving::zeroed(), |Averages { arrays, momentum }| Moving {
         arrays: arrays.each_ref().map(|array| PtrMut::at(array.device_ptr())),
         momentum: *momentum,
     });
-    let (totals, moments) = (or_null(Some(totals)), PtrMut::at(moments.device_ptr()));
-    // SAFETY: there are totals unless the statistics are given, and `Running` has borrowed its arrays
+    let moments = PtrMut::at(moments.device_ptr());
+    // SAFETY: there are sums unless the statistics are given, and `Running` has borrowed its arrays
     // for writing.
-    unsafe { kernels.normalize_rows(launch, job, totals, moving, moments, result.into()) }
+    unsafe { kernels.normalize_rows(launch, job, sums, moving, moments, result.into()) }
 }
 
-pub(super) fn sum_gradients(
+pub(super) fn find_gradients(
     cx: &AnyContext,
     norm: &Checked<'_>,
     saved: Saved<'_>,
-    totals: &mut AnyArray<f64>,
+    are_of_rows: bool,
     found: &mut Gradients,
 ) -> Result<()> {
-    let sweep = Sweep::new(cx, norm, saved.values, Some(saved.upstream))?;
-    let (Sweep { kernels, launch, job }, moments) = (&sweep, Ptr::at(saved.moments.device_ptr()));
-    // SAFETY: each block reads its own rows and channels, and writes its own partial sums.
-    let sum = |partials| unsafe { kernels.sum_gradients(*launch, *job, moments, partials) };
-    sweep.total(cx, totals, [(&mut found.bias).into(), (&mut found.weight).into()], sum)
-}
-
-pub(super) fn spread(
-    cx: &AnyContext,
-    norm: &Checked<'_>,
-    saved: Saved<'_>,
-    totals: Option<&AnyArray<f64>>,
-    found: &mut Gradients,
-) -> Result<()> {
-    let Sweep { kernels, launch, job } = Sweep::new(cx, norm, saved.values, Some(saved.upstream))?;
-    // SAFETY: each block reads and writes its own rows and channels.
+    let sweep = Sweep::new(cx, norm, saved.values, Some(saved.upstream), are_of_rows)?;
+    let (Sweep { kernels, launch, job, .. }, moments) =
+        (&sweep, Ptr::at(saved.moments.device_ptr()));
+    let for_affine =
+        ForAffine { bias: (&mut found.bias).into(), weight: (&mut found.weight).into() };
+    let for_features = (&mut found.features).into();
+    let for_residual = found.residual.as_mut().map_or(PtrMut::NULL, PtrMut::from);
+    // SAFETY: each block reads and writes its own rows, channels and partial sums.
     unsafe {
+        let sum = |partials| kernels.sum_gradients(*launch, *job, moments, partials);
+        let (sums, _memory) = sweep.sums(for_affine, sum)?;
         kernels.spread_gradients(
-            launch,
-            job,
-            Ptr::at(saved.moments.device_ptr()),
-            or_null(totals),
-            (&mut found.features).into(),
-            found.residual.as_mut().map_or(PtrMut::NULL, PtrMut::from),
+            *launch,
+            *job,
+            moments,
+            sums,
+            for_features,
+            for_residual,
+            for_affine,
         )
     }
 }

@@ -56,9 +56,9 @@ pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
 /// statistics towards theirs.
 ///
 /// It computes in f32 (f64 for f64), and rounds once. The statistics are summed so that a large mean
-/// costs the variance no digits, and every run on one card gives the same bits. It takes three
-/// launches, or one with given statistics, and does not wait for the host. Scratch is 16 bytes for
-/// each channel, twice for each multiprocessor.
+/// costs the variance no digits, and every run on one card gives the same bits. It takes up to three
+/// launches, and does not wait for the host. Scratch is 16 bytes for each channel, twice for each
+/// multiprocessor.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};
@@ -117,18 +117,15 @@ fn forward(
     // Nothing is allocated once the running statistics have moved.
     let mut result = blank(cx.output(), values.len())?;
     let mut moments = blank(cx.output(), norm.channels)?;
-    let (is_on_gpu, are_of_rows) = (cx.stream().queue().is_some(), norm.given.is_none());
-    let mut totals = blank(cx.scratch(), if are_of_rows { norm.totals_len() } else { 0 })?;
-    if are_of_rows {
-        match is_on_gpu {
-            false => cpu::sum_values(cx, norm, values.host(), totals.host_mut())?,
-            true => cuda::sum_values(cx, norm, values, &mut totals)?,
-        }
-        share(norm, &mut totals)?;
-    }
-    if is_on_gpu {
-        cuda::normalize(cx, norm, values, &totals, averages, &mut moments, &mut result)?;
+    let are_of_rows = norm.given.is_none();
+    if cx.stream().queue().is_some() {
+        cuda::normalize(cx, norm, values, averages, &mut moments, &mut result)?;
     } else {
+        let mut totals = blank(cx.scratch(), if are_of_rows { norm.totals_len() } else { 0 })?;
+        if are_of_rows {
+            cpu::sum_values(cx, norm, values.host(), totals.host_mut())?;
+            share(norm, &mut totals)?;
+        }
         cpu::settle(norm, totals.host(), averages, moments.host_mut());
         cpu::normalize(norm, values.host(), moments.host(), result.host_mut());
     }
@@ -164,19 +161,16 @@ fn backward(
         weight: of_channels()?,
         bias: of_channels()?,
     };
-    let is_on_gpu = cx.stream().queue().is_some();
-    let mut totals = blank(cx.scratch(), norm.totals_len())?;
-    match is_on_gpu {
-        false => cpu::sum_gradients(cx, norm, saved, totals.host_mut(), &mut found)?,
-        true => cuda::sum_gradients(cx, norm, saved, &mut totals, &mut found)?,
-    }
-    if statistics.are_of_rows {
-        share(norm, &mut totals)?;
-    }
-    let totals = statistics.are_of_rows.then_some(&totals);
-    match is_on_gpu {
-        false => cpu::spread(norm, saved, totals.map(AnyArray::host), &mut found),
-        true => cuda::spread(cx, norm, saved, totals, &mut found)?,
+    let are_of_rows = statistics.are_of_rows;
+    if cx.stream().queue().is_some() {
+        cuda::find_gradients(cx, norm, saved, are_of_rows, &mut found)?;
+    } else {
+        let mut totals = blank(cx.scratch(), norm.totals_len())?;
+        cpu::sum_gradients(cx, norm, saved, totals.host_mut(), &mut found)?;
+        if are_of_rows {
+            share(norm, &mut totals)?;
+        }
+        cpu::spread(norm, saved, are_of_rows.then(|| totals.host()), &mut found);
     }
     Ok(found)
 }

@@ -160,9 +160,13 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     store_partials(job, share, sums, partials);
 }
 
-// A warp owns one of the sums. The gradients may be null.
-KERNEL add_partials(__grid_constant__ const Job job, const f64* partials, f64* totals, u8* for_bias,
-                    u8* for_weight) {
+inline __device__ void store_gradient(const ForAffine& to, u32 sum, f64 value) {
+    if (to.bias) reinterpret_cast<Weight*>(sum % 2 ? to.weight : to.bias)[sum / 2] = Weight(value);
+}
+
+// A warp owns one of the sums.
+KERNEL add_partials(__grid_constant__ const Job job, const f64* partials, f64* totals,
+                    ForAffine for_affine) {
     const u64 at = thread_index() / WARP;
     if (at >= 2 * job.channels) return;
     f64 sum = 0;
@@ -173,13 +177,50 @@ KERNEL add_partials(__grid_constant__ const Job job, const f64* partials, f64* t
     if (lane_index() > 0) return;
     totals[at] = sum;
     if (at == 0) totals[2 * job.channels] = job.rows;
-    if (for_bias) reinterpret_cast<Weight*>(at % 2 ? for_weight : for_bias)[at / 2] = Weight(sum);
+    store_gradient(for_affine, at, sum);
 }
 
+// The whole sums of a block's channels.
+struct Totals {
+    const f64* sums;
+    u32 first = 0;
+    f64 rows;
+
+    // Called by the whole block. If it does the adding itself, the first part's blocks also store
+    // the gradients.
+    __device__ Totals(const Job& job, const Share& share, const Sums& given,
+                      const ForAffine& for_affine)
+        : sums(given.values), rows(job.rows) {
+        if (!given.are_partial) {
+            if (sums) rows = sums[2 * job.channels];
+            return;
+        }
+        constexpr u32 TEAM = THREADS / (2 * FEW_CHANNELS);
+        __shared__ f64 added[2 * FEW_CHANNELS];
+        first = 2 * share.first_channel;
+        const u32 own = threadIdx.x / TEAM, at = first + own;
+        const bool exists = at < 2 * job.channels;
+        f64 sum = 0;
+#pragma unroll 8
+        for (u32 part = threadIdx.x % TEAM; exists && part < job.parts; part += TEAM)
+            sum += sums[u64(at) * job.parts + part];
+        for (u32 distance = 1; distance < TEAM; distance *= 2)
+            sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+        if (exists && threadIdx.x % TEAM == 0) {
+            added[own] = sum;
+            if (share.part == 0) store_gradient(for_affine, at, sum);
+        }
+        sums = added;
+        __syncthreads();
+    }
+
+    __device__ f64 mean_of(u32 sum) const { return sums ? sums[sum - first] / max(rows, 1.0) : 0; }
+};
+
 // The moments of a channel's rows. One block also moves the running ones.
-__device__ Moments settle(const Job& job, u32 channel, const f64* totals, const Moving* moving) {
-    const f64 rows = max(totals[2 * job.channels], 1.0), mean = totals[2 * channel] / rows;
-    const f64 spread = totals[2 * channel + 1] / rows - mean * mean;
+__device__ Moments settle(const Job& job, u32 channel, const Totals& totals, const Moving* moving) {
+    const f64 rows = totals.rows, mean = totals.mean_of(2 * channel);
+    const f64 spread = totals.mean_of(2 * channel + 1) - mean * mean;
     const f64 variance = spread < 0 ? 0 : spread;
     if (moving && moving->arrays[0] && rows > 1) {
         const f64 news[] = {mean, variance * rows / (rows - 1)};
@@ -192,15 +233,16 @@ __device__ Moments settle(const Job& job, u32 channel, const f64* totals, const 
     return {mean, rsqrt(variance + job.parameters.epsilon)};
 }
 
-// There are no totals if the statistics are given.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
-    normalize_rows(__grid_constant__ const Job job, const f64* totals,
+    normalize_rows(__grid_constant__ const Job job, Sums sums,
                    __grid_constant__ const Moving moving, f64* moments, u8* result) {
     const Share share(job);
+    const Totals totals(job, share, sums, {});
     Channel channels[PIECE];
     load_channels(job, share, channels, [&](u32 at) {
-        const Moments own = totals ? settle(job, at, totals, share.part == 0 ? &moving : nullptr)
-                                   : given_moments(job.parameters, at);
+        const Moments own = sums.values
+                                ? settle(job, at, totals, share.part == 0 ? &moving : nullptr)
+                                : given_moments(job.parameters, at);
         if (share.part == 0)
             moments[2 * at] = own.mean, moments[2 * at + 1] = own.inverse_deviation;
         return Channel(job.parameters, at, own);
@@ -216,24 +258,22 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     });
 }
 
-// There are no totals if the statistics do not depend on the rows. `for_residual` may be null.
+// `for_residual` may be null.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
-    spread_gradients(__grid_constant__ const Job job, const f64* moments, const f64* totals,
-                     u8* for_features, u8* for_residual) {
+    spread_gradients(__grid_constant__ const Job job, const f64* moments, Sums sums,
+                     u8* for_features, u8* for_residual, ForAffine for_affine) {
     // The part of a gradient that the statistics take back is `level + slope * (x - mean)`.
     struct Retraced {
         Channel channel;
         Sum level, slope;
     };
     const Share share(job);
+    const Totals totals(job, share, sums, for_affine);
     Retraced channels[PIECE];
     load_channels(job, share, channels, [&](u32 at) {
         const Moments own = moments_at(moments, at);
-        const auto mean_of = [&](u32 sum) {
-            return totals ? totals[sum] / totals[2 * job.channels] : 0;
-        };
-        return Retraced{Channel(job.parameters, at, own), Sum(mean_of(2 * at)),
-                        Sum(mean_of(2 * at + 1) * own.inverse_deviation)};
+        return Retraced{Channel(job.parameters, at, own), Sum(totals.mean_of(2 * at)),
+                        Sum(totals.mean_of(2 * at + 1) * own.inverse_deviation)};
     });
     for_each_row(job, share, [&](u64 index, const Row& row) {
         Sum gradients[PIECE];
