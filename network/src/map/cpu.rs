@@ -17,5 +17,5 @@ pub(super) fn list_neighbors(
         neighbors.fill(NO_NEIGHBOR);
         (ends[0]..ends[1]).for_each(|pair| neighbors[own[pair] as usize] = others[pair]);
     });
-    Ok(Neighbors { rows, table, order: cx.output().zeros(0)?, masks: cx.output().zeros(0)? })
+    Ok(Neighbors { rows, table, order: cx.output().zeros(0)? })
 }

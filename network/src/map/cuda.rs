@@ -1,6 +1,7 @@
 use std::array;
 
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::fill;
 use cuscratch_alloc::{AnyBuffer, AnyContext, Offsets, Result};
 use cuscratch_kernel::internal::{Members, blank, load_together, sort_pairs, sort_program};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
@@ -26,7 +27,8 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct Plan {
         neighbors: Ptr<i32>,
-        masks: Ptr<u32>,
+        /// For every 32 taps and each run of places, the taps that none of them has.
+        absent_taps: Ptr<u32>,
         /// Null if each row has the place of its number.
         order: Ptr<u32>,
         rows: u32,
@@ -67,10 +69,10 @@ kernels! {
             plan: Plan,
             row_masks: Ptr<u32>,
             places: PtrMut<u32>,
-            masks: PtrMut<u32>,
+            absent_taps: PtrMut<u32>,
             neighbors: PtrMut<i32>,
         );
-        fn place_pairs(plan: Plan, pairs: Pairs, places: Ptr<u32>, neighbors: PtrMut<i32>);
+        fn place_pairs(plan: Plan, pairs: Pairs, places: Ptr<u32>, absent_taps: PtrMut<u32>, neighbors: PtrMut<i32>);
     }
 }
 
@@ -91,12 +93,13 @@ pub(crate) fn source() -> Source {
 
 impl Neighbors {
     pub(crate) fn plan(&self, taps: usize) -> Plan {
+        let (neighbors, places) = (Ptr::from(&self.table), self.rows.next_multiple_of(PLACES_STEP));
         Plan {
-            neighbors: (&self.table).into(),
-            masks: (&self.masks).into(),
+            neighbors,
+            absent_taps: Ptr::at(neighbors.offset(taps * places).address()),
             order: if self.order.is_empty() { Ptr::NULL } else { (&self.order).into() },
             rows: self.rows as u32,
-            places: self.rows.next_multiple_of(PLACES_STEP) as u32,
+            places: places as u32,
             taps: taps as u32,
             padding: 0,
         }
@@ -124,31 +127,43 @@ pub(super) fn list_neighbors(
     let over_pairs = Launch::over(stream, map.taps.total().div_ceil(PAIRS_PER_THREAD), THREADS);
     let (words, places) = (taps.div_ceil(32), rows.next_multiple_of(PLACES_STEP));
 
-    let mut row_masks = cx.scratch().zeros(words * rows)?;
-    // SAFETY: the pairs' rows on this side are below `rows`.
-    unsafe { kernels.mark_taps(over_pairs, pairs, rows as u32, (&mut row_masks).into())? };
-    let order = match sorts {
-        true => sort_rows(cx, kernels, &map.taps, &row_masks, rows)?,
-        false => cx.output().zeros(0)?,
-    };
-    let mut place_of_row = blank(cx.scratch(), order.len())?;
-    let (mut table, mut masks) =
-        (blank(cx.output(), taps * places)?, blank(cx.output(), words * places / MASK_ROWS)?);
-    let (to_table, to_masks) = ((&mut table).into(), (&mut masks).into());
-    let neighbors = Neighbors { rows, table, order, masks };
-    let (plan, over_places) = (neighbors.plan(taps), Launch::over(stream, places, THREADS));
-    // SAFETY: the order is a permutation of the rows, and the first kernel fills every array.
+    let table = blank(cx.output(), taps * places + words * places / MASK_ROWS)?;
+    let mut neighbors = Neighbors { rows, table, order: cx.output().zeros(0)? };
+    let to_table = PtrMut::from(&mut neighbors.table);
+    let to_absent = PtrMut::at(to_table.offset(taps * places).address());
+
+    // SAFETY: the pairs' rows on this side are below `rows`, and the order is a permutation of those. The
+    // table is filled, or written by `place_rows`, before its pairs are placed.
     unsafe {
-        let place_of_row = PtrMut::from(&mut place_of_row);
-        kernels.place_rows(
-            over_places,
-            plan,
-            (&row_masks).into(),
-            place_of_row,
-            to_masks,
+        let place_of_row = if sorts {
+            let mut row_masks = cx.scratch().zeros(words * rows)?;
+            kernels.mark_taps(over_pairs, pairs, rows as u32, (&mut row_masks).into())?;
+            neighbors.order = sort_rows(cx, kernels, &map.taps, &row_masks, rows)?;
+            let mut place_of_row = blank(cx.scratch(), rows)?;
+            kernels.place_rows(
+                Launch::over(stream, places, THREADS),
+                neighbors.plan(taps),
+                (&row_masks).into(),
+                (&mut place_of_row).into(),
+                to_absent,
+                to_table,
+            )?;
+            Some(place_of_row)
+        } else {
+            // With all bits set, no place has a neighbour and every tap is absent.
+            const { assert!(NO_NEIGHBOR == !0) };
+            fill(stream, to_table.address(), u8::MAX, neighbors.table.len() * size_of::<i32>())?;
+            None
+        };
+        let places = place_of_row.as_ref().map_or(Ptr::NULL, Ptr::from);
+        kernels.place_pairs(
+            over_pairs,
+            neighbors.plan(taps),
+            pairs,
+            places,
+            to_absent,
             to_table,
         )?;
-        kernels.place_pairs(over_pairs, plan, pairs, place_of_row.into(), to_table)?;
     }
     Ok(neighbors)
 }

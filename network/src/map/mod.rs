@@ -46,12 +46,11 @@ pub(crate) enum Side {
 /// For the rows of one side, the row of the other that each tap pairs them with.
 pub(crate) struct Neighbors {
     pub(crate) rows: usize,
-    /// For each tap and place: a row, or [`NO_NEIGHBOR`]. A GPU has spare places at the end.
+    /// For each tap and place: a row, or [`NO_NEIGHBOR`]. A GPU has spare places at the end,
+    /// and after all taps, which of them each run of places lacks.
     pub(crate) table: AnyArray<i32>,
     /// The row at each place. It is empty if they are the same, as they always are on the host.
     order: AnyArray<u32>,
-    /// On a GPU: which taps each run of places has.
-    masks: AnyArray<u32>,
 }
 
 /// Pairs two batches as [`topology::kernel_map_with`] does, and prepares all that convolutions

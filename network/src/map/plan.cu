@@ -50,30 +50,35 @@ KERNEL key_rows(__grid_constant__ const KeyLayout layout, u32 rows, const u32* r
     order[row] = row;
 }
 
-// A thread owns a place. It notes where its row went, unless rows keep their order, and leaves it
-// with no neighbours.
-KERNEL place_rows(Plan plan, const u32* row_masks, u32* places, u32* masks, i32* neighbors) {
+// A thread owns a place. It notes where its row went, and leaves it with no neighbours.
+KERNEL place_rows(Plan plan, const u32* row_masks, u32* places, u32* absent_taps, i32* neighbors) {
     static_assert(MASK_ROWS == WARP);
     const u32 place = thread_index(), row = row_at(plan, place);
-    if (plan.order && row < plan.rows) places[row] = place;
+    if (row < plan.rows) places[row] = place;
     for (u32 word = 0; 32 * word < plan.taps; ++word) {
         const u32 mask = warp_or(row < plan.rows ? row_masks[u64(word) * plan.rows + row] : 0);
-        if (lane_index() == 0) masks[(u64(word) * plan.places + place) / MASK_ROWS] = mask;
+        if (lane_index() == 0) absent_taps[absent_index(plan, word, place)] = ~mask;
     }
     for (u32 tap = 0; tap < plan.taps; ++tap)
         neighbors[u64(tap) * plan.places + place] = NO_NEIGHBOR;
 }
 
-KERNEL place_pairs(Plan plan, Pairs pairs, const u32* places, i32* neighbors) {
+// Rows that keep their order have no `places`, and their taps are noted here.
+KERNEL place_pairs(Plan plan, Pairs pairs, const u32* places, u32* absent_taps, i32* neighbors) {
     struct Entry {
         u32 place;
         i32 neighbor;
     };
     const auto load = [&](u64 pair) {
         const u32 row = __ldcs(pairs.rows + pair);
-        return Entry{plan.order ? __ldg(places + row) : row, __ldcs(pairs.others + pair)};
+        return Entry{places ? __ldg(places + row) : row, __ldcs(pairs.others + pair)};
     };
     for_each_pair(pairs, load, [&](u32 tap, Entry entry) {
         neighbors[u64(tap) * plan.places + entry.place] = entry.neighbor;
+        if (places) return;
+        const u32 peers =
+            __match_any_sync(__activemask(), u64(tap) << 32 | entry.place / MASK_ROWS);
+        if (lane_index() == __ffs(peers) - 1)
+            atomicAnd(absent_taps + absent_index(plan, tap / 32, entry.place), ~(1u << tap % 32));
     });
 }
