@@ -27,8 +27,8 @@ struct Closure {
 
 using State = std::unique_ptr<void, void (*)(void*)>;
 
-// A node as torch's own operators have. A custom `Function` would cost as much as a launch more, in
-// each direction.
+// A node as torch's own operators have. A custom `Function` keeps much more, which a step on a
+// small input pays for in every layer.
 struct Operator : autograd::Node {
     State state;
     decltype(Closure::call) call;

@@ -1,5 +1,7 @@
 //! An operator of the user's own: views of tensors, tensors from buffers, and a backward pass.
 
+use std::sync::Arc;
+
 use cuscratch_alloc::{Context, Features, Stream};
 use cuscratch_topology as topology;
 use cuscratch_torch::{TensorView, TorchBuffer, attach_backward, context, into_tensor};
@@ -92,5 +94,41 @@ fn faults_of_a_backward_pass_are_errors() -> Result<()> {
     assert_equal(&gradient, &Tensor::from_slice(&[3.0f32; 2]));
     scale += 1;
     assert_fails(y.sum(None).f_backward(), "modified by an inplace operation");
+    Ok(())
+}
+
+#[test]
+fn results_may_be_views_or_whole_numbers_and_may_change_in_place() -> Result<()> {
+    let x = Tensor::from_slice(&[1.0f32, 2.0]).set_requires_grad(true);
+    let outputs = [Tensor::ones([2, 2], tch::kind::FLOAT_CPU).get(1), x.argmax(None, false)];
+    let [mut y, index] = attach_backward(&[&x], &[], outputs, |backward| {
+        Ok(vec![backward.upstream[0].as_ref().map(|upstream| upstream * 5)])
+    })?;
+    assert!(!index.requires_grad());
+    y *= 2;
+    assert_equal(&gradients(&y, &[&x])[0], &gradients(&(&x * 10), &[&x])[0]);
+    Ok(())
+}
+
+#[test]
+fn a_pass_is_dropped_once_it_has_run_or_its_result_is_gone() -> Result<()> {
+    let (x, witness) = (Tensor::from(1f32).set_requires_grad(true), Arc::new(()));
+    let pass_on = |input: &Tensor| {
+        let held = witness.clone();
+        let attached = attach_backward(&[input], &[], [input.copy()], move |backward| {
+            assert!(Arc::strong_count(&held) > 1);
+            Ok(backward.upstream)
+        });
+        attached.map(|[output]| output)
+    };
+    let y = pass_on(&x)?;
+    assert_eq!(Arc::strong_count(&witness), 2);
+    y.backward();
+    assert_eq!(Arc::strong_count(&witness), 1);
+    assert_fails(y.f_backward(), "second time");
+
+    // Dropping so long a chain by recursion would overflow the stack.
+    drop((0..50_000).try_fold(x, |last, _| pass_on(&last))?);
+    assert_eq!(Arc::strong_count(&witness), 1);
     Ok(())
 }
