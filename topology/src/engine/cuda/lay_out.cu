@@ -1,7 +1,9 @@
 // What the host does between counting and writing, for a result that has its room already: see
 // whether it fits, and give each member its place. If it does not, all members become empty.
 //
-// One warp does it all, and a lane owns a member at a time.
+// One warp does it all, and a lane owns a member at a time. Each block that writes the frame has
+// such a warp, since waiting for one of them would take another kernel. They all store the same
+// places.
 
 __device__ Census census_of(const Tally& tally) { return {tally.counts, box_of(tally.extent)}; }
 
@@ -41,9 +43,13 @@ __device__ bool fit(const Counts& counts, const Counts& room) {
            counts.lowers <= room.lowers && counts.uppers <= room.uppers;
 }
 
-// Notes what went wrong, if anything, and returns whether the result is void.
+// Returns whether the result is void. The first block also notes what went wrong, if anything. If
+// `of_origin` is that very status, the others may see it before or after, and decide alike.
 __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
                       const Status* of_origin, Status& status) {
+    const Progress progress = *table.progress;
+    const bool is_counted = usable_drafts(table) == progress.drafts;
+    const bool is_origin_void = of_origin && load_shared_by_blocks(&of_origin->is_void);
     Counts total = {};
     bool has_escaped = false;
     for (u64 member = lane_index(); member < table.members; member += WARP) {
@@ -53,33 +59,28 @@ __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
     total = total_of_warp(total);
     has_escaped = __any_sync(ALL_LANES, has_escaped);
 
-    bool is_void = true;
-    if (lane_index() == 0) {
-        const Progress progress = *table.progress;
-        if (progress.non_finite | progress.out_of_range) {
-            status.non_finite = max(status.non_finite, progress.non_finite);
-            status.out_of_range = max(status.out_of_range, progress.out_of_range);
-        } else if (has_escaped) {
-            status.troubles |= ESCAPED;
-        } else if (usable_drafts(table) < progress.drafts) {
-            status.troubles |= UNCOUNTED;
-        } else if (!fit(total, room)) {
-            status.troubles |= TOO_SMALL;
-            status.needed = larger_of_each(status.needed, total);
-        } else {
-            is_void = of_origin && of_origin->is_void;
-        }
-        status.is_void = is_void;
+    const bool has_fault = progress.non_finite | progress.out_of_range;
+    const u32 trouble = has_escaped         ? ESCAPED
+                        : !is_counted       ? UNCOUNTED
+                        : !fit(total, room) ? TOO_SMALL
+                                            : 0;
+    const bool is_void = has_fault || trouble || is_origin_void;
+    if (thread_index() > 0) return is_void;
+    if (has_fault) {
+        status.non_finite = max(status.non_finite, progress.non_finite);
+        status.out_of_range = max(status.out_of_range, progress.out_of_range);
+    } else if (trouble) {
+        status.troubles |= trouble;
+        if (trouble == TOO_SMALL) status.needed = larger_of_each(status.needed, total);
     }
-    return __shfl_sync(ALL_LANES, is_void, 0);
+    store_shared_by_blocks(&status.is_void, u32(is_void));
+    return is_void;
 }
 
-// `of_origin` is null unless the input is trees. It may be `status` itself.
-KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
-               const Status* of_origin, Status* status, Preamble* preambles) {
-    const bool is_void = judge(table, rule, room, of_origin, *status);
+__device__ void place_members(const Table& table, bool is_void, Preamble* preambles) {
     // Writing passes over a draft without leaves.
-    for (u32 id = lane_index(); id < (is_void ? marked_drafts(table) : 0); id += WARP)
+    for (u32 id = lane_index(); id < (is_void && blockIdx.x == 0 ? marked_drafts(table) : 0);
+         id += WARP)
         table.summaries[id].leaves = 0;
 
     Counts earlier = {};
@@ -94,4 +95,14 @@ KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule
         if (exists) preambles[member].member = {member * sizeof(Header) + nodes, before, census};
         earlier = earlier + total_of_warp(census.counts);
     }
+}
+
+// `of_origin` is null unless the input is trees. `preambles` are the frame's.
+KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
+               const Status* of_origin, Status* status, Preamble* preambles,
+               __grid_constant__ const Frame frame) {
+    if (warp_index() == 0)
+        place_members(table, judge(table, rule, room, of_origin, *status), preambles);
+    __syncthreads();
+    for (u32 part = blockIdx.x; part < frame.parts; part += gridDim.x) write_part(frame, part);
 }

@@ -1,6 +1,7 @@
 //! The engine on a GPU.
 
 mod bin;
+mod frame;
 mod place;
 mod refill;
 mod table;
@@ -10,12 +11,13 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
+use frame::Frame;
 pub(crate) use refill::{refill_by_rule, refill_by_scatter};
 use table::{Drafts, MOST_SLICES};
 pub(crate) use table::{Progress, Table, source as table_source};
 
 use super::{Backend, Counted, Input, Loose, Reach, Step};
-use crate::tree::{self, Counts, Directory, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Member, Preamble};
+use crate::tree::{self, Counts, Directory, LEAF_LOG2, LOWER_LOG2, Layout, Leaf, Preamble};
 use crate::{AnyArray, IndexBox};
 
 const MARK_THREADS: u32 = 256;
@@ -27,9 +29,6 @@ const PASS_THREADS: u32 = 256;
 /// Drafts are cut into slices while that gives no more blocks than this.
 const ENOUGH_BLOCKS_PER_MULTIPROCESSOR: u32 = 4;
 const COUNT_BLOCKS_PER_MULTIPROCESSOR: usize = 32;
-
-const FRAME_THREADS: u32 = 256;
-const BLOCKS_PER_UPPER: u32 = 10;
 
 device_struct! {
     /// An [`Input`]. Just one of `trees.bytes`, `leaves` and `boxes` is not null.
@@ -85,19 +84,13 @@ kernels! {
     struct SharedKernels {
         fn mark(table: Table, rule: Rule, split: Split);
         fn allot_leaves(table: Table, leaves: PtrMut<Leaf>, report: PtrMut<u32>);
-        fn frame(
-            preambles: Ptr<Preamble>,
-            members: u32,
-            batch: PtrMut<u8>,
-            directory: PtrMut<Member>,
-        );
+        fn write_frame(frame: Frame);
     }
 }
 
 static SHARED: Program<SharedKernels> = Program::new("engine", || {
-    input_source()
+    Frame::source(input_source())
         .constant("MARK_THREADS", MARK_THREADS)
-        .constant("BLOCKS_PER_UPPER", BLOCKS_PER_UPPER)
         .constant("DRAFTS_PER_BLOCK", bin::DRAFTS_PER_BLOCK)
         .code("allot.cu", include_str!("allot.cu"))
         .code("mark.cu", include_str!("mark.cu"))
@@ -191,47 +184,44 @@ impl Backend for Cuda {
         let preambles = step.members.clone().map(|member| layout.preamble(member));
         let preambles = Staged::new(cx.scratch(), preambles.collect())?;
         let most = censuses.iter().fold(Counts::default(), |sum, census| sum + census.counts);
+        let frame = Frame::new(step.members.clone(), most.uppers, &preambles, layout, buffer);
         // SAFETY: the layout and the preambles were made from these counts.
-        unsafe { write(cx, step, drafts, most, &preambles, layout, buffer) }
+        unsafe {
+            write(cx, step, drafts, most, frame, |launch| {
+                SHARED.load(cx.stream())?.write_frame(launch, frame)
+            })
+        }
     }
 }
 
-/// The last phase.
+/// The last phase. It allocates nothing once it has called `write_frame`.
 ///
 /// # Safety
-/// `preambles` must place the step's counted drafts within `layout`, and add up to at most `most`.
+/// `write_frame` must do so, with preambles that place the step's counted drafts within the batch,
+/// and add up to at most `most`.
 unsafe fn write(
     cx: &AnyContext,
     step: &Step<'_, Cuda>,
     State { drafts, rule, .. }: &State,
     most: Counts,
-    preambles: &AnyArray<Preamble>,
-    layout: &Layout,
-    buffer: &mut AnyArray<u8>,
+    frame: Frame,
+    write_frame: impl FnOnce(Launch<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (stream, members) = (cx.stream(), step.members.clone());
-    let placements = place::by_sorting(cx, drafts, most.lowers as usize, preambles)?;
-    let placements_ptr = placements.as_ref().map_or(Ptr::NULL, Ptr::from);
-
-    let batch = PtrMut::from(buffer);
-    let directory = PtrMut::at(batch.offset(layout.grid_bytes).address()).offset(members.start);
-    let leaf_sizes = PtrMut::at(batch.offset(layout.leaf_sizes_offset()).address());
-    let frame_blocks = members.len() + most.uppers as usize * BLOCKS_PER_UPPER as usize;
-    let (frame, preambles) = (Launch::new(stream, frame_blocks, FRAME_THREADS), preambles.into());
-    let kernels = step.rule.program().load(stream)?;
+    let (stream, kernels) = (cx.stream(), step.rule.program().load(cx.stream())?);
+    let placements = place::by_sorting(cx, drafts, most.lowers as usize)?;
+    write_frame(frame.block_per_part(stream))?;
+    let (launch, enough) = block_per_slice(stream, drafts);
     // SAFETY: the caller's promise, and the step's inputs are alive.
     unsafe {
-        SHARED.load(stream)?.frame(frame, preambles, members.len() as u32, batch, directory)?;
-        let (launch, enough) = block_per_slice(stream, drafts);
         kernels.write(
             launch,
             drafts.table,
             *rule,
             enough,
-            preambles,
-            placements_ptr,
-            batch,
-            leaf_sizes,
+            frame.preambles,
+            placements.as_ref().map_or(Ptr::NULL, Ptr::from),
+            frame.batch,
+            frame.leaf_sizes,
         )
     }
 }

@@ -33,14 +33,17 @@ KERNEL list_sizes(Table table, u32 drafts, const u32* ids, u64* sizes) {
     sizes[2 * drafts + at] = next.tile != summary.tile;
 }
 
-KERNEL place(Table table, u32 drafts, const u32* ids, const u64* sums, const Preamble* preambles,
+// `keys` are the high ones, sorted.
+KERNEL place(Table table, u32 drafts, const u32* ids, const u64* keys, const u64* sums,
              Counts* placements) {
     const u32 at = thread_index();
     if (at >= drafts) return;
     const Summary& summary = table.summaries[ids[at]];
     if (summary.leaves == 0) return;
-    const u32 first =
-        preambles[summary.member].member.before.lowers - preambles[0].member.before.lowers;
+    const auto past_member_before = [&](u32 other) {
+        return (keys[other - 1] >> SPILLED_BITS) + 1;
+    };
+    const u32 first = last_start_at_or_before(u64(summary.member), at + 1, past_member_before);
     const auto before = [&](u32 kind) {
         return sums[kind * drafts + at] - sums[kind * drafts + first];
     };

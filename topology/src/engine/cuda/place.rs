@@ -6,7 +6,7 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::table::{self, Drafts, Table};
 use crate::AnyArray;
-use crate::tree::{Counts, Preamble};
+use crate::tree::Counts;
 
 /// Up to here, each block of `write` finds its own place.
 const MOST_COMPARISONS: usize = 4096 * 4096;
@@ -24,8 +24,8 @@ kernels! {
             table: Table,
             drafts: u32,
             ids: Ptr<u32>,
+            keys: Ptr<u64>,
             sums: Ptr<u64>,
-            preambles: Ptr<Preamble>,
             placements: PtrMut<Counts>,
         );
     }
@@ -43,7 +43,6 @@ pub(super) fn by_sorting(
     cx: &AnyContext,
     drafts: &Drafts,
     lowers: usize,
-    preambles: &AnyArray<Preamble>,
 ) -> Result<Option<AnyArray<Counts>>> {
     let Drafts { table, len, .. } = *drafts;
     if len * lowers <= MOST_COMPARISONS {
@@ -59,21 +58,13 @@ pub(super) fn by_sorting(
         kernels.low_keys(launch, table, drafts, (&mut keys).into(), (&mut ids).into())?;
         sort_pairs(scratch, &mut keys, &mut ids, u64::BITS)?;
         kernels.high_keys(launch, table, drafts, (&ids).into(), (&mut keys).into())?;
-        sort_pairs(scratch, &mut keys, &mut ids, SPILLED_BITS + preambles.len().ilog2() + 1)?;
+        sort_pairs(scratch, &mut keys, &mut ids, SPILLED_BITS + table.members.ilog2() + 1)?;
 
         let (mut sums, mut placements) = (scratch.uninit(3 * len)?, scratch.uninit(len)?);
         kernels.list_sizes(launch, table, drafts, (&ids).into(), (&mut sums).into())?;
         exclusive_sum(scratch, &mut sums)?;
-        let (ids, sums) = (Ptr::from(&ids), Ptr::from(&sums));
-        kernels.place(
-            launch,
-            table,
-            drafts,
-            ids,
-            sums,
-            preambles.into(),
-            (&mut placements).into(),
-        )?;
+        let (ids, keys, sums) = (Ptr::from(&ids), Ptr::from(&keys), Ptr::from(&sums));
+        kernels.place(launch, table, drafts, ids, keys, sums, (&mut placements).into())?;
         Ok(Some(placements))
     }
 }

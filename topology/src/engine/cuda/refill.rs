@@ -4,6 +4,7 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::bin::{DRAFTS_PER_BLOCK, union_of};
+use super::frame::Frame;
 use super::table::{Drafts, Table};
 use super::{
     Cuda, Rule, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule, write,
@@ -19,6 +20,8 @@ const LEAST_MARKS: u64 = 512;
 /// Scattering has this many times the target's room, so that it can count most results that do not
 /// fit.
 const SLACK: u64 = 2;
+/// Each block lays all members out for itself, so there are no more than can run at once.
+const FRAME_BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 
 kernels! {
     struct Kernels {
@@ -29,12 +32,13 @@ kernels! {
             of_origin: Ptr<Status>,
             status: PtrMut<Status>,
             preambles: PtrMut<Preamble>,
+            frame: Frame,
         );
     }
 }
 
 static LAY_OUT: Program<Kernels> = Program::new("lay_out", || {
-    input_source()
+    Frame::source(input_source())
         .constant("TOO_SMALL", Status::TOO_SMALL)
         .constant("UNCOUNTED", Status::UNCOUNTED)
         .constant("ESCAPED", Status::ESCAPED)
@@ -93,8 +97,9 @@ fn finish(
     let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
     let Target { room: Room { grids, preambles }, status } = target;
     grids.renew(vec![Census::EMPTY; grids.len()])?;
-    let ((counting, enough), one_warp) =
-        (counting_launch(stream, &state.drafts), Launch::new(stream, 1, 32));
+    let (counting, enough) = counting_launch(stream, &state.drafts);
+    let frame =
+        Frame::new(step.members.clone(), room.uppers, preambles, &grids.layout, &mut grids.buffer);
     // SAFETY: the step's inputs and the target are fenced, there is a preamble for each member, and
     // `lay_out` keeps them within the room.
     unsafe {
@@ -105,9 +110,13 @@ fn finish(
             enough,
             PtrMut::NULL,
         )?;
-        let (kernels, placed) = (LAY_OUT.load(stream)?, PtrMut::from(&mut *preambles));
-        kernels.lay_out(one_warp, table, state.rule, room, of_origin, status.into(), placed)?;
-        write(cx, step, &state, room, preambles, &grids.layout, &mut grids.buffer)
+        write(cx, step, &state, room, frame, |launch| {
+            let launch = launch.at_most_per_multiprocessor(FRAME_BLOCKS_PER_MULTIPROCESSOR);
+            let (status, preambles) = (status.into(), preambles.into());
+            LAY_OUT
+                .load(stream)?
+                .lay_out(launch, table, state.rule, room, of_origin, status, preambles, frame)
+        })
     }
 }
 

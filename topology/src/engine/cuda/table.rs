@@ -97,7 +97,7 @@ device_struct! {
         upper_slots: PtrMut<u32>,
         capacity: u32,
         slot_mask: u32,
-        members: u64,
+        pub(super) members: u64,
         /// The number of loose leaves that there is room for, where that was fixed beforehand.
         pub(super) leaf_room: u64,
     }
