@@ -23,10 +23,13 @@ fn small_map(cx: &AnyContext) -> Result<ConvMap<AnyBuffer>> {
     conv_map(cx, &grid, &grid, ConvGeometry::new([2, 1, 3], 1))
 }
 
-/// Each architecture and precision, with these channels. No job is small for these cards.
+/// Each architecture and precision, with these channels, on a card that the job fills and on one that it
+/// does not.
 fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
     let mut cases = Vec::new();
-    for architecture in [Sm75, Sm80, Sm90a] {
+    let cards = [Sm75, Sm80, Sm90a]
+        .map(|architecture| [1, 132].map(|multiprocessors| Card { architecture, multiprocessors }));
+    for &card in cards.as_flattened() {
         let precisions = Kind::ALL.map(|kind| (kind, false)).into_iter().chain([(Kind::F32, true)]);
         for (value, allows_tf32) in precisions {
             cases.extend(channels.iter().map(|&channels| {
@@ -40,7 +43,7 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
                     weight,
                     allows_tf32,
                 };
-                (Card { architecture, multiprocessors: 1 }, layer)
+                (card, layer)
             }));
         }
     }
@@ -66,15 +69,13 @@ fn distinct_cases(map: &Map) -> Vec<(Card, Layer<'_>)> {
 fn the_cases_reach_every_tile_and_each_fits_its_card() -> Result<()> {
     let map = small_map(&Context::new(Stream::host()).erase())?;
     let reached = Vec::from_iter(distinct_cases(&map.map).iter().flat_map(tiles));
-    for (card, layer) in cases(&map.map, &Vec::from_iter(1..1100)) {
-        for multiprocessors in [1, 132] {
-            for tile in tiles(&(Card { multiprocessors, ..card }, layer)) {
-                assert!(reached.contains(&tile), "{tile:?}");
-                assert!(
-                    tile.shared_bytes()
-                        <= if card.architecture == Sm90a { 227 << 10 } else { 64 << 10 }
-                );
-            }
+    for case @ (card, _) in cases(&map.map, &Vec::from_iter(1..1100)) {
+        for tile in tiles(&case) {
+            assert!(reached.contains(&tile), "{tile:?}");
+            assert!(
+                tile.shared_bytes()
+                    <= if card.architecture == Sm90a { 227 << 10 } else { 64 << 10 }
+            );
         }
     }
     Ok(())

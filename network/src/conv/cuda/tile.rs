@@ -83,13 +83,17 @@ impl Tile {
             (Some(Sm90a), 65..=96) => 96,
             _ => width_for(outputs, widest),
         };
-        let slices = layer.groups * outputs.div_ceil(columns);
-        let is_small =
-            layer.map.rows(to) / PLACES_STEP * slices < ENOUGH_BLOCKS * card.multiprocessors;
+        let blocks = |columns| {
+            layer.map.rows(to).div_ceil(PLACES_STEP) * layer.groups * outputs.div_ceil(columns)
+        };
+        let is_small = blocks(columns) < ENOUGH_BLOCKS * card.multiprocessors;
         if is_small && columns == widest && columns > 32 {
             columns /= 2;
         }
+        // Tiles of half the height reach the multiprocessors that would stay idle, and have fewer taps.
+        let leaves_some_idle = blocks(columns) < card.multiprocessors;
         let (engine, warps, warp_rows, line_bytes, stages, blocks) = match (cores, columns) {
+            (Some(Sm90a), 64 | 128) if leaves_some_idle => (Wgmma { lag: 1 }, 4, 16, 128, 4, 2),
             (Some(Sm90a), 32) => (Wgmma { lag: 0 }, 4, 32, 64, 2, 8),
             (Some(Sm90a), 64) => (Wgmma { lag: 0 }, 4, 32, 128, 2, 4),
             (Some(Sm90a), 96) => (Wgmma { lag: 1 }, 4, 32, 64, 4, 3),
