@@ -235,6 +235,10 @@ impl Conv {
         if direction == Direction::ToTarget {
             return Ok(weight);
         }
+        // Each view is a node of autograd, so one group goes without those that part them.
+        if self.config.groups == 1 {
+            return weight.f_transpose(0, 1)?.f_contiguous();
+        }
         let grouped = weight.f_unflatten(0, [self.config.groups, -1])?;
         grouped.f_transpose(1, 2)?.f_contiguous()?.f_flatten(0, 1)
     }
