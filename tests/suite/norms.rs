@@ -79,6 +79,8 @@ fn assert_normalizes<T: Float + Into<f64>, W: Float + Into<f64>>(
     norm = if has_affine { norm.with_affine(&scales, &shifts) } else { norm };
     norm = if has_residual { norm.with_residual(residual) } else { norm };
     norm = if is_given { norm.with_statistics(&given[0], &given[1]) } else { norm };
+    // An all-reduce over one process changes nothing, but few rows then go the way of many.
+    norm = if random.pick(&[true, false]) { norm.with_all_reduce(&|_| Ok(())) } else { norm };
     let running = (!is_given).then(|| Running::new(&mut means, &mut variances, 0.25));
     let features = Features::new(values, channels);
     let result = network::batch_norm(cx, features, norm, running)?;

@@ -156,4 +156,14 @@ mod tests {
         assert!(failure(|_| Err(Error::out_of_memory(7))).contains("could not allocate 7 bytes"));
         assert!(failure(|_| panic!("on purpose")).contains("the backward pass panicked"));
     }
+
+    #[test]
+    fn a_view_keeps_its_pass_when_it_changes_in_place() {
+        let input = Tensor::from(1f32).set_requires_grad(true);
+        let mut output = Tensor::from_slice(&[2f32, 3.0]).get(1);
+        attach(&[&input], &[], &mut [&mut output], |backward| Ok(backward.upstream)).unwrap();
+        output *= 5;
+        output.backward();
+        assert_eq!(input.grad().double_value(&[]), 5.0);
+    }
 }
