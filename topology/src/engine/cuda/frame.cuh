@@ -1,7 +1,7 @@
 // Writes what `write` fills in: each grid's header and directory entry, and blank upper nodes.
 //
 // The first parts are a member each. Each of the others is a share of an upper node, if there are
-// that many. A block owns a part at a time.
+// that many. A block owns a part.
 
 constexpr u32 PIECES_PER_PART = sizeof(UpperNode) / sizeof(uint4) / PARTS_PER_UPPER;
 static_assert(PIECES_PER_PART * PARTS_PER_UPPER * sizeof(uint4) == sizeof(UpperNode));

@@ -22,7 +22,7 @@ device_struct! {
         /// From the first of these members on.
         directory: PtrMut<Member>,
         members: u32,
-        parts: u32,
+        pub(super) parts: u32,
     }
 }
 

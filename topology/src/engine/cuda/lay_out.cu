@@ -1,9 +1,8 @@
 // What the host does between counting and writing, for a result that has its room already: see
 // whether it fits, and give each member its place. If it does not, all members become empty.
 //
-// One warp does it all, and a lane owns a member at a time. Each block that writes the frame has
-// such a warp, since waiting for one of them would take another kernel. They all store the same
-// places.
+// One warp does it all, and a lane owns a member at a time. Each block that writes a small frame
+// has such a warp, and they all store the same places.
 
 __device__ Census census_of(const Tally& tally) { return {tally.counts, box_of(tally.extent)}; }
 
@@ -97,12 +96,13 @@ __device__ void place_members(const Table& table, bool is_void, Preamble* preamb
     }
 }
 
-// `of_origin` is null unless the input is trees. `preambles` are the frame's.
+// `of_origin` is null unless the input is trees. `preambles` are the frame's, which may have no
+// parts.
 KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
                const Status* of_origin, Status* status, Preamble* preambles,
                __grid_constant__ const Frame frame) {
     if (warp_index() == 0)
         place_members(table, judge(table, rule, room, of_origin, *status), preambles);
     __syncthreads();
-    for (u32 part = blockIdx.x; part < frame.parts; part += gridDim.x) write_part(frame, part);
+    if (blockIdx.x < frame.parts) write_part(frame, blockIdx.x);
 }

@@ -1,5 +1,6 @@
 //! Refills on a GPU. Every size comes from a capacity, so the same launches serve any contents.
 
+use bytemuck::Zeroable;
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
@@ -20,8 +21,9 @@ const LEAST_MARKS: u64 = 512;
 /// Scattering has this many times the target's room, so that it can count most results that do not
 /// fit.
 const SLACK: u64 = 2;
-/// Each block lays all members out for itself, so there are no more than can run at once.
-const FRAME_BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+/// Each block of a small frame lays the members out for itself, which spares a launch. Their stores
+/// take turns, so this limits the blocks times the members.
+const MOST_REPEATS: usize = 4096;
 
 kernels! {
     struct Kernels {
@@ -111,11 +113,18 @@ fn finish(
             PtrMut::NULL,
         )?;
         write(cx, step, &state, room, frame, |launch| {
-            let launch = launch.at_most_per_multiprocessor(FRAME_BLOCKS_PER_MULTIPROCESSOR);
-            let (status, preambles) = (status.into(), preambles.into());
-            LAY_OUT
-                .load(stream)?
-                .lay_out(launch, table, state.rule, room, of_origin, status, preambles, frame)
+            let (kernels, status, preambles) =
+                (LAY_OUT.load(stream)?, status.into(), preambles.into());
+            let lay_out = |launch, frame| {
+                kernels
+                    .lay_out(launch, table, state.rule, room, of_origin, status, preambles, frame)
+            };
+            if frame.parts as usize * step.members.len() <= MOST_REPEATS {
+                return lay_out(launch, frame);
+            }
+            let shared = SHARED.load(stream)?;
+            lay_out(Launch::new(stream, 1, 32), Frame::zeroed())?;
+            shared.write_frame(launch, frame)
         })
     }
 }
