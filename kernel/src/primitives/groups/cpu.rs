@@ -1,4 +1,4 @@
-use rayon::prelude::*;
+use std::mem;
 
 pub(super) fn key_items(named: &[u32], rows: u32, keys: &mut [u32], items: &mut [u32]) {
     for (item, &row) in named.iter().enumerate() {
@@ -6,8 +6,8 @@ pub(super) fn key_items(named: &[u32], rows: u32, keys: &mut [u32], items: &mut 
     }
 }
 
+/// `starts` is zeroed, and has an element for every key.
 pub(super) fn find_starts(keys: &[u32], starts: &mut [u32]) {
-    starts.par_iter_mut().enumerate().for_each(|(row, start)| {
-        *start = keys.partition_point(|&key| (key as usize) < row) as u32;
-    });
+    keys.iter().for_each(|&key| starts[key as usize] += 1);
+    starts.iter_mut().fold(0, |before, start| before + mem::replace(start, before));
 }
