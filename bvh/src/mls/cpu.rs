@@ -2,7 +2,7 @@
 
 use std::array;
 
-use cuscratch_kernel::internal::NO_ROW;
+use cuscratch_kernel::internal::{NO_ROW, fetch_ahead};
 use rayon::prelude::*;
 
 use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
@@ -37,7 +37,10 @@ impl<'a> Fit<'a> {
     /// `None` for a query that was not picked.
     fn new(problem: &'a Problem<'a>, query: usize, rows: &'a AnyArray<u32>) -> Option<Self> {
         let (k, scale_free) = (problem.options.k, problem.options.scale_free);
-        let (query, rows) = (problem.queries.point(query), &rows.host()[query * k..][..k]);
+        let (rows, places, points) = (rows.host(), query * k..(query + 1) * k, &problem.points);
+        let start_of = |row| row / problem.options.heads * points.dimensions;
+        places.clone().for_each(|at| fetch_ahead(rows, at, points.coordinates.host(), start_of));
+        let (query, rows) = (problem.queries.point(query), &rows[places]);
         if rows[0] == NO_ROW {
             return None;
         }

@@ -1,5 +1,6 @@
 //! The building blocks that the operators share.
 
+pub(crate) mod ahead;
 pub(crate) mod blend;
 pub(crate) mod checks;
 pub(crate) mod groups;

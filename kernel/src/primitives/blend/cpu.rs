@@ -1,34 +1,55 @@
 use rayon::prelude::*;
 
 use super::{Blend, NO_ROW};
+use crate::primitives::ahead::fetch_ahead;
 
-/// The weight of each term of one row of the result, and where its features start.
-fn terms(blend: &Blend<'_>, result_row: usize) -> impl Iterator<Item = (f32, usize)> {
-    let rows = &blend.rows.host()[result_row / blend.parts * blend.k..][..blend.k];
-    rows.iter().enumerate().filter(|(_, row)| **row != NO_ROW).map(move |(j, &row)| {
-        let weight = blend.weights.map_or(1.0, |weights| weights.host()[result_row * blend.k + j]);
-        (weight, row as usize * blend.channels)
-    })
+/// A blend's arrays, as slices.
+struct Terms<'a> {
+    rows: &'a [u32],
+    weights: Option<&'a [f32]>,
+    k: usize,
+    parts: usize,
+}
+
+impl<'a> Terms<'a> {
+    fn new(&Blend { rows, weights, k, parts, .. }: &Blend<'a>) -> Self {
+        Self { rows: rows.host(), weights: weights.map(|weights| weights.host()), k, parts }
+    }
+
+    /// Of one row of the result: each term's place in `rows`, its row and its weight.
+    fn of(&self, result_row: usize) -> impl Iterator<Item = (usize, u32, f32)> {
+        let first = result_row / self.parts * self.k;
+        self.rows[first..][..self.k].iter().enumerate().map(move |(j, &row)| {
+            (first + j, row, self.weights.map_or(1.0, |weights| weights[result_row * self.k + j]))
+        })
+    }
+}
+
+fn add_scaled(sums: &mut [f32], weight: f32, values: &[f32]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
 }
 
 pub(super) fn apply(blend: &Blend<'_>, features: &[f32], result: &mut [f32]) {
-    result.par_chunks_mut(blend.channels).enumerate().for_each(|(row, sums)| {
+    let (terms, channels) = (Terms::new(blend), blend.channels);
+    result.par_chunks_mut(channels).enumerate().for_each(|(result_row, sums)| {
         sums.fill(-0.0);
-        for (weight, first) in terms(blend, row) {
-            sums.iter_mut()
-                .zip(&features[first..])
-                .for_each(|(sum, feature)| *sum += weight * feature);
+        for (place, row, weight) in terms.of(result_row) {
+            fetch_ahead(terms.rows, place, features, |row| row * channels);
+            if row != NO_ROW {
+                add_scaled(sums, weight, &features[row as usize * channels..]);
+            }
         }
     });
 }
 
 pub(super) fn add_transposed(blend: &Blend<'_>, upstream: &[f32], features: &mut [f32]) {
-    for (row, gradients) in upstream.chunks(blend.channels).enumerate() {
-        for (weight, first) in terms(blend, row) {
-            features[first..]
-                .iter_mut()
-                .zip(gradients)
-                .for_each(|(sum, gradient)| *sum += weight * gradient);
+    let (terms, channels) = (Terms::new(blend), blend.channels);
+    for (result_row, gradients) in upstream.chunks(channels).enumerate() {
+        for (place, row, weight) in terms.of(result_row) {
+            fetch_ahead(terms.rows, place, features, |row| row * channels);
+            if row != NO_ROW {
+                add_scaled(&mut features[row as usize * channels..], weight, gradients);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-use cuscratch_kernel::internal::NO_ROW;
+use cuscratch_kernel::internal::{NO_ROW, fetch_ahead};
 use rayon::prelude::*;
 
 use super::Pooling;
@@ -31,8 +31,9 @@ pub(super) fn maximize(
     ranks: &mut [u64],
     values: &mut [f32],
 ) {
-    let channels = pooling.channels;
-    for (point, &row) in pooling.rows.host().iter().enumerate().filter(|(_, row)| **row != NO_ROW) {
+    let (rows, channels) = (pooling.rows.host(), pooling.channels);
+    for (point, &row) in rows.iter().enumerate().filter(|(_, row)| **row != NO_ROW) {
+        fetch_ahead(rows, point, ranks, |row| row * channels);
         for (rank, &value) in ranks[row as usize * channels..][..channels]
             .iter_mut()
             .zip(&features[point * channels..])
@@ -40,18 +41,25 @@ pub(super) fn maximize(
             *rank = rank_of(value, point as u32).max(*rank);
         }
     }
-    for (place, (winner, rank)) in pooling.winners.host_mut().iter_mut().zip(ranks).enumerate() {
-        *winner = !(*rank as u32);
-        if *winner != NO_ROW {
-            values[place] = features[*winner as usize * channels + place % channels];
-        }
+    let winners = pooling.winners.host_mut();
+    winners.iter_mut().zip(ranks).for_each(|(winner, rank)| *winner = !(*rank as u32));
+    for (place, source) in sources(winners, channels) {
+        fetch_ahead(winners, place, features, |row| row * channels);
+        values[place] = features[source];
     }
 }
 
+/// The place of each maximum that some point won, and of the feature that won it.
+fn sources(winners: &[u32], channels: usize) -> impl Iterator<Item = (usize, usize)> {
+    let won = winners.iter().zip((0..channels).cycle()).enumerate();
+    won.filter(|(_, (winner, _))| **winner != NO_ROW)
+        .map(move |(place, (&winner, channel))| (place, winner as usize * channels + channel))
+}
+
 pub(super) fn reward_winners(pooling: &Pooling, upstream: &[f32], gradient: &mut [f32]) {
-    for (place, &winner) in
-        pooling.winners.host().iter().enumerate().filter(|(_, winner)| **winner != NO_ROW)
-    {
-        gradient[winner as usize * pooling.channels + place % pooling.channels] = upstream[place];
+    let (winners, channels) = (pooling.winners.host(), pooling.channels);
+    for (place, source) in sources(winners, channels) {
+        fetch_ahead(winners, place, gradient, |row| row * channels);
+        gradient[source] = upstream[place];
     }
 }
