@@ -47,7 +47,7 @@ pub mod internal {
     pub use cuscratch_alloc::Result;
 
     pub use crate::blank;
-    pub use crate::primitives::ahead::fetch_ahead;
+    pub use crate::primitives::ahead::{fetch_ahead, fetch_run};
     pub use crate::primitives::blend::{Blend, NO_ROW};
     pub use crate::primitives::checks::{Alarm, check_len, find_non_finite};
     pub use crate::primitives::groups::Groups;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast};
+use cuscratch_kernel::internal::fetch_run;
 use rayon::prelude::*;
 use wide::{f32x8, i32x8};
 
@@ -143,6 +144,7 @@ impl<'a> Field<'a> {
         number: i32,
     ) -> i64 {
         if leaves.len() <= MOST_TO_SCAN {
+            fetch_run(&self.claims[leaves.clone()]);
             return self.lower_leaves(leaves, anchor, number);
         }
         // On the host, a node follows the last leaf of its first child, and all but one leaf is full.
