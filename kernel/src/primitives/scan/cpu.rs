@@ -1,5 +1,7 @@
-pub(super) fn exclusive_sum(values: &mut [u64]) {
-    let mut sum = 0;
+use std::ops::Add;
+
+pub(crate) fn exclusive_sum<T: Copy + Default + Add<Output = T>>(values: &mut [T]) {
+    let mut sum = T::default();
     for value in values {
         (*value, sum) = (sum, sum + *value);
     }

@@ -1,6 +1,6 @@
 //! The prefix sum.
 
-mod cpu;
+pub(super) mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
