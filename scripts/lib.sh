@@ -14,3 +14,14 @@ cached_venv() {
         fi
     ) 9>"$venv/lock" >&2 && echo "$venv"
 }
+
+# pytorch_for TCH: prints the release of PyTorch that this release of tch binds.
+pytorch_for() {
+    case $1 in
+    0.24.*) echo 2.11.0 ;;
+    0.26.*) echo 2.13.0 ;;
+    0.27.*) echo 2.15.0 ;;
+    0.28.*) echo 2.16.0 ;;
+    *) echo "no PyTorch is known for tch $1" >&2 && return 1 ;;
+    esac
+}

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/functions/basic_ops.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
+#include <torch/headeronly/version.h>
 
 #include <memory>
 #include <mutex>
@@ -27,6 +28,19 @@ struct Closure {
 
 using State = std::unique_ptr<void, void (*)(void*)>;
 
+// From PyTorch 2.13 on, a node counts its own references.
+#define NODES_ARE_INTRUSIVE (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 13)
+
+template <class Node, class... Arguments>
+auto make_node(Arguments&&... arguments) {
+#if NODES_ARE_INTRUSIVE
+    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
+#else
+    return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...),
+                                 autograd::deleteNode);
+#endif
+}
+
 // A node as torch's own operators have. A custom `Function` keeps much more, which a step on a
 // small input pays for in every layer.
 struct Operator : autograd::Node {
@@ -45,16 +59,24 @@ struct Operator : autograd::Node {
         state.reset();
     }
 
+#if NODES_ARE_INTRUSIVE
+    // A weak reference puts the destructor off, and must not keep a tree or a grid alive.
+    void release_resources() override {
+        Node::release_resources();
+        release_variables();
+    }
+#endif
+
     variable_list apply(variable_list&& upstream) override {
         const std::lock_guard lock(mutex_);
         TORCH_CHECK(state, autograd::ERR_BACKWARD_TWICE);
         variable_list given;
-        for (const auto& variable : saved) given.push_back(variable.unpack(shared_from_this()));
+        for (const auto& variable : saved) given.push_back(variable.unpack(getptr()));
         given.insert(given.end(), upstream.begin(), upstream.end());
         variable_list gradients = run(given);
         if (!at::GradMode::is_enabled()) return gradients;
         return autograd::wrap_outputs(given, std::move(gradients), [](autograd::edge_list&& edges) {
-            return std::make_shared<autograd::Error>(
+            return make_node<autograd::Error>(
                 "cuscratch's operators have no second derivative", std::move(edges));
         });
     }
@@ -83,8 +105,7 @@ extern "C" Status cuscratch_torch_attach(at::Tensor* const* tensors, size_t inpu
                                          size_t outputs, Closure closure) noexcept {
     State state(closure.state, closure.drop);
     return guarded([&] {
-        const std::shared_ptr<Operator> node(new Operator(std::move(state), closure.call),
-                                             autograd::deleteNode);
+        const auto node = make_node<Operator>(std::move(state), closure.call);
         for (const at::Tensor* input : std::span(tensors, inputs))
             node->add_next_edge(autograd::impl::gradient_edge(*input));
         for (at::Tensor* output : std::span(tensors + inputs + saved, outputs)) {
@@ -94,7 +115,7 @@ extern "C" Status cuscratch_torch_attach(at::Tensor* const* tensors, size_t inpu
             autograd::set_history(has_gradient ? *output : at::Tensor(), node);
         }
         for (const at::Tensor* tensor : std::span(tensors + inputs, saved))
-            node->saved.emplace_back(*tensor, /*is_output=*/tensor->grad_fn() == node);
+            node->saved.emplace_back(*tensor, /*is_output=*/tensor->grad_fn().get() == node.get());
     });
 }
 
