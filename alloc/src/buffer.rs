@@ -120,7 +120,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
             queue.refuse_capture("a copy from the host")?;
         }
         let home = match (self.stream.device(), source.device()) {
-            (Device::Cpu, Device::Cuda(ordinal)) => Stream::cuda(ordinal)?,
+            (Device::Cpu, Device::Cuda(_)) => source.wait_for_home()?,
             _ => self.stream.clone(),
         };
         let source = source.fence_across_devices(&home)?;

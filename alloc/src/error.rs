@@ -150,6 +150,17 @@ pub enum Error {
         /// The result that would differ.
         what: &'static str,
     },
+
+    /// An earlier rebuild did not fit its batch of fixed capacity, so results since then lack its voxels.
+    /// Waits on its stream fail until the batch's `take_overflow` is called, or the batch is dropped.
+    #[error(
+        "a batch of fixed capacity has overflowed: {reason}; call its `take_overflow`, and grow it"
+    )]
+    #[non_exhaustive]
+    Overflow {
+        /// What it has, and what it needs.
+        reason: String,
+    },
 }
 
 impl Error {
@@ -190,6 +201,10 @@ impl Error {
 
     pub fn out_of_range(what: impl Display) -> Self {
         Self::OutOfRange { what: what.to_string() }
+    }
+
+    pub fn overflow(reason: impl Display) -> Self {
+        Self::Overflow { reason: reason.to_string() }
     }
 
     pub fn unavailable(what: impl Display, remedy: &'static str) -> Self {

@@ -30,6 +30,7 @@ mod graph;
 mod host_memory;
 mod launch_arguments;
 mod mailbox;
+mod notice;
 mod offsets;
 mod scratch;
 mod staged;
@@ -66,6 +67,7 @@ pub mod internal {
     pub use crate::gpu::Gpu;
     pub use crate::host_memory::host_memory;
     pub use crate::mailbox::Mailbox;
+    pub use crate::notice::Notice;
     pub use crate::staged::Staged;
     pub use crate::stream::Queue;
     pub use crate::transfer::{copy, fill};

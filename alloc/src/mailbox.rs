@@ -6,10 +6,10 @@ use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, sys};
 use parking_lot::Mutex;
 
-use crate::Result;
 use crate::driver::{Check, check_allocation};
 use crate::gpu::Gpu;
 use crate::stream::Queue;
+use crate::{Result, notice};
 
 /// Pinning memory takes about a millisecond, so blocks of this size are kept for reuse. A larger
 /// mailbox is freed after use.
@@ -18,14 +18,14 @@ const KEPT_BYTES: usize = 256 << 10;
 static IDLE: [Mutex<Vec<Pinned>>; Gpu::MAX] = [const { Mutex::new(Vec::new()) }; Gpu::MAX];
 
 /// Host memory that the device can address.
-struct Pinned {
-    gpu: &'static Gpu,
-    address: usize,
+pub(crate) struct Pinned {
+    pub(crate) gpu: &'static Gpu,
+    pub(crate) address: usize,
     bytes: usize,
 }
 
 impl Pinned {
-    fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
+    pub(crate) fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
         let _bound = gpu.bind()?;
         let mut host = ptr::null_mut();
         // SAFETY: `host` is a valid place to write.
@@ -93,8 +93,11 @@ impl<'a> Mailbox<'a> {
     pub fn wait<T: Pod>(&mut self) -> Result<&[T]> {
         let _bound = self.queue.bind()?;
         match self.sealed.take() {
-            Some(event) => event.synchronize().check("cuEventSynchronize")?,
-            None => self.queue.synchronize()?,
+            Some(event) => {
+                event.synchronize().check("cuEventSynchronize")?;
+                notice::report(Some(self.queue))?;
+            }
+            None => notice::wait_and_report(Some(self.queue))?,
         }
         self.settled = true;
         // SAFETY: the block is initialized, page-aligned and large enough, and no kernel is

@@ -9,7 +9,7 @@ use cudarc::driver::{CudaEvent, CudaStream};
 
 use crate::driver::{Bound, Check};
 use crate::gpu::Gpu;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, notice};
 
 /// CUDA's alias for the null stream.
 const LEGACY: usize = 1;
@@ -101,8 +101,11 @@ impl Stream {
     }
 
     /// Blocks the calling thread until all work queued so far is done.
+    ///
+    /// As any wait for results, it fails if a batch of fixed capacity that this stream has used has
+    /// [overflowed](Error::Overflow), or met a bad point, and nobody has taken that from it.
     pub fn synchronize(&self) -> Result<()> {
-        self.queue().map_or(Ok(()), Queue::synchronize)
+        notice::wait_and_report(self.queue())
     }
 
     /// Makes work queued here from now on wait for the work queued on `other` so far. Blocks the
@@ -191,6 +194,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if self.owner == Owner::Us {
+            notice::take_all_down(self);
             self.gpu.idle_streams.lock().push(self.stream.clone());
         }
     }

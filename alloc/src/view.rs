@@ -84,8 +84,8 @@ impl<'a, T: Pod> View<'a, T> {
     /// Views `len` elements at `address`.
     ///
     /// # Safety
-    /// They must be aligned, initialized memory of `stream`'s device, which for `'a` is neither
-    /// written nor freed. Earlier writes and the later release must be ordered on `stream`.
+    /// They must be aligned, initialized memory of `stream`'s device, which for `'a` is not
+    /// freed, nor written if it is the host's. All writes and the release must be ordered on `stream`.
     pub unsafe fn from_raw(address: u64, len: usize, stream: &'a Stream) -> Self {
         Self { address, len, home: Home::Stream(stream), elements: PhantomData }
     }
@@ -134,12 +134,17 @@ impl<'a, T: Pod> View<'a, T> {
         let bytes = self.len * size_of::<T>();
         let mut elements: Vec<T> = bytemuck::allocation::try_zeroed_vec(self.len)
             .map_err(|()| Error::out_of_memory(bytes))?;
-        let stream = self.home.stream()?;
-        stream.synchronize()?;
+        let stream = self.wait_for_home()?;
         // SAFETY: both ranges hold `bytes` bytes, and outlive the wait below.
         unsafe { transfer::copy(&stream, elements.as_mut_ptr() as u64, self.address, bytes)? };
-        stream.synchronize()?;
+        Stream::host().wait_for(&stream)?;
         Ok(elements)
+    }
+
+    /// Waits for the stream that the elements are ordered on, and returns it.
+    pub(crate) fn wait_for_home(&self) -> Result<Stream> {
+        let stream = self.home.stream()?;
+        stream.synchronize().map(|()| stream)
     }
 
     /// A part of the view, or an error if `range` is not within it.

@@ -69,9 +69,9 @@ impl Simulation {
                     None => self.graph = Some(self.capture()?),
                 }
             }
+            let flags = [self.room.seeds.take_overflow()?, self.room.grid.take_overflow()?];
             let tally = self.tally.to_vec()?[0];
             self.taken = tally.steps;
-            let flags = [self.room.seeds.take_overflow()?, self.room.grid.take_overflow()?];
             let Some(overflow) = flags.into_iter().flatten().next() else { return Ok(tally) };
 
             // From the step that did not fit on, nothing has moved.

@@ -111,6 +111,7 @@ fn what_does_not_fit_is_empty_and_flagged_and_then_what_fits_is_right(
 
         rebuild(&mut fixed, &small)?;
         rebuild(&mut fixed, &large)?;
+        assert_eq!(fixed.take_overflow()?.unwrap().needed, Some(Capacity::of(&grids)));
         let ijk = topology::coordinates(cx, &grids)?;
         assert_same(&fixed.lookup(cx, (&ijk, grids.offsets()))?.to_vec()?, &vec![-1; ijk.len()]);
         let (blocks, ones) = (
@@ -121,11 +122,47 @@ fn what_does_not_fit_is_empty_and_flagged_and_then_what_fits_is_right(
         assert_same(&sums.to_vec()?, &vec![0.0; capacity.rows]);
         assert_fails(fixed.resolve(cx), VOID);
 
+        rebuild(&mut fixed, &large)?;
         rebuild(&mut fixed, &small)?;
         assert_eq!(fixed.take_overflow()?.unwrap().needed, Some(Capacity::of(&grids)));
         assert_resolves_to(cx, &mut fixed, &*build(cx, &small)?);
         Ok(())
     })
+}
+
+#[apply(backends)]
+fn waits_fail_with_an_overflow_until_it_is_taken(stream: Stream) -> Result<()> {
+    let (cx, host) = (&Context::new(stream.clone()).erase(), Context::new(Stream::host()));
+    let (one, two) = (build(cx, &[[[0; 3]].into()])?, cx.upload(&[[0; 3], [0, 0, 1]])?);
+    let overflowed = || -> Result<_> {
+        let mut fixed = room_for(cx, &one, 0)?;
+        fixed.rebuild_from_ijk(cx, &two)?;
+        Ok((fixed.lookup(cx, &two)?, fixed))
+    };
+    // Neither making a batch nor taking its flag fails for another's.
+    let ((rows, mut first), (_, mut second)) = (overflowed()?, overflowed()?);
+    for fixed in [&mut first, &mut second] {
+        assert!(matches!(rows.to_vec(), Err(Error::Overflow { .. })));
+        assert_fails(stream.synchronize(), "needs Capacity { rows: 2");
+        assert_fails(fixed.resolve(cx), "take_overflow");
+        if stream.device() != Device::Cpu {
+            assert_fails(topology::coarsen(cx, &one, 2), "take_overflow");
+            assert_fails(host.upload(&rows), "take_overflow");
+        }
+        let other = || Stream::new(stream.device())?.synchronize();
+        std::thread::scope(|scope| scope.spawn(other).join().unwrap())?;
+        assert!(fixed.take_overflow()?.is_some());
+    }
+    assert_eq!(rows.to_vec()?, [-1, -1]);
+
+    // That of a batch which is gone is told once, unless it has been already.
+    let (rows, _) = overflowed()?;
+    assert_fails(rows.to_vec(), "has overflowed");
+    let (rows, fixed) = overflowed()?;
+    assert_fails(rows.to_vec(), "has overflowed");
+    drop(fixed);
+    assert_eq!(rows.to_vec()?, [-1, -1]);
+    Ok(())
 }
 
 #[apply(backends)]
@@ -161,10 +198,13 @@ fn faults_come_as_the_ordinary_errors_when_the_flag_is_read(stream: Stream) -> R
             let points = cx.upload(&[[0.0; 3], [0.0, bad, 0.0], [bad; 3]])?;
             source.rebuild_from_points(cx, &points)?;
             target.rebuild_by(cx, &source, Pass::box_dilate(0, 1))?;
-            assert_fails(target.resolve(cx), VOID);
+            let waited = target.resolve(cx);
             assert_eq!(target.take_overflow()?, None);
+            let taken = source.take_overflow();
             let ordinary = topology::from_points(cx, &points, Transform::IDENTITY).unwrap_err();
-            assert_fails(source.take_overflow(), &ordinary.to_string());
+            assert_fails(waited, &ordinary.to_string());
+            assert_fails(taken, &ordinary.to_string());
+            assert_fails(target.resolve(cx), VOID);
             assert_eq!(source.take_overflow()?, None);
         }
         fill(cx, &mut source, &[[[1; 3]].into()])?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use cuscratch_alloc::{Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, Stream, View};
-use cuscratch_topology::FixedGrids;
+use cuscratch_topology::{FixedGrids, Grids};
 
 use crate::build::allocate;
 use crate::{Binding, BlockOptions, Blocks};
@@ -35,6 +35,11 @@ pub struct FixedBlocks<O: ScratchBuffer = DeviceBuffer> {
     buffer_type: PhantomData<O>,
 }
 
+fn padded<'a>(grids: &'a FixedGrids, stream: &Stream) -> &'a Grids {
+    // SAFETY: they go only to blocks that are fixed, whose kernels read the counts on the device.
+    unsafe { grids.padded(stream) }
+}
+
 impl<O: ScratchBuffer> FixedBlocks<O> {
     /// The blocks of `grids`, with room for its capacity. Fails if [`BlockOptions::rows`] is set.
     pub fn new<S: ScratchBuffer>(
@@ -46,7 +51,8 @@ impl<O: ScratchBuffer> FixedBlocks<O> {
             return Err(Error::invalid("rows", "fixed blocks cover all rows"));
         }
         let rows = options.reserved_rows.max(grids.capacity().rows);
-        let blocks = allocate(&cx.erase(), grids.padded(), options.with_reserved_rows(rows))?;
+        let blocks =
+            allocate(&cx.erase(), padded(grids, cx.stream()), options.with_reserved_rows(rows))?;
         let (blocks, room) =
             (Blocks { is_fixed: true, ..blocks }, (rows, grids.transforms().len()));
         let mut blocks = Self { blocks, room, buffer_type: PhantomData };
@@ -64,7 +70,7 @@ impl<O: ScratchBuffer> FixedBlocks<O> {
             let reason = format!("the blocks have room for {rows} rows in {members} members");
             return Err(Error::invalid("grids", reason));
         }
-        self.blocks.rebuild(cx, grids.padded())
+        self.blocks.rebuild(cx, padded(grids, cx.stream()))
     }
 
     /// As [`stencil`](crate::stencil). `values` and the result have the rows of the capacity.
@@ -76,17 +82,19 @@ impl<O: ScratchBuffer> FixedBlocks<O> {
         weights: &[[[f32; 3]; 3]; 3],
         background: f32,
     ) -> Result<Buffer<f32, R>> {
-        crate::stencil(cx, grids.padded(), self.built_for(grids)?, values, weights, background)
+        let grids = padded(grids, cx.stream());
+        crate::stencil(cx, grids, self.built_for(grids)?, values, weights, background)
     }
 
     /// As [`Blocks::bind`]. In a kernel, `vbm::end_row` is the number of voxels that there are then.
     pub fn bind<'a>(&'a self, grids: &'a FixedGrids, stream: &'a Stream) -> Result<Binding<'a>> {
-        self.built_for(grids)?.bind(grids.padded(), stream)
+        let grids = padded(grids, stream);
+        self.built_for(grids)?.bind(grids, stream)
     }
 
-    fn built_for(&self, grids: &FixedGrids) -> Result<&Blocks> {
+    fn built_for(&self, grids: &Grids) -> Result<&Blocks> {
         let stale = || Error::invalid("blocks", "they were not rebuilt after these grids");
-        self.blocks.is_bound_to(grids.padded()).then_some(&self.blocks).ok_or_else(stale)
+        self.blocks.is_bound_to(grids).then_some(&self.blocks).ok_or_else(stale)
     }
 }
 

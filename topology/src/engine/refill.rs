@@ -1,6 +1,7 @@
 //! Passes whose result goes into a batch that exists, with counts that stay on its device.
 
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::Notice;
 use cuscratch_alloc::{Allocator, AnyBuffer, AnyContext, Result};
 use cuscratch_kernel::device_struct;
 
@@ -9,22 +10,28 @@ use crate::tree::{Census, Counts, Layout, Preamble};
 use crate::{AnyArray, Grids, Transform};
 
 device_struct! {
-    /// What refills have run into. All but `is_void` add up until the host clears them.
+    /// What refills have run into. It adds up until the host takes it.
     #[derive(Clone, Copy, Default, Pod, Zeroable)]
-    pub(crate) struct Status {
+    pub(crate) struct Troubles {
         /// The most that was asked for by those that did not fit, and could be counted.
         pub(crate) needed: Counts,
         /// The complement of the first row with that fault, or 0.
         pub(crate) non_finite: u64,
         pub(crate) out_of_range: u64,
         /// Any of the constants below.
-        pub(crate) troubles: u32,
-        /// Whether the last one left the batch empty for a trouble, its own or its source's.
-        pub(crate) is_void: u32,
+        pub(crate) kinds: u32,
+        padding: u32,
     }
 }
 
-impl Status {
+/// What became of a batch's refills.
+pub(crate) struct Status {
+    pub(crate) troubles: Notice<Troubles>,
+    /// One element: whether the last one left the batch empty for a trouble, its own or its source's.
+    pub(crate) is_void: AnyArray<u32>,
+}
+
+impl Troubles {
     pub(crate) const TOO_SMALL: u32 = 1;
     /// It outgrew even the scratch that counts it.
     pub(crate) const UNCOUNTED: u32 = 2;
@@ -63,11 +70,10 @@ impl Room {
     }
 }
 
-/// Where a refill goes. Both parts must be fenced.
+/// Where a refill goes. Both parts must be fenced, and the troubles posted on its stream.
 pub(crate) struct Target<'a> {
     pub(crate) room: &'a mut Room,
-    /// One element.
-    pub(crate) status: &'a mut AnyArray<Status>,
+    pub(crate) status: &'a mut Status,
 }
 
 impl Target<'_> {
@@ -81,7 +87,7 @@ impl Target<'_> {
 pub(crate) struct Origin<'a> {
     pub(crate) grids: &'a Grids,
     /// `None` if it is the target's own, as after an earlier step of one pass.
-    pub(crate) status: Option<&'a AnyArray<Status>>,
+    pub(crate) status: Option<&'a Status>,
 }
 
 impl<'a> Origin<'a> {

@@ -9,15 +9,16 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 pub use capacity::{Capacity, Overflow};
+use cuscratch_alloc::internal::Notice;
 use cuscratch_alloc::{
     AnyContext, Context, Device, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer,
     Stream,
 };
 
 use crate::build::voxelize;
-use crate::engine::refill::{Origin, Room, Status, Target};
+use crate::engine::refill::{Origin, Room, Status, Target, Troubles};
 use crate::passes::chain;
-use crate::{AnyArray, Coord, Grids, Pass, Point, Transform};
+use crate::{Coord, Grids, Pass, Point, Transform};
 
 /// Grids of fixed capacity, in a buffer of the type `O`.
 ///
@@ -51,10 +52,21 @@ pub struct FixedBatch<O: ScratchBuffer = DeviceBuffer> {
 /// [`Capacity::rows`] rows: those past the last voxel are never read, and are zeros in a result.
 ///
 /// A rebuild that does not fit, or meets a bad point, leaves every member empty, and raises a flag
-/// that stays up until `take_overflow` is called.
+/// that stays up until `take_overflow` is called. Meanwhile, any other wait for results on a stream that
+/// has used the batch fails, with [`Error::Overflow`] or the point's error. So no result of empty grids
+/// reaches the host unnoticed. On the host, each thread counts as a stream.
+///
+/// Safe code cannot pass it for an ordinary batch:
+///
+/// ```compile_fail,E0133
+/// # use cuscratch_topology::{FixedGrids, Grids};
+/// fn ordinary(fixed: &FixedGrids) -> &Grids {
+///     fixed.padded(fixed.stream())
+/// }
+/// ```
 pub struct FixedGrids {
     room: Room,
-    status: AnyArray<Status>,
+    status: Status,
 }
 
 impl<O: ScratchBuffer> FixedBatch<O> {
@@ -76,9 +88,11 @@ impl FixedGrids {
         if transforms.is_empty() {
             return Err(Error::invalid("transforms", "there must be at least one member"));
         }
-        let mut room = Room::new(cx, cx.output(), transforms.to_vec(), capacity.counts()?)?;
+        let counts = capacity.counts()?;
+        let mut room = Room::new(cx, cx.output(), transforms.to_vec(), counts)?;
         room.upload_headers()?;
-        let mut grids = Self { room, status: cx.output().zeros(1)? };
+        let troubles = Notice::new(cx.stream(), move |found: Troubles| found.into_error(counts))?;
+        let mut grids = Self { room, status: Status { troubles, is_void: cx.output().zeros(1)? } };
         let (none, offsets) =
             (cx.scratch().zeros::<Coord>(0)?, Offsets::uniform(transforms.len(), 0)?);
         grids.rebuild_from_ijk(cx, (&none, &offsets))?;
@@ -87,12 +101,12 @@ impl FixedGrids {
 
     /// What it was made with.
     pub fn capacity(&self) -> Capacity {
-        Capacity::from_counts(self.padded().layout.total)
+        Capacity::from_counts(self.room.grids.layout.total)
     }
 
     /// Each member's transform.
     pub fn transforms(&self) -> &[Transform] {
-        self.padded().transforms()
+        self.room.grids.transforms()
     }
 
     /// Where the grids are.
@@ -102,12 +116,22 @@ impl FixedGrids {
 
     /// The stream that they were made on, and will be released on.
     pub fn stream(&self) -> &Stream {
-        self.status.stream()
+        self.room.grids.stream()
     }
 
-    /// Only for code that reads the counts where the grids are.
+    /// The grids, with the capacity for their counts, for work on `stream`.
+    ///
+    /// # Safety
+    /// They may go only to operators that read the counts where the grids are, as those of this type's
+    /// own methods do. Any other would take unwritten memory for leaves.
     #[doc(hidden)]
-    pub fn padded(&self) -> &Grids {
+    pub unsafe fn padded(&self, stream: &Stream) -> &Grids {
+        self.used_on(stream)
+    }
+
+    /// Waits on `stream` then report this batch's troubles.
+    fn used_on(&self, stream: &Stream) -> &Grids {
+        self.status.troubles.post(stream);
         &self.room.grids
     }
 
@@ -159,8 +183,9 @@ impl FixedGrids {
         source: &FixedGrids,
         pass: Pass,
     ) -> Result<()> {
-        let _fence = source.padded().fence("source", cx.stream())?;
-        let origin = Origin { grids: source.padded(), status: Some(&source.status) };
+        let grids = source.used_on(cx.stream());
+        let _fence = grids.fence("source", cx.stream())?;
+        let origin = Origin { grids, status: Some(&source.status) };
         self.refill(&cx.erase(), |cx, target| chain::refill(cx, origin, pass, target))
     }
 
@@ -170,7 +195,7 @@ impl FixedGrids {
         cx: &AnyContext,
         work: impl FnOnce(&AnyContext, Target<'_>) -> Result<()>,
     ) -> Result<()> {
-        drop(self.padded().fence("self", cx.stream())?);
+        drop(self.used_on(cx.stream()).fence("self", cx.stream())?);
         let outcome = work(cx, Target { room: &mut self.room, status: &mut self.status });
         outcome.and(self.stream().wait_for(cx.stream()))
     }

@@ -14,7 +14,7 @@ impl FixedGrids {
         cx: &Context<S, O>,
         ijk: impl Into<Ragged<'a, [i32; 3]>>,
     ) -> Result<Buffer<i64, O>> {
-        crate::lookup(cx, self.padded(), ijk)
+        crate::lookup(cx, self.used_on(cx.stream()), ijk)
     }
 
     /// As [`lookup_points`](crate::lookup_points).
@@ -23,7 +23,7 @@ impl FixedGrids {
         cx: &Context<S, O>,
         points: impl Into<Ragged<'a, P>>,
     ) -> Result<Buffer<i64, O>> {
-        crate::lookup_points(cx, self.padded(), points)
+        crate::lookup_points(cx, self.used_on(cx.stream()), points)
     }
 
     /// As [`inject`](crate::inject), from the rows of `source` to this batch's.
@@ -34,7 +34,7 @@ impl FixedGrids {
         features: Features<'_, T>,
         fill: T,
     ) -> Result<Buffer<T, O>> {
-        crate::inject(cx, source.padded(), self.padded(), features, fill)
+        crate::inject(cx, source.used_on(cx.stream()), self.used_on(cx.stream()), features, fill)
     }
 
     /// As [`sample_with`](crate::sample_with).
@@ -45,7 +45,13 @@ impl FixedGrids {
         features: Features<'_>,
         options: SampleOptions,
     ) -> Result<Buffer<f32, O>> {
-        crate::sample_with(&cx.with_value_checks(false), self.padded(), points, features, options)
+        crate::sample_with(
+            &cx.with_value_checks(false),
+            self.used_on(cx.stream()),
+            points,
+            features,
+            options,
+        )
     }
 
     /// As [`splat_with`](crate::splat_with).
@@ -56,7 +62,13 @@ impl FixedGrids {
         features: Features<'_>,
         options: SampleOptions,
     ) -> Result<Buffer<f32, O>> {
-        crate::splat_with(&cx.with_value_checks(false), self.padded(), points, features, options)
+        crate::splat_with(
+            &cx.with_value_checks(false),
+            self.used_on(cx.stream()),
+            points,
+            features,
+            options,
+        )
     }
 
     /// As [`pool`](crate::pool).
@@ -67,7 +79,13 @@ impl FixedGrids {
         features: Features<'_>,
         reduction: Reduction,
     ) -> Result<Pooled<O>> {
-        crate::pool(&cx.with_value_checks(false), self.padded(), points, features, reduction)
+        crate::pool(
+            &cx.with_value_checks(false),
+            self.used_on(cx.stream()),
+            points,
+            features,
+            reduction,
+        )
     }
 
     /// As [`group_points`](crate::group_points).
@@ -76,11 +94,11 @@ impl FixedGrids {
         cx: &Context<S, O>,
         points: impl Into<Ragged<'a, P>>,
     ) -> Result<Grouped<O>> {
-        crate::group_points(&cx.with_value_checks(false), self.padded(), points)
+        crate::group_points(&cx.with_value_checks(false), self.used_on(cx.stream()), points)
     }
 
     /// As [`Grids::bind`](crate::Grids::bind). The view is the same after every rebuild.
     pub fn bind<'a>(&'a self, stream: &'a Stream) -> Result<GridBinding<'a>> {
-        self.padded().bind(stream)
+        self.used_on(stream).bind(stream)
     }
 }

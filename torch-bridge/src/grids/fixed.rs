@@ -2,7 +2,7 @@
 
 use cuscratch_alloc::Result;
 use cuscratch_topology::{
-    Capacity, FixedBatch, FixedGrids, Pass, Reduction, SampleOptions, Transform,
+    Capacity, FixedBatch, FixedGrids, Grids, Pass, Reduction, SampleOptions, Transform,
 };
 use cuscratch_vbm::{BlockOptions, FixedBlocks};
 use tch::{Kind, Tensor};
@@ -15,7 +15,11 @@ use crate::{Batch, Grid, Grouped, Ops, TorchBuffer};
 const NO_GRADIENT: &str =
     "no gradient passes grids of fixed capacity; detach it, or resolve the grids";
 
-/// Grids of fixed capacity. Values have the capacity's rows. Only `fixed_batch` and `resolve` wait.
+/// Grids of fixed capacity. Values have the capacity's rows.
+///
+/// torch's own waits know nothing of an [overflow](cuscratch_alloc::Error::Overflow). So a method that
+/// gives a tensor waits for the host and fails with it, unless [value checks](Self::with_value_checks)
+/// are off. Then only `fixed_batch` and `fixed_resolve` wait.
 ///
 /// A rebuild would change the grids under a backward pass that is still due. So a tensor that needs
 /// a gradient is refused: [`Self::fixed_resolve`] the grids first.
@@ -87,7 +91,7 @@ impl Ops {
         grids: &FixedGrids,
         ijk: impl Into<Batch<'a>>,
     ) -> Result<Tensor> {
-        self.lookup(grids.padded(), ijk)
+        self.lookup(self.checked(grids)?, ijk)
     }
 
     /// As [`Self::lookup_points`].
@@ -96,7 +100,7 @@ impl Ops {
         grids: &FixedGrids,
         points: impl Into<Batch<'a>>,
     ) -> Result<Tensor> {
-        self.lookup_points(grids.padded(), points)
+        self.lookup_points(self.checked(grids)?, points)
     }
 
     /// As [`Self::inject`].
@@ -108,7 +112,7 @@ impl Ops {
         fill: f64,
     ) -> Result<Tensor> {
         refuse_gradient("features", features, NO_GRADIENT)?;
-        self.injected(from.padded(), to.padded(), features, fill)
+        self.injected(self.checked(from)?, self.checked(to)?, features, fill)
     }
 
     /// As [`Self::sample_with`].
@@ -130,7 +134,6 @@ impl Ops {
         features: &Tensor,
         options: SampleOptions,
     ) -> Result<Tensor> {
-        let options = options.with_background(0.0);
         self.fixed_transfer(Direction::ToVoxels, grids, points.into(), features, options)
     }
 
@@ -143,7 +146,7 @@ impl Ops {
         reduction: Reduction,
     ) -> Result<Tensor> {
         refuse_gradient("features", features, NO_GRADIENT)?;
-        self.with_value_checks(false).pool(grids.padded(), points, features, reduction)
+        self.pool(self.checked(grids)?, points, features, reduction)
     }
 
     /// As [`Self::group_points`].
@@ -152,7 +155,7 @@ impl Ops {
         grids: &FixedGrids,
         points: impl Into<Batch<'a>>,
     ) -> Result<Grouped> {
-        self.with_value_checks(false).group_points(grids.padded(), points)
+        self.group_points(self.checked(grids)?, points)
     }
 
     /// As [`FixedBlocks::new`].
@@ -184,10 +187,22 @@ impl Ops {
     ) -> Result<Tensor> {
         refuse_gradient("values", values, NO_GRADIENT)?;
         let call = self.on(grids.device())?;
+        self.checked(grids)?;
         let given = call.floats("values", values)?;
         given.check_shape(&[grids.capacity().rows])?;
         let sums = blocks.stencil(&call.cx, grids, given.view()?, weights, background)?;
         floats(sums, given.kind, &given.shape, &[])
+    }
+
+    /// The padded grids, for the operators that [`FixedGrids`] has as methods.
+    fn checked<'a>(&self, grids: &'a FixedGrids) -> Result<&'a Grids> {
+        let cx = self.on(grids.device())?.cx;
+        // SAFETY: this file hands them to no other operator.
+        let padded = unsafe { grids.padded(cx.stream()) };
+        if cx.checks_values() {
+            cx.stream().synchronize()?;
+        }
+        Ok(padded)
     }
 
     fn fixed_transfer(
@@ -200,7 +215,6 @@ impl Ops {
     ) -> Result<Tensor> {
         refuse_gradient("points", points.tensor, NO_GRADIENT)?;
         refuse_gradient("features", features, NO_GRADIENT)?;
-        let ops = self.with_value_checks(false);
-        Ok(ops.transferred(direction, grids.padded(), points, features, options)?.0)
+        Ok(self.transferred(direction, self.checked(grids)?, points, features, options)?.0)
     }
 }

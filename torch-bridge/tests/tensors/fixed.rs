@@ -1,6 +1,7 @@
 //! Grids of fixed capacity, against ordinary ones.
 
 use cuscratch_topology::{Capacity, Pass, Reduction, SampleOptions};
+use cuscratch_torch::SideStream;
 
 use crate::support::*;
 
@@ -75,4 +76,24 @@ fn grouping_is_a_stable_sort_by_row(device: Device) -> Result<()> {
     let ends = rows.bincount(None::<Tensor>, 0).cumsum(0, None);
     assert_equal(&grouped.offsets, &ends.constant_pad_nd([1, 0]));
     Ok(())
+}
+
+#[apply(devices)]
+fn no_tensor_comes_from_a_batch_that_has_overflowed_unless_checks_are_off(
+    device: Device,
+) -> Result<()> {
+    let (ops, points) = (Ops::new(), Random::new(3, device).unit(&[300, 3]) * 6.0f64);
+    // Other tests wait for torch's default stream.
+    SideStream::new(device)?.run(|| {
+        let few = ops.from_points(&points.narrow(0, 0, 3), Transform::IDENTITY)?;
+        let mut fixed = ops.fixed_batch(few.transforms(), Capacity::of(&few), device)?;
+        ops.rebuild_from_points(&mut fixed, &points)?;
+        assert_fails(ops.fixed_lookup_points(&fixed, &points), "has overflowed");
+        assert_fails(ops.fixed_pool(&fixed, &points, &points, Reduction::Sum), "has overflowed");
+        let rows = ops.with_value_checks(false).fixed_lookup_points(&fixed, &points)?;
+        assert_equal(&rows, &rows.full_like(-1));
+        assert!(fixed.take_overflow()?.is_some());
+        assert_equal(&ops.fixed_lookup_points(&fixed, &points)?, &rows);
+        Ok(())
+    })?
 }

@@ -4,7 +4,7 @@ use cuscratch_alloc::{AnyContext, Error, Result};
 
 use super::{Cpu, write};
 use crate::IndexBox;
-use crate::engine::refill::{Origin, Status, Target};
+use crate::engine::refill::{Origin, Target, Troubles};
 use crate::engine::{Backend, Counted, Input, Rule, Step, Union};
 use crate::tree::Counts;
 
@@ -14,7 +14,7 @@ pub(crate) fn refill_by_rule(
     origin: Origin<'_>,
     target: Target<'_>,
 ) -> Result<()> {
-    if origin.status.unwrap_or(target.status).host()[0].is_void != 0 {
+    if origin.status.unwrap_or(target.status).is_void.host()[0] != 0 {
         return empty(cx, target);
     }
     let members = 0..origin.grids.len();
@@ -28,20 +28,22 @@ pub(crate) fn refill(
     counted: Result<Counted<'_, Cpu>>,
     target: Target<'_>,
 ) -> Result<()> {
-    let (capacity, status) = (target.capacity(), &mut target.status.host_mut()[0]);
-    match counted {
+    let (kind, needed) = match counted {
         Ok(counted) => {
             let total = counted.censuses.iter().fold(Counts::default(), |sum, of| sum + of.counts);
-            if total.fit(capacity) {
+            if total.fit(target.capacity()) {
                 return store(&counted, target, false);
             }
-            status.needed = status.needed.max(total);
-            status.troubles |= Status::TOO_SMALL;
+            (Troubles::TOO_SMALL, total)
         }
-        Err(Error::TooLarge { .. }) => status.troubles |= Status::UNCOUNTED,
-        Err(Error::OutOfRange { .. }) => status.troubles |= Status::ESCAPED,
+        Err(Error::TooLarge { .. }) => (Troubles::UNCOUNTED, Counts::default()),
+        Err(Error::OutOfRange { .. }) => (Troubles::ESCAPED, Counts::default()),
         Err(error) => return Err(error),
-    }
+    };
+    target.status.troubles.update(|troubles| {
+        troubles.needed = troubles.needed.max(needed);
+        troubles.kinds |= kind;
+    });
     empty(cx, target)
 }
 
@@ -56,6 +58,6 @@ pub(crate) fn empty(cx: &AnyContext, target: Target<'_>) -> Result<()> {
 fn store(counted: &Counted<'_, Cpu>, target: Target<'_>, is_void: bool) -> Result<()> {
     let grids = &mut target.room.grids;
     grids.renew(counted.censuses.clone())?;
-    target.status.host_mut()[0].is_void = is_void.into();
+    target.status.is_void.host_mut()[0] = is_void.into();
     write::write(counted, &grids.layout, &mut grids.buffer)
 }

@@ -43,12 +43,13 @@ __device__ bool fit(const Counts& counts, const Counts& room) {
 }
 
 // Returns whether the result is void. The first block also notes what went wrong, if anything. If
-// `of_origin` is that very status, the others may see it before or after, and decide alike.
+// the origin's flag is the result's own, the others may see it before or after, and decide alike.
 __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
-                      const Status* of_origin, Status& status) {
+                      const DeviceStatus& status) {
+    const u32* of_origin = status.is_origin_void;
     const Progress progress = *table.progress;
     const bool is_counted = usable_drafts(table) == progress.drafts;
-    const bool is_origin_void = of_origin && load_shared_by_blocks(&of_origin->is_void);
+    const bool is_origin_void = of_origin && load_shared_by_blocks(of_origin);
     Counts total = {};
     bool has_escaped = false;
     for (u64 member = lane_index(); member < table.members; member += WARP) {
@@ -65,14 +66,15 @@ __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
                                             : 0;
     const bool is_void = has_fault || trouble || is_origin_void;
     if (thread_index() > 0) return is_void;
+    Troubles& noted = *status.troubles;
     if (has_fault) {
-        status.non_finite = max(status.non_finite, progress.non_finite);
-        status.out_of_range = max(status.out_of_range, progress.out_of_range);
+        noted.non_finite = max(noted.non_finite, progress.non_finite);
+        noted.out_of_range = max(noted.out_of_range, progress.out_of_range);
     } else if (trouble) {
-        status.troubles |= trouble;
-        if (trouble == TOO_SMALL) status.needed = larger_of_each(status.needed, total);
+        noted.kinds |= trouble;
+        if (trouble == TOO_SMALL) noted.needed = larger_of_each(noted.needed, total);
     }
-    store_shared_by_blocks(&status.is_void, u32(is_void));
+    store_shared_by_blocks(status.is_void, u32(is_void));
     return is_void;
 }
 
@@ -96,13 +98,10 @@ __device__ void place_members(const Table& table, bool is_void, Preamble* preamb
     }
 }
 
-// `of_origin` is null unless the input is trees. `preambles` are the frame's, which may have no
-// parts.
+// `preambles` are the frame's, which may have no parts.
 KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
-               const Status* of_origin, Status* status, Preamble* preambles,
-               __grid_constant__ const Frame frame) {
-    if (warp_index() == 0)
-        place_members(table, judge(table, rule, room, of_origin, *status), preambles);
+               DeviceStatus status, Preamble* preambles, __grid_constant__ const Frame frame) {
+    if (warp_index() == 0) place_members(table, judge(table, rule, room, status), preambles);
     __syncthreads();
     if (blockIdx.x < frame.parts) write_part(frame, blockIdx.x);
 }

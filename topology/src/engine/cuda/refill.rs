@@ -1,8 +1,8 @@
 //! Refills on a GPU. Every size comes from a capacity, so the same launches serve any contents.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::bin::{DRAFTS_PER_BLOCK, union_of};
 use super::frame::Frame;
@@ -10,7 +10,7 @@ use super::table::{Drafts, Table};
 use super::{
     Cuda, Rule, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule, write,
 };
-use crate::engine::refill::{Origin, Room, Status, Target};
+use crate::engine::refill::{Origin, Room, Target, Troubles};
 use crate::engine::{self, Input, Step};
 use crate::tree::{Census, Counts, Leaf, Preamble};
 
@@ -25,14 +25,24 @@ const SLACK: u64 = 2;
 /// take turns, so this limits the blocks times the members.
 const MOST_REPEATS: usize = 4096;
 
+device_struct! {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct DeviceStatus {
+        /// Null unless the input is trees. It may be the target's own.
+        is_origin_void: Ptr<u32>,
+        is_void: PtrMut<u32>,
+        /// In the host's memory, so it is touched only when there is something to note.
+        troubles: PtrMut<Troubles>,
+    }
+}
+
 kernels! {
     struct Kernels {
         fn lay_out(
             table: Table,
             rule: Rule,
             room: Counts,
-            of_origin: Ptr<Status>,
-            status: PtrMut<Status>,
+            status: DeviceStatus,
             preambles: PtrMut<Preamble>,
             frame: Frame,
         );
@@ -41,9 +51,9 @@ kernels! {
 
 static LAY_OUT: Program<Kernels> = Program::new("lay_out", || {
     Frame::source(input_source())
-        .constant("TOO_SMALL", Status::TOO_SMALL)
-        .constant("UNCOUNTED", Status::UNCOUNTED)
-        .constant("ESCAPED", Status::ESCAPED)
+        .constant("TOO_SMALL", Troubles::TOO_SMALL)
+        .constant("UNCOUNTED", Troubles::UNCOUNTED)
+        .constant("ESCAPED", Troubles::ESCAPED)
         .code("lay_out.cu", include_str!("lay_out.cu"))
 });
 
@@ -60,8 +70,8 @@ pub(crate) fn refill_by_rule(
     let step = Step { rule, inputs: vec![Input::Trees(origin.grids, members.clone())], members };
     let (rule, ..) = upload_rule(cx, &step)?;
     mark(cx.stream(), &drafts, rule, &step, given.leaves)?;
-    let of_origin = origin.status.unwrap_or(target.status).into();
-    finish(cx, &step, State { rule, ..State::bare(drafts) }, of_origin, target)
+    let is_origin_void = (&origin.status.unwrap_or(target.status).is_void).into();
+    finish(cx, &step, State { rule, ..State::bare(drafts) }, is_origin_void, target)
 }
 
 pub(crate) fn refill_by_scatter<S: Scatter>(
@@ -93,11 +103,16 @@ fn finish(
     cx: &AnyContext,
     step: &Step<'_, Cuda>,
     state: State,
-    of_origin: Ptr<Status>,
+    is_origin_void: Ptr<u32>,
     target: Target<'_>,
 ) -> Result<()> {
     let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
     let Target { room: Room { grids, preambles }, status } = target;
+    let status = DeviceStatus {
+        is_origin_void,
+        is_void: (&mut status.is_void).into(),
+        troubles: PtrMut::at(status.troubles.device_ptr()),
+    };
     grids.renew(vec![Census::EMPTY; grids.len()])?;
     let (counting, enough) = counting_launch(stream, &state.drafts);
     let frame =
@@ -113,11 +128,9 @@ fn finish(
             PtrMut::NULL,
         )?;
         write(cx, step, &state, room, frame, |launch| {
-            let (kernels, status, preambles) =
-                (LAY_OUT.load(stream)?, status.into(), preambles.into());
+            let (kernels, preambles) = (LAY_OUT.load(stream)?, preambles.into());
             let lay_out = |launch, frame| {
-                kernels
-                    .lay_out(launch, table, state.rule, room, of_origin, status, preambles, frame)
+                kernels.lay_out(launch, table, state.rule, room, status, preambles, frame)
             };
             if frame.parts as usize * step.members.len() <= MOST_REPEATS {
                 return lay_out(launch, frame);

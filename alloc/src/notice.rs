@@ -1,0 +1,195 @@
+//! Trouble that queued work has met, which the next wait for the host reports.
+//!
+//! An operator that does not wait cannot fail for what it finds on the device. It writes that to a
+//! notice in host memory instead, and posts the notice on its stream. A wait that would hand results to
+//! the host then looks at the stream's notices, which costs it no copy.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{self, ThreadId};
+
+use bytemuck::Pod;
+use parking_lot::Mutex;
+
+use crate::gpu::Gpu;
+use crate::mailbox::Pinned;
+use crate::stream::Queue;
+use crate::{Error, Result, Stream};
+
+const WORDS: usize = 8;
+
+type Words = [u64; WORDS];
+
+static POSTED: Mutex<Vec<(Place, Arc<Record>)>> = Mutex::new(Vec::new());
+/// Freeing pinned memory would wait for the whole GPU.
+static IDLE: [Mutex<Vec<Pinned>>; Gpu::MAX] = [const { Mutex::new(Vec::new()) }; Gpu::MAX];
+
+/// A stream. On the host a thread does its own work, so each is a stream of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Host(ThreadId),
+    Gpu { ordinal: usize, handle: usize },
+}
+
+impl Place {
+    fn of(queue: Option<&Queue>) -> Self {
+        match queue {
+            None => Self::Host(thread::current().id()),
+            Some(queue) => {
+                Self::Gpu { ordinal: queue.gpu.ordinal(), handle: queue.handle().addr() }
+            }
+        }
+    }
+}
+
+struct Record {
+    /// For a GPU, the words are here instead.
+    pinned: Option<Pinned>,
+    on_host: [AtomicU64; WORDS],
+    explain: Box<dyn Fn(Words) -> Error + Send + Sync>,
+    has_owner: AtomicBool,
+    /// Whether a wait has failed with it since it was last taken.
+    is_reported: AtomicBool,
+}
+
+impl Record {
+    fn words(&self) -> &[AtomicU64; WORDS] {
+        // SAFETY: the block is that large and aligned, and the host touches it only through atomics.
+        self.pinned.as_ref().map_or(&self.on_host, |block| unsafe { &*(block.address as *const _) })
+    }
+
+    fn load(&self) -> Words {
+        self.words().each_ref().map(|word| word.load(Relaxed))
+    }
+
+    fn store(&self, words: Words) {
+        self.words().iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    /// Once its owner is gone, nobody can take it, so it is reported only once.
+    fn is_due(&self) -> bool {
+        self.load() != [0; WORDS]
+            && (self.has_owner.load(Relaxed) || !self.is_reported.load(Relaxed))
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        if let Some(block) = self.pinned.take() {
+            IDLE[block.gpu.ordinal()].lock().push(block);
+        }
+    }
+}
+
+/// A `T` that is all zeros until some work meets trouble. From then until it is taken, waits fail on
+/// the streams that it is posted on.
+pub struct Notice<T> {
+    record: Arc<Record>,
+    contents: PhantomData<T>,
+}
+
+fn decode<T: Pod>(words: Words) -> T {
+    const { assert!(size_of::<T>() <= size_of::<Words>()) };
+    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&words)[..size_of::<T>()])
+}
+
+impl<T: Pod> Notice<T> {
+    /// One that is posted on `stream`. `explain` gives the error for what has been written.
+    pub fn new(
+        stream: &Stream,
+        explain: impl Fn(T) -> Error + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let pin = |&Queue { gpu, .. }: &Queue| {
+            let idle = IDLE[gpu.ordinal()].lock().pop();
+            idle.map_or_else(|| Pinned::new(gpu, size_of::<Words>()), Ok)
+        };
+        let record = Record {
+            pinned: stream.queue().map(pin).transpose()?,
+            on_host: Default::default(),
+            explain: Box::new(move |words| explain(decode(words))),
+            has_owner: true.into(),
+            is_reported: false.into(),
+        };
+        record.store([0; WORDS]);
+        let notice = Self { record: record.into(), contents: PhantomData };
+        notice.post(stream);
+        Ok(notice)
+    }
+
+    /// For a stream whose work writes it, or depends on the work that does.
+    pub fn post(&self, stream: &Stream) {
+        let (place, mut posted) = (Place::of(stream.queue()), POSTED.lock());
+        if !posted.iter().any(|(at, record)| *at == place && Arc::ptr_eq(record, &self.record)) {
+            posted.push((place, self.record.clone()));
+        }
+    }
+
+    /// The address for kernels, on the streams that it is posted on.
+    pub fn device_ptr(&self) -> u64 {
+        self.record.words().as_ptr() as u64
+    }
+
+    /// For the CPU back end.
+    pub fn update(&mut self, change: impl FnOnce(&mut T)) {
+        let mut words = self.record.load();
+        change(bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(&mut words)[..size_of::<T>()]));
+        self.record.store(words);
+    }
+
+    /// Waits for `stream`, whatever its notices say, and leaves zeros.
+    pub fn take(&mut self, stream: &Stream) -> Result<T> {
+        stream.queue().map_or(Ok(()), Queue::synchronize)?;
+        let words = self.record.load();
+        self.record.store([0; WORDS]);
+        self.record.is_reported.store(false, Relaxed);
+        Ok(decode(words))
+    }
+}
+
+impl<T> Drop for Notice<T> {
+    fn drop(&mut self) {
+        self.record.has_owner.store(false, Relaxed);
+        // A GPU's queued work may still write it, so there a later wait takes it down.
+        if self.record.pinned.is_none() && !self.record.is_due() {
+            POSTED.lock().retain(|(_, record)| !Arc::ptr_eq(record, &self.record));
+        }
+    }
+}
+
+/// Fails with the first notice on this stream that is due.
+pub(crate) fn report(queue: Option<&Queue>) -> Result<()> {
+    let (place, posted) = (Place::of(queue), POSTED.lock());
+    posted.iter().find(|(at, record)| *at == place && record.is_due()).map_or(
+        Ok(()),
+        |(_, record)| {
+            record.is_reported.store(true, Relaxed);
+            Err((record.explain)(record.load()))
+        },
+    )
+}
+
+/// Waits for all of a stream's work, and then [`report`]s.
+pub(crate) fn wait_and_report(queue: Option<&Queue>) -> Result<()> {
+    let place = Place::of(queue);
+    let is_orphan =
+        |(at, record): &&(Place, Arc<Record>)| *at == place && !record.has_owner.load(Relaxed);
+    let orphans = Vec::from_iter(POSTED.lock().iter().filter(is_orphan).map(|(_, it)| it.clone()));
+    queue.map_or(Ok(()), Queue::synchronize)?;
+    let outcome = report(queue);
+    // Nothing can write those any more.
+    for orphan in orphans.iter().filter(|orphan| !orphan.is_due()) {
+        POSTED.lock().retain(|(at, record)| *at != place || !Arc::ptr_eq(record, orphan));
+    }
+    outcome
+}
+
+/// For a stream that goes on to serve somebody else.
+pub(crate) fn take_all_down(queue: &Queue) {
+    let place = Place::of(Some(queue));
+    let is_posted = POSTED.lock().iter().any(|(at, _)| *at == place);
+    if is_posted && queue.synchronize().is_ok() {
+        POSTED.lock().retain(|(at, _)| *at != place);
+    }
+}
