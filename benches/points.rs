@@ -119,7 +119,7 @@ fn mls(
     };
     let measured = bench.measure(name, call, |(found, gradient)| {
         given.assert_interpolated(found, k, |query, neighbors| {
-            fit::influences(query.map(f64::from), neighbors, false).swap_remove(0)
+            fit::influences(query.map(f64::from), neighbors, options.fit).swap_remove(0)
         });
         gradient
             .iter()

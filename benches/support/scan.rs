@@ -31,20 +31,31 @@ pub(crate) fn within<const D: usize, T: Coordinate>(
     (0..).zip(squared).filter(|&(_, squared)| squared <= radius * radius).collect()
 }
 
-/// The squared distance and index of the `k` best points.
+/// The squared distance and index of the `k` best points. Squares that vanish or overflow are ranked
+/// by those of differences that are scaled back into range.
 pub(crate) fn nearest<const D: usize, T: Coordinate>(
     points: &[[T; D]],
     query: [T; D],
     k: usize,
 ) -> Vec<(T, i64)> {
-    let mut best: Vec<(T, i64)> = Vec::with_capacity(k + 1);
-    for candidate in points.iter().map(|&point| squared_distance(query, point)).zip(0..) {
+    let up = T::nearest(2f64.powi(if size_of::<T>() == 4 { 100 } else { 600 }));
+    let rank = |point: [T; D]| match squared_distance(query, point) {
+        plain if plain < T::min_positive_value() => {
+            let gaps = std::array::from_fn(|i| (query[i] - point[i]) * up);
+            let scaled = squared_distance(gaps, [T::zero(); D]);
+            (scaled / up / up, scaled)
+        }
+        plain if plain.is_finite() => (plain, plain),
+        plain => (plain, squared_distance(query.map(|c| c / up), point.map(|c| c / up))),
+    };
+    let mut best = Vec::with_capacity(k + 1);
+    for candidate in points.iter().map(|&point| rank(point)).zip(0..) {
         if best.len() < k || candidate < best[k - 1] {
             best.insert(best.partition_point(|kept| *kept < candidate), candidate);
             best.truncate(k);
         }
     }
-    best
+    best.into_iter().map(|((squared, _), index)| (squared, index)).collect()
 }
 
 /// The first `count` anchors of farthest point sampling from `start`.

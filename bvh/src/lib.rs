@@ -1,7 +1,7 @@
 //! Bounding volume hierarchies. Over points: exact k-NN and radius search, interpolation, the chamfer
 //! distance, and farthest point sampling. Over [meshes](MeshBvh): rays, closest points and winding numbers.
 //!
-//! Points are `[f32; 2]` or `[f32; 3]`, and the searches take f64 too. One cloud, a batch of equal
+//! Points are `[f32; 2]` or `[f32; 3]`, and the searches and MLS take f64 too. One cloud, a batch of equal
 //! clouds and a ragged batch all go through the same functions, as `&points` or
 //! `(&points, &offsets)`. The clouds are called *members*.
 //!
@@ -57,8 +57,8 @@ pub use mesh::rays::{Hits, RayOptions, any_hits, cast_rays};
 pub use mesh::tree::MeshBvh;
 pub use mesh::winding::winding_numbers;
 pub use mls::{
-    Branch, Interpolated, MlsGradients, MlsOptions, Upstream, mls, mls_backward, mls_conditional,
-    mls_conditional_backward,
+    Branch, Interpolated, MlsFit, MlsGradients, MlsOptions, Upstream, mls, mls_backward,
+    mls_conditional, mls_conditional_backward,
 };
 pub use radius::{RadiusOptions, Within, radius_search, radius_search_of_points};
 pub use real::Coordinate;
@@ -67,6 +67,7 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::mesh::spot::Spot;
     pub use crate::mesh::tree::{
         Bounds, DeviceMesh, Disc, Facet, MeshTree, Moments, source as mesh_source, vectors_source,
     };

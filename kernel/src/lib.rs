@@ -49,7 +49,7 @@ pub mod internal {
     pub use crate::blank;
     pub use crate::primitives::ahead::{fetch_ahead, fetch_run};
     pub use crate::primitives::blend::{Blend, NO_ROW};
-    pub use crate::primitives::checks::{Alarm, check_len, find_non_finite};
+    pub use crate::primitives::checks::{Alarm, check_len, find_non_finite, on_host};
     pub use crate::primitives::groups::Groups;
     pub use crate::primitives::ragged::{Members, upload_words};
     pub use crate::primitives::scan::exclusive_sum;

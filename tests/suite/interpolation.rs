@@ -1,6 +1,6 @@
 //! MLS and displaced interpolation, against the same mathematics in f64 and its finite differences.
 
-use cuscratch::bvh::{Heads, KnnOptions, MlsOptions, Upstream};
+use cuscratch::bvh::{Heads, KnnOptions, MlsFit, MlsOptions, Upstream};
 use cuscratch::{Arena, ArenaPool, Graph};
 
 use crate::nearest::upload;
@@ -57,7 +57,7 @@ fn check_mls<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
         let fitted = |weights: &[Vec<f64>], part: usize, c| {
             (0..k).map(|j| weights[part][j] * f64::from(features[feature(j, c)])).sum::<f64>()
         };
-        let weights = influences(query.map(f64::from), &neighbors, options.scale_free);
+        let weights = influences(query.map(f64::from), &neighbors, options.fit);
         for (part, c) in outputs() {
             results[part.min(1)].push(fitted(&weights, part, c));
             (0..k).for_each(|j| for_features[feature(j, c)] += pull(part, c) * weights[part][j]);
@@ -65,7 +65,7 @@ fn check_mls<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
         let loss = |axis: usize, step: f64| {
             let moved =
                 std::array::from_fn(|i| f64::from(query[i]) + if i == axis { step } else { 0.0 });
-            let weights = influences(moved, &neighbors, options.scale_free);
+            let weights = influences(moved, &neighbors, options.fit);
             outputs().map(|(part, c)| pull(part, c) * fitted(&weights, part, c)).sum::<f64>()
         };
         for_queries.extend((0..D).map(|axis| (loss(axis, 1e-6) - loss(axis, -1e-6)) / 2e-6));
@@ -167,7 +167,12 @@ fn any_dimension_channels_and_k(
     on_poisoned_memory(stream, |cx| {
         check_mls::<2, _, _>(cx, channels, options.with_field_gradient())?;
         check_mls::<3, _, _>(cx, channels, options)?;
-        check_mls::<3, _, _>(cx, channels, options.scale_free().with_field_gradient())?;
+        check_mls::<3, _, _>(cx, channels, options.with_field_gradient())?;
+        check_mls::<3, _, _>(
+            cx,
+            channels,
+            options.with_fit(MlsFit::Torchbvh).with_field_gradient(),
+        )?;
         check_displaced(cx, 2, channels, shape.1 / 2)
     })
 }
@@ -210,18 +215,18 @@ fn flat_straight_and_equal_neighbours_are_stable(stream: Stream) -> Result<()> {
                 Vec::from_iter(points.iter().map(place)),
                 [place(&within), place(&[3.3, -2.0, 4.0])],
             );
-            for options in [MlsOptions::default(), MlsOptions::default().scale_free()] {
+            for options in [MlsOptions::default(), MlsOptions::default().with_fit(MlsFit::Torchbvh)]
+            {
                 let results =
                     fit_and_pull(&cx, &points, &queries, &vec![7.0; points.len()], options)?;
                 assert!(
                     results.iter().flatten().all(|value| value.is_finite()),
                     "{within:?} at {spacing}"
                 );
-                assert!(
-                    (results[0][0] - 7.0).abs() < 1e-3,
-                    "{within:?} at {spacing}: {}",
-                    results[0][0]
-                );
+                // torchbvh's fit keeps a constant only among the points.
+                let kept = &results[0][..if options.fit == MlsFit::Damped { 2 } else { 1 }];
+                let is_seven = |value: &f32| (value - 7.0).abs() < 1e-3;
+                assert!(kept.iter().all(is_seven), "{within:?} at {spacing}: {kept:?}");
             }
         }
     }
@@ -229,28 +234,58 @@ fn flat_straight_and_equal_neighbours_are_stable(stream: Stream) -> Result<()> {
 }
 
 #[apply(backends)]
-fn hits_give_their_mean_and_scale_free_fits_any_scale(stream: Stream) -> Result<()> {
+fn hits_give_their_mean(stream: Stream) -> Result<()> {
     let (cx, mut points) = (Context::new(stream), Random(7).points::<3>(50));
     points[9] = points[2];
-    let [values, slopes, for_features, for_query] = fit_and_pull(
-        &cx,
-        &points,
-        &points[2..3],
-        &Vec::from_iter((0..50).map(|i| i as f32)),
-        MlsOptions::default(),
-    )?;
-    assert_eq!((values[0], slopes, for_query), (5.5, vec![0.0; 3], vec![0.0; 3]));
-    assert_eq!((for_features[2], for_features[9], for_features.iter().sum()), (0.5, 0.5, 1.0));
+    let (features, plain) = (Vec::from_iter((0..50).map(|i| i as f32)), MlsOptions::default());
+    for options in [plain.with_k(4), plain.with_fit(MlsFit::Torchbvh)] {
+        let [values, slopes, for_features, for_query] =
+            fit_and_pull(&cx, &points, &points[2..3], &features, options)?;
+        assert_eq!((values[0], slopes, for_query), (5.5, vec![0.0; 3], vec![0.0; 3]));
+        assert_eq!((for_features[2], for_features[9], for_features.iter().sum()), (0.5, 0.5, 1.0));
+    }
+    Ok(())
+}
 
-    for scale in [1e-9, 1e-3, 1.0, 1e6] {
+#[apply(backends)]
+fn a_linear_field_is_found_at_any_scale(stream: Stream) -> Result<()> {
+    let (cx, points) = (Context::new(stream), Random(7).points::<3>(200));
+    for scale in [1e-25, 1e-9, 1e-3, 1.0, 1e6, 1e22] {
         let linear = |p: &[f32; 3]| 2.0 * p[0] - 3.0 * p[1] + 0.5 * p[2];
         let scaled = Vec::from_iter(points.iter().map(|point| point.map(|c| c * scale)));
         let (features, queries) =
             (Vec::from_iter(scaled.iter().map(linear)), [[0.4 * scale; 3], scaled[0]]);
         let [values, slopes, ..] =
-            fit_and_pull(&cx, &scaled, &queries, &features, MlsOptions::default().scale_free())?;
-        assert_close(&values, &queries.map(|query| linear(&query).into()), 1e-4);
-        assert_close(&slopes, &[2.0, -3.0, 0.5].repeat(2), 1e-4);
+            fit_and_pull(&cx, &scaled, &queries, &features, MlsOptions::default().with_k(16))?;
+        assert_close(&values, &queries.map(|query| linear(&query).into()), 3e-3);
+        assert_close(&slopes, &[2.0, -3.0, 0.5].repeat(2), 5e-3);
+    }
+    Ok(())
+}
+
+#[apply(backends)]
+fn coefficients_sum_to_one_and_stay_small_on_any_neighbours(stream: Stream) -> Result<()> {
+    const K: usize = 8;
+    let cx = Context::new(stream);
+    // Each point has a channel of its own, so the values are the coefficients.
+    let channels = cx.upload(&Vec::from_iter((0..K * K).map(|at| f32::from(at / K == at % K))))?;
+    for random in &mut Vec::from_iter((0..60).map(Random)) {
+        let (sides, step) =
+            ([0; 3].map(|_| random.pick(&[0.0, 1e-4, 1e-2, 1.0, 1.0])), random.pick(&[1e-6, 0.5]));
+        let place = |at: [f32; 3]| [0, 1, 2].map(|i| (at[i] / step).round() * step * sides[i]);
+        let points = Vec::from_iter(random.points(K).into_iter().map(place));
+        let mut queries = points.clone();
+        for reach in [1e-3, 0.3, 2.0, 1e4] {
+            queries
+                .extend(random.points::<3>(20).into_iter().map(|at| at.map(|c| (c - 0.3) * reach)));
+        }
+        let (tree, queries) = (bvh::build(&cx, &cx.upload(&points)?)?, cx.upload(&queries)?);
+        let fit =
+            bvh::mls(&cx, &tree, &queries, Features::new(&channels, K), MlsOptions::default())?;
+        for row in fit.values.to_vec()?.chunks(K) {
+            let (sum, size) = (row.iter().sum::<f32>(), row.iter().map(|c| c.abs()).sum::<f32>());
+            assert!((sum - 1.0).abs() < 1e-6 && size <= 4.3, "{row:?}");
+        }
     }
     Ok(())
 }

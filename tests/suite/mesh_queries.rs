@@ -429,3 +429,37 @@ fn bad_meshes_and_probes_are_named(stream: Stream) -> Result<()> {
     );
     Ok(())
 }
+
+#[apply(backends)]
+fn lengths_to_a_huge_face_keep_their_digits(
+    stream: Stream,
+    #[values(0.0, 0.37)] slope: f32,
+) -> Result<()> {
+    let (cx, random) = (Context::new(stream), &mut Random(9));
+    let corners =
+        [[-1e6, -1e6], [1e6, -1e6], [0.0, 1e6]].map(|[x, y]| [x, y, slope * (x - y) + slope * 1e3]);
+    let [a, b, c] = corners.map(|at| Vec3::from(at).as_dvec3());
+    let normal = (b - a).cross(c - a).normalize();
+    let height = |at: &[f32; 3]| normal.dot(Vec3::from(*at).as_dvec3() - a);
+    let points = Vec::from_iter(random.points::<3>(200).into_iter().map(|at| {
+        (Vec3::from(at).as_dvec3() + normal * (0.01 - height(&at))).as_vec3().to_array()
+    }));
+    let way = Vec3::new(1.0, 0.3, -0.5);
+    let tree = bvh::build_mesh(&cx, &cx.upload(&corners)?, &cx.upload(&[[0, 1, 2]])?)?;
+    let (queries, directions) = (cx.upload(&points)?, cx.upload(&[way.to_array(); 200])?);
+
+    let closest = bvh::closest_points(&cx, &tree, &queries)?;
+    let pulls = bvh::distances_backward(&cx, &tree, &queries, &closest, &cx.upload(&[1.0; 200])?)?;
+    let times =
+        bvh::cast_rays(&cx, &tree, &queries, &directions, RayOptions::default())?.t.to_vec()?;
+    let (distances, feet, pulls) =
+        (closest.distances.to_vec()?, closest.points.to_vec()?, pulls.queries.to_vec()?);
+    for (row, point) in points.iter().enumerate() {
+        let (height, wide) = (height(point), |at: [f32; 3]| Vec3::from(at).as_dvec3());
+        assert!((f64::from(distances[row]) / height - 1.0).abs() < 1e-5, "{}", distances[row]);
+        assert!(wide(feet[row]).distance(wide(*point) - normal * height) < 1e-4);
+        assert!(wide(pulls[row]).distance(normal) < 1e-5);
+        assert!((f64::from(times[row]) * -normal.dot(way.as_dvec3()) / height - 1.0).abs() < 1e-5);
+    }
+    Ok(())
+}

@@ -42,7 +42,12 @@ fn assert_equals_a_scan<const D: usize, T: Coordinate, O: ScratchBuffer>(
         let mut expected = nearest(points, query, k + 2);
         let radius = options.radius.map_or(T::infinity(), Into::into);
         expected.retain(|&(distance, index)| {
-            distance <= radius * radius && !(options.exclude_self && index == own)
+            let is_within = if radius == T::zero() {
+                points[index as usize] == query
+            } else {
+                distance <= radius * radius
+            };
+            is_within && !(options.exclude_self && index == own)
         });
         counts.iter().for_each(|counts| assert_eq!(counts[row] as usize, expected.len().min(k)));
         truncated.iter().for_each(|flags| assert_eq!(flags[row], u8::from(expected.len() > k)));
@@ -182,6 +187,63 @@ fn equal_points_an_outlier_and_far_queries(stream: Stream) -> Result<()> {
     check(&cx, &points, &queries, 16, KnnOptions::default().excluding_self(), 100)?;
     let extremes = [[[f32::MAX, 0.0], [f32::MIN, 1.0], [1e-40, 0.0], [0.0, -0.0]].repeat(9)];
     check(&cx, &extremes, &extremes, 20, KnnOptions::default(), 1)
+}
+
+#[apply(backends)]
+fn a_cloud_has_the_same_neighbours_at_any_scale(
+    stream: Stream,
+    #[values(1, 8, 70)] k: usize,
+) -> Result<()> {
+    fn indices<T: Coordinate>(cx: &AnyContext, k: usize, scale: f64) -> Result<[Vec<i64>; 2]> {
+        let random = &mut Random(4);
+        let lattice =
+            Vec::from_iter(oracle::cube([1; 3], [5; 3]).map(|at| at.map(|c| c as f32 / 8.0)));
+        let [points, queries] = [600, 50].map(|len| {
+            let members = [random.points::<3>(len), Vec::new(), lattice.repeat(2)];
+            let scaled = |at: &[f32; 3]| at.map(|c| T::nearest(f64::from(c) * scale));
+            upload(cx, &members.map(|member| Vec::from_iter(member.iter().map(scaled))))
+        });
+        let (points, queries, options) = (points?, queries?, KnnOptions::default());
+        let tree = bvh::build_with(cx, (&points.0, &points.1), Default::default())?;
+        Ok([
+            tree.knn(cx, (&queries.0, &queries.1), k, options)?.indices.to_vec()?,
+            tree.knn_of_points(cx, k, options.excluding_self())?.indices.to_vec()?,
+        ])
+    }
+    on_poisoned_memory(stream, |cx| {
+        // Some of these have squares on both sides of a limit.
+        for log2 in [-100, -83, 66, 73, 127] {
+            assert!(
+                indices::<f32>(cx, k, 2f64.powi(log2))? == indices::<f32>(cx, k, 1.0)?,
+                "{log2}"
+            );
+        }
+        for log2 in [-900, 514, 1000] {
+            assert!(
+                indices::<f64>(cx, k, 2f64.powi(log2))? == indices::<f64>(cx, k, 1.0)?,
+                "{log2}"
+            );
+        }
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn a_radius_or_a_sampling_that_has_no_squares_is_refused(stream: Stream) -> Result<()> {
+    let cx = Context::new(stream);
+    for scale in [1e-25, 1e22] {
+        for len in [50, 5000] {
+            let points = Random(1).points::<3>(len).into_iter().map(|at| at.map(|c| c * scale));
+            let points = cx.upload(&Vec::from_iter(points))?;
+            assert_fails(bvh::fps(&cx, &points, 9, Default::default()), "another unit");
+            let (tree, ball) =
+                (bvh::build(&cx, &points)?, KnnOptions::default().with_radius(0.1 * scale));
+            assert_fails(bvh::knn_of_points(&cx, &tree, 4, ball), "another unit");
+            let pairs = bvh::radius_search_of_points(&cx, &tree, 0.1 * scale, Default::default());
+            assert_fails(pairs, "another unit");
+        }
+    }
+    Ok(())
 }
 
 #[apply(backends)]

@@ -69,8 +69,10 @@ fn check_fields<const D: usize, O: ScratchBuffer>(
             assert_eq!(numbers[index as usize].replace(number), None, "{index} is picked twice");
         }
         for (&point, number) in points.iter().zip(numbers) {
-            let (distance, owner) =
-                number.map_or_else(|| nearest(&anchors, point, 1)[0], |own| (0.0, own));
+            let all = anchors.iter().map(|&anchor| squared_distance(point, anchor)).zip(0..);
+            let earliest =
+                || all.reduce(|best, next| if next < best { next } else { best }).unwrap();
+            let (distance, owner) = number.map_or_else(earliest, |own| (0.0, own));
             let anchor = range.start + owner as usize;
             (radii[anchor], members[anchor]) = (distance.max(radii[anchor]), members[anchor] + 1);
             owners.push(owner as i32);

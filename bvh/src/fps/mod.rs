@@ -6,9 +6,10 @@ mod describe;
 mod options;
 
 use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Offsets, Ragged, Result, ScratchBuffer,
+    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Ragged, Result,
+    ScratchBuffer,
 };
-use cuscratch_kernel::internal::check_len;
+use cuscratch_kernel::internal::{Alarm, check_len, on_host};
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
 use crate::members::Cloud;
@@ -19,6 +20,8 @@ use crate::{AnyArray, blank};
 const SMALL_MEMBER: usize = 4096;
 /// The bits of a Morton code, for all axes together.
 const MORTON_BITS: u32 = 30;
+/// In a smaller box, the squares of distances between neighbours vanish in f32.
+const LEAST_SIDE: f32 = 1e-15;
 
 /// The result of [`fps`]. Of its fields, two have a row for each point, and the others one for
 /// each anchor. Indices and anchors' numbers count from the first of their member, unless
@@ -53,8 +56,9 @@ pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// [`knn`](crate::knn).
 ///
 /// A count is from 1 to its member's size, or 0 for an empty member. A point that is not finite is
-/// an error that names its row. On a GPU, members of up to 4,096 points take one launch and no
-/// scratch, and larger ones up to 100 bytes of scratch for each point and 70 for each anchor.
+/// an error that names its row. So is a member under 1e-15 wide, or with a point over 1.8e19 from all
+/// anchors, since f32 has no squares for those. On a GPU, members of up to 4,096 points take one launch
+/// and no scratch, and larger ones up to 100 bytes of scratch for each point and 70 for each anchor.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -145,6 +149,28 @@ impl Job<'_> {
         self.points.offsets.ranges().map(|rows| rows.len())
     }
 
+    /// Fails on the first member whose distances have no squares in f32, among those of the sizes
+    /// that have been sampled. On a GPU it copies all points and distances.
+    fn find_out_of_scale(&self, fields: &Fields, is_sampled: fn(usize) -> bool) -> Result<()> {
+        let coordinates = on_host(*self.points.coordinates)?;
+        let distances = on_host(fields.distances.view())?;
+        let width = self.points.dimensions;
+        let members = self.points.offsets.ranges().enumerate();
+        for (member, rows) in members.filter(|(_, rows)| is_sampled(rows.len())) {
+            let points = coordinates[width * rows.start..width * rows.end].chunks(width);
+            let [low, high] = corners(points.map(|at| [at[0], at[1], at[width - 1]]));
+            let side = (0..3).map(|i| high[i] - low[i]).fold(0.0, f32::max);
+            if (side > 0.0 && side < LEAST_SIDE) || distances[rows].contains(&f32::INFINITY) {
+                let reason = format!(
+                    "member {member} is {side:e} wide, and f32 cannot square its distances; give \
+                     the points in another unit"
+                );
+                return Err(Error::invalid("points", reason));
+            }
+        }
+        Ok(())
+    }
+
     fn run(&self, cx: &AnyContext) -> Result<Fields> {
         let (output, rows, anchors) = (cx.output(), self.points.len(), self.anchors.total());
         let mut fields = Fields {
@@ -161,21 +187,22 @@ impl Job<'_> {
         if cx.stream().queue().is_none() {
             cpu::pick(cx, self, &Tree::build(cx, self.points)?, &mut fields)?;
             describe::on_host(self, &mut fields);
+            Alarm::new(cx)?.wait(|| self.find_out_of_scale(&fields, |_| true))?;
             return Ok(fields);
         }
         if self.sizes().any(|len| len > SMALL_MEMBER) {
             let tree = Tree::build(cx, self.points)?;
             cuda::pick_large(cx, self, &tree, &mut fields.indices)?;
-            describe::on_gpu(&cx.with_value_checks(false), self, &tree, &mut fields)?;
+            describe::on_gpu(cx, self, &tree, &mut fields)?;
         }
         cuda::sample_small(cx, self, &mut fields)?;
         Ok(fields)
     }
 }
 
-/// On the host: the least and the greatest corner of the box around `rows`.
-fn corners(points: &Cloud<'_>, rows: std::ops::Range<usize>) -> [[f32; 3]; 2] {
-    rows.map(|row| points.point(row)).fold([[f32::MAX; 3], [f32::MIN; 3]], |[low, high], point| {
+/// The least and the greatest corner of the box around `points`.
+fn corners(points: impl Iterator<Item = [f32; 3]>) -> [[f32; 3]; 2] {
+    points.fold([[f32::MAX; 3], [f32::MIN; 3]], |[low, high], point| {
         [[0, 1, 2].map(|i| low[i].min(point[i])), [0, 1, 2].map(|i| high[i].max(point[i]))]
     })
 }

@@ -1,14 +1,17 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::internal::{Alarm, Members, Variants, load_together};
 use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
 
+use super::extremes::scale_log2;
 use super::{Found, Search};
 use crate::members::{self, Points};
 use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
 use crate::radius;
 use crate::real::{AnyReal, Coordinate, Precision};
 use crate::tree::SCAN_WIDTH;
+
+const EXTREME_THREADS: u32 = 128;
 
 /// Where a query's best candidates are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +59,12 @@ kernels! {
 }
 
 kernels! {
+    struct ExtremeKernels {
+        fn mend_extremes(asking: Asking, points: Points, request: Request);
+    }
+}
+
+kernels! {
     struct ExtraKernels {
         fn add_extras(
             points: Points,
@@ -70,11 +79,15 @@ kernels! {
     }
 }
 
-static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precision, list)| {
-    let base = queries::source(precision)
+fn source(precision: Precision, threads: u32) -> Source {
+    queries::source(precision)
         .declare::<Request>()
-        .constant("THREADS", list.threads())
-        .code("request.cuh", include_str!("request.cuh"));
+        .constant("THREADS", threads)
+        .code("request.cuh", include_str!("request.cuh"))
+}
+
+static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precision, list)| {
+    let base = source(precision, list.threads());
     let by_lane = |base: Source, places: usize| {
         base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
     };
@@ -91,6 +104,20 @@ static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precis
     }
 });
 
+static EXTREMES: Variants<Precision, ExtremeKernels> = Variants::new("knn_extremes", |precision| {
+    fn with_limits<T: Coordinate>(base: Source) -> Source {
+        base.constant("LEAST_NORMAL", T::min_positive_value())
+            .constant("LARGEST", T::max_value())
+            .constant("SCALE", T::nearest(2f64.powi(scale_log2(Precision::of::<T>()))))
+    }
+    let base = source(precision, EXTREME_THREADS);
+    let base = match precision {
+        Precision::Single => with_limits::<f32>(base),
+        Precision::Double => with_limits::<f64>(base),
+    };
+    base.code("extremes.cu", include_str!("extremes.cu"))
+});
+
 static EXTRAS: Variants<Precision, ExtraKernels> = Variants::new("knn_extras", |precision| {
     members::source(precision).code("extras.cu", include_str!("extras.cu"))
 });
@@ -102,6 +129,10 @@ pub(super) fn search<T: Coordinate>(
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (stream, k, list) = (cx.stream(), search.k, List::of(search.k, Precision::of::<T>()));
+    let precision = Precision::of::<T>();
+    if search.queries.ranks_extremes {
+        load_together(stream, &[KNN.get((precision, list)), EXTREMES.get(precision)])?;
+    }
     let turns = Turns::new(cx, search.tree, search.queries, alarm)?;
     let request = Request {
         farthest: search.farthest().into(),
@@ -114,12 +145,15 @@ pub(super) fn search<T: Coordinate>(
     let launch = Launch::over(stream, threads_each * turns.len, list.threads());
     // SAFETY: the tree and the queries are fenced, and each query writes all its places.
     unsafe {
-        KNN.get((Precision::of::<T>(), list)).load(stream)?.find_nearest(
-            launch,
-            turns.asking,
-            request,
-        )?
+        KNN.get((precision, list)).load(stream)?.find_nearest(launch, turns.asking, request)?
     };
+    if search.queries.ranks_extremes {
+        let (asking, points) = (turns.by_row(), turns.points_of(search.tree));
+        let launch = Launch::over(stream, turns.len, EXTREME_THREADS);
+        let kernels = EXTREMES.get(precision).load(stream)?;
+        // SAFETY: as above, and each index that the search has left is -1 or within its member.
+        unsafe { kernels.mend_extremes(launch, asking, points, request)? };
+    }
     if !found.truncated.is_empty() {
         radius::cuda::flag_crowded(
             cx,
@@ -166,5 +200,6 @@ fn nvrtc_compiles_knn() {
     let variant = |precision| move |k| (precision, List::of(k, precision));
     KNN.assert_compile((1..=super::MAX_K).map(variant(Precision::Single)));
     KNN.assert_compile([8, 32, 200].map(variant(Precision::Double)));
+    EXTREMES.assert_compile(Precision::ALL);
     EXTRAS.assert_compile(Precision::ALL);
 }

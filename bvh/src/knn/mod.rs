@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+mod extremes;
 
 use cuscratch_alloc::{
     Allocator, AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result,
@@ -90,6 +91,8 @@ impl KnnOptions {
 }
 
 /// `k` neighbours for each query, in ascending order of squared distance and then of index.
+///
+/// Distances whose squares overflow or vanish in the points' type still come in their true order.
 ///
 /// A place that a radius leaves empty has the index -1, an infinite distance, and the position 0.
 #[derive(Debug)]
@@ -237,7 +240,7 @@ pub(crate) fn search<T: Coordinate>(
     alarm: &mut Alarm<'_>,
 ) -> Result<Found<T>> {
     check_k(k)?;
-    options.radius.map_or(Ok(()), check_radius)?;
+    options.radius.map(<T as From<f32>>::from).map_or(Ok(()), check_radius)?;
     if options.truncation && options.radius.is_none() {
         return Err(Error::invalid("truncation", "it needs a radius"));
     }

@@ -7,6 +7,7 @@ pub(crate) mod closest;
 mod probes;
 pub(crate) mod pull;
 pub(crate) mod rays;
+pub(crate) mod spot;
 pub(crate) mod tree;
 pub(crate) mod walk;
 pub(crate) mod winding;

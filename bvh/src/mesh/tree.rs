@@ -24,6 +24,9 @@ pub(crate) const LEAF_FACES: usize = 2;
 pub(super) const REACH: f32 = 1e9;
 /// What bounds are widened by, as a share of their size and place, so that rounding hides no face.
 pub(super) const SLACK: f32 = 1.0 / (1 << 19) as f32;
+/// In f32, a length to a face is off by some roundings of the lengths to its corners. So one that is
+/// below this share of those is found again in f64.
+pub(super) const CLOSE_SHARE: f32 = 1.0 / 2048.0;
 /// A part counts as a whole towards a winding number from this many of its radii away. The number is then
 /// right to about 0.05, which is enough for a sign.
 pub(super) const FAR_RADII: f32 = 2.5;
@@ -160,6 +163,7 @@ pub(super) fn layout(base: Source, dimensions: usize) -> Source {
         .constant("LEAF_FACES", LEAF_FACES as u32)
         .constant("REACH", REACH)
         .constant("SLACK", SLACK)
+        .constant("CLOSE_SHARE", CLOSE_SHARE)
         .constant("FAR_RADII", FAR_RADII)
         .code("tree.cuh", include_str!("tree.cuh"))
 }

@@ -4,6 +4,32 @@
 use super::{mls, mls_backward};
 use cuscratch_alloc::{Buffer, DeviceBuffer, ScratchBuffer, View};
 
+/// How [`mls`] fits a linear function to a query `q`'s neighbours `p_j`, which have the features `f_j`.
+///
+/// Both weigh them by `w_j = exp(-s_j / 2h)`, where `s_j = |q - p_j|²`, and the bandwidth `h` is
+/// `s_[(k - 1) / 2]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MlsFit {
+    /// Least squares, with the slope damped in each direction in which the query lies far outside the
+    /// neighbours' spread. It has no unit of length and keeps constants. The features' coefficients in
+    /// a value sum to at most 4.3 in magnitude, wherever the query is.
+    ///
+    /// With the weights normalized, let `m` and `f` be the means of the points and of the features, `C`
+    /// the points' covariance, `b` their covariance with the features, `d = q - m`, and
+    /// `l = 0.03 |d|² + 0.001 trace C`. The field gradient is `g = (C² + l² I)⁻¹ C b`, and the value is
+    /// `f + g · d`. If `h` is 0, the value is the mean of the neighbours at distance 0, and `g` is 0.
+    #[default]
+    Damped,
+    /// torchbvh's numbers, for models that were trained with it. Its constants suit points about 0.01 to
+    /// 1 apart, and queries among them.
+    ///
+    /// `h` is at least 1e-12, and the basis is `b_j = (1, q - p_j)`. The value is `c_0` of
+    /// `(Σ w_j b_j b_jᵀ + 1e-6 I) c = Σ w_j b_j f_j`, and the field gradient is `-c_1..`. If any `s_j`
+    /// is at most 1e-12, the value is the mean of those neighbours, and the gradient is 0.
+    Torchbvh,
+}
+
 /// Settings of [`mls`] and [`mls_backward`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -12,12 +38,8 @@ pub struct MlsOptions {
     pub k: usize,
     /// Also return the spatial gradient of the fit.
     pub field_gradient: bool,
-    /// Use no constant that has a unit of length, so that a linear field is reproduced at any
-    /// scale.
-    ///
-    /// Only the slopes are regularized, by `1e-8 h`. A query on a point is fitted like any other,
-    /// unless `h` is 0.
-    pub scale_free: bool,
+    /// The default is [`MlsFit::Damped`].
+    pub fit: MlsFit,
     /// With H heads, queries are `(M, H)` and features `(N, H, channels)`, and each query fits the
     /// features of its own head. The queries' offsets count all M · H. The default is 1.
     pub heads: usize,
@@ -25,7 +47,7 @@ pub struct MlsOptions {
 
 impl Default for MlsOptions {
     fn default() -> Self {
-        Self { k: 8, field_gradient: false, scale_free: false, heads: 1 }
+        Self { k: 8, field_gradient: false, fit: MlsFit::Damped, heads: 1 }
     }
 }
 
@@ -42,10 +64,10 @@ impl MlsOptions {
         Self { field_gradient: true, ..self }
     }
 
-    /// Sets [`Self::scale_free`].
+    /// Sets [`Self::fit`].
     #[must_use]
-    pub fn scale_free(self) -> Self {
-        Self { scale_free: true, ..self }
+    pub fn with_fit(self, fit: MlsFit) -> Self {
+        Self { fit, ..self }
     }
 
     /// Sets [`Self::heads`].
@@ -91,10 +113,10 @@ impl<'a> Upstream<'a> {
 /// The result of [`mls_backward`].
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer> {
+pub struct MlsGradients<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
     /// `(N, channels)`. A GPU sums it by atomics, unless the context asks for
     /// [`Determinism`](cuscratch_alloc::Determinism).
     pub features: Buffer<f32, O>,
-    /// One for each query.
-    pub queries: Buffer<[f32; D], O>,
+    /// One for each query, in its type.
+    pub queries: Buffer<[T; D], O>,
 }

@@ -7,29 +7,30 @@ use cuscratch_kernel::internal::check_len;
 
 use super::{Fitted, Interpolated, MlsGradients, MlsOptions, Problem, Upstream, cpu, cuda};
 use crate::members::{Cloud, Picked};
+use crate::real::Coordinate;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh};
 
 /// One side of [`mls_conditional`].
 #[derive(Clone, Copy)]
-pub struct Branch<'a, const D: usize> {
-    tree: &'a Tree,
-    queries: Ragged<'a, [f32; D]>,
+pub struct Branch<'a, const D: usize, T: Coordinate = f32> {
+    tree: &'a Tree<T>,
+    queries: Ragged<'a, [T; D]>,
     features: Features<'a>,
 }
 
-impl<'a, const D: usize> Branch<'a, D> {
+impl<'a, const D: usize, T: Coordinate> Branch<'a, D, T> {
     /// With the arguments of [`mls`](crate::mls).
     pub fn new(
-        tree: &'a Bvh<D, impl ScratchBuffer>,
-        queries: impl Into<Ragged<'a, [f32; D]>>,
+        tree: &'a Bvh<D, impl ScratchBuffer, T>,
+        queries: impl Into<Ragged<'a, [T; D]>>,
         features: Features<'a>,
     ) -> Self {
         Self { tree: &tree.tree, queries: queries.into(), features }
     }
 }
 
-impl<const D: usize> std::fmt::Debug for Branch<'_, D> {
+impl<const D: usize, T: Coordinate> std::fmt::Debug for Branch<'_, D, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Branch({} points, {:?})", self.tree.offsets.total(), self.features)
     }
@@ -55,10 +56,10 @@ impl<const D: usize> std::fmt::Debug for Branch<'_, D> {
 /// assert_eq!(fit.values.to_vec()?, [1.0, 2.0]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn mls_conditional<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn mls_conditional<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     mask: impl Into<View<'a, u8>>,
-    branches: [Branch<'_, D>; 2],
+    branches: [Branch<'_, D, T>; 2],
     options: MlsOptions,
 ) -> Result<Interpolated<O>> {
     let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
@@ -73,13 +74,19 @@ pub fn mls_conditional<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// The gradients of [`mls_conditional`] for each branch, as [`mls_backward`](crate::mls_backward) gives
 /// them. A query that was not picked gets zeros.
-pub fn mls_conditional_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn mls_conditional_backward<
+    'a,
+    const D: usize,
+    T: Coordinate,
+    S: ScratchBuffer,
+    O: ScratchBuffer,
+>(
     cx: &Context<S, O>,
     mask: impl Into<View<'a, u8>>,
-    branches: [Branch<'_, D>; 2],
+    branches: [Branch<'_, D, T>; 2],
     options: MlsOptions,
     upstream: Upstream<'_>,
-) -> Result<[MlsGradients<D, O>; 2]> {
+) -> Result<[MlsGradients<D, O, T>; 2]> {
     let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
     let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
     for_each_branch(cx, *mask, branches, options, |_, problem| {
@@ -87,13 +94,13 @@ pub fn mls_conditional_backward<'a, const D: usize, S: ScratchBuffer, O: Scratch
     })
 }
 
-fn for_each_branch<const D: usize, T>(
+fn for_each_branch<const D: usize, T: Coordinate, R>(
     cx: &AnyContext,
     mask: View<'_, u8>,
-    [first, second]: [Branch<'_, D>; 2],
+    [first, second]: [Branch<'_, D, T>; 2],
     options: MlsOptions,
-    work: impl Fn(bool, &Problem<'_>) -> Result<T>,
-) -> Result<[T; 2]> {
+    work: impl Fn(bool, &Problem<'_, T>) -> Result<R>,
+) -> Result<[R; 2]> {
     let of_branch = |index: usize| move |error: Error| error.within(format!("branch {index}"));
     let queries = [
         Cloud::new("queries", first.queries, cx.stream()).map_err(of_branch(0))?,
@@ -105,7 +112,7 @@ fn for_each_branch<const D: usize, T>(
         return Err(Error::invalid("branches", "their queries' offsets or their channels differ"));
     }
     check_len("mask", mask.len(), &[queries[0].len()])?;
-    let run = |Branch { tree, features, .. }: Branch<'_, D>, index: usize| {
+    let run = |Branch { tree, features, .. }: Branch<'_, D, T>, index: usize| {
         let picked = Picked(Some((mask, index == 0)));
         let problem = Problem::new(cx, tree, &queries[index], picked, features, options);
         work(index == 0, &problem.map_err(of_branch(index))?)

@@ -8,7 +8,7 @@ mod conditional;
 mod cpu;
 mod cuda;
 
-pub use arguments::{Interpolated, MlsGradients, MlsOptions, Upstream};
+pub use arguments::{Interpolated, MlsFit, MlsGradients, MlsOptions, Upstream};
 pub use conditional::{Branch, mls_conditional, mls_conditional_backward};
 use cuscratch_alloc::{
     AnyContext, Context, Error, Features, Fenced, Ragged, Result, ScratchBuffer, View,
@@ -19,22 +19,21 @@ use crate::knn::{check_k, search};
 use crate::members::{Cloud, Picked};
 use crate::neighbors::Neighbors;
 use crate::queries::{Order, Queries, check_sizes};
+use crate::real::Coordinate;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, KnnOptions, blank};
 
-/// What is added to the system's diagonal.
+/// A damped fit's `l`, as shares of the query's squared distance from the neighbours' mean, and of their
+/// variance.
+const DAMPING_BY_DISTANCE: f64 = 0.03;
+const DAMPING_BY_SPREAD: f64 = 0.001;
+/// What torchbvh adds to the system's diagonal.
 const RIDGE: f64 = 1e-6;
-/// The same, for the slopes alone and as a share of the bandwidth, in a scale-free fit.
-const RELATIVE_RIDGE: f64 = 1e-8;
 /// A pivot below this share of its diagonal entry is rounding error.
 const LEAST_PIVOT: f64 = 1e-13;
 
-/// The features at each query `q`, from a weighted linear fit to its `k` nearest points `p_j`.
-///
-/// With `d_j = q - p_j` and `s_j = |d_j|²`, the bandwidth is `h = max(s_[(k - 1) / 2], 1e-12)`, the
-/// weights are `w_j = exp(-s_j / 2h)`, and the basis is `b_j = (1, d_j)`. The value is `c_0` of
-/// `(Σ w_j b_j b_jᵀ + 1e-6 I) c = Σ w_j b_j f_j`, and the field gradient is `-c_1..`. If any `s_j`
-/// is at most 1e-12, the value is the mean of those neighbours and the gradient is 0.
+/// The features at each query, from a weighted linear fit to its `k` nearest points. [`MlsFit`]
+/// defines it. The queries have the tree's type, and the features are f32 with either.
 ///
 /// It fails as [`knn`](crate::knn) does, and takes up to 24 bytes of scratch for each neighbour.
 ///
@@ -45,13 +44,13 @@ const LEAST_PIVOT: f64 = 1e-13;
 /// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
 /// let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
 /// let fit = bvh::mls(&cx, &tree, &[[0.3, 0.6]], ten_x, MlsOptions::default().with_k(4))?;
-/// assert!((fit.values.to_vec()?[0] - 3.0).abs() < 1e-4);
+/// assert!((fit.values.to_vec()?[0] - 3.0).abs() < 1e-3);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn mls<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    tree: &Bvh<D, impl ScratchBuffer>,
-    queries: impl Into<Ragged<'a, [f32; D]>>,
+    tree: &Bvh<D, impl ScratchBuffer, T>,
+    queries: impl Into<Ragged<'a, [T; D]>>,
     features: Features<'_>,
     options: MlsOptions,
 ) -> Result<Interpolated<O>> {
@@ -77,17 +76,17 @@ pub fn mls<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 /// let fit = bvh::mls(&cx, &tree, &queries, ten_x, options)?;
 /// let upstream = Upstream::new(&fit.indices, &[1.0]);
 /// let gradients = bvh::mls_backward(&cx, &tree, &queries, ten_x, options, upstream)?;
-/// assert!((gradients.queries.to_vec()?[0][0] - 10.0).abs() < 1e-3);
+/// assert!((gradients.queries.to_vec()?[0][0] - 10.0).abs() < 0.01);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn mls_backward<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn mls_backward<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    tree: &Bvh<D, impl ScratchBuffer>,
-    queries: impl Into<Ragged<'a, [f32; D]>>,
+    tree: &Bvh<D, impl ScratchBuffer, T>,
+    queries: impl Into<Ragged<'a, [T; D]>>,
     features: Features<'_>,
     options: MlsOptions,
     upstream: Upstream<'_>,
-) -> Result<MlsGradients<D, O>> {
+) -> Result<MlsGradients<D, O, T>> {
     let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
     let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
     let problem = Problem::new(cx, &tree.tree, &queries, Picked::default(), features, options)?;
@@ -111,19 +110,19 @@ impl Fitted {
     }
 }
 
-impl<const D: usize, O: ScratchBuffer> MlsGradients<D, O> {
-    fn new([features, queries]: [AnyArray<f32>; 2]) -> Result<Self> {
+impl<const D: usize, O: ScratchBuffer, T: Coordinate> MlsGradients<D, O, T> {
+    fn new((features, queries): (AnyArray<f32>, AnyArray<T>)) -> Result<Self> {
         Ok(Self { features: features.downcast()?, queries: queries.cast()?.downcast()? })
     }
 }
 
 /// Checked and fenced arguments.
-struct Problem<'a> {
-    tree: &'a Tree,
+struct Problem<'a, T: Coordinate> {
+    tree: &'a Tree<T>,
     /// The other queries get zeros.
     picked: Picked<'a>,
-    points: Cloud<'a>,
-    queries: &'a Cloud<'a>,
+    points: Cloud<'a, T>,
+    queries: &'a Cloud<'a, T>,
     features: Fenced<'a, f32>,
     channels: usize,
     options: MlsOptions,
@@ -139,11 +138,11 @@ struct Weights {
 /// The fenced gradients for the values and for the field gradient, which may be empty.
 type Gradients<'a> = [Fenced<'a, f32>; 2];
 
-impl<'a> Problem<'a> {
+impl<'a, T: Coordinate> Problem<'a, T> {
     fn new(
         cx: &'a AnyContext,
-        tree: &'a Tree,
-        queries: &'a Cloud<'a>,
+        tree: &'a Tree<T>,
+        queries: &'a Cloud<'a, T>,
         picked: Picked<'a>,
         features: Features<'a>,
         options: MlsOptions,
@@ -223,7 +222,11 @@ impl<'a> Problem<'a> {
     }
 
     /// The gradients for the features and for the queries.
-    fn backward(&self, cx: &AnyContext, upstream: Upstream<'_>) -> Result<[AnyArray<f32>; 2]> {
+    fn backward(
+        &self,
+        cx: &AnyContext,
+        upstream: Upstream<'_>,
+    ) -> Result<(AnyArray<f32>, AnyArray<T>)> {
         let (stream, rows) = (cx.stream(), self.queries.len());
         let slopes = upstream.field_gradient.map_or_else(|| upstream.values.slice(..0), Ok)?;
         check_len("indices", upstream.indices.len(), &[rows, self.options.k])?;
@@ -245,6 +248,6 @@ impl<'a> Problem<'a> {
             Some(_) => cuda::pull_queries(cx, self, &weights.rows, &gradients, &mut for_queries)?,
         }
         alarm.wait(|| neighbors.find_bad_index())?;
-        Ok([for_features, for_queries])
+        Ok((for_features, for_queries))
     }
 }

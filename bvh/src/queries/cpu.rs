@@ -116,7 +116,7 @@ impl<'a, T: Coordinate> Turns<'a, T> {
     }
 
     fn query(&self, turn: usize) -> Query<T> {
-        let Queries { cloud, order, exclude_self, picked } = self.queries;
+        let Queries { cloud, order, exclude_self, picked, .. } = self.queries;
         let row = self.rows.as_ref().map_or(turn, |rows| rows.host()[turn] as usize);
         let member = member_holding(&cloud.offsets, row);
         let (row, position, excluded) = match order {

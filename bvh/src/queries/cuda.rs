@@ -99,6 +99,21 @@ impl Turns {
         }
         Ok(Self { asking, len, _offsets: [of_queries, of_points], _order: order })
     }
+
+    /// For a later kernel, which takes the queries in their own order and need not check them.
+    pub(crate) fn by_row(&self) -> Asking {
+        Asking { order: Ptr::NULL, packed: Ptr::NULL, alarm: PtrMut::NULL, ..self.asking }
+    }
+
+    /// The points of the tree that is searched, in the order in which they were given.
+    pub(crate) fn points_of<T: Coordinate>(&self, tree: &Tree<T>) -> Points {
+        Points {
+            coordinates: Ptr::at(tree.coordinates.device_ptr()),
+            members: self.asking.members,
+            rows: tree.offsets.total() as u32,
+            dimensions: tree.dimensions as u32,
+        }
+    }
 }
 
 /// It checks the queries, and seals `alarm`.

@@ -17,6 +17,8 @@ pub(crate) struct Queries<'a, T: Coordinate = f32> {
     pub(crate) exclude_self: bool,
     /// The others get no neighbours, and need not be finite.
     pub(crate) picked: Picked<'a>,
+    /// Whether distances whose squares overflow or vanish are told apart, or count as ties.
+    pub(crate) ranks_extremes: bool,
 }
 
 /// Queries that follow each other should walk one part of the tree.
@@ -30,7 +32,7 @@ pub(crate) enum Order<'a, T: Coordinate> {
 
 impl<'a, T: Coordinate> Queries<'a, T> {
     pub(crate) fn new(cloud: &'a Cloud<'a, T>, order: Order<'a, T>) -> Self {
-        Self { cloud, order, exclude_self: false, picked: Picked::default() }
+        Self { cloud, order, exclude_self: false, picked: Picked::default(), ranks_extremes: true }
     }
 
     /// Some that are not the tree's own points, which only `of_own_points` may leave out.
@@ -88,7 +90,18 @@ pub(crate) fn check_sizes<T: Coordinate>(
     })
 }
 
+/// A search compares squares, so the radius must have one. The largest number means no limit.
 pub(crate) fn check_radius<T: Coordinate>(radius: T) -> Result<()> {
-    let error = || Error::invalid("radius", format!("{radius} is not 0 or more"));
-    (radius >= T::zero()).then_some(()).ok_or_else(error)
+    if radius.is_nan() || radius < T::zero() {
+        return Err(Error::invalid("radius", format!("{radius} is not 0 or more")));
+    }
+    if !radius.is_zero() && radius < T::max_value() && !(radius * radius).is_normal() {
+        let reason = format!(
+            "the square of {radius:?} is beyond {}; give the points in another unit, or for no \
+             limit, give infinity",
+            std::any::type_name::<T>()
+        );
+        return Err(Error::invalid("radius", reason));
+    }
+    Ok(())
 }

@@ -61,6 +61,13 @@ impl<'a> Alarm<'a> {
     }
 }
 
+/// The values in place if they are on the host, and else a copy.
+pub fn on_host<T: Pod>(values: View<'_, T>) -> Result<Cow<'_, [T]>> {
+    values
+        .as_host_slice()
+        .map_or_else(|| values.to_vec().map(Cow::Owned), |values| Ok(values.into()))
+}
+
 /// Fails on the first row of `width` values that is not finite. On a GPU it copies them all, so it
 /// is for errors.
 pub fn find_non_finite<T: Pod + Into<f64>>(
@@ -68,10 +75,6 @@ pub fn find_non_finite<T: Pod + Into<f64>>(
     values: View<'_, T>,
     width: usize,
 ) -> Result<()> {
-    let values = match values.as_host_slice() {
-        Some(values) => Cow::Borrowed(values),
-        None => Cow::Owned(values.to_vec()?),
-    };
-    let found = values.iter().position(|&value| !value.into().is_finite());
+    let found = on_host(values)?.iter().position(|&value| !value.into().is_finite());
     found.map_or(Ok(()), |at| Err(Error::non_finite(argument, at / width)))
 }

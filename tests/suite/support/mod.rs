@@ -40,7 +40,7 @@ pub(crate) use random::Random;
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
-pub(crate) use scan::{farthest, nearest, within};
+pub(crate) use scan::{farthest, nearest, squared_distance, within};
 pub(crate) use solid::{Solid, wide};
 pub(crate) use solids::Solids;
 

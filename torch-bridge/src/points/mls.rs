@@ -1,12 +1,11 @@
 //! Moving least squares.
 
 use cuscratch_alloc::{Error, Features, Offsets, Ragged, Result};
-use cuscratch_bvh::{self as bvh, Branch, MlsOptions, Upstream};
+use cuscratch_bvh::{self as bvh, Branch, Coordinate, MlsOptions, Upstream};
 use tch::{Kind, Tensor};
 
-use super::{Tree, not_f32};
 use crate::batch::Rows;
-use crate::call::{Call, Input, OrError, floats, tensor};
+use crate::call::{Call, Element, Input, OrError, floats, tensor};
 use crate::shim::{Backward, attach};
 use crate::{Batch, Bvh, Ops, TorchBuffer};
 
@@ -22,6 +21,7 @@ pub struct Interpolated {
 
 impl Ops {
     /// As [`bvh::mls`]. `features` has the leading axes of the tree's points, and then C channels.
+    /// `queries` has the points' type, f32 or f64.
     ///
     /// With `(..., H, C)` features and `(..., H, D)` queries, each of the H heads fits its own
     /// features. [`MlsOptions::heads`] need not be set.
@@ -73,7 +73,7 @@ impl Ops {
         let call = self.on(branches[0].0.device())?;
         let problem = Problem::new(&call, mask, branches, options)?;
         let (fit, first) =
-            (with_f32_tree!(branches[0].0, tree => problem.forward(tree)?), &problem.sides[0]);
+            (with_tree!(&*branches[0].0.tree, tree => problem.forward(tree)?), &problem.sides[0]);
 
         let (leading, kind) = (&first.queries.leading, first.features.kind);
         let slopes = [&[first.bvh.dimensions()], &first.channel_axes[..]].concat();
@@ -127,7 +127,7 @@ impl Ops {
         if let Some(gradient) = &for_slopes {
             upstream = upstream.with_field_gradient(gradient.view()?);
         }
-        with_f32_tree!(kept[0].0, tree => problem.backward(tree, upstream))
+        with_tree!(&*kept[0].0.tree, tree => problem.backward(tree, upstream))
     }
 }
 
@@ -154,9 +154,6 @@ impl<'a> Side<'a> {
         call: &'a Call,
         (bvh, queries, features): (&'a Bvh, Batch<'_>, &Tensor),
     ) -> Result<Self> {
-        if bvh.kind != Kind::Float {
-            return Err(not_f32());
-        }
         let features = call.floats("features", features)?;
         let (heads, channel_axes) = match features.shape.strip_prefix(&bvh.leading[..]) {
             Some(&[heads, channels]) => (Some(heads), vec![channels]),
@@ -169,18 +166,14 @@ impl<'a> Side<'a> {
         };
         let queries = match heads {
             None => call.queries(bvh, queries)?,
-            Some(heads) => Self::in_heads(call, queries, heads, bvh.dimensions())?,
+            Some(heads) => Self::in_heads(call, queries, heads, bvh)?,
         };
         Ok(Self { bvh, queries, features, heads, channel_axes })
     }
 
-    fn in_heads(
-        call: &'a Call,
-        queries: Batch<'_>,
-        heads: usize,
-        width: usize,
-    ) -> Result<Rows<'a>> {
-        let input = call.input("queries", queries.tensor, &[Kind::Float])?;
+    fn in_heads(call: &'a Call, queries: Batch<'_>, heads: usize, bvh: &Bvh) -> Result<Rows<'a>> {
+        let (input, width) =
+            (call.input("queries", queries.tensor, &[bvh.kind])?, bvh.dimensions());
         let Some(leading) = input.shape.strip_suffix(&[heads, width]) else {
             return Err(
                 input.wrong_shape(format!("[..., {heads}, {width}], for the features' heads"))
@@ -191,22 +184,20 @@ impl<'a> Side<'a> {
         Ok(Rows { leading: [leading, &[heads]].concat(), input, offsets, width })
     }
 
-    fn arguments<const D: usize>(&self) -> Result<(Ragged<'_, [f32; D]>, Features<'_>)> {
+    fn arguments<const D: usize, T: Coordinate>(
+        &self,
+    ) -> Result<(Ragged<'_, [T; D]>, Features<'_>)> {
         Ok((
             self.queries.ragged()?,
             Features::new(self.features.view()?, self.channel_axes.iter().product()),
         ))
     }
 
-    /// `D` must be its tree's.
-    fn branch<const D: usize>(&self) -> Result<Branch<'_, D>> {
-        let tree: &dyn std::any::Any = match &*self.bvh.tree {
-            Tree::Plane(tree) => tree,
-            Tree::Space(tree) => tree,
-            _ => return Err(not_f32()),
-        };
-        let tree: &bvh::Bvh<D, TorchBuffer> =
-            tree.downcast_ref().expect("the branches' shapes agree");
+    /// `D` and `T` must be its tree's.
+    fn branch<const D: usize, T: Coordinate>(&self) -> Result<Branch<'_, D, T>> {
+        let tree: &dyn std::any::Any = with_tree!(&*self.bvh.tree, tree => tree);
+        let tree: &bvh::Bvh<D, TorchBuffer, T> =
+            tree.downcast_ref().expect("the branches' shapes and types agree");
         self.arguments().map(|(queries, features)| Branch::new(tree, queries, features))
     }
 }
@@ -225,6 +216,9 @@ impl<'a> Problem<'a> {
         let sides = branches.iter().enumerate().map(side).collect::<Result<Vec<_>>>()?;
         let (first, last) = (&sides[0], &sides[sides.len() - 1]);
         last.queries.input.check_shape(&first.queries.input.shape)?;
+        if last.bvh.kind != first.bvh.kind {
+            return Err(Error::invalid("branches", "one tree is f32, and the other f64"));
+        }
         let heads = first.heads.unwrap_or(1);
         if last.heads != first.heads || ![1, heads].contains(&options.heads) {
             let expected = if last.heads == first.heads { options.heads } else { heads };
@@ -238,28 +232,28 @@ impl<'a> Problem<'a> {
         Ok(Self { call, mask, sides, options: options.with_heads(heads) })
     }
 
-    fn branches<const D: usize>(&self) -> Result<[Branch<'_, D>; 2]> {
+    fn branches<const D: usize, T: Coordinate>(&self) -> Result<[Branch<'_, D, T>; 2]> {
         Ok([self.sides[0].branch()?, self.sides[1].branch()?])
     }
 
     /// `tree` is the first side's.
-    fn forward<const D: usize>(
+    fn forward<const D: usize, T: Coordinate>(
         &self,
-        tree: &bvh::Bvh<D, TorchBuffer>,
+        tree: &bvh::Bvh<D, TorchBuffer, T>,
     ) -> Result<bvh::Interpolated<TorchBuffer>> {
         let (cx, (queries, features)) = (&self.call.cx, self.sides[0].arguments()?);
         match &self.mask {
             None => bvh::mls(cx, tree, queries, features, self.options),
             Some(mask) => {
-                bvh::mls_conditional(cx, mask.view()?, self.branches::<D>()?, self.options)
+                bvh::mls_conditional(cx, mask.view()?, self.branches::<D, T>()?, self.options)
             }
         }
     }
 
     /// The gradients for each side's queries and features.
-    fn backward<const D: usize>(
+    fn backward<const D: usize, T: Coordinate + Element>(
         &self,
-        tree: &bvh::Bvh<D, TorchBuffer>,
+        tree: &bvh::Bvh<D, TorchBuffer, T>,
         upstream: Upstream<'_>,
     ) -> Result<Vec<Option<Tensor>>> {
         let (cx, (queries, features)) = (&self.call.cx, self.sides[0].arguments()?);
@@ -276,11 +270,7 @@ impl<'a> Problem<'a> {
         };
         let mut tensors = Vec::new();
         for (gradients, Side { queries, features, .. }) in gradients.into_iter().zip(&self.sides) {
-            tensors.push(Some(tensor::<f32>(
-                gradients.queries.cast()?,
-                &queries.input.shape,
-                &[],
-            )?));
+            tensors.push(Some(tensor::<T>(gradients.queries.cast()?, &queries.input.shape, &[])?));
             tensors.push(Some(floats(gradients.features, features.kind, &features.shape, &[])?));
         }
         Ok(tensors)

@@ -72,7 +72,7 @@ enum Tree {
 }
 
 fn not_f32() -> Error {
-    Error::invalid("points", "their dtype is Double, and interpolation takes only Float")
+    Error::invalid("points", "their dtype is Double, and displaced queries take only Float")
 }
 
 impl Bvh {
@@ -117,7 +117,7 @@ impl Call {
     }
 }
 
-/// Points. They are f32, in 2 or 3 dimensions. The searches take f64 too, with queries of that type.
+/// Points. They are f32, in 2 or 3 dimensions. The searches and MLS take f64 too, with queries of that type.
 impl Ops {
     /// As [`bvh::build`]. No gradient reaches the points.
     pub fn build_bvh<'a>(&self, points: impl Into<Batch<'a>>) -> Result<Bvh> {

@@ -1,23 +1,40 @@
 //! Autograd through the point operators.
 
+use cuscratch_bvh::MlsFit;
+
 use crate::points::{gathered, nearest};
 use crate::support::*;
 
 /// The values and the field gradient.
-fn mls(points: &Tensor, queries: &Tensor, features: &Tensor, k: i64) -> [Tensor; 2] {
+fn mls(points: &Tensor, queries: &Tensor, features: &Tensor, k: i64, fit: MlsFit) -> [Tensor; 2] {
     let (indices, d) = (nearest(points, queries, k).1, points.size()[2]);
     let gaps = wide(queries).unsqueeze(2) - gathered(&wide(points).detach(), &indices);
-    let squares = gaps.square().sum_dim_intlist(-1, true, None);
+    let sum = |of: Tensor, axis: i64| of.sum_dim_intlist(axis, true, None);
+    let squares = sum(gaps.square(), -1);
     let weights = (-&squares / (squares.narrow(2, (k - 1) / 2, 1) * 2)).exp();
-    let basis = Tensor::cat(&[squares.ones_like(), gaps], -1);
-    let weighted = (&basis * weights).transpose(-1, -2);
-    let system =
-        weighted.matmul(&basis) + Tensor::eye(d + 1, (Kind::Double, points.device())) * 1e-6;
-    // Solved on the CPU, which needs no further library of torch's.
-    let right = weighted.matmul(&gathered(&wide(features), &indices));
-    let fit = Tensor::linalg_solve(&system.to(Device::Cpu), &right.to(Device::Cpu), true)
-        .to(points.device());
-    [fit.select(2, 0), -fit.narrow(2, 1, d)]
+    let (features, identity) =
+        (gathered(&wide(features), &indices), |n| Tensor::eye(n, (Kind::Double, points.device())));
+    // On the CPU, which needs no further library of torch's.
+    let solve = |system: Tensor, right: Tensor| {
+        Tensor::linalg_solve(&system.to(Device::Cpu), &right.to(Device::Cpu), true)
+            .to(points.device())
+    };
+    if fit == MlsFit::Torchbvh {
+        let basis = Tensor::cat(&[squares.ones_like(), gaps], -1);
+        let weighted = (&basis * weights).transpose(-1, -2);
+        let found =
+            solve(weighted.matmul(&basis) + identity(d + 1) * 1e-6, weighted.matmul(&features));
+        return [found.select(2, 0), -found.narrow(2, 1, d)];
+    }
+    let weights = &weights / sum(weights.shallow_clone(), 2);
+    let distance = sum(&weights * &gaps, 2);
+    let centred = &distance - gaps;
+    let weighted = (&centred * &weights).transpose(-1, -2);
+    let (c, spread) = (weighted.matmul(&centred), sum(sum(centred.square() * &weights, 2), 3));
+    let l = sum(distance.square(), -1) * 0.03 + spread * 0.001;
+    let slopes =
+        solve(c.matmul(&c) + l.square() * identity(d), c.matmul(&weighted.matmul(&features)));
+    [(sum(weights * features, 2) + distance.matmul(&slopes)).squeeze_dim(2), slopes]
 }
 
 fn scene(device: Device, d: i64) -> (Tensor, Tensor, Tensor) {
@@ -26,13 +43,20 @@ fn scene(device: Device, d: i64) -> (Tensor, Tensor, Tensor) {
 }
 
 #[apply(devices)]
-fn mls_is_the_same_function_as_in_f64(device: Device, #[values(2, 3)] d: i64) -> Result<()> {
-    let ((points, queries, features), options) =
-        (scene(device, d), MlsOptions::default().with_field_gradient());
-    let fit =
-        Ops::new().mls_interpolate(&points, &strided(&queries), &strided(&features), options)?;
-    let (found, expected) =
-        ([fit.values, fit.field_gradient.unwrap()], mls(&points, &queries, &features, 8));
+fn mls_is_the_same_function_as_in_f64(
+    device: Device,
+    #[values(2, 3)] d: i64,
+    #[values((MlsFit::Damped, Kind::Float), (MlsFit::Damped, Kind::Double), (MlsFit::Torchbvh, Kind::Float))]
+    how: (MlsFit, Kind),
+) -> Result<()> {
+    let ((points, queries, features), (fit, kind)) = (scene(device, d), how);
+    let expected = mls(&points, &queries, &features, 8, fit);
+    let options = MlsOptions::default().with_field_gradient().with_fit(fit);
+    // f64 positions lie where f32 could not tell them apart.
+    let place = |at: &Tensor| at.to_kind(kind) + if kind == Kind::Double { 5.4e6 } else { 0.0f64 };
+    let (placed, asked) = (place(&points), strided(&place(&queries)));
+    let fit = Ops::new().mls_interpolate(&placed, &asked, &strided(&features), options)?;
+    let found = [fit.values, fit.field_gradient.unwrap()];
     let both = |[values, slopes]: &[Tensor; 2]| values.unsqueeze(2).sin() * slopes;
     for (found, expected) in found.iter().zip(&expected).chain([(&both(&found), &both(&expected))])
     {
@@ -146,10 +170,9 @@ fn the_graph_behaves_as_torchs_own(device: Device) -> Result<()> {
 
 /// Each head on its own: the values, and the field gradient.
 fn mls_by_heads(points: &Tensor, queries: &Tensor, features: &Tensor) -> [Tensor; 2] {
-    let fits = Vec::from_iter(
-        (0..queries.size()[2])
-            .map(|head| mls(points, &queries.select(2, head), &features.select(2, head), 8)),
-    );
+    let fits = Vec::from_iter((0..queries.size()[2]).map(|head| {
+        mls(points, &queries.select(2, head), &features.select(2, head), 8, MlsFit::Damped)
+    }));
     [0, 1].map(|part| Tensor::stack(&Vec::from_iter(fits.iter().map(|fit| &fit[part])), 2))
 }
 

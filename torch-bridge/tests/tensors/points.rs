@@ -97,8 +97,8 @@ fn sampling_has_its_shapes_and_types(device: Device) -> Result<()> {
 fn results_are_ordinary_tensors(device: Device) -> Result<()> {
     let (ops, random) = (Ops::new(), &mut Random::new(4, device));
     let (points, features) = (random.unit(&[40, 3]), random.variable(&[40, 2]));
-    let mut values =
-        ops.mls_interpolate(&points, &points, &features, MlsOptions::default())?.values;
+    let own = MlsOptions::default().with_k(1);
+    let mut values = ops.mls_interpolate(&points, &points, &features, own)?.values;
     values *= 2;
     assert_same_function(&values, &(&features * 2), &[&features], 1e-6);
 
@@ -165,10 +165,6 @@ fn surveyed_points_are_searched_in_f64(device: Device, #[values(2, 3)] d: i64) -
     );
 
     assert_fails(ops.knn(&bvh, &queries.to_kind(Kind::Float), 1, options), "`queries`");
-    assert_fails(
-        ops.interpolate(&bvh, &queries, &random.unit(&[2, 60]), MlsOptions::default()),
-        "only Float",
-    );
     Ok(())
 }
 

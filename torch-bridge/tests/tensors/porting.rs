@@ -101,7 +101,7 @@ fn a_checkpoint_of_spconv_gives_its_results(device: Device) -> Result<()> {
         assert_fails(layers::load_spconv(&mut store, &path), message);
     }
     store.save(&path)?;
-    assert_fails(layers::load_spconv(&mut store, &path), "`VarStore::load` reads them");
+    assert_fails(layers::load_spconv(&mut store, &path), "`VarStore::load` reads it");
     std::fs::write(&path, "text")?;
     assert_fails(layers::load_spconv(&mut store, &path), "not a whole safetensors file");
     assert_close(&x.apply_t(&net, false)?.dense()?, &expected, 1e-12);

@@ -48,7 +48,7 @@ fn start(job: &Job<'_>, field: &Field<'_>) -> u32 {
     if let Start::Index(index) = job.start {
         return job.starts.get(field.member).map_or(index, |&start| start) as u32;
     }
-    let [low, high] = corners(job.points, field.rows.clone());
+    let [low, high] = corners(field.rows.clone().map(|row| job.points.point(row)));
     let centre = [0, 1, 2].map(|axis| low[axis] * 0.5 + high[axis] * 0.5);
     let distance = |&index: &u32| squared_distance(field.position(index), centre).to_bits();
     (0..field.rows.len() as u32).min_by_key(distance).unwrap_or(0)

@@ -38,6 +38,11 @@ struct Box {
         return {middle(low.x, high.x), middle(low.y, high.y), middle(low.z, high.z)};
     }
 
+    __device__ bool is_too_small() const {
+        const f32 side = fmaxf(fmaxf(high.x - low.x, high.y - low.y), high.z - low.z);
+        return side > 0 && side < LEAST_SIDE;
+    }
+
     // Rounding keeps order, so no point in the box is nearer than this.
     __device__ f32 distance_to(float3 at) const {
         const auto clamp = [](f32 at, f32 low, f32 high) { return fminf(fmaxf(at, low), high); };

@@ -49,6 +49,7 @@ pub(super) fn source() -> Source {
         .declare::<DeviceJob>()
         .declare::<DeviceFields>()
         .constant("MORTON_BITS", MORTON_BITS)
+        .constant("LEAST_SIDE", super::LEAST_SIDE)
         .code("job.cuh", include_str!("job.cuh"))
 }
 

@@ -92,6 +92,7 @@ KERNEL __launch_bounds__(THREADS, 1) sample_small(DeviceJob job, DeviceFields fi
     for (u32 slot = 0; slot < SLOTS; ++slot) {
         if (slot >= pool.len) continue;
         const f32 distance = fmaxf(pool.distances[slot], 0);
+        if (isinf(distance) || box.is_too_small()) raise(alarm);
         const u32 row = first_row(job.points.members, member) + pool.first + slot;
         atomicMax(assign_point(fields, row, first_anchor, owners[slot], distance, 1),
                   bits_of(distance));

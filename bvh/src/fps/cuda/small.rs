@@ -44,7 +44,10 @@ pub(in crate::fps) fn sample_small(
     let mut alarm = Alarm::new(cx)?;
     // SAFETY: the points are fenced, the counts and the start are checked, and the fields fit them.
     unsafe { kernels.sample_small(launch, device, fields.on_device(), alarm.flag())? };
-    alarm.wait(|| job.points.find_non_finite())
+    alarm.wait(|| {
+        job.points.find_non_finite()?;
+        job.find_out_of_scale(fields, |len| len <= SMALL_MEMBER)
+    })
 }
 
 #[test]

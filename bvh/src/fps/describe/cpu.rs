@@ -22,8 +22,10 @@ pub(super) fn list_anchors(job: &Job<'_>, fields: &mut Fields) {
         }
 
         // The sort moves each anchor's number along in the low half of its key.
-        let (order, corners) =
-            (&mut fields.coarse_order.host_mut()[anchors], corners(job.points, rows));
+        let (order, corners) = (
+            &mut fields.coarse_order.host_mut()[anchors],
+            corners(rows.map(|row| job.points.point(row))),
+        );
         for ((key, point), number) in order.iter_mut().zip(points.chunks(width)).zip(0..) {
             *key = i64::from(morton_code(point, corners)) << 32 | number;
         }

@@ -1,5 +1,5 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::sort_pairs;
+use cuscratch_kernel::internal::{Alarm, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::blank;
@@ -30,9 +30,11 @@ kernels! {
         fn claim_anchors(job: DeviceJob, fields: DeviceFields, numbers: PtrMut<i64>);
         fn assign_points(
             job: DeviceJob,
+            tree: DeviceTree,
             fields: DeviceFields,
             numbers: Ptr<i64>,
             distances: Ptr<f32>,
+            alarm: PtrMut<u32>,
         );
     }
 }
@@ -72,8 +74,10 @@ pub(super) fn list_anchors(
 pub(super) fn assign_points(
     cx: &AnyContext,
     job: &Job<'_>,
+    tree: &Tree,
     nearest: &mut Found,
     fields: &mut Fields,
+    alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let [per_anchor, per_point] =
         [job.anchors.total(), job.points.len()].map(|len| Launch::over(cx.stream(), len, THREADS));
@@ -84,7 +88,8 @@ pub(super) fn assign_points(
     // SAFETY: each point has one neighbour, which is -1 or an anchor of its member.
     unsafe {
         kernels.claim_anchors(per_anchor, job, fields, numbers)?;
-        kernels.assign_points(per_point, job, fields, numbers.into(), distances)
+        let (tree, alarm) = (tree.on_device(), alarm.flag());
+        kernels.assign_points(per_point, job, tree, fields, numbers.into(), distances, alarm)
     }
 }
 

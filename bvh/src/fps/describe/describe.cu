@@ -33,16 +33,20 @@ KERNEL claim_anchors(DeviceJob job, DeviceFields fields, i64* numbers) {
         anchor - first_row(job.anchors, member);
 }
 
-KERNEL assign_points(DeviceJob job, DeviceFields fields, const i64* numbers, const f32* distances) {
+KERNEL assign_points(DeviceJob job, DeviceTree tree, DeviceFields fields, const i64* numbers,
+                     const f32* distances, u32* alarm) {
     const u32 row = thread_index();
     if (row >= job.points.rows) return;
-    const u32 first_anchor = first_row(job.anchors, member_holding(job.points.members, row));
+    const u32 member = member_holding(job.points.members, row);
+    const u32 first_anchor = first_row(job.anchors, member);
     // A point that is not finite has no neighbour.
     const u32 number = max(numbers[row], i64(0));
     // Millions of points may share a few anchors, so only those that must use an atomic do.
     const u32 peers = __match_any_sync(__activemask(), first_anchor + number);
     const u32 count = lane_index() == first_lane(peers) ? __popc(peers) : 0;
     const f32 distance = distances[row];
+    const bool is_first = row == first_row(job.points.members, member);
+    if (isinf(distance) || (is_first && box_of(tree, member).is_too_small())) raise(alarm);
     i32* radius = assign_point(fields, row, first_anchor, number, distance, count);
     if (bits_of(distance) > load_shared_by_blocks(radius)) atomicMax(radius, bits_of(distance));
 }

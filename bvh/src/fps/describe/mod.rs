@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::Alarm;
 
-use super::{Fields, Job};
+use super::{Fields, Job, SMALL_MEMBER};
 use crate::KnnOptions;
 use crate::knn::search;
 use crate::members::Cloud;
@@ -21,14 +21,14 @@ pub(super) fn on_host(job: &Job<'_>, fields: &mut Fields) {
     cpu::count_points(job, fields);
 }
 
-/// From the indices alone. `tree` is over the job's points. `cx` must check no values, and put its
-/// results in scratch.
+/// From the indices alone. `tree` is over the job's points. `cx` must put its results in scratch.
 pub(super) fn on_gpu(
     cx: &AnyContext,
     job: &Job<'_>,
     tree: &Tree,
     fields: &mut Fields,
 ) -> Result<()> {
+    let (mut alarm, cx) = (Alarm::new(cx)?, &cx.with_value_checks(false));
     cuda::list_anchors(cx, job, tree, fields)?;
     // A search breaks ties by index, and in a tree of the anchors that is the order of picking.
     let mut nearest = {
@@ -41,14 +41,15 @@ pub(super) fn on_gpu(
         search(
             cx,
             &anchors,
-            Queries::new(job.points, Order::Of(tree)),
+            Queries { ranks_extremes: false, ..Queries::new(job.points, Order::Of(tree)) },
             1,
             options,
             cx.scratch(),
             &mut Alarm::off(),
         )?
     };
-    cuda::assign_points(cx, job, &mut nearest, fields)
+    cuda::assign_points(cx, job, tree, &mut nearest, fields, &mut alarm)?;
+    alarm.wait(|| job.find_out_of_scale(fields, |len| len > SMALL_MEMBER))
 }
 
 /// Makes indices and anchors' numbers count through the whole batch.

@@ -1,3 +1,4 @@
+mod extremes;
 mod packet;
 
 use cuscratch_alloc::{AnyContext, Result};
@@ -47,6 +48,9 @@ pub(super) fn search<T: Coordinate>(
             queries.iter().zip(packet.answer(queries)).for_each(|(query, best)| store(query, best));
         }
     });
+    if search.queries.ranks_extremes {
+        extremes::mend(search, found);
+    }
     add_extras(search, found);
     Ok(())
 }

@@ -4,6 +4,7 @@ use cuscratch_kernel::{PtrMut, kernels};
 
 use super::Found;
 use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+use crate::mesh::spot;
 use crate::mesh::tree::MeshTree;
 
 kernels! {
@@ -19,7 +20,7 @@ kernels! {
 }
 
 static CLOSEST: Variants<usize, Kernels> = Variants::new("closest", |dimensions| {
-    probes::source(dimensions).code("closest.cu", include_str!("closest.cu"))
+    spot::source(probes::source(dimensions)).code("closest.cu", include_str!("closest.cu"))
 });
 
 pub(super) fn find(

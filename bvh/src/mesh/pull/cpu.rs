@@ -2,6 +2,7 @@ use glam::Vec3;
 
 use super::{Pulls, Touching};
 use crate::mesh::probes::{Probes, load_row, store_row};
+use crate::mesh::spot::Spot;
 use crate::mesh::tree::flux_of;
 
 pub(super) fn pull(probes: &Probes<'_>, touching: &Touching<'_>, pulls: &mut Pulls) {
@@ -11,13 +12,16 @@ pub(super) fn pull(probes: &Probes<'_>, touching: &Touching<'_>, pulls: &mut Pul
         let Some(probe) = probes.get(row) else { continue };
         let ends = &tree.face_offsets.as_slice()[probe.member..];
         let Some(rows) = tree.corners.host()[ends[0]..ends[1]].get(face as usize) else { continue };
-        let corners @ [a, b, c] = rows.map(|row| Vec3::from(tree.vertices.host()[row as usize]));
+        let corners = rows.map(|row| Vec3::from(tree.vertices.host()[row as usize]));
         let (weights, reach) =
             (load_row(&touching.barycentric.host()[own(row)]), touching.lengths.host()[row]);
-        let apart = probe.point - a - (b - a) * weights.y - (c - a) * weights.z;
-        let way = if are_rays { flux_of(corners, tree.dimensions) } else { apart };
-        let rate =
-            if are_rays { -way.dot(probe.direction) } else { apart.length().copysign(reach) };
+        let way = match are_rays {
+            true => flux_of(corners, tree.dimensions),
+            false => Spot::nearest(corners.map(|at| at.as_dvec3()), probe.point.as_dvec3())
+                .rest
+                .as_vec3(),
+        };
+        let rate = if are_rays { -way.dot(probe.direction) } else { way.length().copysign(reach) };
         let pull =
             if rate == 0.0 { Vec3::ZERO } else { way * (touching.upstream.host()[row] / rate) };
         store_row(&mut pulls.probes.host_mut()[own(row)], pull);

@@ -6,6 +6,7 @@ use cuscratch_kernel::{Ptr, PtrMut, device_struct, kernels};
 use super::{Pulls, Touching};
 use crate::mesh::probes::Probes;
 use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+use crate::mesh::spot;
 
 device_struct! {
     /// [`Touching`] and [`Pulls`].
@@ -28,7 +29,7 @@ kernels! {
 }
 
 static PULL: Variants<usize, Kernels> = Variants::new("mesh_pull", |dimensions| {
-    probes::source(dimensions).code("pull.cu", include_str!("pull.cu"))
+    spot::source(probes::source(dimensions)).code("pull.cu", include_str!("pull.cu"))
 });
 
 pub(super) fn pull(

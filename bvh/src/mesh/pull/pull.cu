@@ -15,11 +15,10 @@ KERNEL pull_apart(__grid_constant__ const Probing probing, Pulling pulling, u32*
         const Corners at = {xyz(mesh.vertices[rows[0]]), xyz(mesh.vertices[rows[1]]),
                             xyz(mesh.vertices[rows[2]])};
         const Array<f32, 3> weights = array(load_row(pulling.barycentric, probe.row));
-        const float3 apart =
-            probe.point - at[0] - (at[1] - at[0]) * weights[1] - (at[2] - at[0]) * weights[2];
-        const float3 way = probing.directions ? flux_of(at) : apart;
+        const float3 way =
+            probing.directions ? flux_of(at) : narrowed(precise_spot(at, probe.point).rest);
         const f32 rate =
-            probing.directions ? -dot(way, probe.direction) : copysignf(length(apart), reach);
+            probing.directions ? -dot(way, probe.direction) : copysignf(length(way), reach);
         if (rate != 0) pull = way * (pulling.upstream[probe.row] / rate);
 #pragma unroll
         for (u32 i = 0; i < DIMENSIONS * DIMENSIONS; ++i) {

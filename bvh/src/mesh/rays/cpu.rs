@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::{Found, RayOptions, Wanted};
 use crate::mesh::probes::{Probe, Probes, store_row};
-use crate::mesh::tree::{Bounds, Disc, Facet, SLACK};
+use crate::mesh::tree::{Bounds, CLOSE_SHARE, Disc, Facet, SLACK};
 use crate::mesh::walk::Search;
 
 /// What a direction's part is raised to for boxes, so that its inverse is finite.
@@ -29,6 +29,15 @@ struct Ray {
     best: Hit,
     wanted: Wanted,
     dimensions: usize,
+}
+
+impl Ray {
+    /// Where it meets a face's plane, in f64.
+    fn precise_time(&self, facet: &Facet) -> f32 {
+        let [a, b, c] = facet.corners().map(|at| at.as_dvec3());
+        let normal = (b - a).cross(if self.dimensions == 2 { DVec3::Z } else { c - a });
+        (normal.dot(a - self.origin.as_dvec3()) / normal.dot(self.direction.as_dvec3())) as f32
+    }
 }
 
 impl Search for Ray {
@@ -60,7 +69,13 @@ impl Search for Ray {
         }
         let (weights, [a, b, c]) =
             ((sides / sides.element_sum()).as_vec3(), corners.map(|at| at[z]));
-        let t = (a + weights.y * (b - a) + weights.z * (c - a)) / self.direction[z];
+        let mut t = (a + weights.y * (b - a) + weights.z * (c - a)) / self.direction[z];
+        let close =
+            CLOSE_SHARE * corners.iter().map(|at| at.abs().max_element()).fold(0.0, f32::max);
+        if t.abs() < close {
+            // A ray that runs along the plane may meet it anywhere.
+            t = Some(self.precise_time(facet)).filter(|t| t.abs() < 2.0 * close).unwrap_or(t);
+        }
         if t >= self.start && (t, facet.index) < (self.best.t, self.best.face) {
             self.best = Hit {
                 t: if self.wanted == Wanted::Any { -1.0 } else { t },

@@ -22,6 +22,17 @@ __device__ bool weigh(T a, T b, T c, float3& weights) {
     return true;
 }
 
+// Where a ray meets a face's plane, in f64. It is out of line, since it is rare and takes many
+// registers.
+__device__ __noinline__ f32 precise_time(const Facet* facet, float3 origin, float3 inverse) {
+    const Corners at = corners_of(*facet);
+    const double3 a = widened(at[0]);
+    const double3 normal =
+        cross(widened(at[1]) - a, DIMENSIONS == 2 ? double3{0, 0, 1} : widened(at[2]) - a);
+    const float3 direction = {1 / inverse.x, 1 / inverse.y, 1 / inverse.z};
+    return dot(normal, a - widened(origin)) / dot(normal, widened(direction));
+}
+
 template <bool STOPS_AT_ANY>
 struct Ray : Solitary {
     const DeviceMesh& mesh;
@@ -94,7 +105,13 @@ struct Ray : Solitary {
                          c = xyz(facet.c) - origin;
             float3 found;
             if (!crosses(sheared(a), sheared(b), sheared(c), found)) continue;
-            const f32 t = dot(a, along) + found.y * dot(b - a, along) + found.z * dot(c - a, along);
+            f32 t = dot(a, along) + found.y * dot(b - a, along) + found.z * dot(c - a, along);
+            const f32 close = CLOSE_SHARE * most(most(most(abs(a), abs(b)), abs(c)));
+            if (fabsf(t) < close) {
+                // A ray that runs along the plane may meet it anywhere.
+                const f32 precise = precise_time(mesh.facets + first + i, origin, inverse);
+                if (fabsf(precise) < 2 * close) t = precise;
+            }
             if (t >= start && (t < bound || (t == bound && facet.index < face)))
                 bound = STOPS_AT_ANY ? -1 : t, face = facet.index, weights = found;
         }

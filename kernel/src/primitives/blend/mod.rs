@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Determinism, Fenced, Result};
 
 use super::groups::Groups;
-use crate::{AnyArray, blank};
+use crate::{AnyArray, Source, blank};
 
 /// A term with this row is left out.
 pub const NO_ROW: u32 = u32::MAX;
@@ -37,6 +37,17 @@ impl<'a> Blend<'a> {
     ) -> Self {
         assert_eq!(weights.map_or(k * rows.len(), AnyArray::len), parts * rows.len());
         Self { rows, weights, k, parts, channels }
+    }
+
+    /// Adds `NO_ROW`, and `dot_rows`, which is the gradient for a weight.
+    pub fn source(base: Source) -> Source {
+        base.constant("NO_ROW", NO_ROW).code("dot.cuh", include_str!("dot.cuh"))
+    }
+
+    /// The twin of `dot_rows`. It stops with the shorter row.
+    #[inline]
+    pub fn dot_rows(a: &[f32], b: &[f32]) -> f64 {
+        a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
     }
 
     fn result_rows(&self) -> usize {

@@ -1,12 +1,15 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result, View};
-use cuscratch_kernel::internal::NO_ROW;
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_kernel::internal::{Blend, Variants};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
-use super::{Gradients, LEAST_PIVOT, Problem, RELATIVE_RIDGE, RIDGE, Weights};
+use super::{
+    DAMPING_BY_DISTANCE, DAMPING_BY_SPREAD, Gradients, LEAST_PIVOT, MlsFit, Problem, RIDGE, Weights,
+};
 use crate::displaced::HIT;
 use crate::members::{self, Cloud, Points};
-use crate::real::Precision;
+use crate::mesh::tree::vectors_source;
+use crate::real::{AnyReal, Coordinate, Precision};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 128;
@@ -21,7 +24,7 @@ device_struct! {
         k: u32,
         heads: u32,
         slope_parts: u32,
-        scale_free: u32,
+        padding: u32,
     }
 }
 
@@ -36,24 +39,39 @@ kernels! {
             for_slopes: Ptr<f32>,
             pulls: PtrMut<f64>,
         );
-        fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<f32>);
+        fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<AnyReal>);
         fn take_unset(mask: Ptr<u8>, words: u64, width: u64, from: Ptr<u32>, to: PtrMut<u32>);
     }
 }
 
-static MLS: Program<Kernels> = Program::new("mls", || {
-    members::source(Precision::Single)
-        .constant("NO_ROW", NO_ROW)
-        .constant("HIT", HIT)
-        .constant("RIDGE", RIDGE)
-        .constant("RELATIVE_RIDGE", RELATIVE_RIDGE)
-        .constant("LEAST_PIVOT", LEAST_PIVOT)
-        .code("mls.cu", include_str!("mls.cu"))
+static MLS: Variants<(Precision, MlsFit), Kernels> = Variants::new("mls", |(precision, fit)| {
+    let base = Blend::source(vectors_source(members::source(precision)))
+        .declare::<Fits>()
+        .code("neighbors.cuh", include_str!("neighbors.cuh"));
+    let with_fit = match fit {
+        MlsFit::Damped => base
+            .constant("DAMPING_BY_DISTANCE", DAMPING_BY_DISTANCE)
+            .constant("DAMPING_BY_SPREAD", DAMPING_BY_SPREAD)
+            .code("damped.cuh", include_str!("damped.cuh")),
+        MlsFit::Torchbvh => base
+            .constant("HIT", HIT)
+            .constant("RIDGE", RIDGE)
+            .constant("LEAST_PIVOT", LEAST_PIVOT)
+            .code("torchbvh.cuh", include_str!("torchbvh.cuh")),
+    };
+    with_fit.code("mls.cu", include_str!("mls.cu"))
 });
 
+fn kernels_for<T: Coordinate>(
+    cx: &AnyContext,
+    problem: &Problem<'_, T>,
+) -> Result<&'static Kernels> {
+    MLS.get((Precision::of::<T>(), problem.options.fit)).load(cx.stream())
+}
+
 impl Fits {
-    fn new(problem: &Problem<'_>, rows: &AnyArray<u32>) -> Self {
-        let bare = |cloud: &Cloud<'_>| Points {
+    fn new<T: Coordinate>(problem: &Problem<'_, T>, rows: &AnyArray<u32>) -> Self {
+        let bare = |cloud: &Cloud<'_, T>| Points {
             coordinates: Ptr::at(cloud.coordinates.device_ptr()),
             rows: cloud.len() as u32,
             dimensions: cloud.dimensions as u32,
@@ -66,32 +84,37 @@ impl Fits {
             heads: problem.options.heads as u32,
             k: problem.options.k as u32,
             slope_parts: problem.slope_parts() as u32,
-            scale_free: problem.options.scale_free.into(),
+            padding: 0,
         }
     }
 }
 
-pub(super) fn weigh(
+pub(super) fn weigh<T: Coordinate>(
     cx: &AnyContext,
-    problem: &Problem<'_>,
+    problem: &Problem<'_, T>,
     Weights { rows, values, slopes }: &mut Weights,
 ) -> Result<()> {
     let launch = Launch::over(cx.stream(), problem.queries.len(), THREADS);
     // SAFETY: every row is a point's, and there are weights for all parts of all rows.
     unsafe {
-        MLS.load(cx.stream())?.weigh(launch, Fits::new(problem, rows), values.into(), slopes.into())
+        kernels_for(cx, problem)?.weigh(
+            launch,
+            Fits::new(problem, rows),
+            values.into(),
+            slopes.into(),
+        )
     }
 }
 
-pub(super) fn pull_queries(
+pub(super) fn pull_queries<T: Coordinate>(
     cx: &AnyContext,
-    problem: &Problem<'_>,
+    problem: &Problem<'_, T>,
     rows: &AnyArray<u32>,
     [for_values, for_slopes]: &Gradients<'_>,
-    result: &mut AnyArray<f32>,
+    result: &mut AnyArray<T>,
 ) -> Result<()> {
     let (kernels, fits, channels) =
-        (MLS.load(cx.stream())?, Fits::new(problem, rows), problem.channels as u64);
+        (kernels_for(cx, problem)?, Fits::new(problem, rows), problem.channels as u64);
     let mut pulls = blank(cx.scratch(), rows.len() * (1 + problem.slope_parts()))?;
     let [per_neighbor, per_query] =
         [rows.len(), problem.queries.len()].map(|n| Launch::over(cx.stream(), n, THREADS));
@@ -107,7 +130,7 @@ pub(super) fn pull_queries(
             for_slopes.into(),
             (&mut pulls).into(),
         )?;
-        kernels.pull_queries(per_query, fits, (&pulls).into(), result.into())
+        kernels.pull_queries(per_query, fits, (&pulls).into(), PtrMut::at(result.device_ptr()))
     }
 }
 
@@ -121,7 +144,7 @@ pub(super) fn take_unset<T: Pod>(
     let words = from.view().cast::<u32>()?.len();
     // SAFETY: the mask is fenced, and both arrays have that many words.
     unsafe {
-        MLS.load(cx.stream())?.take_unset(
+        MLS.get((Precision::Single, MlsFit::Damped)).load(cx.stream())?.take_unset(
             Launch::over(cx.stream(), words, THREADS),
             Ptr::at(mask.device_ptr()),
             words as u64,
@@ -135,5 +158,7 @@ pub(super) fn take_unset<T: Pod>(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_mls() {
-    cuscratch_kernel::internal::assert_compiles(&MLS);
+    for fit in [MlsFit::Damped, MlsFit::Torchbvh] {
+        MLS.assert_compile(Precision::ALL.map(|precision| (precision, fit)));
+    }
 }
