@@ -205,7 +205,7 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         pulls.into_iter().try_fold(Outputs::rounded(found.means)?, Outputs::and_rounded)
     }),
     ("mls_conditional", |cx, i| {
-        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default().scale_free());
+        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default());
         let branches =
             [&i.points, &i.moved].map(|at| Branch::new(&tree, (at, &i.offsets), i.on_points()));
         let fit = bvh::mls_conditional(cx, &i.picks, branches, options)?;
@@ -214,7 +214,7 @@ pub(crate) const OPERATORS: &[(&str, Operator)] = &[
         Outputs::rounded(fit.values)?.and_rounded(pull.features)
     }),
     ("mls", |cx, i| {
-        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default().scale_free());
+        let (tree, options) = (bvh::build(cx, i.points())?, MlsOptions::default());
         let fit = bvh::mls(cx, &tree, i.points(), i.on_points(), options)?;
         let upstream = Upstream::new(&fit.indices, i.coordinates());
         let pull = bvh::mls_backward(cx, &tree, i.points(), i.on_points(), options, upstream)?;

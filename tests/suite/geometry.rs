@@ -49,16 +49,17 @@ fn the_usual_way_down_reaches_across_every_seam(stream: Stream) -> Result<()> {
 }
 
 #[test]
-fn a_target_voxel_lies_where_its_middle_tap_does() -> Result<()> {
+fn a_target_voxel_lies_at_the_centre_of_its_taps() -> Result<()> {
     let (cx, random) = (Context::new(Stream::host()), &mut Random(2));
     let source = Transform::new([0.5, 0.25, 2.0], [1.0, -3.0, 0.125])?;
     let grids = build_at(&cx, &[[[0; 3]].into()], &[source])?;
     for _ in 0..50 {
         let geometry = random.geometry();
         let target = topology::conv_grid_with(&cx, &grids, geometry)?;
-        let middle = geometry.kernel().iter().fold(0, |tap, k| tap * k + (k - 1) / 2);
-        let met = oracle::met_by([3, -2, 1], geometry).nth(middle as usize).unwrap();
-        assert_eq!(target.transforms()[0].to_world([3, -2, 1]), source.to_world(met));
+        let taps = Vec::from_iter(oracle::met_by([3, -2, 1], geometry));
+        let [first, last] =
+            [taps[0], taps[taps.len() - 1]].map(|tap| DVec3::from(source.to_world(tap)));
+        assert_eq!(target.transforms()[0].to_world([3, -2, 1]), first.midpoint(last).to_array());
         assert_eq!(
             topology::conv_transpose_grid_with(&cx, &target, geometry)?.transforms(),
             [source]
@@ -90,5 +91,17 @@ fn a_bad_or_extreme_geometry_is_refused_or_right(stream: Stream) -> Result<()> {
         (map.sources.to_vec()?, map.targets.to_vec()?),
         (vec![0, 0, 1, 1], vec![1, 0, 1, 0])
     );
+    Ok(())
+}
+
+#[apply(backends)]
+fn a_map_takes_an_even_kernel_on_its_own_grid_and_no_other_shift(stream: Stream) -> Result<()> {
+    let (cx, members) = (Context::new(stream), [Random(3).blob([0; 3], 5, 200)]);
+    let (grids, even) = (build(&cx, &members)?, ConvGeometry::new([2, 3, 4], 1));
+    let pairs = pairs_by_tap(&members, &members, even).concat();
+    assert_eq!(topology::kernel_map_with(&cx, &grids, &grids, even)?.taps.total(), pairs.len());
+    let coarse = topology::conv_grid(&cx, &grids, 2, 2)?;
+    assert_same_bytes(&coarse, &*topology::coarsen(&cx, &grids, 2)?);
+    assert_fails(topology::kernel_map(&cx, &grids, &coarse, 3, 2), "transforms");
     Ok(())
 }

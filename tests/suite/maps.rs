@@ -11,10 +11,8 @@ fn check_map(
     is_coarsening: bool,
 ) -> Result<usize> {
     let size = stride.map(f64::from);
-    let transform = Transform::new(
-        size,
-        size.map(|side| if is_coarsening { (side - 1.0) / 2.0 } else { 0.0 }),
-    )?;
+    let centre = |side| f64::from(if is_coarsening { side - 1 } else { (side - 1) % 2 }) / 2.0;
+    let transform = Transform::new(size, kernel.map(centre))?;
     let map = topology::kernel_map(
         cx,
         &*build(cx, sources)?,

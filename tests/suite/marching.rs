@@ -124,3 +124,27 @@ fn the_gradient_passes_finite_differences(stream: Stream) -> Result<()> {
     assert!((predicted - measured).abs() < 1e-3 * measured.abs(), "{predicted} for {measured}");
     Ok(())
 }
+
+#[apply(backends)]
+fn f32_positions_are_within_a_hundredth_of_a_voxel_or_refused(stream: Stream) -> Result<()> {
+    let cx = Context::new(stream);
+    let values = cx.upload(&[-0.3, 0.7].repeat(4))?;
+    for (origin, fits) in
+        [(0.0, true), (16_000.03, true), (-17_000.0, false), (5.4e6, false), (1e39, false)]
+    {
+        let transform = Transform::new([1e9, 0.1, 0.1], [1e9, 0.0, origin])?;
+        let cell = topology::from_dense(&cx, &[IndexBox::new([0; 3], [1; 3])], transform)?;
+        let centres = topology::voxel_centers::<[f32; 3], _, _>(&cx, &cell);
+        let mesh =
+            surface::marching_cubes::<[f32; 3], _, _>(&cx, &cell, &values, IsoOptions::default());
+        for (found, height) in [(centres, 0.0), (mesh.map(|mesh| mesh.vertices), 0.03)] {
+            match fits {
+                true => {
+                    assert!((f64::from(found?.to_vec()?[0][2]) - origin - height).abs() <= 1e-3)
+                }
+                false => assert_fails(found, "ask for f64"),
+            }
+        }
+    }
+    Ok(())
+}

@@ -15,8 +15,12 @@ fn centres_and_members_follow_the_rows(stream: Stream) -> Result<()> {
             voxels_by_row(&members).map(|(m, voxel)| grids.transforms()[m].to_world(voxel));
         let centres = Vec::from_iter(centres);
         assert_same(&topology::voxel_centers(cx, &grids)?.to_vec()?, &centres);
-        let rounded = Vec::from_iter(centres.iter().map(|centre| centre.map(|c| c as f32)));
-        assert_same(&topology::voxel_centers(cx, &grids)?.to_vec()?, &rounded);
+        assert_fails(topology::voxel_centers::<[f32; 3], _, _>(cx, &grids), "ask for f64");
+        let near = Transform::new([0.1, 0.3, 2.0], -0.7)?;
+        let rounded =
+            oracle::rows(&members).into_iter().map(|at| near.to_world(at).map(|c| c as f32));
+        let found = topology::voxel_centers(cx, &*build_at(cx, &members, &[near])?)?;
+        assert_same(&found.to_vec()?, &Vec::from_iter(rounded));
 
         let of_rows = Vec::from_iter(voxels_by_row(&members).map(|(member, _)| member as i64));
         assert_same(&topology::row_members(cx, grids.offsets())?.to_vec()?, &of_rows);

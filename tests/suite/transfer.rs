@@ -67,10 +67,11 @@ fn check<S: ScratchBuffer, O: ScratchBuffer>(
             }
         }
     }
-    assert_near(&topology::sample(cx, &grids, points, on_voxels)?.to_vec()?, &sampled);
-    assert_near(&topology::splat(cx, &grids, points, on_points)?.to_vec()?, &spread);
+    let zeros = SampleOptions::default().with_background(0.0);
+    assert_near(&topology::sample_with(cx, &grids, points, on_voxels, zeros)?.to_vec()?, &sampled);
+    assert_near(&topology::splat_with(cx, &grids, points, on_points, zeros)?.to_vec()?, &spread);
     assert_near(
-        topology::sample_backward(cx, &grids, points, on_voxels, on_points)?
+        topology::sample_backward_with(cx, &grids, points, on_voxels, on_points, zeros)?
             .to_vec()?
             .as_flattened(),
         &slopes,
@@ -130,9 +131,9 @@ fn options_of_sampling_agree_with_sums_and_finite_differences(
     stream: Stream,
     #[values(Basis::Linear, Basis::Quadratic)] basis: Basis,
     #[values(1, 4)] channels: usize,
+    #[values(None, Some(2.5))] background: Option<f32>,
 ) -> Result<()> {
-    const STEP: f64 = 1e-4;
-    const BACKGROUND: f32 = 2.5;
+    const STEP: f64 = 2e-5;
     let (cx, random, size) = (&Context::new(stream), &mut Random(3), DVec3::new(0.5, 1.0, 2.0));
     let members = [random.blob([0; 3], 3, 250)];
     let (grid, row_of) =
@@ -150,17 +151,17 @@ fn options_of_sampling_agree_with_sums_and_finite_differences(
     let slope = |field: &dyn Fn(DVec3) -> f64, at: DVec3, axis: usize| {
         (field(at + STEP * DVec3::AXES[axis]) - field(at - STEP * DVec3::AXES[axis])) / (2.0 * STEP)
     };
-    let result = |at: DVec3, part: usize, channel: usize, background: f32| {
+    let result = |at: DVec3, part: usize, channel: usize, background: Option<f32>| {
         let field = |at: DVec3| {
             let (at, near) = (at / size, (at / size).round().as_ivec3());
-            let terms = oracle::cube((near - 1).into(), (near + 1).into()).map(|voxel| {
-                let value = row_of
-                    .get(&(0, voxel))
-                    .map_or(background, |&row| values[row as usize * channels + channel]);
-                f64::from(value)
-                    * (0..3).map(|i| weight(at[i] - f64::from(voxel[i]))).product::<f64>()
+            let terms = oracle::cube((near - 1).into(), (near + 1).into()).filter_map(|voxel| {
+                let own =
+                    row_of.get(&(0, voxel)).map(|&row| values[row as usize * channels + channel]);
+                let share: f64 = (0..3).map(|i| weight(at[i] - f64::from(voxel[i]))).product();
+                Some([f64::from(own.or(background)?) * share, share])
             });
-            terms.sum::<f64>()
+            let [sum, total] = terms.fold([0.0; 2], |[a, b], [c, d]| [a + c, b + d]);
+            if total > 0.0 { sum / total } else { 0.0 }
         };
         if part == 0 { field(at) } else { slope(&field, at, part - 1) }
     };
@@ -174,17 +175,17 @@ fn options_of_sampling_agree_with_sums_and_finite_differences(
             .sum::<f64>()
     };
 
-    let options =
-        SampleOptions::default().with_basis(basis).with_background(BACKGROUND).with_gradient();
+    let mut options = SampleOptions::default().with_basis(basis).with_gradient();
+    options.background = background;
     let (at, stored) = (
         cx.upload(&Vec::from_iter(points.iter().map(DVec3::to_array)))?,
         [cx.upload(&values)?, cx.upload(&upstream)?],
     );
     let [on_voxels, on_points] = stored.each_ref().map(|all| Features::new(all, channels));
-    let expected = Vec::from_iter(points.iter().flat_map(|&at| results(at, BACKGROUND)));
+    let expected = Vec::from_iter(points.iter().flat_map(|&at| results(at, background)));
     assert_near(&topology::sample_with(cx, &grid, &at, on_voxels, options)?.to_vec()?, &expected);
     let expected = Vec::from_iter(
-        (0..3 * 40).map(|i| slope(&|at| loss(at, i / 3, BACKGROUND), points[i / 3], i % 3)),
+        (0..3 * 40).map(|i| slope(&|at| loss(at, i / 3, background), points[i / 3], i % 3)),
     );
     assert_near(
         topology::sample_backward_with(cx, &grid, &at, on_voxels, on_points, options)?
@@ -195,12 +196,59 @@ fn options_of_sampling_agree_with_sums_and_finite_differences(
     let spread = topology::splat_with(cx, &grid, &at, on_points, options)?.to_vec()?;
     assert_near(
         &[spread.iter().zip(&values).map(|(a, b)| a * b).sum()],
-        &[(0..40).map(|row| loss(points[row], row, 0.0)).sum()],
+        &[(0..40).map(|row| loss(points[row], row, background.and(Some(0.0)))).sum()],
     );
     assert_fails(
         topology::sample_with(cx, &grid, &at, on_voxels, options.with_background(f32::NAN)),
         "background",
     );
+    Ok(())
+}
+
+#[apply(backends)]
+fn a_constant_does_not_fade_and_no_mass_is_lost(
+    stream: Stream,
+    #[values(Basis::Linear, Basis::Quadratic)] basis: Basis,
+) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        // Across the seams of leaves, lower nodes and root tiles.
+        let (random, transform) = (&mut Random(4), Transform::new(0.1, 0.3)?);
+        let members = [random.blob([0, 128, 4096], 9, 900)];
+        let grid = build_at(cx, &members, &[transform])?;
+        let reach = if basis == Basis::Linear { 1.0 } else { 1.5 };
+        let mut places = [0.0, 0.5, -0.5, 0.3, reach - 1e-6, 1e-6 - reach]
+            .map(|by| by * 0.1)
+            .into_iter()
+            .cycle();
+        let points = Vec::from_iter(members[0].iter().map(|&voxel| {
+            transform.to_world(voxel).map(|c| c + places.nth(random.pick(&[0, 1, 2])).unwrap())
+        }));
+        let (len, points) = (points.len(), cx.upload(&points)?);
+        let (stored, options) =
+            (cx.upload(&vec![300.0; len])?, SampleOptions::default().with_basis(basis));
+        let heat = Features::new(&stored, 1);
+        let sampled = topology::sample_with(cx, &grid, &points, heat, options)?.to_vec()?;
+        assert!(sampled.iter().all(|value| (value - 300.0).abs() < 1e-3), "{sampled:?}");
+        let spread = topology::splat_with(cx, &grid, &points, heat, options)?.to_vec()?;
+        assert_near(&[spread.iter().sum()], &[300.0 * len as f64]);
+        let slopes = topology::sample_backward_with(cx, &grid, &points, heat, heat, options)?;
+        assert!(slopes.to_vec()?.as_flattened().iter().all(|slope| slope.abs() < 0.01));
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn the_centres_of_inactive_voxels_read_zeros(stream: Stream) -> Result<()> {
+    let cx = Context::new(stream);
+    let grid = build_at(&cx, &[Random(5).blob([0; 3], 9, 300)], &[Transform::new(0.1, 0.3)?])?;
+    let (wide, stored) = (
+        topology::dilate(&cx, &grid, Neighbors::Vertex)?,
+        cx.upload(&Random(6).numbers(grid.voxel_count()))?,
+    );
+    let (centres, values) =
+        (topology::voxel_centers::<[f64; 3], _, _>(&cx, &wide)?, Features::new(&stored, 1));
+    let expected = topology::inject(&cx, &grid, &wide, values, 0.0)?.to_vec()?;
+    assert_same(&topology::sample(&cx, &grid, &centres, values)?.to_vec()?, &expected);
     Ok(())
 }
 

@@ -90,6 +90,7 @@ pub mod internal {
 
     pub use crate::grid::runs::runs_of;
     pub use crate::nvdb::Solid;
+    pub use crate::rows::centers::check_fits_f32;
 }
 
 /// A voxel, or a node counted in units of its own width.

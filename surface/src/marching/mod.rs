@@ -15,8 +15,9 @@ use cuscratch_alloc::{
 };
 use cuscratch_kernel::device_struct;
 use cuscratch_kernel::internal::exclusive_sum;
+use cuscratch_topology::internal::check_fits_f32;
 use cuscratch_topology::tree::Mask;
-use cuscratch_topology::{Grids, MemberInfo, Point};
+use cuscratch_topology::{Grids, Point};
 use pull::Crossing;
 pub use pull::{Crossings, marching_cubes_backward};
 
@@ -69,8 +70,9 @@ pub struct Isosurface<P = [f32; 3], O: ScratchBuffer = DeviceBuffer> {
 /// one vertex, which its triangles share, and they run anticlockwise seen from outside. A closed band gives a
 /// closed mesh. Both back ends give the same triangles in the same order.
 ///
-/// Name the result's type to choose the vertices': `Isosurface` has f32, and `Isosurface<[f64; 3]>` f64. A grid
-/// so far from the origin that f32 would merge its voxels is an error unless they are f64.
+/// Name the result's type to choose the vertices': `Isosurface` has f32, and `Isosurface<[f64; 3]>` f64. As for
+/// [`voxel_centers`](cuscratch_topology::voxel_centers), f32 is an error where it could move a vertex by a
+/// hundredth of a voxel.
 ///
 /// It waits for the host once, and takes about 660 bytes of scratch for each leaf. See the [crate]'s example.
 pub fn marching_cubes<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
@@ -127,14 +129,6 @@ struct Mesh {
     crossings: AnyArray<Crossing>,
 }
 
-/// Whether neighbouring values of f32 may be over a voxel apart somewhere in it.
-fn is_past_f32(MemberInfo { bounds, transform, .. }: &MemberInfo) -> bool {
-    let finest = transform.voxel_size().into_iter().fold(f64::INFINITY, f64::min);
-    let mut corners =
-        bounds.iter().flat_map(|of| [of.min, of.max]).flat_map(|at| transform.to_world(at));
-    corners.any(|c| c.abs() * f64::from(f32::EPSILON) > finest)
-}
-
 fn run(
     cx: &AnyContext,
     grids: &Grids,
@@ -149,10 +143,8 @@ fn run(
     if options.crossings && grids.voxel_count() > u32::MAX as usize {
         return Err(Error::invalid("crossings", "they are for fewer than 2^32 voxels"));
     }
-    if !is_double && let Some(member) = grids.members().position(|member| is_past_f32(&member)) {
-        let reason =
-            format!("member {member} is too far from the origin for f32 vertices; ask for f64");
-        return Err(Error::invalid("grids", reason));
+    if !is_double {
+        check_fits_f32(grids, "vertices")?;
     }
     let (field, leaves, on_gpu) = (
         Field::new("values", grids, values, cx.stream())?,

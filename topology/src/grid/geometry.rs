@@ -9,7 +9,10 @@ use crate::{PerAxis, Transform};
 /// The shape of a convolution, which its grid, its kernel map and its products all follow.
 ///
 /// Target voxel `c` meets source voxel `stride * c + dilation * t - padding` for each tap
-/// `0 <= t < kernel`, as in torch's `conv3d`. It is checked by the operator that takes it. One whose
+/// `0 <= t < kernel`, as in torch's `conv3d`. In the world it lies at the centre of those taps, which for
+/// an even kernel is halfway between two.
+///
+/// It is checked by the operator that takes it. One whose
 /// padding is set differs from one that leaves it to the operator, even if the numbers agree.
 ///
 /// ```
@@ -24,16 +27,18 @@ pub struct ConvGeometry {
     stride: [u32; 3],
     dilation: [u32; 3],
     padding: Option<[u32; 3]>,
+    may_be_off_centre: bool,
 }
 
 impl ConvGeometry {
-    /// With no dilation, and the padding that keeps the origin.
+    /// With no dilation, and the padding that centres the kernel.
     pub fn new(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
         Self {
             kernel: kernel.per_axis(),
             stride: stride.per_axis(),
             dilation: [1; 3],
             padding: None,
+            may_be_off_centre: false,
         }
     }
 
@@ -43,11 +48,18 @@ impl ConvGeometry {
         Self { dilation: dilation.per_axis(), ..self }
     }
 
-    /// With the first tap this many voxels before `stride * c`. The target's origin moves so that
-    /// each of its voxels lies in the world where its middle tap does.
+    /// With the first tap this many voxels before `stride * c`.
     #[must_use]
     pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
         Self { padding: Some(padding.per_axis_or(u32::MAX)), ..self }
+    }
+
+    /// For a kernel map onto a grid that another layer has made. If one of the two kernels is even and
+    /// the other odd, its voxels lie half a source voxel from the centre of this one's taps.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_off_centre(self) -> Self {
+        Self { may_be_off_centre: true, ..self }
     }
 
     /// The number of taps along each axis.
@@ -97,16 +109,40 @@ impl ConvGeometry {
 
     /// The same taps without padding, if it leaves that open and they then make whole blocks.
     pub(crate) fn as_blocks(&self) -> Option<Self> {
-        (*self == Self::new(self.stride, self.stride)).then(|| self.with_padding(0))
+        self.padding.is_none().then(|| self.with_padding(0)).filter(Self::is_blocks)
+    }
+
+    /// Whether its grid is a coarsening.
+    pub(crate) fn is_blocks(&self) -> bool {
+        self.kernel == self.stride && self.dilation == [1; 3] && self.padding() == [0; 3]
+    }
+
+    /// Whether a kernel map may have this target though it is half a source voxel off the taps'
+    /// centre along some axes. An even kernel on the source's own voxels always is.
+    pub(crate) fn allows_off_centre(&self, source: &Transform, target: &Transform) -> bool {
+        if self.stride == [1; 3] && self.padding() == self.middle() && source.agrees_with(target) {
+            return true;
+        }
+        let (found, centre) = (source.to_index(target.origin()), self.shift());
+        let nearest = array::from_fn(|i| {
+            centre[i] + (2.0 * (found[i] - centre[i])).round().clamp(-1.0, 1.0) / 2.0
+        });
+        self.may_be_off_centre
+            && self.target_at(source, nearest).is_ok_and(|it| it.agrees_with(target))
     }
 
     /// In source voxels, from the source's origin to the target's.
     fn shift(&self) -> [f64; 3] {
-        array::from_fn(|i| f64::from(self.middle()[i]) - f64::from(self.padding()[i]))
+        let span = |i: usize| f64::from(self.dilation[i]) * (f64::from(self.kernel[i]) - 1.0);
+        array::from_fn(|i| span(i) / 2.0 - f64::from(self.padding()[i]))
     }
 
     pub(crate) fn target_transform(&self, source: &Transform) -> Result<Transform> {
-        let (size, shift) = (source.voxel_size(), self.shift());
+        self.target_at(source, self.shift())
+    }
+
+    fn target_at(&self, source: &Transform, shift: [f64; 3]) -> Result<Transform> {
+        let size = source.voxel_size();
         let larger = array::from_fn(|i| size[i] * f64::from(self.stride[i]));
         source.resized(larger, array::from_fn(|i| shift[i] * size[i]))
     }

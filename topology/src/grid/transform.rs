@@ -4,10 +4,13 @@ use std::{array, slice};
 
 use cuscratch_alloc::{Error, Result};
 
-use crate::PerAxis;
+use crate::{IndexBox, PerAxis};
 
 const SIZE_TOLERANCE: f64 = 1e-9;
 const ORIGIN_TOLERANCE_IN_VOXELS: f64 = 1e-6;
+
+/// The most that rounding to f32 may move a position that an operator gives.
+const MOST_ROUNDING_IN_VOXELS: f64 = 0.01;
 
 const ALIGNED: [[f64; 3]; 3] = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
 
@@ -105,6 +108,21 @@ impl Transform {
                     <= ORIGIN_TOLERANCE_IN_VOXELS * size
                 && (0..3)
                     .all(|i| (self.axes[axis][i] - other.axes[axis][i]).abs() <= SIZE_TOLERANCE)
+        })
+    }
+
+    /// Whether f32 holds every position among these voxels closely enough.
+    pub(crate) fn fits_f32(&self, IndexBox { min, max }: IndexBox) -> bool {
+        let inverse = self.inverse_matrix();
+        (0..8).all(|corner| {
+            let voxel = array::from_fn(|i| if corner >> i & 1 == 0 { min[i] } else { max[i] });
+            let rounding = self.to_world(voxel).map(|c| match (c as f32).is_finite() {
+                true => c.abs().max(f32::MIN_POSITIVE.into()) * f64::from(f32::EPSILON) / 2.0,
+                false => f64::MAX,
+            });
+            inverse.chunks(3).all(|row| {
+                (0..3).map(|c| row[c].abs() * rounding[c]).sum::<f64>() <= MOST_ROUNDING_IN_VOXELS
+            })
         })
     }
 

@@ -110,6 +110,9 @@ impl Pass {
         match self.0 {
             Kind::Refine { factor } => tiling(scaled(factor, |size, by| size / by)),
             Kind::Coarsen { factor } => tiling(scaled(factor, |size, by| size * by)),
+            // The same origin as below, but to the last bit.
+            Kind::Conv(of) if of.is_blocks() => Self::coarsen(of.stride()).transform(from),
+            Kind::ConvTranspose(of) if of.is_blocks() => Self::refine(of.stride()).transform(from),
             Kind::Conv(geometry) => geometry.target_transform(from),
             Kind::ConvTranspose(geometry) => geometry.source_transform(from),
             Kind::Dilate { .. } | Kind::BoxDilate { .. } => Ok(*from),

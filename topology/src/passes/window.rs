@@ -69,7 +69,9 @@ pub fn box_dilate<S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 /// The outputs of a convolution: every `c` for which some `stride * c + t - (kernel - 1) / 2` is
-/// active, with `t` in `[0, kernel)`. Voxels grow by `stride`, and the origin stays.
+/// active, with `t` in `[0, kernel)`. Voxels grow by `stride`, and each lies at the centre of its taps.
+/// So an even kernel moves the origin by half an input voxel, and a kernel and a stride of 2 give the
+/// [`coarsen`]ing.
 ///
 /// One pass, unless the kernel or the stride is as wide as splits a [`box_dilate`] or a
 /// [`coarsen`].
@@ -114,7 +116,7 @@ pub fn conv_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 /// The outputs of a transposed convolution: every `stride * v + t - (kernel - 1) / 2`, with `t` in
-/// `[0, kernel)`. Voxels shrink by `stride`, and the origin stays.
+/// `[0, kernel)`. Its transform undoes that of [`conv_grid`].
 ///
 /// One pass, unless the kernel is as wide as splits a [`box_dilate`].
 ///

@@ -131,15 +131,11 @@ impl Ops {
         grids: &Grid,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
-        options: SampleOptions,
+        mut options: SampleOptions,
     ) -> Result<Tensor> {
-        self.transfer(
-            Direction::ToVoxels,
-            grids,
-            points.into(),
-            features,
-            options.with_background(0.0),
-        )
+        // The backward pass samples, where the voxels that took no share must add nothing.
+        options.background = options.background.and(Some(0.0));
+        self.transfer(Direction::ToVoxels, grids, points.into(), features, options)
     }
 
     fn transfer(

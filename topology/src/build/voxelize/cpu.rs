@@ -25,12 +25,13 @@ pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>)
         Ok(counted) => return cpu::refill(cx, counted, target),
         Err(first) => first,
     };
-    let status = &mut target.status.host_mut()[0];
-    let first = match fault {
-        Fault::NonFinite => &mut status.non_finite,
-        Fault::OutOfRange => &mut status.out_of_range,
-    };
-    *first = (*first).max(!(row as u64));
+    target.status.troubles.update(|troubles| {
+        let first = match fault {
+            Fault::NonFinite => &mut troubles.non_finite,
+            Fault::OutOfRange => &mut troubles.out_of_range,
+        };
+        *first = (*first).max(!(row as u64));
+    });
     cpu::empty(cx, target)
 }
 

@@ -113,7 +113,11 @@ struct Tree {
 
     // -1 for a voxel that is not active.
     __device__ i64 find_row(Coord voxel) const {
-        const Leaf* leaf = find_leaf(voxel >> LEAF_LOG2);
+        return row_in(find_leaf(voxel >> LEAF_LOG2), voxel);
+    }
+
+    // The same, from the voxel's leaf, which may be null.
+    __device__ i64 row_in(const Leaf* leaf, Coord voxel) const {
         const u32 offset = slot_of(voxel, LEAF_LOG2);
         if (!leaf || !is_active(*leaf, offset)) return -1;
         return first_row(*leaf) + rank_in_leaf(*leaf, offset);

@@ -35,8 +35,9 @@ pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
 /// tap `0 <= t < kernel` at which both are active.
 ///
 /// The batches may hold any voxels, fewer than 2^31 each, but `target` must have the transforms
-/// that [`conv_grid`](crate::conv_grid) would give. If `kernel` equals `stride`, it may instead
-/// have those of [`coarsen`](crate::coarsen), and each block is then paired with its parent.
+/// that [`conv_grid`](crate::conv_grid) would give, or with a stride of 1 those of `source`. If `kernel`
+/// equals `stride`, it may instead have those of [`coarsen`](crate::coarsen), and each block is then
+/// paired with its parent.
 ///
 /// It waits for the host once, and takes at most 12 bytes of scratch for each tap and 32 rows of
 /// `target`, with the taps rounded up to a multiple of 32.
@@ -104,9 +105,17 @@ impl<'a> Pairing<'a> {
             target.check_transforms_or(&expected.collect::<Result<Vec<_>>>()?, "target", remedy)
         };
         let is_coarsening = |blocks: &ConvGeometry| fits(Pass::coarsen(blocks.stride())).is_ok();
+        let is_off_centre = || {
+            let mut pairs = source.transforms().iter().zip(target.transforms());
+            source.len() == target.len()
+                && pairs.all(|(from, to)| geometry.allows_off_centre(from, to))
+        };
         let geometry = match fits(Pass::conv_with(geometry)) {
             Ok(()) => geometry,
-            Err(error) => geometry.as_blocks().filter(is_coarsening).ok_or(error)?,
+            Err(error) => {
+                let blocks = geometry.as_blocks().filter(is_coarsening);
+                blocks.or_else(|| is_off_centre().then_some(geometry)).ok_or(error)?
+            }
         };
         // Spares each voxel from working it out.
         Ok(Self { source, target, geometry: geometry.with_padding(geometry.padding()) })

@@ -1,19 +1,20 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, NO_ROW, Variants};
+use cuscratch_kernel::internal::{Alarm, Blend, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, kernels};
 
-use super::{Basis, Pull, SampleOptions, Taps};
+use super::{Basis, FRACTIONS, Pull, SampleOptions, Taps};
 use crate::grid::positions::{self, Positions, Rows};
 use crate::tree::{self, Directory};
 use crate::{AnyArray, Grids};
 
-const THREADS: u32 = 256;
+const THREADS: u32 = 128;
 
 kernels! {
     struct Kernels {
         fn weigh_taps(
             batch: Directory,
             points: Rows,
+            normalizes: u32,
             rows: PtrMut<u32>,
             weights: PtrMut<f32>,
             alarm: PtrMut<u32>,
@@ -22,6 +23,7 @@ kernels! {
         fn pull_points(
             batch: Directory,
             points: Rows,
+            normalizes: u32,
             features: Ptr<f32>,
             background: f32,
             upstream: Ptr<f32>,
@@ -34,11 +36,11 @@ kernels! {
 
 /// By the number of parts, too.
 static SAMPLING: Variants<(Basis, usize), Kernels> = Variants::new("sampling", |(basis, parts)| {
-    Alarm::source(positions::source(tree::source()))
+    Blend::source(Alarm::source(positions::source(tree::source())))
         .constant("WIDTH", basis.width() as u32)
-        .constant("LANES", basis.taps().next_power_of_two() as u32)
+        .constant("THREADS", THREADS)
         .constant("PARTS", parts as u32)
-        .constant("NO_ROW", NO_ROW)
+        .constant("FRACTIONS", FRACTIONS)
         .code("sampling.cu", include_str!("sampling.cu"))
 });
 
@@ -55,13 +57,14 @@ pub(super) fn weigh(
 ) -> Result<()> {
     let (batch, (points, _tables)) =
         (grids.directory(0..grids.len()), cloud.upload(cx, 0..grids.len())?);
-    let launch = Launch::over(cx.stream(), rows.len(), THREADS);
+    let launch = Launch::over(cx.stream(), cloud.len(), THREADS);
     // SAFETY: the inputs are fenced, and there is a row and its weights for each tap.
     unsafe {
         kernels_for(cx, *options)?.weigh_taps(
             launch,
             batch,
             points,
+            options.background.is_none().into(),
             rows.into(),
             weights.into(),
             alarm.flag(),
@@ -82,7 +85,7 @@ pub(super) fn add_background(
             launch,
             rows.into(),
             weights.into(),
-            options.background,
+            options.fill(),
             channels as u64,
             len,
             sampled.into(),
@@ -101,11 +104,7 @@ pub(super) fn pull(
     let (batch, (points, _tables)) = (pull.grids.directory(all.clone()), cloud.upload(cx, all)?);
     let (features, upstream, channels) =
         ((&pull.features).into(), (&pull.upstream).into(), pull.channels as u64);
-    let launch = Launch::over(
-        cx.stream(),
-        pull.options.basis.taps().next_power_of_two() * cloud.len(),
-        THREADS,
-    );
+    let launch = Launch::over(cx.stream(), cloud.len(), THREADS);
     // SAFETY: the inputs are fenced and their shapes checked, and there is a gradient for each
     // point.
     unsafe {
@@ -113,8 +112,9 @@ pub(super) fn pull(
             launch,
             batch,
             points,
+            pull.options.background.is_none().into(),
             features,
-            pull.options.background,
+            pull.options.fill(),
             upstream,
             channels,
             gradients.into(),

@@ -13,8 +13,13 @@ pub use self::options::{Basis, SampleOptions};
 use crate::grid::positions::{Placed, Positions};
 use crate::{AnyArray, Grids, Point};
 
-/// The features at each point, interpolated between the eight voxel centres around it. A voxel that
-/// is not active counts as zeros.
+/// A point's place between two voxel centres is rounded to one of so many. Dividing by a sum of weights
+/// would otherwise magnify the rounding of a point that is meant to lie on an inactive voxel's centre.
+const FRACTIONS: f64 = (1 << 24) as f64;
+
+/// The features at each point, interpolated between the active ones of the eight voxel centres around
+/// it. Their weights are divided by their sum, so a constant field does not fade at its boundary. A
+/// point at which no active voxel has any weight gets zeros.
 ///
 /// `features` has a row for each voxel, and the result one for each point. A point that is not
 /// finite is an error that names its row, which costs a wait for the host unless value checks are
@@ -28,7 +33,7 @@ use crate::{AnyArray, Grids, Point};
 /// let grid = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
 /// let points = [[0.25f32, 0.0, 0.0], [1.5, 0.0, 0.0]];
 /// let sampled = topology::sample(&cx, &grid, &points, Features::new(&[4.0, 8.0], 1))?;
-/// assert_eq!(sampled.to_vec()?, [5.0, 4.0]);
+/// assert_eq!(sampled.to_vec()?, [5.0, 8.0]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
 pub fn sample<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
@@ -65,7 +70,7 @@ pub fn sample_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 /// Spreads each point's features over the eight voxels around it, with the weights of [`sample`].
-/// The share of a voxel that is not active is dropped.
+/// So the active ones get all of it.
 ///
 /// Each of the two is the other's gradient for the features. It checks and costs what `sample`
 /// does. A GPU adds by atomics, unless the context asks for
@@ -90,7 +95,8 @@ pub fn splat<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 /// [`splat`] with the weights of [`sample_with`], whose gradient for the features it is. So with
-/// [`SampleOptions::gradient`], `features` has four rows for each point. The background does not matter.
+/// [`SampleOptions::gradient`], `features` has four rows for each point. With a background of any value,
+/// the share of a voxel that is not active is dropped.
 pub fn splat_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
@@ -114,7 +120,7 @@ pub fn splat_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// let grid = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
 /// let (features, upstream) = (Features::new(&[4.0, 8.0], 1), Features::new(&[1.0], 1));
 /// let slopes = topology::sample_backward(&cx, &grid, &[[0.25f32, 0.0, 0.0]], features, upstream)?;
-/// assert_eq!(slopes.to_vec()?, [[4.0, -5.0, -5.0]]);
+/// assert_eq!(slopes.to_vec()?, [[4.0, 0.0, 0.0]]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
 pub fn sample_backward<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
@@ -127,7 +133,7 @@ pub fn sample_backward<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     sample_backward_with(cx, grids, points, features, upstream, SampleOptions::default())
 }
 
-/// [`sample_backward`] for [`sample_with`]. With a background of 0, it serves [`splat_with`] too.
+/// [`sample_backward`] for [`sample_with`]. With no background or one of 0, it serves [`splat_with`] too.
 pub fn sample_backward_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
@@ -199,7 +205,7 @@ fn gather(
         // SAFETY: the features have a row for each voxel.
         let mut sampled = unsafe { taps.blend(channels) }.apply(cx, &values)?;
         match cx.stream().queue() {
-            _ if options.background == 0.0 || sampled.is_empty() => {}
+            _ if options.fill() == 0.0 || sampled.is_empty() => {}
             None => cpu::add_background(taps, channels, sampled.host_mut()),
             Some(_) => cuda::add_background(cx, taps, channels, &mut sampled)?,
         }

@@ -2,7 +2,8 @@
 
 use cuscratch_alloc::{Error, Result};
 
-/// How a point's weight is shared among the voxels around it. Both reproduce a linear field.
+/// How a point's weight is shared among the voxels around it. Both reproduce a linear field where
+/// all of those are active.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Basis {
@@ -30,9 +31,10 @@ impl Basis {
 pub struct SampleOptions {
     /// The default is trilinear.
     pub basis: Basis,
-    /// What a voxel that is not active counts as, in every channel. It must be finite. The default is 0,
-    /// which among distances would mean the surface.
-    pub background: f32,
+    /// What a voxel that is not active counts as, in every channel. It must be finite, and 0 gives the
+    /// numbers of `grid_sample` and of fVDB. By default such a voxel does not count, and the others'
+    /// weights are divided by their sum.
+    pub background: Option<f32>,
     /// Give each point four rows: its values, and their derivatives along x, y and z, in the world's units.
     pub gradient: bool,
 }
@@ -47,7 +49,7 @@ impl SampleOptions {
     /// Sets [`Self::background`].
     #[must_use]
     pub fn with_background(self, background: f32) -> Self {
-        Self { background, ..self }
+        Self { background: Some(background), ..self }
     }
 
     /// Sets [`Self::gradient`].
@@ -61,8 +63,15 @@ impl SampleOptions {
         if self.gradient { 4 } else { 1 }
     }
 
+    /// What the voxels that are not active add, for each unit of their weight.
+    pub(super) fn fill(self) -> f32 {
+        self.background.unwrap_or(0.0)
+    }
+
     pub(super) fn check(self) -> Result<()> {
-        let error = || Error::invalid("background", format!("{} is not finite", self.background));
-        self.background.is_finite().then_some(()).ok_or_else(error)
+        if !self.fill().is_finite() {
+            return Err(Error::invalid("background", format!("{} is not finite", self.fill())));
+        }
+        Ok(())
     }
 }

@@ -1,60 +1,149 @@
-// The voxels around each point, WIDTH along each axis.
+// The voxels around each point, WIDTH along each axis, and their weights. A thread owns a point,
+// except in `add_background`.
+//
+// A *part* of a result is the value (0), or its derivative along the axis `part - 1`.
 
 constexpr u32 TAPS = WIDTH * WIDTH * WIDTH;
 
-struct Tap {
-    u32 row = NO_ROW;
-    // Along each axis: its weight, and that weight's first and second derivative.
-    f32 weights[3], slopes[3], bends[3];
+// A word for each tap of each of a block's points. An odd pitch spreads a tap over all banks.
+using Table = u32[THREADS][TAPS | 1];
 
-    __device__ Tap(const Directory& batch, const Rows& points, u64 point, u32 tap, u32* alarm) {
-        constexpr f64 NUDGE = WIDTH == 2 ? 0 : 0.5;
-        const u32 member = member_of_row(points, point),
-                  steps[] = {tap / WIDTH / WIDTH, tap / WIDTH % WIDTH, tap % WIDTH};
+inline __device__ u32 step_of(u32 tap, u32 axis) {
+    return (axis == 0 ? tap / WIDTH / WIDTH : axis == 1 ? tap / WIDTH : tap) % WIDTH;
+}
+
+// The voxels around one point.
+struct Footprint {
+    // Of each tap.
+    u32* rows;
+    // Along each axis: from 0 to 1, how far the point has moved on from the first tap.
+    f64 fraction[3], per_size[3];
+    // One over the sum of the weights that count, and that sum's derivatives by two parts.
+    f64 inverse_total = 1, totals[4][4] = {};
+
+    __device__ Footprint(const Directory& batch, const Rows& points, u64 point, bool normalizes,
+                         u32* rows, u32* alarm)
+        : rows(rows) {
+        const u32 member = member_of_row(points, point);
         const Frame& frame = frame_of(points, member);
-        Coord voxel;
-        bool fits = tap < TAPS;
+        Array<i64, 3> first;
 #pragma unroll
         for (u32 axis = 0; axis < 3; ++axis) {
             const f64 world = coordinate_of(points, point, axis);
             if (!isfinite(world)) raise(alarm);
-            const f64 position = to_index(frame, world, axis), anchor = floor(position + NUDGE);
-            const f64 shift = steps[axis] - 2 * NUDGE, apart = position - anchor - shift;
-            fits &= anchor + shift >= I32_MIN && anchor + shift <= I32_MAX;
-            voxel[axis] = i32(anchor + shift);
-            const f32 sign = steps[axis] == 0 ? -1 : 1, size = frame.voxel_size[axis],
-                      rest = 1.5 - fabs(apart);
-            const bool is_middle = steps[axis] == 1;
-            weights[axis] = WIDTH == 2  ? 1 - fabs(apart)
-                            : is_middle ? 0.75 - apart * apart
-                                        : rest * rest / 2;
-            slopes[axis] = (WIDTH == 2 ? sign : is_middle ? -2 * f32(apart) : sign * rest) / size;
-            bends[axis] = WIDTH == 2 ? 0 : (is_middle ? -2 : 1) / size / size;
+            const f64 position = to_index(frame, world, axis) - (WIDTH - 2) / 2.0;
+            // This takes a NaN out of range too.
+            first[axis] = fmin(fmax(floor(position), 2.0 * I32_MIN), 2.0 * I32_MAX);
+            fraction[axis] = rint((position - floor(position)) * FRACTIONS) / FRACTIONS;
+            per_size[axis] = 1 / frame.voxel_size[axis];
         }
-        if (fits) row = Tree(batch, member).find_row(voxel);
+        find_rows(Tree(batch, member), first);
+        if (normalizes) add_weights();
     }
 
-    // Its weight, derived for each of two parts: not for part 0, and else along the axis `part -
-    // 1`.
-    __device__ f32 weight(u32 part, u32 other_part) const {
-        const auto factor = [&](u32 axis) {
-            const u32 order = (part == axis + 1) + (other_part == axis + 1);
-            return order == 0 ? weights[axis] : order == 1 ? slopes[axis] : bends[axis];
+    // Nearly all points have their taps under one lower node.
+    __device__ void find_rows(const Tree& tree, const Array<i64, 3>& first) {
+        constexpr u32 LOG2 = LEAF_LOG2 + LOWER_LOG2;
+        const auto fits = [](i64 at) { return at == i32(at); };
+        const Coord start = {i32(first[0]), i32(first[1]), i32(first[2])};
+        bool is_under_one = true;
+#pragma unroll
+        for (u32 axis = 0; axis < 3; ++axis)
+            is_under_one &= fits(first[axis]) && start[axis] % (1u << LOG2) <= (1u << LOG2) - WIDTH;
+        if (is_under_one) {
+            const LowerNode* lower = tree.find_lower(start >> LOG2);
+#pragma unroll
+            for (u32 tap = 0; tap < TAPS; ++tap) {
+                const Coord voxel =
+                    start + Coord{i32(step_of(tap, 0)), i32(step_of(tap, 1)), i32(step_of(tap, 2))};
+                rows[tap] = tree.row_in(child_of(lower, voxel >> LEAF_LOG2), voxel);
+            }
+            return;
+        }
+#pragma unroll 4
+        for (u32 tap = 0; tap < TAPS; ++tap) {
+            const i64 x = first[0] + step_of(tap, 0), y = first[1] + step_of(tap, 1),
+                      z = first[2] + step_of(tap, 2);
+            const bool exists = fits(x) && fits(y) && fits(z);
+            rows[tap] = exists ? tree.find_row({i32(x), i32(y), i32(z)}) : NO_ROW;
+        }
+    }
+
+    // A tap's weight along one axis, derived `order` times.
+    __device__ f64 factor(u32 tap, u32 axis, u32 order) const {
+        const u32 step = step_of(tap, axis);
+        const f64 per = per_size[axis], sign = step == 0 ? -1 : 1;
+        const f64 nearness = step == 0 ? 1 - fraction[axis] : fraction[axis];
+        if (WIDTH == 2) return order == 0 ? nearness : order == 1 ? sign * per : 0;
+        if (step == 1) {
+            const f64 apart = fraction[axis] - 0.5;
+            return order == 0 ? 0.75 - apart * apart : -2 * per * (order == 1 ? apart : per);
+        }
+        return order == 0 ? nearness * nearness / 2 : per * (order == 1 ? sign * nearness : per);
+    }
+
+    // A tap's weight before it is normalized, derived by two parts.
+    __device__ f64 plain_weight(u32 tap, u32 a, u32 b) const {
+        const auto along = [&](u32 axis) {
+            return factor(tap, axis, (a == axis + 1) + (b == axis + 1));
         };
-        return factor(0) * factor(1) * factor(2);
+        return along(0) * along(1) * along(2);
+    }
+
+    // The compiler drops the sums that a kernel does not use.
+    __device__ void add_weights() {
+#pragma unroll
+        for (u32 tap = 0; tap < TAPS; ++tap) {
+            if (rows[tap] == NO_ROW) continue;
+#pragma unroll
+            for (u32 i = 0; i < 16; ++i) totals[i / 4][i % 4] += plain_weight(tap, i / 4, i % 4);
+        }
+        inverse_total = totals[0][0] > 0 ? 1 / totals[0][0] : 0;
+    }
+
+    // By the quotient rule.
+    __device__ f64 weight(u32 tap, u32 part) const {
+        const f64 value = plain_weight(tap, 0, 0) * inverse_total;
+        if (part == 0) return value;
+        return (plain_weight(tap, 0, part) - value * totals[0][part]) * inverse_total;
+    }
+
+    // The derivative of `weight(tap, part)` along an axis.
+    __device__ f64 slope(u32 tap, u32 part, u32 axis) const {
+        const u32 by = axis + 1;
+        if (part == 0) return weight(tap, by);
+        return (plain_weight(tap, part, by) - weight(tap, part) * totals[0][by] -
+                weight(tap, by) * totals[0][part] - weight(tap, 0) * totals[part][by]) *
+               inverse_total;
     }
 };
 
-// A thread owns a tap.
-KERNEL weigh_taps(Directory batch, __grid_constant__ const Rows points, u32* rows, f32* weights,
-                  u32* alarm) {
-    const u64 point = thread_index() / TAPS;
-    if (point >= points.end) return;
-    const Tap tap(batch, points, point, thread_index() % TAPS, alarm);
-    rows[thread_index()] = tap.row;
+// Copies the warp's part of a table to the `pitch` words that each of its points has.
+__device__ void store_table(const Table& table, u64 points, u32* to, u32 pitch) {
+    const u64 first = thread_index() - lane_index();
+    __syncwarp();
 #pragma unroll
-    for (u32 part = 0; part < PARTS; ++part)
-        weights[(point * PARTS + part) * TAPS + thread_index() % TAPS] = tap.weight(part, 0);
+    for (u32 round = 0; round < TAPS; ++round) {
+        const u32 at = round * WARP + lane_index(), point = at / TAPS, tap = at % TAPS;
+        if (first + point < points)
+            to[(first + point) * pitch + tap] = table[warp_index() * WARP + point][tap];
+    }
+    __syncwarp();
+}
+
+KERNEL __launch_bounds__(THREADS) weigh_taps(Directory batch, __grid_constant__ const Rows points,
+                                             u32 normalizes, u32* rows, f32* weights, u32* alarm) {
+    __shared__ Table table;
+    u32* own = table[threadIdx.x];
+    const Footprint around(batch, points, min(thread_index(), points.end - 1), normalizes, own,
+                           alarm);
+    store_table(table, points.end, rows, TAPS);
+#pragma unroll
+    for (u32 part = 0; part < PARTS; ++part) {
+#pragma unroll
+        for (u32 tap = 0; tap < TAPS; ++tap) own[tap] = __float_as_uint(around.weight(tap, part));
+        store_table(table, points.end, reinterpret_cast<u32*>(weights) + part * TAPS, PARTS * TAPS);
+    }
 }
 
 // A thread owns a number of the result.
@@ -71,29 +160,31 @@ KERNEL add_background(const u32* rows, const f32* weights, f32 background, u64 c
         sampled[thread_index()] += background * (missing == TAPS ? at % PARTS == 0 : share);
 }
 
-// LANES threads own a point, and each a tap.
-KERNEL pull_points(Directory batch, __grid_constant__ const Rows points, const f32* features,
-                   f32 background, const f32* upstream, u64 channels, Array<f32, 3>* gradients,
-                   u32* alarm) {
-    const u64 point = min(thread_index() / LANES, points.end - 1);
-    const Tap tap(batch, points, point, thread_index() % LANES, alarm);
-    Array<f32, 3> sums = {};
+KERNEL __launch_bounds__(THREADS)
+    pull_points(Directory batch, __grid_constant__ const Rows points, u32 normalizes,
+                const f32* features, f32 background, const f32* upstream, u64 channels,
+                Array<f32, 3>* gradients, u32* alarm) {
+    __shared__ Table table;
+    const u64 point = thread_index();
+    if (point >= points.end) return;
+    const Footprint around(batch, points, point, normalizes, table[threadIdx.x], alarm);
+    f64 sums[3] = {};
 #pragma unroll
     for (u32 part = 0; part < PARTS; ++part) {
-        if (tap.row == NO_ROW) break;
+        const f32* given = upstream + (point * PARTS + part) * channels;
         // The weights add up to a constant, so taking the background from every value changes
         // nothing.
-        f32 dot = 0;
-        for (u64 c = 0; c < channels; ++c)
-            dot += upstream[(point * PARTS + part) * channels + c] *
-                   (features[tap.row * channels + c] - background);
+        f64 of_background = 0;
+        for (u64 c = 0; background != 0 && c < channels; ++c)
+            of_background += f64(given[c]) * background;
+#pragma unroll(WIDTH == 2 ? TAPS : 1)
+        for (u32 tap = 0; tap < TAPS; ++tap) {
+            const u32 row = around.rows[tap];
+            if (row == NO_ROW) continue;
+            const f64 dot = dot_rows(given, features + row * channels, channels) - of_background;
 #pragma unroll
-        for (u32 axis = 0; axis < 3; ++axis) sums[axis] += dot * tap.weight(part, axis + 1);
+            for (u32 axis = 0; axis < 3; ++axis) sums[axis] += dot * around.slope(tap, part, axis);
+        }
     }
-#pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) {
-        for (u32 step = 1; step < LANES; step *= 2)
-            sums[axis] += __shfl_xor_sync(ALL_LANES, sums[axis], step);
-    }
-    if (thread_index() == point * LANES) gradients[point] = sums;
+    gradients[point] = {f32(sums[0]), f32(sums[1]), f32(sums[2])};
 }
