@@ -365,3 +365,28 @@ fn gpu_large_features_pass_32_bits() -> Result<()> {
     assert_same(&found.weight.unwrap().to_vec()?, &[6.0, 13.0, 6.0].repeat(CHANNELS * CHANNELS));
     Ok(())
 }
+
+/// TF32 keeps 10 bits. Cutting would make 1 of each of these operands.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_tf32_rounds_every_operand_to_the_nearest() -> Result<()> {
+    const ROUNDED: f32 = 1.0 + 1.0 / 1024.0;
+    let cx = &Context::new(gpu()).erase();
+    let members = [oracle::cube([0; 3], [1; 3]).collect()];
+    let Paired { map, .. } = Paired::with_itself(cx, &members, ConvGeometry::new(1, 1))?;
+    for channels in [32, 64, 96, 128, 256] {
+        let all = |len| cx.upload(&vec![1.0 + 0.75 / 1024.0f32; len]);
+        let (rows, weight) = (all(8 * channels)?, all(channels * channels)?);
+        let (features, filter) =
+            (Features::new(&rows, channels), Filter::new(&weight, channels).with_tf32(true));
+        let pull = network::conv_backward(cx, &map, features, filter, &rows, Wanted::default())?;
+        let result = network::conv(cx, &map, features, filter)?;
+        for (found, terms) in
+            [(result, channels), (pull.features.unwrap(), channels), (pull.weight.unwrap(), 8)]
+        {
+            let is_right = |sum: &f32| (sum / terms as f32 - ROUNDED * ROUNDED).abs() < 1e-5;
+            assert!(found.to_vec()?.iter().all(is_right), "{channels} channels");
+        }
+    }
+    Ok(())
+}

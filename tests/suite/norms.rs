@@ -222,6 +222,44 @@ fn two_threads_with_an_all_reduce_equal_one_large_batch(stream: Stream) -> Resul
 }
 
 #[apply(backends)]
+fn a_mean_far_above_the_deviation_costs_no_digits(
+    stream: Stream,
+    #[values(500, 40_000)] rows: usize,
+) -> Result<()> {
+    fn check<T: Float + Into<f64>>(
+        cx: &Context,
+        [values, upstream]: [Vec<T>; 2],
+        is_shared: bool,
+    ) -> Result<()> {
+        let stored = [cx.upload(&values)?, cx.upload(&upstream)?];
+        let (features, mut norm) = (Features::new(&stored[0], 1), Norm::<T>::default());
+        norm = if is_shared { norm.with_all_reduce(&|_| Ok(())) } else { norm };
+        let result = network::batch_norm(cx, features, norm, None)?;
+        let pull =
+            network::batch_norm_backward(cx, features, norm, &result.statistics, &stored[1])?;
+        let expected = expected(&Channel {
+            values: values.iter().map(|&value| value.into() - 1.7e9).collect(),
+            residual: vec![0.0; values.len()],
+            upstream: column(&upstream, 1, 0),
+            affine: [1.0, 0.0],
+            given: None,
+            has_relu: false,
+        });
+        for (found, at) in [(result.values, 0), (pull.features, 1), (pull.weight, 3)] {
+            assert_near(&column(&found.to_vec()?, 1, 0), &expected[at], 2e-5);
+        }
+        Ok(())
+    }
+    let (cx, noise) = (Context::new(stream), Random(3).numbers(rows));
+    let upstream = Vec::from_iter(noise.iter().map(|noise| 1.0 + noise * noise * noise));
+    let seconds = Vec::from_iter(noise.iter().map(|&noise| 1.7e9 + 10.0 * f64::from(noise)));
+    for is_shared in [false, true] {
+        check(&cx, [seconds.clone(), column(&upstream, 1, 0)], is_shared)?;
+    }
+    check(&cx, [noise.iter().map(|noise| 1.7e9 + 1000.0 * noise).collect(), upstream], false)
+}
+
+#[apply(backends)]
 fn a_folded_norm_equals_a_separate_one(stream: Stream) -> Result<()> {
     on_poisoned_memory(stream, |cx| {
         let random = &mut Random(7);

@@ -7,7 +7,8 @@ use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use super::checked::{Averages, Checked};
-use super::{Gradients, Saved};
+use super::{Gradients, Origin, Saved, share};
+use crate::AnyArray;
 use crate::real::{Real, in_sum_type};
 
 const PARTS: usize = 32;
@@ -18,6 +19,8 @@ const LEAST_ROWS: usize = 256;
 #[derive(Clone, Copy)]
 pub(crate) struct Channel<R> {
     mean: R,
+    /// What rounding took from the mean. It counts where the deviation is far smaller than that.
+    rest: R,
     inverse_deviation: R,
     scale: R,
     bias: R,
@@ -27,9 +30,10 @@ impl Checked<'_> {
     fn channel<R: Real>(&self, at: usize, [mean, inverse_deviation]: [f64; 2]) -> Channel<R> {
         let read = |pair: &[_; 2]| pair.each_ref().map(|of| self.parameter(of, at));
         let [weight, bias] = self.affine.as_ref().map_or([1.0, 0.0], read);
+        let rest = R::of(mean - R::of(mean).into());
         let [mean, scale, inverse_deviation, bias] =
             [mean, weight * inverse_deviation, inverse_deviation, bias].map(R::of);
-        Channel { mean, inverse_deviation, scale, bias }
+        Channel { mean, rest, inverse_deviation, scale, bias }
     }
 
     fn parameter(&self, array: &cuscratch_alloc::Fenced<'_, u8>, at: usize) -> f64 {
@@ -43,7 +47,7 @@ impl Checked<'_> {
     /// For a norm whose statistics are given.
     pub(crate) fn given_channels<R: Real>(&self) -> Vec<Channel<R>> {
         let mut moments = vec![[0.0; 2]; self.channels];
-        settle(self, &[], None, &mut moments);
+        settle(self, None, None, &mut moments);
         self.channels_of(&moments)
     }
 
@@ -64,7 +68,7 @@ impl Checked<'_> {
             None => spare.fill(R::zeroed()),
         }
         for ((value, &residual), channel) in values.iter_mut().zip(&*spare).zip(channels) {
-            *value = (*value - channel.mean) * channel.scale;
+            *value = (*value - channel.mean - channel.rest) * channel.scale;
             *value += channel.bias;
             *value += residual;
             if self.has_relu {
@@ -87,7 +91,7 @@ impl Checked<'_> {
         self.apply_to_row(channels, row, results, gradients);
         self.load(saved[1], row, gradients);
         for (at, channel) in channels.iter().enumerate() {
-            values[at] = (values[at] - channel.mean) * channel.inverse_deviation;
+            values[at] = (values[at] - channel.mean - channel.rest) * channel.inverse_deviation;
             if self.has_relu && results[at] <= R::zeroed() {
                 gradients[at] = R::zeroed();
             }
@@ -99,10 +103,12 @@ impl Checked<'_> {
     }
 }
 
-/// For each channel, the sums of `a` and of `a * b`, where `load(row, [b, a, spare])` gives those.
+/// For each channel, the sums of `a` and of `a * b`, where `load(row, [b, a, spare])` gives those
+/// but for the channel's origin.
 fn sum_rows<R: Real>(
     cx: &AnyContext,
     norm: &Checked<'_>,
+    origins: &[f64],
     totals: &mut [f64],
     load: impl Fn(usize, &mut [Vec<R>; 3]) + Sync,
 ) -> Result<()> {
@@ -111,8 +117,10 @@ fn sum_rows<R: Real>(
         let mut rows = norm.row_buffers();
         for row in part * norm.rows / PARTS..(part + 1) * norm.rows / PARTS {
             load(row, &mut rows);
-            for (sums, (&b, &a)) in sums.iter_mut().zip(rows[0].iter().zip(&rows[1])) {
-                *sums = [sums[0] + a.into(), sums[1] + a.into() * b.into()];
+            let terms = rows[0].iter().zip(&rows[1]).zip(origins);
+            for (sums, ((&b, &a), origin)) in sums.iter_mut().zip(terms) {
+                let [a, b] = [a.into() - origin, b.into() - origin];
+                *sums = [sums[0] + a, sums[1] + a * b];
             }
         }
     });
@@ -123,41 +131,65 @@ fn sum_rows<R: Real>(
     Ok(())
 }
 
-pub(super) fn sum_values(
-    cx: &AnyContext,
-    norm: &Checked<'_>,
-    values: &[u8],
-    totals: &mut [f64],
-) -> Result<()> {
+/// Each channel's origin, and the totals of all processes' values as measured from those.
+pub(super) struct Summed {
+    origins: Vec<f64>,
+    totals: AnyArray<f64>,
+}
+
+impl Summed {
+    fn rows(&self) -> f64 {
+        self.totals.host()[2 * self.origins.len()].max(1.0)
+    }
+
+    fn mean_and_variance(&self, at: usize) -> [f64; 2] {
+        let [gap, square] = [2 * at, 2 * at + 1].map(|sum| self.totals.host()[sum] / self.rows());
+        [self.origins[at] + gap, (square - gap * gap).relu()]
+    }
+}
+
+pub(super) fn sum_values(cx: &AnyContext, norm: &Checked<'_>, values: &[u8]) -> Result<Summed> {
     fn sum<R: Real>(
         cx: &AnyContext,
         norm: &Checked<'_>,
         values: &[u8],
-        totals: &mut [f64],
-    ) -> Result<()> {
-        sum_rows::<R>(cx, norm, totals, |row, [b, a, _]| {
+        origins: Vec<f64>,
+    ) -> Result<Summed> {
+        let mut totals = cx.scratch().zeros(norm.totals_len())?;
+        sum_rows::<R>(cx, norm, &origins, totals.host_mut(), |row, [b, a, _]| {
             norm.load(values, row, a);
             b.copy_from_slice(a);
-        })
+        })?;
+        share(norm, &mut totals).map(|()| Summed { origins, totals })
     }
-    in_sum_type!(norm.value, sum(cx, norm, values, totals))
+    let from = |origins| in_sum_type!(norm.value, sum(cx, norm, values, origins));
+    let (channels, zeros) = (0..norm.channels, vec![0.0; norm.channels]);
+    match Origin::of(norm) {
+        Origin::FirstRow => from(channels.map(|at| norm.value.read(values, at)).collect()),
+        Origin::Zero => from(zeros),
+        Origin::FirstMean => {
+            let first = from(zeros)?;
+            from(channels.map(|at| first.mean_and_variance(at)[0]).collect())
+        }
+    }
 }
 
-/// The moments, from the totals unless they are given. It moves the running ones.
+/// The moments, which are the given ones unless there are sums. It moves the running ones.
 pub(super) fn settle(
     norm: &Checked<'_>,
-    totals: &[f64],
+    summed: Option<&Summed>,
     averages: Option<&Averages<'_>>,
     moments: &mut [[f64; 2]],
 ) {
-    let rows = totals.last().map_or(1.0, |rows| rows.max(1.0));
+    let rows = summed.map_or(1.0, Summed::rows);
     for (at, moments) in moments.iter_mut().enumerate() {
-        let [mean, variance] = match &norm.given {
-            Some(given) => given.each_ref().map(|of| norm.parameter(of, at)),
-            None => {
-                let mean = totals[2 * at] / rows;
-                [mean, (totals[2 * at + 1] / rows - mean * mean).relu()]
-            }
+        let [mean, variance] = match (summed, &norm.given) {
+            (Some(summed), _) => summed.mean_and_variance(at),
+            (None, given) => given
+                .as_ref()
+                .expect("a norm has sums or statistics")
+                .each_ref()
+                .map(|of| norm.parameter(of, at)),
         };
         *moments = [mean, (variance + norm.epsilon).sqrt().recip()];
         let Some(Averages { arrays, momentum }) = averages.filter(|_| rows > 1.0) else { continue };
@@ -207,7 +239,8 @@ pub(super) fn sum_gradients(
     ) -> Result<()> {
         let channels = norm.channels_of::<R>(saved.moments.host());
         let saved = [saved.values.host(), saved.upstream.host()];
-        sum_rows(cx, norm, totals, |row, rows| norm.retrace(&channels, saved, row, rows))
+        let zeros = vec![0.0; norm.channels];
+        sum_rows(cx, norm, &zeros, totals, |row, rows| norm.retrace(&channels, saved, row, rows))
     }
     in_sum_type!(norm.value, sum(cx, norm, saved, totals))?;
     for at in 0..norm.channels {

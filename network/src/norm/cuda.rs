@@ -6,7 +6,7 @@ use cuscratch_kernel::internal::{Variants, blank};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::checked::{Averages, Checked};
-use super::{Gradients, Saved, share};
+use super::{Gradients, Origin, Saved, share};
 use crate::AnyArray;
 use crate::float::Kind;
 use crate::pieces::Piece;
@@ -37,6 +37,9 @@ device_struct! {
         /// These two may be null.
         residual: Ptr<u8>,
         upstream: Ptr<u8>,
+        /// At most one of these two says what the values are measured from.
+        first_row: Ptr<u8>,
+        first_totals: Ptr<f64>,
         rows: u64,
         channels: u32,
         /// The pieces of a row that one block owns: a power of two, up to a warp.
@@ -156,6 +159,8 @@ impl<'a> Sweep<'a> {
             values,
             residual,
             upstream,
+            first_row: if Origin::of(norm) == Origin::FirstRow { values } else { Ptr::NULL },
+            first_totals: Ptr::NULL,
             rows: norm.rows as u64,
             channels: norm.channels as u32,
             width: width as u32,
@@ -207,11 +212,17 @@ pub(super) fn normalize(
     moments: &mut AnyArray<[f64; 2]>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let sweep = Sweep::new(cx, norm, values, None, norm.given.is_none())?;
+    let mut sweep = Sweep::new(cx, norm, values, None, norm.given.is_none())?;
+    let sum_values = |sweep: &Sweep<'_>| {
+        // SAFETY: each block reads its own rows, and writes its own partial sums.
+        let sum = |partials| unsafe { sweep.kernels.sum_values(sweep.launch, sweep.job, partials) };
+        sweep.sums(ForAffine::zeroed(), sum)
+    };
+    let sums_twice = sweep.are_of_rows && Origin::of(norm) == Origin::FirstMean;
+    let first = sums_twice.then(|| sum_values(&sweep)).transpose()?;
+    sweep.job.first_totals = first.as_ref().map_or(Ptr::NULL, |(totals, _)| totals.values);
+    let summed = sweep.are_of_rows.then(|| sum_values(&sweep)).transpose()?;
     let Sweep { kernels, launch, job, .. } = sweep;
-    // SAFETY: each block reads its own rows, and writes its own partial sums.
-    let sum = |partials| unsafe { kernels.sum_values(launch, job, partials) };
-    let summed = sweep.are_of_rows.then(|| sweep.sums(ForAffine::zeroed(), sum)).transpose()?;
     let sums = summed.as_ref().map_or(Sums::zeroed(), |summed| summed.0);
     let moving = averages.map_or(Moving::zeroed(), |Averages { arrays, momentum }| Moving {
         arrays: arrays.each_ref().map(|array| PtrMut::at(array.device_ptr())),

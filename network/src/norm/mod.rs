@@ -18,6 +18,7 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::blank;
 pub use settings::{AllReduce, Norm, Running};
 
+use crate::float::Kind;
 use crate::{AnyArray, Float};
 
 /// The result of [`batch_norm`].
@@ -108,6 +109,27 @@ pub fn batch_norm_backward<'a, T: Float, W: Float, S: ScratchBuffer, O: ScratchB
     })
 }
 
+/// What a channel's values are measured from when they are summed. The variance is a difference of two
+/// such sums, and keeps its digits only if that is near the values.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    FirstRow,
+    /// Processes have no row in common. But sums in f64 have digits to spare for narrower values.
+    Zero,
+    /// For f64 values, the processes agree on their mean first.
+    FirstMean,
+}
+
+impl Origin {
+    fn of(norm: &Checked<'_>) -> Self {
+        match norm.all_reduce {
+            None if norm.rows > 0 => Self::FirstRow,
+            Some(_) if norm.value == Kind::F64 => Self::FirstMean,
+            _ => Self::Zero,
+        }
+    }
+}
+
 fn forward(
     cx: &AnyContext,
     norm: &Checked<'_>,
@@ -121,12 +143,8 @@ fn forward(
     if cx.stream().queue().is_some() {
         cuda::normalize(cx, norm, values, averages, &mut moments, &mut result)?;
     } else {
-        let mut totals = blank(cx.scratch(), if are_of_rows { norm.totals_len() } else { 0 })?;
-        if are_of_rows {
-            cpu::sum_values(cx, norm, values.host(), totals.host_mut())?;
-            share(norm, &mut totals)?;
-        }
-        cpu::settle(norm, totals.host(), averages, moments.host_mut());
+        let of_rows = are_of_rows.then(|| cpu::sum_values(cx, norm, values.host())).transpose()?;
+        cpu::settle(norm, of_rows.as_ref(), averages, moments.host_mut());
         cpu::normalize(norm, values.host(), moments.host(), result.host_mut());
     }
     Ok((result, Statistics { moments, are_of_rows }))

@@ -83,6 +83,9 @@ __device__ void store_partials(const Job& job, const Share& share, f64 (&sums)[P
     }
 }
 
+// What rounding takes from a mean. It counts where the deviation is far smaller than that.
+inline __device__ f64 rest_of(f64 mean) { return mean - Sum(mean); }
+
 // What a norm does to one channel. The backward pass repeats it, bit for bit, to find where the
 // ReLU was shut.
 struct Channel {
@@ -92,7 +95,7 @@ struct Channel {
     __device__ Channel(const NormParameters& norm, u32 channel, Moments moments)
         : mean(moments.mean),
           scale(norm_weight(norm, channel) * moments.inverse_deviation),
-          bias(norm_bias(norm, channel)) {}
+          bias(fma(-rest_of(moments.mean), f64(scale), norm_bias(norm, channel))) {}
 
     __device__ Sum before_relu(const Row& row, u32 i) const {
         return fma(row.values[i] - mean, scale, bias) + row.residual[i];
@@ -107,8 +110,15 @@ inline __device__ Moments moments_at(const f64* moments, u32 channel) {
     return {moments[2 * channel], moments[2 * channel + 1]};
 }
 
-// The sums of the values and of their squares. A thread sums its values' distances from its first,
-// which keeps their digits however large the mean is.
+// What a channel's values are measured from; see `Origin` in mod.rs.
+inline __device__ f64 origin_of(const Job& job, u32 channel) {
+    if (job.first_totals)
+        return job.first_totals[2 * channel] / max(job.first_totals[2 * job.channels], 1.0);
+    return job.first_row ? f64(Sum(reinterpret_cast<const Value*>(job.first_row)[channel])) : 0;
+}
+
+// The sums of the values' distances from their origin, and of the squares of those. A thread sums
+// in `Sum`, and so from its own first value.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     sum_values(__grid_constant__ const Job job, f64* partials) {
     const Share share(job);
@@ -127,7 +137,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     f64 sums[PIECE][2];
 #pragma unroll
     for (u32 i = 0; i < PIECE; ++i) {
-        const f64 base = first[i];
+        const f64 base = first[i] - origin_of(job, min(share.piece * PIECE + i, job.channels - 1));
         sums[i][0] = count * base + gaps[i];
         sums[i][1] = (sums[i][0] + gaps[i]) * base + squares[i];
     }
@@ -155,7 +165,8 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     for (u32 i = 0; i < PIECE; ++i) {
         const u32 channel = min(share.piece * PIECE + i, job.channels - 1);
         sums[i][0] = gradients[i];
-        sums[i][1] = products[i] * moments_at(moments, channel).inverse_deviation;
+        const Moments own = moments_at(moments, channel);
+        sums[i][1] = (products[i] - gradients[i] * rest_of(own.mean)) * own.inverse_deviation;
     }
     store_partials(job, share, sums, partials);
 }
@@ -219,8 +230,9 @@ struct Totals {
 
 // The moments of a channel's rows. One block also moves the running ones.
 __device__ Moments settle(const Job& job, u32 channel, const Totals& totals, const Moving* moving) {
-    const f64 rows = totals.rows, mean = totals.mean_of(2 * channel);
-    const f64 spread = totals.mean_of(2 * channel + 1) - mean * mean;
+    const f64 rows = totals.rows, gap = totals.mean_of(2 * channel);
+    const f64 mean = origin_of(job, channel) + gap;
+    const f64 spread = totals.mean_of(2 * channel + 1) - gap * gap;
     const f64 variance = spread < 0 ? 0 : spread;
     if (moving && moving->arrays[0] && rows > 1) {
         const f64 news[] = {mean, variance * rows / (rows - 1)};
@@ -272,8 +284,9 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     Retraced channels[PIECE];
     load_channels(job, share, channels, [&](u32 at) {
         const Moments own = moments_at(moments, at);
-        return Retraced{Channel(job.parameters, at, own), Sum(totals.mean_of(2 * at)),
-                        Sum(totals.mean_of(2 * at + 1) * own.inverse_deviation)};
+        const f64 slope = totals.mean_of(2 * at + 1) * own.inverse_deviation;
+        const f64 level = totals.mean_of(2 * at) - slope * rest_of(own.mean);
+        return Retraced{Channel(job.parameters, at, own), Sum(level), Sum(slope)};
     });
     for_each_row(job, share, [&](u64 index, const Row& row) {
         Sum gradients[PIECE];

@@ -56,7 +56,8 @@ impl<'a, T: Float, W: Float> Norm<'a, T, W> {
     }
 
     /// With the rows' statistics taken over all processes. Each must make the same calls in the same
-    /// order, even one that has no rows. Either pass calls `all_reduce` once.
+    /// order, even one that has no rows. Either pass calls `all_reduce` once, and the forward one
+    /// twice for f64 features.
     #[must_use]
     pub fn with_all_reduce(self, all_reduce: &'a AllReduce<'a>) -> Self {
         Self { all_reduce: Some(all_reduce), ..self }

@@ -1,13 +1,9 @@
 // What comes before and after the products: weights into the layout that a kernel reads, rows into
 // whole chunks, and partial sums into a gradient.
 
-// Tensor cores cut an f32 down to TF32. Rounding a weight first costs nothing, and halves its
-// error.
 inline __device__ Value narrowed(Weight weight, bool to_tf32) {
     if constexpr (SAME_TYPE<Value, f32>) {
-        const f32 value = weight;
-        if (to_tf32 && isfinite(value))
-            return Value(__uint_as_float(__float_as_uint(value) + 0x1000 & ~0x1fff));
+        if (to_tf32) return Value(__uint_as_float(rounded_for_tf32(__float_as_uint(weight))));
     }
     return Value(Sum(weight));
 }

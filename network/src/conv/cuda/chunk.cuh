@@ -35,3 +35,10 @@ inline __device__ Chunk load_chunk(const Chunk* chunk) {
     const uint4 bits = __ldg(reinterpret_cast<const uint4*>(chunk));
     return reinterpret_cast<const Chunk&>(bits);
 }
+
+// Tensor cores cut an f32 down to TF32, which shrinks every product. This rounds it, as cuBLAS
+// does: it adds half of the last place that is kept, and leaves the cutting to them.
+inline __device__ u32 rounded_for_tf32(u32 bits) {
+    const f32 value = __uint_as_float(bits);
+    return isfinite(value) ? bits + 0x1000 : bits;
+}

@@ -1,20 +1,5 @@
 // Products on tensor cores, by one warp at a time: for f16, bf16 and TF32.
 
-template <bool IS_TRANSPOSED>
-__device__ uint4 load_matrices(u32 place) {
-    uint4 m;
-    if constexpr (IS_TRANSPOSED) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(place)));
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(place)));
-    }
-    return m;
-}
-
 // One block of sums, over two chunks. Turing's instruction takes one.
 inline __device__ void multiply_block(Sums& sums, u32 i, u32 j, uint4 a, u32 b_low, u32 b_high) {
     f32* block = &sums(i, 0, j, 0);
@@ -46,7 +31,7 @@ __device__ void multiply_matrices(Sums& sums, Left left, Right right) {
     uint4 rows[ROW_BLOCKS];
 #pragma unroll
     for (u32 i = 0; i < ROW_BLOCKS; ++i)
-        rows[i] = load_matrices<IS_TRANSPOSED>(left(warp_index() * ROW_BLOCKS + i));
+        rows[i] = rounded(load_matrices<IS_TRANSPOSED>(left(warp_index() * ROW_BLOCKS + i)));
 #pragma unroll
     for (u32 j = 0; j < COLUMN_BLOCKS / 2; ++j) {
         const uint4 columns = load_matrices<IS_TRANSPOSED>(right(j));
@@ -93,6 +78,7 @@ struct Product : Synchronous {
     // then the lanes of a quad meet in no bank.
     template <u32 LINES>
     static __device__ void add_in_fours(Sums& sums, Panels<LINES> left, Panels<LINES> right) {
+        const auto bits = [](f32 value) { return rounded_for_tf32(__float_as_uint(value)); };
 #pragma unroll
         for (u32 first = 0; first < LINES; first += 8) {
             const u32 line = first + 2 * lane_in_quad(), row = InFours::row(0, 0);
@@ -104,11 +90,9 @@ struct Product : Synchronous {
 #pragma unroll
                 for (u32 k = 0; k < 8; ++k) {
                     const u32 i = k / 4;
-                    const uint4 rows = {
-                        __float_as_uint(even[2 * i]), __float_as_uint(even[2 * i + 1]),
-                        __float_as_uint(odd[2 * i]), __float_as_uint(odd[2 * i + 1])};
-                    multiply_block(sums, i, j + k % 4, rows, __float_as_uint(low[k % 4]),
-                                   __float_as_uint(high[k % 4]));
+                    const uint4 rows = {bits(even[2 * i]), bits(even[2 * i + 1]), bits(odd[2 * i]),
+                                        bits(odd[2 * i + 1])};
+                    multiply_block(sums, i, j + k % 4, rows, bits(low[k % 4]), bits(high[k % 4]));
                 }
             }
         }

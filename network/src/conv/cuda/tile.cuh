@@ -90,6 +90,29 @@ struct InBlocks {
 
 inline __device__ u32 shared_address(u32 place) { return __cvta_generic_to_shared(stages) + place; }
 
+// Four matrices of eight chunks, as tensor cores take them from registers. Each lane names a chunk.
+template <bool IS_TRANSPOSED>
+__device__ uint4 load_matrices(u32 place) {
+    uint4 m;
+    if constexpr (IS_TRANSPOSED) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                     : "r"(shared_address(place)));
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                     : "r"(shared_address(place)));
+    }
+    return m;
+}
+
+// Rows are copied as they are, so those for TF32 are rounded once they are in registers.
+inline __device__ uint4 rounded(uint4 m) {
+    if (!SAME_TYPE<Value, f32>) return m;
+    return {rounded_for_tf32(m.x), rounded_for_tf32(m.y), rounded_for_tf32(m.z),
+            rounded_for_tf32(m.w)};
+}
+
 // Copies a chunk, or zeros unless it `exists`. Turing has to wait for it.
 inline __device__ void start_copy(u32 place, const Chunk* from, bool exists) {
     if constexpr (IS_TURING) {

@@ -106,6 +106,9 @@ impl Tile {
             (None, 32) => (Fma, 1, 32, 128, 2, 12),
             (None, _) => (Fma, 2, 32, 128, 2, 6),
         };
+        // TF32's rows go through registers, which a product that went on would still be reading.
+        let engine =
+            if value == Kind::F32 && cores == Some(Sm90a) { Wgmma { lag: 0 } } else { engine };
         let (is_turing, step) = (card.architecture == Sm75, Step::Along { line_bytes });
         Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
     }

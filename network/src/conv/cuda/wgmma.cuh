@@ -43,16 +43,34 @@ struct Product {
     }
 
     static __device__ void add_along_lines(Sums& sums, Tile left, Tile right) {
-        add<LINE_CHUNKS / 2>([&](u32 i, u32 first_row, u32 depth) {
-            // The swizzle applies to the address, so a chunk is named by where it would lie
-            // without.
-            const u32 skipped = 2 * depth * CHUNK_BYTES;
-            start_product(sums.of_block[i],
-                          describe(left.start + first_row * LINE_BYTES + skipped, 0),
-                          describe(right.start + skipped, 0));
+        constexpr u32 DEPTHS = LINE_CHUNKS / 2;
+        // The swizzle applies to the address, so a chunk is named by where it would lie without.
+        const auto at_depth = [](u32 start, u32 depth) {
+            return describe(start + 2 * depth * CHUNK_BYTES, 0);
+        };
+#if IS_TF32
+        // The rows go through registers, to be rounded. No product may still be reading those.
+        static_assert(LAG == 0);
+        uint4 rows[ROW_BLOCKS][DEPTHS];
+#pragma unroll
+        for (u32 at = 0; at < ROW_BLOCKS * DEPTHS; ++at) {
+            const u32 i = at / DEPTHS, depth = at % DEPTHS;
+            const u32 line = InBlocks<TEAM>::row(i, 0) - quad() + lane_index() % 16;
+            rows[i][depth] =
+                rounded(load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16)));
+        }
+#endif
+        add<DEPTHS>([&](u32 i, u32 first_row, u32 depth) {
+#if IS_TF32
+            const uint4 a = rows[i][depth];
+#else
+            const u64 a = at_depth(left.start + first_row * LINE_BYTES, depth);
+#endif
+            start_product(sums.of_block[i], a, at_depth(right.start, depth));
         });
     }
 
+#if !IS_TF32
     template <u32 LINES>
     static __device__ void add_across_lines(Sums& sums, Panels<LINES> left, Panels<LINES> right) {
         constexpr u32 PANEL_BYTES = Panels<LINES>::PANEL_BYTES;
@@ -63,4 +81,5 @@ struct Product {
                           describe(right.start + skipped, PANEL_BYTES));
         });
     }
+#endif
 };
