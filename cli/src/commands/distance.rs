@@ -34,7 +34,7 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let mesh = CentredMesh::read(path, runner.max_bytes)?;
     let queries = Points::new(queries, reading.read(queries, runner.max_bytes)?)?;
     ensure!(queries.width == 3, "{}: it is 2-D, and the mesh 3-D", queries.path.display());
-    let (moved, rounding) = mesh.beside(&queries.positions);
+    let moved = mesh.beside(&queries.positions);
     let (vertices, triangles, moved) =
         (cx.upload(&mesh.vertices)?, cx.upload(&mesh.triangles)?, cx.upload(&moved)?);
     let timed = runner.time(|cx| {
@@ -45,9 +45,13 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
             bvh::closest_points(cx, &tree, &moved)
         }
     });
-    let timed = timed.with_context(|| super::listed(&[path, &queries.path]))?;
+    let inputs = || super::listed(&[path, &queries.path]);
+    let timed = timed.with_context(inputs)?;
+    let mut distances = timed.result.distances.to_vec()?;
+    mesh.refine(&queries.positions, &timed.result.faces.to_vec()?, &mut distances)
+        .with_context(inputs)?;
 
-    outputs.write_npy(output, &queries.shape(), &timed.result.distances.to_vec()?)?;
+    outputs.write_npy(output, &queries.shape(), &distances)?;
     let report = runner.device_report().and(timed.report(outputs.finish()?));
-    Ok(report.with("shape", queries.shape()).with("rounding", mesh.rounding.max(rounding)))
+    Ok(report.with("shape", queries.shape()))
 }

@@ -72,8 +72,8 @@ fn sample<const D: usize>(
         Mode::ExactFullScan => FpsMode::ExactFullScan,
         Mode::ApproxBucketed => FpsMode::ApproxBucketed(Default::default()),
     });
-    let (centres, count) = (Centres::of(points, None)?, arguments.count);
-    let Centred { positions, offsets, rounding } = centres.apply::<D>(&runner.cx, points)?;
+    let (centres, count) = (Centres::of(points)?, arguments.count);
+    let Centred { positions, offsets } = centres.apply::<D>(&runner.cx, points)?;
     let stored = runner.cx.upload(&positions)?;
     let timed = runner.time(|cx| bvh::fps(cx, (&stored, &offsets), count, options));
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
@@ -108,5 +108,5 @@ fn sample<const D: usize>(
     write_fields!(per_point => nearest_anchor, nearest_anchor_dist_sq);
     write_fields!(per_anchor => anchor_radius, anchor_counts, coarse_order, selection_order_indices);
     let report = runner.device_report().and(timed.report(outputs.finish()?));
-    Ok(report.with("shape", per_anchor).with("rounding", rounding))
+    Ok(report.with("shape", per_anchor))
 }

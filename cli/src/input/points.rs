@@ -1,9 +1,11 @@
 //! Points, features and offsets for the commands on a BVH.
 
+use std::array;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use cuscratch::Offsets;
+use cuscratch::bvh::Coordinate;
 use cuscratch::formats::internal::{Array, read_array};
 use cuscratch::formats::{Geometry, ReadOptions, Source};
 
@@ -63,6 +65,11 @@ impl Points {
     /// Whether they were not stored as f64, and f32 holds them exactly.
     pub(crate) fn are_singles(&self) -> bool {
         !self.source.has_doubles && self.positions.iter().all(fits_f32)
+    }
+
+    /// The positions, with `D` coordinates of the type `T`.
+    pub(crate) fn rows<const D: usize, T: Coordinate>(&self) -> Vec<[T; D]> {
+        self.positions.iter().map(|at| array::from_fn(|i| T::nearest(at[i]))).collect()
     }
 
     /// From `file` if there is one, and else from the shape.

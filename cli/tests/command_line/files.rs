@@ -98,20 +98,63 @@ fn surveyed_points_keep_their_neighbours() {
 }
 
 #[test]
-fn each_sample_is_centred_and_the_rounding_that_remains_is_reported() {
+fn each_member_is_centred_and_one_that_float32_blurs_is_refused() {
     let (folder, steps) = (Folder::new(), [0.0, 0.01, 0.03, 0.07, 0.08, 0.1]);
     let sites = [5.4e6, -3e6].map(|site| steps.map(|step| [site + step, 7.0 * step]));
     folder.write_npy("apart.npy", Order::C, &[2, 6, 2], sites.as_flattened().as_flattened());
-    let (report, warnings) = folder.json_and_warnings("fps apart.npy -n 3 -o out --device cpu");
-    assert!(warnings.is_empty() && report["rounding"].as_f64() < Some(1e-7), "{report} {warnings}");
+    assert_eq!(folder.json_and_warnings("fps apart.npy -n 3 -o out --device cpu").1, "");
     assert_eq!(folder.read_npy::<i64>("out/indices.npy").1, [0, 5, 2, 0, 5, 2]);
 
     let sites = sites.map(|site| site.map(|[x, _]| [x, 0.0]));
     folder.write_npy("joined.npy", Order::C, &[12, 2], sites.as_flattened().as_flattened());
-    let (report, warnings) = folder.json_and_warnings("fps joined.npy -n 3 -o out --device cpu");
-    assert!(
-        warnings.contains("of its points lie too far") && report["rounding"].as_f64() > Some(0.01)
+    folder.assert_fails("fps joined.npy -n 3 -o out --device cpu", "each site a file of its own");
+
+    folder.write_npy("f.npy", Order::C, &[12], [steps; 2].as_flattened());
+    folder.write_npy("q.npy", Order::C, &[2, 2], &[5.4e6 + 0.05, 0.0, -3e6 + 0.02, 0.0]);
+    folder.json("interpolate joined.npy --features f.npy --queries q.npy -k 4 -o v.npy");
+    let found = folder.read_npy::<f32>("v.npy").1;
+    assert!((found[0] - 0.05).abs() < 1e-5 && (found[1] - 0.02).abs() < 1e-5, "{found:?}");
+}
+
+#[rstest]
+#[case("plane", "", 0.99999..1.00001)]
+#[case("small", "", 0.095..0.105)]
+#[case("bump", "", 0.0..1.0)]
+#[case("bump", " --torchbvh", 48.0..50.0)]
+fn interpolation_needs_no_option(
+    #[case] name: &str,
+    #[case] flag: &str,
+    #[case] right: std::ops::Range<f32>,
+) {
+    let (folder, at) = (cases(), format!("mls_{name}"));
+    folder.json(&format!(
+        "interpolate {at}_p.npy --features {at}_f.npy --queries {at}_q.npy -o v.npy{flag}"
+    ));
+    let found = folder.read_npy::<f32>("v.npy").1;
+    assert!(!found.is_empty() && found.iter().all(|value| right.contains(value)), "{found:?}");
+}
+
+#[test]
+fn distances_are_right_or_refused() {
+    let folder = cases();
+    folder.write("far.xyz", "500000.5 5399999.8 0.5\n700000.5 5699999.81 0.5\n");
+    folder.assert_fails(
+        "distance two_sites.obj --queries far.xyz -o d.npy --device cpu",
+        "a file of its own",
     );
+
+    // In float32, the slope's corners would move by more than the queries lie above it.
+    folder.write(
+        "slope.obj",
+        "v -1e6 -1e6 -750000.03\nv 1e6 -1e6 749999.97\nv 0 1e6 -0.03\nf 1 2 3\n",
+    );
+    folder.write("flat.xyz", "0.3 0.7 0.01\n-4.1 2.9 0.01\n");
+    folder.write("steep.xyz", "0.4 0.7 0.2825\n-4 2.9 -3.0175\n");
+    for (mesh, queries) in [("ground", "flat"), ("slope", "steep")] {
+        folder.json(&format!("distance {mesh}.obj --queries {queries}.xyz -o d.npy"));
+        let found = folder.read_npy::<f32>("d.npy").1;
+        assert!(found.len() == 2 && found.iter().all(|d| (d - 0.01).abs() < 1e-7), "{found:?}");
+    }
 }
 
 #[test]

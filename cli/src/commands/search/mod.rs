@@ -3,7 +3,6 @@
 pub(super) mod knn;
 pub(super) mod neighbors;
 
-use std::array;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -62,10 +61,8 @@ trait Search {
 
 impl<const D: usize, T: Real> Stored<D, T> {
     fn new(runner: &Runner, points: &Points, offsets: &Option<PathBuf>) -> Result<Self> {
-        let positions =
-            Vec::from_iter(points.positions.iter().map(|at| array::from_fn(|i| T::nearest(at[i]))));
         let offsets = points.offsets(offsets.as_deref())?;
-        Ok(Self { positions: runner.cx.upload(&positions)?, offsets, shape: points.shape() })
+        Ok(Self { positions: runner.cx.upload(&points.rows())?, offsets, shape: points.shape() })
     }
 
     fn ragged(&self) -> Ragged<'_, [T; D]> {
