@@ -1,11 +1,9 @@
 //! One process for each GPU, as `torchrun --no-python` starts them, joined by NCCL.
 
 use std::ffi::{c_int, c_void};
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
-use std::{env, ptr, thread};
+use std::{env, ptr};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use cudarc::driver::sys::CUstream;
@@ -16,10 +14,24 @@ use tch::{Device, Kind, Tensor};
 
 /// libtorch has loaded it already. cudarc would look for `libnccl.so`, which PyTorch does not ship.
 const LIBRARY: &str = "libnccl.so.2";
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Passes the first process's argument to all, through the store that torchrun has at `MASTER_PORT`.
+/// So a job takes no port but its own. tch has no such store, but torchrun brings Python.
+const MEETING: &str = "
+import os, sys, torch.distributed
+store, rank, size = next(torch.distributed.rendezvous('env://'))
+key = 'segment/' + os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
+if rank == 0:
+    store.set(key, bytes.fromhex(sys.argv[1]))
+sys.stdout.buffer.write(store.get(key))
+if rank == 0:  # It may be the store's host.
+    store.wait([f'{key}/{other}' for other in range(1, size)])
+else:
+    store.set(f'{key}/{rank}', '')
+";
 
 type GetUniqueId = unsafe extern "C" fn(*mut ncclUniqueId) -> ncclResult_t;
 type InitRank = unsafe extern "C" fn(*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> ncclResult_t;
+type Destroy = unsafe extern "C" fn(ncclComm_t) -> ncclResult_t;
 type AllReduce = unsafe extern "C" fn(
     *const c_void,
     *mut c_void,
@@ -35,8 +47,8 @@ pub(crate) struct Cluster {
     pub(crate) device: Device,
     size: usize,
     nccl: Library,
-    /// An `ncclComm_t`, which one thread at a time may use.
-    communicator: Mutex<usize>,
+    /// An `ncclComm_t`, which one thread at a time may use, until the process has left.
+    communicator: Mutex<Option<usize>>,
 }
 
 fn check(result: ncclResult_t) -> Result<()> {
@@ -50,33 +62,13 @@ fn number(name: &str) -> Result<usize> {
         .with_context(|| format!("{name} is not set to a number"))
 }
 
-/// Tries again until a minute or two have passed, since the processes do not start together.
-fn patiently<T>(mut attempt: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Err(_) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(50)),
-            result => return result,
-        }
-    }
-}
-
-/// Gives every process the bytes of the first, which listens at `address`.
-fn broadcast(
-    bytes: &mut [u8],
-    rank: usize,
-    size: usize,
-    address: impl ToSocketAddrs,
-) -> Result<()> {
-    if rank > 0 {
-        let mut first = patiently(|| TcpStream::connect(&address))?;
-        first.set_read_timeout(Some(PATIENCE))?;
-        first.read_exact(bytes)?;
-    } else if size > 1 {
-        let listener = TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        (1..size).try_for_each(|_| patiently(|| listener.accept())?.0.write_all(bytes))?;
-    }
+/// Gives every process the bytes of the first. `python` must have torchrun's environment.
+fn broadcast(bytes: &mut [u8], python: &mut Command) -> Result<()> {
+    let given = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+    let output = python.args(["-c", MEETING, &given]).stderr(Stdio::inherit()).output();
+    let output = output.context("python3 could not be started")?;
+    ensure!(output.status.success() && output.stdout.len() == bytes.len(), "python3 failed");
+    bytes.copy_from_slice(&output.stdout);
     Ok(())
 }
 
@@ -105,10 +97,8 @@ impl Cluster {
             if rank == 0 {
                 check(nccl.get::<GetUniqueId>("ncclGetUniqueId")?(&mut id))?;
             }
-            // torchrun itself listens on MASTER_PORT.
-            let address = (env::var("MASTER_ADDR")?, u16::try_from(number("MASTER_PORT")? + 1)?);
-            broadcast(bytemuck::cast_slice_mut(&mut id.internal), rank, size, &address)
-                .with_context(|| format!("the processes could not meet at {address:?}"))?;
+            broadcast(bytemuck::cast_slice_mut(&mut id.internal), &mut Command::new("python3"))
+                .context("the processes could not meet")?;
             let mut made = ptr::null_mut();
             check(nccl.get::<InitRank>("ncclCommInitRank")?(
                 &mut made,
@@ -116,7 +106,13 @@ impl Cluster {
                 id,
                 rank as c_int,
             ))?;
-            Ok(Some(Self { rank, device, size, nccl, communicator: Mutex::new(made as usize) }))
+            Ok(Some(Self {
+                rank,
+                device,
+                size,
+                nccl,
+                communicator: Mutex::new(Some(made as usize)),
+            }))
         }
     }
 
@@ -142,10 +138,22 @@ impl Cluster {
                 tensor.numel(),
                 kind,
                 sum,
-                *communicator as ncclComm_t,
+                communicator.context("it has left the others")? as ncclComm_t,
                 stream,
             ))
         }
+    }
+
+    /// Waits until every process has done all its work with the others. One that ended with a sum
+    /// still queued would leave those waiting for it. No sum may follow.
+    pub(crate) fn leave(&self) -> Result<()> {
+        let mut arrived = Tensor::ones([1], (Kind::Float, self.device));
+        self.sum(&mut arrived)?;
+        ensure!(f64::try_from(arrived)? == self.size as f64, "some process is out of step");
+        let communicator = self.communicator.lock().expect("no call panics").take();
+        let communicator = communicator.context("it has left already")?;
+        // SAFETY: this is the signature of nccl.h, and nothing has the communicator any more.
+        check(unsafe { self.nccl.get::<Destroy>("ncclCommDestroy")?(communicator as ncclComm_t) })
     }
 
     /// Gives each variable the mean of its gradients, with one call for all of them.
@@ -164,13 +172,17 @@ impl Cluster {
 
 #[test]
 fn every_process_gets_the_bytes_of_the_first() -> Result<()> {
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let processes = [2, 1, 0].map(|rank| {
-        let mut bytes = [7 + rank as u8; 128];
-        thread::spawn(move || broadcast(&mut bytes, rank, 3, address).map(|()| bytes))
+    let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    // The next job's port is taken, by us if by nobody else.
+    let _next = std::net::TcpListener::bind(("127.0.0.1", port.wrapping_add(1)));
+    let processes = [1, 0].map(|rank| {
+        let (mut bytes, mut python) = ([10 + rank; 128], Command::new("python3"));
+        python.envs([("MASTER_ADDR", "127.0.0.1"), ("WORLD_SIZE", "2")]);
+        python.env("MASTER_PORT", port.to_string()).env("RANK", rank.to_string());
+        std::thread::spawn(move || broadcast(&mut bytes, &mut python).map(|()| bytes))
     });
     for process in processes {
-        assert_eq!(process.join().unwrap()?, [7; 128]);
+        assert_eq!(process.join().unwrap()?, [10; 128]);
     }
     Ok(())
 }

@@ -216,6 +216,7 @@ fn run(arguments: &Arguments) -> Result<Option<f64>> {
     if steps > 0 {
         segmenter.train(&train, steps, cluster.as_deref())?;
     }
+    cluster.as_deref().map_or(Ok(()), Cluster::leave)?;
     if cluster.is_some_and(|cluster| cluster.rank > 0) {
         return Ok(None);
     }

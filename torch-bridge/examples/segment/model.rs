@@ -79,7 +79,7 @@ impl Model {
             voxels,
             Reduction::Mean,
         )?;
-        let context = x.apply_t(&self.unet, train)?.map(|x| x.to_kind(Kind::Float))?.at_inputs()?;
+        let context = x.apply_t(&self.unet, train)?.at_inputs()?.to_kind(Kind::Float);
         Ok(Tensor::cat(&[own, context], 1).apply(&self.classify))
     }
 }
