@@ -100,15 +100,7 @@ impl Call {
         kinds: &[Kind],
     ) -> Result<Input<'_>> {
         let (kind, facts) = (self.kind_of(argument, tensor, kinds)?, Facts::of(argument, tensor)?);
-        let tensor = match facts.is_plain {
-            true => tensor.shallow_clone(),
-            false => {
-                let mut copy =
-                    Tensor::f_empty(tensor.size(), (kind, tensor.device())).or_error()?;
-                copy.f_copy_(&tensor.f_detach().or_error()?).or_error()?;
-                copy
-            }
-        };
+        let tensor = if facts.is_plain { tensor.shallow_clone() } else { copy_of(tensor)? };
         let shape = tensor.size().into_iter().map(|len| len as usize).collect();
         Ok(Input {
             argument,
@@ -166,6 +158,13 @@ impl Input<'_> {
     pub(crate) fn features(&self, leading: &[usize]) -> Result<Features<'_>> {
         Ok(Features::new(self.view()?, self.channels_after(leading)?))
     }
+}
+
+/// A contiguous copy, with no gradient.
+pub(crate) fn copy_of(tensor: &Tensor) -> Result<Tensor> {
+    let mut copy = Tensor::f_empty(tensor.size(), (tensor.kind(), tensor.device())).or_error()?;
+    copy.f_copy_(&tensor.f_detach().or_error()?).or_error()?;
+    Ok(copy)
 }
 
 /// A tensor that owns the buffer's memory, with the shape `leading` and then `trailing`.

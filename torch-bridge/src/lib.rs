@@ -41,7 +41,7 @@ pub use ops::Ops;
 pub use points::{
     Bvh, Chamfer, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled, Within,
 };
-pub use shim::{Backward, allow_tf32, use_deterministic_algorithms};
+pub use shim::{Backward, allow_tf32, autocast, use_deterministic_algorithms};
 pub use streams::{SideStream, context, current_stream};
 pub use surfaces::{Band, BandHits, Isosurface};
 /// The version of tch that this crate was built with.

@@ -1,13 +1,13 @@
-//! From a tensor to a view, and from a buffer to a tensor, with no copy.
+//! From a tensor to a view, and from a buffer to a tensor.
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use cuscratch_alloc::{Buffer, Error, Result, Stream, View};
+use cuscratch_alloc::{Buffer, Device, Error, Result, Stream, View};
 use cuscratch_network::{bf16, f16};
 use tch::{Kind, Tensor};
 
-use crate::call::{OrError, tensor};
+use crate::call::{OrError, copy_of, tensor};
 use crate::shim::forbid_growth;
 use crate::streams::current_on;
 use crate::{Ops, TorchBuffer};
@@ -84,24 +84,30 @@ pub struct TensorView<T> {
 }
 
 impl<T: Element> TensorView<T> {
-    /// Fails unless the tensor has `T`'s dtype, and its axes last. It is copied only if it is not
-    /// contiguous. From now on its storage cannot grow, as after `numpy()` in Python.
+    /// Fails unless the tensor has `T`'s dtype, and its axes last.
+    ///
+    /// A contiguous tensor on a GPU is lent in place, and from now on its storage cannot grow, as after
+    /// `numpy()` in Python. Any other is copied: on the CPU a view is a `&[T]`, which nothing may change.
     pub fn new(tensor: &Tensor) -> Result<Self> {
         let call = Ops::new().beside("tensor", tensor)?;
         let (input, axes) = (call.input("tensor", tensor, &[T::KIND])?, T::axes());
         let Some(leading) = input.shape.strip_suffix(&*axes) else {
             return Err(input.wrong_shape(format!("one that ends with {axes:?}")));
         };
-        let (len, tensor) = (leading.iter().product(), input.tensor.f_detach().or_error()?);
+        let len = leading.iter().product();
+        let tensor = match call.cx.device() {
+            Device::Cpu if input.tensor.data_ptr() == tensor.data_ptr() => copy_of(tensor)?,
+            _ => input.tensor.f_detach().or_error()?,
+        };
         input.view::<T>()?;
         forbid_growth(&tensor)?;
         Ok(Self { tensor, stream: call.cx.stream().clone(), len, elements: PhantomData })
     }
 
-    /// All leading axes as one. If the tensor was contiguous, it sees what is written to that in place.
+    /// All leading axes as one.
     pub fn view(&self) -> View<'_, T> {
         // SAFETY: `new` saw that many aligned elements, in a storage that we hold and that cannot
-        // move. Torch orders it on that stream.
+        // move. On the host nobody else has it, and on a GPU torch orders it on that stream.
         unsafe { View::from_raw(self.tensor.data_ptr() as u64, self.len, &self.stream) }
     }
 }

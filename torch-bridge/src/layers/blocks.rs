@@ -18,12 +18,13 @@ const MOST_LEVELS: usize = 32;
 #[derive(Clone, Debug)]
 pub struct BlockConfig {
     kernel: [u32; 3],
+    bias: bool,
     norm: BatchNormConfig,
 }
 
 impl Default for BlockConfig {
     fn default() -> Self {
-        Self { kernel: [3; 3], norm: BatchNormConfig::default() }
+        Self { kernel: [3; 3], bias: false, norm: BatchNormConfig::default() }
     }
 }
 
@@ -32,6 +33,12 @@ impl BlockConfig {
     #[must_use]
     pub fn with_kernel(self, kernel: impl PerAxis<u32>) -> Self {
         Self { kernel: kernel.per_axis(), ..self }
+    }
+
+    /// Whether `conv1` and `conv2` have biases, as in OpenPCDet's blocks. By default they have none.
+    #[must_use]
+    pub fn with_bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
     }
 
     /// The settings of every norm.
@@ -63,16 +70,14 @@ pub fn residual_block<'a>(
     config: BlockConfig,
 ) -> Result<ResidualBlock> {
     let (path, norm) = (path.borrow(), |path| batch_norm(path, outputs, config.norm.clone()));
-    let conv =
-        |path, inputs, kernel: [u32; 3]| submanifold_conv(path, inputs, outputs, kernel, no_bias());
+    let biased = no_bias().with_bias(config.bias);
+    let conv = |path, inputs| submanifold_conv(path, inputs, outputs, config.kernel, biased);
     let shortcut = |path: Path<'a>| -> Result<_> {
-        Ok(conv(&path / 0, inputs, [1; 3])?.with_norm(norm(&path / 1)?))
+        Ok(submanifold_conv(&path / 0, inputs, outputs, 1, no_bias())?.with_norm(norm(&path / 1)?))
     };
     Ok(ResidualBlock {
-        first: conv(path / "conv1", inputs, config.kernel)?
-            .with_norm(norm(path / "bn1")?.with_relu()),
-        second: conv(path / "conv2", outputs, config.kernel)?
-            .with_norm(norm(path / "bn2")?.with_relu()),
+        first: conv(path / "conv1", inputs)?.with_norm(norm(path / "bn1")?.with_relu()),
+        second: conv(path / "conv2", outputs)?.with_norm(norm(path / "bn2")?.with_relu()),
         shortcut: (inputs != outputs).then(|| shortcut(path / "downsample")).transpose()?,
     })
 }

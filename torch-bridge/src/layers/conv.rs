@@ -9,10 +9,12 @@ use tch::nn::{self, Init, Path};
 use tch::{TchError, Tensor};
 
 use super::norm::check_channels;
-use super::site::{Site, padded};
+use super::site::{Layer, Site, Step, padded};
+use super::spconv::SPARSE_WEIGHT;
 use super::{BatchNorm, SparseModule, SparseModuleT, SparseTensor};
 use crate::call::OrError;
 use crate::networks::Direction;
+use crate::shim::set_label;
 use crate::{ConvOptions, NormOptions};
 
 /// Settings of a [`Conv`]. Sizes are one number, or one for each axis.
@@ -132,11 +134,12 @@ pub fn conv<'a>(
     Conv::new(path.borrow(), [inputs, outputs], kernel.per_axis(), config, Landing::Spread)
 }
 
-/// A transposed convolution back onto the voxels that the last strided [`conv`] or
-/// [`pool`](super::pool) came from. Each call undoes one more of those.
+/// A transposed convolution back onto the voxels that the last [`conv`] or [`pool`](super::pool) came
+/// from. Each call undoes one more of those.
 ///
 /// It has that layer's stride. With the same kernel it also has its padding and dilation, unless the
-/// config sets one of them, and shares its map.
+/// config sets one of them, and shares its map. A layer of stride 1 is undone, as in spconv, if it has
+/// the same kernel. If it has another, or the config sets a greater stride, it is passed over.
 pub fn inverse_conv<'a>(
     path: impl Borrow<Path<'a>>,
     inputs: i64,
@@ -182,6 +185,7 @@ impl Conv {
             return Err(Error::invalid("kernel", format!("a weight of {shape:?} is too large")));
         }
         let ws = path.f_var("weight", &shape, config.ws_init).or_error()?;
+        set_label(&ws, SPARSE_WEIGHT)?;
         let bs = config.bias.then(|| path.f_zeros("bias", &[outputs])).transpose().or_error()?;
         Ok(Self { ws, bs, landing, kernel, config })
     }
@@ -191,11 +195,13 @@ impl Conv {
         ConvNorm { conv: self, norm }
     }
 
-    /// Its result on the voxels of `target`, whichever those are. They must have the size and the
-    /// origin that the layer's own would.
+    /// Its result on the voxels of `target`, whichever those are. They must have the size of the
+    /// layer's own, and their origin to within the half voxel by which even and odd kernels differ.
     pub fn forward_onto(&self, x: &SparseTensor, target: &SparseTensor) -> Result<SparseTensor> {
         let geometry = match self.landing {
-            Landing::Back if self.config.stride.is_none() => self.way_back(x.site.up()?.1)?,
+            Landing::Back if self.config.stride.is_none() => {
+                self.way_back(self.undone(&x.site)?.geometry)?
+            }
             _ => self.own_geometry(),
         };
         self.run(x, (target.site.clone(), geometry), None)
@@ -203,6 +209,13 @@ impl Conv {
 
     fn own_geometry(&self) -> ConvGeometry {
         self.config.geometry(self.kernel, self.config.stride.unwrap_or([1; 3]))
+    }
+
+    fn undone<'a>(&self, site: &'a Site) -> Result<&'a Step> {
+        site.up(|step| match self.config.stride {
+            Some(stride) => stride == [1; 3],
+            None => self.kernel == step.geometry.kernel(),
+        })
     }
 
     fn way_back(&self, down: ConvGeometry) -> Result<ConvGeometry> {
@@ -218,10 +231,13 @@ impl Conv {
     fn target(&self, from: &Arc<Site>) -> Result<(Arc<Site>, ConvGeometry)> {
         let geometry = self.own_geometry();
         match self.landing {
-            Landing::Back => from.up().and_then(|(site, down)| Ok((site, self.way_back(down)?))),
+            Landing::Back => {
+                let step = self.undone(from)?;
+                Ok((step.from.clone(), self.way_back(step.geometry)?))
+            }
             Landing::Same => Ok((from.clone(), geometry)),
             _ if geometry == ConvGeometry::new(1, 1) => Ok((from.clone(), geometry)),
-            Landing::Spread => Ok((from.down(geometry)?, geometry)),
+            Landing::Spread => Ok((from.down(geometry, Layer::Conv)?, geometry)),
             Landing::Grown => Ok((from.grow(geometry)?, geometry)),
         }
     }

@@ -3,8 +3,9 @@
 use cuscratch_alloc::Result;
 use cuscratch_topology::{ConvGeometry, PerAxis, Reduction};
 
-use super::site::padded;
+use super::site::{Layer, Step, padded};
 use super::{SparseModule, SparseTensor};
+use crate::call::OrError;
 
 /// [`Ops::pool_voxels`](crate::Ops::pool_voxels) onto every voxel that meets one of the input. Made by
 /// [`pool`].
@@ -15,13 +16,14 @@ pub struct Pool {
     kernel: [u32; 3],
     stride: [u32; 3],
     padding: [u32; 3],
+    relu: bool,
 }
 
 /// The sum, mean or maximum of the active voxels in each window. As in torch, the stride is the kernel
 /// and there is no padding, unless they are set.
 pub fn pool(reduction: Reduction, kernel: impl PerAxis<u32>) -> Pool {
     let kernel = kernel.per_axis();
-    Pool { reduction, kernel, stride: kernel, padding: [0; 3] }
+    Pool { reduction, kernel, stride: kernel, padding: [0; 3], relu: false }
 }
 
 impl Pool {
@@ -34,17 +36,21 @@ impl Pool {
     pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
         Self { padding: padding.per_axis_or(u32::MAX), ..self }
     }
+
+    /// With a ReLU last. A maximum is then never below 0, as spconv's is not.
+    pub fn with_relu(self) -> Self {
+        Self { relu: true, ..self }
+    }
 }
 
 impl SparseModule for Pool {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
         let geometry = padded(ConvGeometry::new(self.kernel, self.stride), Some(self.padding));
-        let site = x.site.down(geometry)?;
+        let site = x.site.down(geometry, Layer::Pool)?;
         let map = x.site.map_to(&site, geometry)?;
-        Ok(SparseTensor {
-            features: site.ops.pool_voxels(&map, &x.features, self.reduction)?,
-            site,
-        })
+        let pooled = site.ops.pool_voxels(&map, &x.features, self.reduction)?;
+        let features = if self.relu { pooled.f_relu().or_error()? } else { pooled };
+        Ok(SparseTensor { site, features })
     }
 }
 
@@ -53,7 +59,7 @@ impl SparseModule for Pool {
 #[non_exhaustive]
 pub struct Unpool;
 
-/// Back onto the voxels that the last strided [`pool`] or [`conv`](super::conv) came from. Each gets
+/// Back onto the voxels that the last [`pool`] or strided [`conv`](super::conv) came from. Each gets
 /// the sum of the rows that it went into, which for whole blocks is its parent's.
 pub fn unpool() -> Unpool {
     Unpool
@@ -61,7 +67,7 @@ pub fn unpool() -> Unpool {
 
 impl SparseModule for Unpool {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
-        let (site, geometry) = x.site.up()?;
+        let Step { from: site, geometry, .. } = x.site.up(|step| step.by == Layer::Pool)?.clone();
         let map = site.map_to(&x.site, geometry)?;
         Ok(SparseTensor { features: site.ops.unpool_voxels(&map, &x.features)?, site })
     }

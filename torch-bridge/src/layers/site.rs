@@ -1,5 +1,6 @@
 //! Where a sparse tensor's rows lie, and the ways from there to other grids.
 
+use std::iter;
 use std::sync::Arc;
 
 use cuscratch_alloc::{Error, Result};
@@ -16,8 +17,22 @@ pub(super) struct Site {
     pub(super) shape: Option<[i64; 3]>,
     /// The row of each point or voxel that the grid was made from.
     pub(super) inputs: Option<Mutex<Tensor>>,
-    /// Where the last strided layer that has not been undone came from.
-    above: Option<(Arc<Site>, ConvGeometry)>,
+    /// The last one that has not been undone.
+    above: Option<Step>,
+}
+
+/// A convolution or a pooling that made new voxels.
+#[derive(Clone)]
+pub(super) struct Step {
+    pub(super) from: Arc<Site>,
+    pub(super) geometry: ConvGeometry,
+    pub(super) by: Layer,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layer {
+    Conv,
+    Pool,
 }
 
 /// Fails if a voxel of the box would have no coordinates.
@@ -62,19 +77,17 @@ impl Site {
     }
 
     pub(super) fn map_to(&self, target: &Self, geometry: ConvGeometry) -> Result<KernelMap> {
-        let make = || self.ops.kernel_map_with(&self.grid, &target.grid, geometry);
+        let make = || self.ops.kernel_map_with(&self.grid, &target.grid, geometry.or_off_centre());
         self.grid.map_to(&target.grid, geometry, make)
     }
 
     /// Where a convolution or a pooling lands.
-    pub(super) fn down(self: &Arc<Self>, geometry: ConvGeometry) -> Result<Arc<Self>> {
+    pub(super) fn down(self: &Arc<Self>, geometry: ConvGeometry, by: Layer) -> Result<Arc<Self>> {
         let side = |side, span, stride, padding| {
             i128::div_euclid(side + 2 * padding - span - 1, stride) + 1
         };
         let mut below = self.derive(Pass::conv_with(geometry), geometry, side)?;
-        if geometry.stride() != [1; 3] {
-            below.above = Some((self.clone(), geometry));
-        }
+        below.above = Some(Step { from: self.clone(), geometry, by });
         Ok(below.into())
     }
 
@@ -83,7 +96,7 @@ impl Site {
         let side = |side, span, stride, padding| (side - 1) * stride - 2 * padding + span + 1;
         let mut finer = self.derive(Pass::conv_transpose_with(geometry), geometry, side)?;
         if geometry.stride() != [1; 3] {
-            finer.above = self.above.as_ref().and_then(|(site, _)| site.above.clone());
+            finer.above = self.up(|_| false).ok().and_then(|step| step.from.above.clone());
         }
         Ok(finer.into())
     }
@@ -115,9 +128,10 @@ impl Site {
         Ok(Self { shape, ..self.on(grid) })
     }
 
-    /// Where the last strided layer came from, and its geometry.
-    pub(super) fn up(&self) -> Result<(Arc<Self>, ConvGeometry)> {
-        self.above.clone().ok_or_else(|| {
+    /// The last step that has a stride, or that has none and is `meant`.
+    pub(super) fn up(&self, meant: impl Fn(&Step) -> bool) -> Result<&Step> {
+        let mut steps = iter::successors(self.above.as_ref(), |step| step.from.above.as_ref());
+        steps.find(|step| step.geometry.stride() != [1; 3] || meant(step)).ok_or_else(|| {
             let reason = "no strided layer is left to undo; to land on a grid of your own choice, \
                           call `forward_onto`, and to make new voxels, use `conv_transpose`";
             Error::invalid("x", reason)

@@ -55,6 +55,7 @@ impl Ops {
         queries: impl Into<Batch<'a>>,
     ) -> Result<Tensor> {
         let call = self.on(bvh.device())?;
+        bvh.vertices(&call)?;
         let queries = call.probes("queries", bvh, queries.into())?;
         let numbers = with_mesh_tree!(&*bvh.tree, tree => bvh::winding_numbers(&call.cx, tree, queries.ragged()?))?;
         tensor(numbers, &queries.leading, &[])
@@ -62,6 +63,7 @@ impl Ops {
 
     fn closest(&self, bvh: &MeshBvh, queries: Batch<'_>, distance: Distance) -> Result<Closest> {
         let call = self.on(bvh.device())?;
+        let vertices = bvh.vertices(&call)?;
         let asked = call.probes("queries", bvh, queries)?;
         let mut found = with_mesh_tree!(&*bvh.tree, tree => {
             let found = match distance {
@@ -76,8 +78,12 @@ impl Ops {
             }
         });
 
-        let (ops, tree, offsets, vertex_shape) =
-            (self.with_value_checks(false), bvh.tree.clone(), asked.offsets, bvh.vertex_shape());
+        let (ops, tree, offsets, vertex_shape) = (
+            self.with_value_checks(false),
+            bvh.tree.clone(),
+            asked.offsets,
+            bvh.vertex_shape.clone(),
+        );
         let saved = [
             queries.tensor,
             &found.distances.f_detach().or_error()?,
@@ -85,7 +91,7 @@ impl Ops {
             &found.barycentric,
         ];
         attach(
-            &[queries.tensor, &bvh.vertices],
+            &[queries.tensor, vertices],
             &saved,
             &mut [&mut found.distances],
             move |backward| {

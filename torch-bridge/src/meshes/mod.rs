@@ -11,6 +11,7 @@ macro_rules! with_mesh_tree {
 }
 
 mod closest;
+mod kept;
 mod rays;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use closest::Closest;
 use cuscratch_alloc::{Buffer, Device, Offsets, Result};
 use cuscratch_bvh::{self as bvh, Contacts};
+use kept::Kept;
 pub use rays::Hits;
 use tch::{Kind, Tensor};
 
@@ -27,15 +29,18 @@ use crate::{Batch, Ops, TorchBuffer};
 
 /// A tree over the faces of one or more meshes. Made by [`Ops::build_mesh_bvh`].
 ///
-/// Queries use its own copy of the vertices, and their gradients reach the tensor that it was last built or
-/// [refitted](Ops::refit_mesh_bvh) from.
+/// Gradients of queries reach the vertices that it was last built or [refitted](Ops::refit_mesh_bvh) from.
+/// Once those have changed in place, as by an optimizer's step, a query is an error until it is refitted.
 #[derive(Debug)]
 pub struct MeshBvh {
     /// Backward passes that are still due share it.
     tree: Arc<Tree>,
-    vertices: Tensor,
-    faces: Tensor,
+    vertices: Kept,
+    vertex_shape: Vec<usize>,
+    faces: Kept,
 }
+
+const REFIT: &str = "call `refit_mesh_bvh` before the next query";
 
 #[derive(Debug)]
 enum Tree {
@@ -64,8 +69,10 @@ impl MeshBvh {
         if let Tree::Plane(_) = *self.tree { 2 } else { 3 }
     }
 
-    fn vertex_shape(&self) -> Vec<usize> {
-        self.vertices.size().into_iter().map(|len| len as usize).collect()
+    /// Fails unless the tree still holds what its tensors do.
+    fn vertices(&self, call: &Call) -> Result<&Tensor> {
+        self.faces.get(false)?;
+        self.vertices.get(call.cx.checks_values())
     }
 }
 
@@ -117,12 +124,12 @@ impl Ops {
     ) -> Result<MeshBvh> {
         let (vertices, faces) = (vertices.into(), faces.into());
         let call = self.beside("vertices", vertices.tensor)?;
-        let tree =
-            call.mesh_tree(&call.rows("vertices", vertices, &[Kind::Float], &[2, 3])?, faces)?;
+        let given = call.rows("vertices", vertices, &[Kind::Float], &[2, 3])?;
         Ok(MeshBvh {
-            tree,
-            vertices: vertices.tensor.shallow_clone(),
-            faces: faces.tensor.shallow_clone(),
+            tree: call.mesh_tree(&given, faces)?,
+            vertices: Kept::new(&call, "vertices", vertices.tensor, REFIT)?,
+            vertex_shape: given.input.shape,
+            faces: Kept::new(&call, "faces", faces.tensor, "build a new tree")?,
         })
     }
 
@@ -130,16 +137,17 @@ impl Ops {
     /// pass still needs the old tree, a new one is built from the same tensor of faces.
     pub fn refit_mesh_bvh(&self, bvh: &mut MeshBvh, vertices: &Tensor) -> Result<()> {
         let (call, offsets) = (self.on(bvh.device())?, bvh.vertex_offsets().clone());
-        call.input("vertices", vertices, &[])?.check_shape(&bvh.vertex_shape())?;
+        call.input("vertices", vertices, &[])?.check_shape(&bvh.vertex_shape)?;
+        let (faces, kept) = (bvh.faces.get(false)?, Kept::new(&call, "vertices", vertices, REFIT)?);
         let moved = call.probes("vertices", bvh, Batch::packed_or_not(vertices, &offsets))?;
         match Arc::get_mut(&mut bvh.tree) {
             Some(tree) => with_mesh_tree!(tree, tree => tree.refit(&call.cx, moved.ragged()?))?,
             None => {
                 bvh.tree =
-                    call.mesh_tree(&moved, Batch::packed_or_not(&bvh.faces, bvh.face_offsets()))?
+                    call.mesh_tree(&moved, Batch::packed_or_not(faces, bvh.face_offsets()))?
             }
         }
-        bvh.vertices = vertices.shallow_clone();
+        bvh.vertices = kept;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use cuscratch_alloc::Result;
 use cuscratch_bvh::{self as bvh, RayOptions};
 use tch::{Kind, Tensor};
 
-use super::{MeshBvh, contacts, vectors};
+use super::{Kept, MeshBvh, contacts, vectors};
 use crate::batch::Rows;
 use crate::call::{Call, Input, OrError, tensor};
 use crate::shim::attach;
@@ -21,13 +21,14 @@ pub struct Hits {
     /// f32, with a last axis of 2 or 3. It has no gradient.
     pub barycentric: Tensor,
     /// The origins and the directions.
-    rays: [Tensor; 2],
+    rays: [Kept; 2],
 }
 
 impl Hits {
-    /// `origins + t * directions`, with its gradients. A miss stays at its origin.
+    /// `origins + t * directions`, with its gradients. A miss stays at its origin. It is an error once
+    /// either tensor has been changed in place.
     pub fn points(&self) -> Result<Tensor> {
-        let [origins, directions] = &self.rays;
+        let (origins, directions) = (self.rays[0].get(true)?, self.rays[1].get(true)?);
         let points = || {
             let t = self.t.f_where_self(&self.t.f_isfinite()?, &self.t.f_zeros_like()?)?;
             origins.f_addcmul(&t.f_unsqueeze(-1)?, directions)
@@ -62,6 +63,7 @@ impl Ops {
         options: RayOptions,
     ) -> Result<Hits> {
         let (call, origins) = (self.on(bvh.device())?, origins.into());
+        let vertices = bvh.vertices(&call)?;
         let (from, along) = call.rays(bvh, origins, directions)?;
         let (mut t, faces, barycentric) = with_mesh_tree!(&*bvh.tree, tree => {
             let hits = bvh::cast_rays(&call.cx, tree, from.ragged()?, along.view()?, options)?;
@@ -69,31 +71,27 @@ impl Ops {
             (tensor(hits.t, leading, &[])?, tensor(hits.faces, leading, &[])?, vectors(hits.barycentric, &along.shape)?)
         });
 
-        let (ops, tree, offsets, vertex_shape) =
-            (self.with_value_checks(false), bvh.tree.clone(), from.offsets, bvh.vertex_shape());
+        let (ops, tree, offsets, vertex_shape) = (
+            self.with_value_checks(false),
+            bvh.tree.clone(),
+            from.offsets,
+            bvh.vertex_shape.clone(),
+        );
         let saved = [origins.tensor, directions, &t.f_detach().or_error()?, &faces, &barycentric];
-        attach(
-            &[origins.tensor, directions, &bvh.vertices],
-            &saved,
-            &mut [&mut t],
-            move |backward| {
-                let (call, upstream) = backward.single(&ops)?;
-                let (saved, upstream) =
-                    (call.inputs(&backward.saved)?, call.floats("upstream", upstream)?);
-                let gradients = with_mesh_tree!(&*tree, tree => {
-                    let (origins, shape) = ((saved[0].view()?, &offsets), &saved[0].shape);
-                    let pulls = bvh::cast_rays_backward(&call.cx, tree, origins, saved[1].view()?, contacts(&saved[2..])?, upstream.view()?)?;
-                    [vectors(pulls.origins, shape)?, vectors(pulls.directions, shape)?, vectors(pulls.vertices, &vertex_shape)?]
-                });
-                Ok(gradients.map(Some).into())
-            },
-        )?;
-        Ok(Hits {
-            t,
-            faces,
-            barycentric,
-            rays: [origins.tensor, directions].map(Tensor::shallow_clone),
-        })
+        attach(&[origins.tensor, directions, vertices], &saved, &mut [&mut t], move |backward| {
+            let (call, upstream) = backward.single(&ops)?;
+            let (saved, upstream) =
+                (call.inputs(&backward.saved)?, call.floats("upstream", upstream)?);
+            let gradients = with_mesh_tree!(&*tree, tree => {
+                let (origins, shape) = ((saved[0].view()?, &offsets), &saved[0].shape);
+                let pulls = bvh::cast_rays_backward(&call.cx, tree, origins, saved[1].view()?, contacts(&saved[2..])?, upstream.view()?)?;
+                [vectors(pulls.origins, shape)?, vectors(pulls.directions, shape)?, vectors(pulls.vertices, &vertex_shape)?]
+            });
+            Ok(gradients.map(Some).into())
+        })?;
+        let keep = |name, tensor| Kept::new(&call, name, tensor, "take `points()` before that");
+        let rays = [keep("origins", origins.tensor)?, keep("directions", directions)?];
+        Ok(Hits { t, faces, barycentric, rays })
     }
 
     /// As [`bvh::any_hits`], as bools.
@@ -105,6 +103,7 @@ impl Ops {
         options: RayOptions,
     ) -> Result<Tensor> {
         let call = self.on(bvh.device())?;
+        bvh.vertices(&call)?;
         let (from, along) = call.rays(bvh, origins.into(), directions)?;
         let flags = with_mesh_tree!(&*bvh.tree, tree => bvh::any_hits(&call.cx, tree, from.ragged()?, along.view()?, options))?;
         tensor(flags, &from.leading, &[])?.f_view_dtype(Kind::Bool).or_error()

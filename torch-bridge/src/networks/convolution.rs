@@ -124,7 +124,7 @@ impl Ops {
     ) -> Result<Tensor> {
         let call = self.on(map.0.device())?;
         let kind = call.kind_of("features", features, KINDS)?;
-        let computed = shim::autocast(call.cx.device())?.filter(|_| kind != Kind::Double);
+        let computed = shim::autocast_kind(call.cx.device())?.filter(|_| kind != Kind::Double);
         let features = converted(features, computed.unwrap_or(kind))?;
         let bias = bias.map(|bias| {
             call.kind_of("bias", bias, KINDS)?;

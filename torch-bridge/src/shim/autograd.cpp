@@ -76,8 +76,8 @@ struct Operator : autograd::Node {
         variable_list gradients = run(given);
         if (!at::GradMode::is_enabled()) return gradients;
         return autograd::wrap_outputs(given, std::move(gradients), [](autograd::edge_list&& edges) {
-            return make_node<autograd::Error>(
-                "cuscratch's operators have no second derivative", std::move(edges));
+            return make_node<autograd::Error>("cuscratch's operators have no second derivative",
+                                              std::move(edges));
         });
     }
 

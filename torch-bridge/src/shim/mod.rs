@@ -1,5 +1,6 @@
 //! Safe calls into the C++ files beside this one.
 
+mod autocast;
 mod autograd;
 mod memory;
 mod settings;
@@ -7,13 +8,15 @@ mod tensor;
 
 use std::ffi::{CStr, c_char};
 
+pub use autocast::autocast;
+pub(crate) use autocast::autocast_kind;
 pub use autograd::Backward;
 pub(crate) use autograd::attach;
 use cuscratch_alloc::{Error, Result};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
 pub use settings::{allow_tf32, use_deterministic_algorithms};
-pub(crate) use settings::{allows_tf32, autocast, determinism, records_gradients};
-pub(crate) use tensor::{Facts, ScalarType, adopt, forbid_growth};
+pub(crate) use settings::{allows_tf32, determinism, records_gradients};
+pub(crate) use tensor::{Facts, ScalarType, adopt, forbid_growth, has_label, set_label};
 
 /// The same as in `guard.h`.
 #[repr(i32)]

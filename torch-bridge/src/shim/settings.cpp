@@ -8,16 +8,36 @@
 
 using namespace cuscratch;
 
+// The same as in autocast.rs. Each array is for the CPU, and then for CUDA.
+struct Autocast {
+    bool is_on[2];
+    int8_t scalar_types[2];
+    bool caches;
+};
+
 extern "C" {
 
 bool cuscratch_torch_records_gradients() noexcept { return c10::GradMode::is_enabled(); }
 
-// Leaves `scalar_type` as it is if autocast is off.
-Status cuscratch_torch_autocast(bool on_gpu, int8_t* scalar_type) noexcept {
+Status cuscratch_torch_autocast(Autocast* state) noexcept {
     return guarded([&] {
-        const c10::DeviceType device = on_gpu ? c10::kCUDA : c10::kCPU;
-        if (at::autocast::is_autocast_enabled(device))
-            *scalar_type = static_cast<int8_t>(at::autocast::get_autocast_dtype(device));
+        for (const bool on_gpu : {false, true}) {
+            const c10::DeviceType device = on_gpu ? c10::kCUDA : c10::kCPU;
+            state->is_on[on_gpu] = at::autocast::is_autocast_enabled(device);
+            state->scalar_types[on_gpu] = int8_t(at::autocast::get_autocast_dtype(device));
+        }
+        state->caches = at::autocast::is_autocast_cache_enabled();
+    });
+}
+
+Status cuscratch_torch_set_autocast(const Autocast* state) noexcept {
+    return guarded([&] {
+        for (const bool on_gpu : {false, true}) {
+            const c10::DeviceType device = on_gpu ? c10::kCUDA : c10::kCPU;
+            at::autocast::set_autocast_enabled(device, state->is_on[on_gpu]);
+            at::autocast::set_autocast_dtype(device, c10::ScalarType(state->scalar_types[on_gpu]));
+        }
+        at::autocast::set_autocast_cache_enabled(state->caches);
     });
 }
 

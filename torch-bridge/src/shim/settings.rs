@@ -1,13 +1,11 @@
 //! Torch's settings: for gradients, for the precision of products, and for determinism.
 
-use cuscratch_alloc::{Determinism, Device, Result};
-use tch::Kind;
+use cuscratch_alloc::{Determinism, Result};
 
-use super::{ScalarType, Status};
+use super::Status;
 
 unsafe extern "C" {
     safe fn cuscratch_torch_records_gradients() -> bool;
-    safe fn cuscratch_torch_autocast(on_gpu: bool, scalar_type: &mut ScalarType) -> Status;
     safe fn cuscratch_torch_allows_tf32(allows: &mut bool) -> Status;
     safe fn cuscratch_torch_allow_tf32(allow: bool) -> Status;
     safe fn cuscratch_torch_determinism(is_on: &mut bool, only_warns: &mut bool);
@@ -17,17 +15,6 @@ unsafe extern "C" {
 /// Whether this thread's operators are recorded for a backward pass.
 pub(crate) fn records_gradients() -> bool {
     cuscratch_torch_records_gradients()
-}
-
-/// The type that this thread's autocast computes in on `device`, if it is on.
-pub(crate) fn autocast(device: Device) -> Result<Option<Kind>> {
-    let mut scalar_type = ScalarType::F32;
-    cuscratch_torch_autocast(device != Device::Cpu, &mut scalar_type).check(0)?;
-    Ok(match scalar_type {
-        ScalarType::F16 => Some(Kind::Half),
-        ScalarType::BF16 => Some(Kind::BFloat16),
-        _ => None,
-    })
 }
 
 pub(crate) fn allows_tf32() -> Result<bool> {

@@ -4,6 +4,7 @@
 #include <ATen/core/TensorBase.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/Storage.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "guard.h"
 
@@ -11,6 +12,7 @@ using namespace cuscratch;
 
 // The same as in tensor.rs.
 struct Facts {
+    int64_t version;
     int32_t ordinal;
     int8_t scalar_type;
     bool is_usable;
@@ -25,6 +27,7 @@ Status cuscratch_torch_facts(const at::Tensor* tensor, Facts* facts) noexcept {
                            !tensor->is_nested() && !tensor->is_quantized() &&
                            tensor->has_storage() && (tensor->is_cpu() || tensor->is_cuda());
         if (!facts->is_usable) return;
+        facts->version = tensor->is_inference() ? 0 : tensor->_version();
         facts->ordinal = tensor->is_cuda() ? tensor->get_device() : -1;
         facts->scalar_type = static_cast<int8_t>(tensor->scalar_type());
         facts->is_plain = tensor->is_contiguous() && !tensor->is_neg() && !tensor->is_conj() &&
@@ -34,6 +37,15 @@ Status cuscratch_torch_facts(const at::Tensor* tensor, Facts* facts) noexcept {
 
 Status cuscratch_torch_forbid_growth(const at::Tensor* tensor) noexcept {
     return guarded([&] { tensor->storage().unsafeGetStorageImpl()->set_resizable(false); });
+}
+
+// A label is the name that autograd keeps for a variable.
+Status cuscratch_torch_set_label(const at::Tensor* tensor, const char* label) noexcept {
+    return guarded([&] { torch::autograd::impl::set_name(*tensor, label); });
+}
+
+Status cuscratch_torch_has_label(const at::Tensor* tensor, const char* label, bool* has) noexcept {
+    return guarded([&] { *has = tensor->name() == label; });
 }
 
 // Empties `block`, which is null if the tensor has no elements. They start `skipped` bytes in.

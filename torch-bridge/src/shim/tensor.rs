@@ -1,6 +1,6 @@
 //! Looking at a tensor without the panics of tch, and making one out of a block.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use cuscratch_alloc::{Device, Error, Result};
@@ -28,6 +28,8 @@ impl ScalarType {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Facts {
+    /// It rises with each change in place that autograd sees.
+    pub(crate) version: i64,
     /// -1 for the CPU.
     ordinal: i32,
     pub(crate) scalar_type: ScalarType,
@@ -39,6 +41,12 @@ pub(crate) struct Facts {
 unsafe extern "C" {
     fn cuscratch_torch_facts(tensor: *const C_tensor, facts: &mut Facts) -> Status;
     fn cuscratch_torch_forbid_growth(tensor: *const C_tensor) -> Status;
+    fn cuscratch_torch_set_label(tensor: *const C_tensor, label: *const c_char) -> Status;
+    fn cuscratch_torch_has_label(
+        tensor: *const C_tensor,
+        label: *const c_char,
+        has: &mut bool,
+    ) -> Status;
     fn cuscratch_torch_adopt(
         block: *mut c_void,
         ordinal: i32,
@@ -70,6 +78,19 @@ impl Facts {
 pub(crate) fn forbid_growth(tensor: &Tensor) -> Result<()> {
     // SAFETY: the tensor is alive.
     unsafe { cuscratch_torch_forbid_growth(tensor.as_ptr()) }.check(0)
+}
+
+/// Marks a variable. All its handles see that, also after a change of dtype or device, and no file does.
+pub(crate) fn set_label(variable: &Tensor, label: &CStr) -> Result<()> {
+    // SAFETY: the tensor and the string are alive.
+    unsafe { cuscratch_torch_set_label(variable.as_ptr(), label.as_ptr()) }.check(0)
+}
+
+pub(crate) fn has_label(variable: &Tensor, label: &CStr) -> Result<bool> {
+    let mut has = false;
+    // SAFETY: the tensor and the string are alive.
+    unsafe { cuscratch_torch_has_label(variable.as_ptr(), label.as_ptr(), &mut has) }.check(0)?;
+    Ok(has)
 }
 
 /// A tensor that owns `block`.

@@ -191,3 +191,22 @@ fn gpu_autocast_computes_in_f16_and_returns_the_features_type() -> Result<()> {
     assert_equal(&double, &ops.conv(&map, &wide(&x), &weight)?);
     Ok(())
 }
+
+#[apply(devices)]
+fn autocast_nests_sees_a_step_and_ends_after_a_panic(device: Device) -> Result<()> {
+    use cuscratch_torch::autocast;
+
+    let x = Tensor::ones([2, 2], (Kind::Float, device));
+    let mut weight = x.copy().set_requires_grad(true);
+    autocast(Kind::BFloat16, || -> Result<()> {
+        assert_eq!(autocast(Kind::Float, || x.mm(&weight))?.kind(), Kind::Float);
+        assert_equal(&x.mm(&weight), &(&x * 2).to_kind(Kind::BFloat16));
+        tch::no_grad(|| weight.copy_(&(&x * 3)));
+        assert_equal(&x.mm(&weight), &(&x * 6).to_kind(Kind::BFloat16));
+        Ok(())
+    })??;
+    assert!(std::panic::catch_unwind(|| autocast(Kind::Half, || panic!("on purpose"))).is_err());
+    assert_eq!(x.mm(&x).kind(), Kind::Float);
+    assert_fails(autocast(Kind::Int, || ()), "`kind`");
+    Ok(())
+}

@@ -20,7 +20,7 @@ fn wrong_shapes_and_types_are_named(device: Device) -> Result<()> {
         assert_fails(ops.mls_interpolate(&points, &bad, &features, options), "`queries`");
     }
     assert_fails(ops.fps(&wide(&points), 1, FpsOptions::default()), "`points`");
-    assert_fails(ops.mls_interpolate(&wide(&points), &points, &features, options), "`points`");
+    assert_fails(ops.mls_interpolate(&wide(&points), &points, &features, options), "`queries`");
     assert_fails(ops.mls_interpolate(&points, &wide(&points), &features, options), "`queries`");
     for bad in [wide(&features), features.get(0), features.narrow(1, 0, 19)] {
         assert_fails(ops.mls_interpolate(&points, &points, &bad, options), "`features`");

@@ -9,10 +9,11 @@ use cuscratch_torch::{TensorView, TorchBuffer, attach_backward, context, into_te
 use crate::support::*;
 
 #[apply(devices)]
-fn memory_crosses_in_both_directions_without_a_copy(device: Device) -> Result<()> {
+fn memory_crosses_in_both_directions(device: Device) -> Result<()> {
     let mut points = Random::new(1, device).unit(&[2, 5, 3]);
     let held = TensorView::<[f32; 3]>::new(&points)?;
-    assert_eq!((held.view().len(), held.view().device_ptr()), (10, points.data_ptr() as u64));
+    let is_in_place = held.view().device_ptr() == points.data_ptr() as u64;
+    assert_eq!((held.view().len(), is_in_place), (10, device.is_cuda()));
     let buffer = context(device)?.upload(held.view())?;
     let (address, copy) = (buffer.device_ptr(), into_tensor(buffer)?);
     assert_eq!(copy.data_ptr() as u64, address);
@@ -21,7 +22,13 @@ fn memory_crosses_in_both_directions_without_a_copy(device: Device) -> Result<()
     // Nothing that is done to the tensor takes the memory away.
     let before = held.view().to_vec()?;
     assert_eq!(TensorView::<[f32; 3]>::new(&strided(&points))?.view().to_vec()?, before);
-    assert_fails(points.shallow_clone().f_resize_([1000, 3]), "not resizable");
+    match held.view().as_host_slice() {
+        Some(slice) => {
+            points.f_fill_(0.0)?.f_resize_([1000, 3]).map(drop)?;
+            assert_eq!(slice, before);
+        }
+        None => assert_fails(points.shallow_clone().f_resize_([1000, 3]), "not resizable"),
+    }
     points.set_data(&Tensor::zeros([1], (Kind::Float, device)));
     drop(points);
     assert_eq!(held.view().to_vec()?, before);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use cuscratch_topology::{IndexBox, Reduction};
+use cuscratch_torch::autocast;
 use cuscratch_torch::layers::{self, ConvConfig, Skip, SparseTensor, UNetConfig};
 use tch::nn::{self, OptimizerConfig};
 
@@ -270,17 +271,121 @@ fn a_batch_with_no_voxels_trains(device: Device) -> Result<()> {
     Ok(())
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_layers_return_autocasts_type_and_repeat_their_bits() -> Result<()> {
-    let store = nn::VarStore::new(Device::Cuda(0));
+#[apply(devices)]
+fn points_find_their_voxels_parents_in_the_grids_of_layers(device: Device) -> Result<()> {
+    let (ops, store) = (Ops::new(), nn::VarStore::new(device));
+    let points = Random::new(8, device).unit(&[500, 3]) * 9.0f64 - 4.0f64;
+    let voxels = Transform::new([0.1, 0.3, 0.07], 0.013)?;
+    let x = SparseTensor::from_points(&ops, &points, &points, voxels, Reduction::Mean)?;
+    for factor in [2, 3, 4] {
+        let blocks = ConvConfig::default().with_stride(factor).with_padding(0);
+        let conv = layers::conv(store.root(), 3, 3, factor, blocks)?;
+        let (mut pooled, mut expected) = (x.shallow_clone(), x.grid().clone());
+        for _ in 0..3 {
+            let (convolved, fine) = (pooled.apply(&conv)?, expected);
+            pooled = pooled.apply(&layers::pool(Reduction::Mean, factor))?;
+            expected = ops.coarsen(&fine, factor)?;
+            for grid in [pooled.grid(), convolved.grid()] {
+                assert_eq!(grid.to_bytes()?, expected.to_bytes()?);
+            }
+            let voxel_in = |grid: &Grid| -> Result<_> {
+                Ok(ops.coordinates(grid)?.index_select(0, &ops.lookup_points(grid, &points)?))
+            };
+            assert_equal(&voxel_in(pooled.grid())?, &voxel_in(&fine)?.floor_divide_scalar(factor));
+        }
+        let grown = pooled.apply(&layers::conv_transpose(store.root(), 3, 3, factor, blocks)?)?;
+        assert_eq!(grown.grid().to_bytes()?, ops.refine(&expected, factor)?.to_bytes()?);
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn even_and_odd_kernels_go_over_each_others_grids(device: Device) -> Result<()> {
+    let (random, mut store) = (&mut Random::new(9, device), nn::VarStore::new(device));
+    let (root, plain) = (store.root(), ConvConfig::default().with_bias(false));
+    let same = layers::submanifold_conv(&root, 2, 2, 2, plain)?;
+    let down = layers::conv(&root, 2, 2, 2, plain.with_stride(2))?;
+    let back = layers::inverse_conv(&root, 2, 2, 3, plain)?;
+    randomize(&mut store, random);
+    let (x, none) = (input(random, 2)?, None::<&Tensor>);
+    let expected =
+        x.dense()?.constant_pad_nd([0, 1, 0, 1, 0, 1]).conv3d(&same.ws, none, 1, 0, 1, 1);
+    assert_close(&x.apply(&same)?.dense()?, &(expected * mask_of(&x)?), 1e-12);
+    let coarse = x.apply(&down)?;
+    let expected = coarse.dense()?.conv_transpose3d(&back.ws.transpose(0, 1), none, 2, 1, 1, 1, 1);
+    assert_close(&coarse.apply(&back)?.dense()?, &(expected * mask_of(&x)?), 1e-12);
+    Ok(())
+}
+
+#[apply(devices)]
+fn a_layer_of_stride_1_is_undone_by_its_own_kind(device: Device) -> Result<()> {
+    let (mut store, plain) = (nn::VarStore::new(device), ConvConfig::default());
+    let back = |kernel, config| layers::inverse_conv(store.root(), 2, 2, kernel, config);
+    let (same, other, strided) = (back(3, plain)?, back(2, plain)?, back(3, plain.with_stride(2))?);
+    let spread = layers::conv(store.root(), 2, 2, 3, plain)?;
+    store.double();
+    let x = input(&mut Random::new(10, device), 2)?.clip(IndexBox::new([2; 3], [7; 3]))?;
+    let coarse = x.apply(&layers::pool(Reduction::Mean, 2))?;
+    let wider = coarse.apply(&spread)?;
+    let blurred = coarse.apply(&layers::pool(Reduction::Mean, 3).with_stride(1).with_padding(1))?;
+    for (found, expected) in [
+        (wider.apply(&same)?, &coarse),
+        (wider.apply(&same)?.apply(&same)?, &x),
+        (wider.apply(&other)?, &x),
+        (wider.apply(&strided)?, &x),
+        (wider.apply(&layers::unpool())?, &x),
+        (blurred.apply(&layers::unpool())?, &coarse),
+    ] {
+        assert_equal(&found.indices()?, &expected.indices()?);
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn sums_over_many_rows_do_not_stall_in_half_types(
+    device: Device,
+    #[values(Kind::BFloat16, Kind::Half)] kind: Kind,
+) -> Result<()> {
+    let (ops, ones) = (Ops::new(), Tensor::ones([4096, 2], (kind, device)));
+    let all = |value: f64| Tensor::full([1, 2], value, (kind, device));
+    let (points, own) =
+        (Tensor::zeros([4096, 3], (Kind::Float, device)), all(1.0).set_requires_grad(true));
+    let voxel =
+        SparseTensor::from_points(&ops, &points, &ones, Transform::IDENTITY, Reduction::Sum)?;
+    let block = ops.refine(voxel.grid(), 16)?;
+    let block = SparseTensor::new(&ops, &block, &ones)?;
+    let parent = block.apply(&layers::pool(Reduction::Sum, 16))?;
+    for sums in [voxel.features(), parent.features(), &block.global_pool(Reduction::Sum)?] {
+        assert_equal(sums, &all(4096.0));
+    }
+    assert_equal(&block.global_pool(Reduction::Mean)?, &all(1.0));
+    for copies in [
+        voxel.with_features(&own)?.at_inputs()?,
+        block.broadcast(&own)?.features().shallow_clone(),
+        parent.with_features(&own)?.apply(&layers::unpool())?.features().shallow_clone(),
+        ops.sample(voxel.grid(), &points, &own)?,
+    ] {
+        assert_equal(&copies, &ones);
+        let gradient = Tensor::run_backward(&[copies.sum(Kind::Float)], &[&own], false, false);
+        assert_equal(&gradient[0], &all(4096.0));
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn layers_return_autocasts_type_and_repeat_their_bits(
+    device: Device,
+    #[values((Kind::Half, 2e-2), (Kind::BFloat16, 1e-1))] precision: (Kind, f64),
+) -> Result<()> {
+    let ((kind, tolerance), store) = (precision, nn::VarStore::new(device));
     let net = layers::unet(store.root(), &[16, 32], Default::default())?;
     let x = input(&mut Random::new(6, store.device()), 16)?
         .map(|features| features.to_kind(Kind::Float))?;
     let variables = store.trainable_variables();
-    let [first, second] = [(); 2].map(|()| tch::autocast(true, || x.apply_t(&net, true)).unwrap());
-    assert_eq!(first.features().kind(), Kind::Half);
-    assert_close(first.features(), x.apply_t(&net, true)?.features(), 2e-2);
+    let [first, second] =
+        [(); 2].map(|()| autocast(kind, || x.apply_t(&net, true)).unwrap().unwrap());
+    assert_eq!(first.features().kind(), kind);
+    assert_close(first.features(), x.apply_t(&net, true)?.features(), tolerance);
     let [first, second] =
         [first, second].map(|y| gradients(y.features(), &Vec::from_iter(&variables)));
     first.iter().zip(&second).for_each(|(first, second)| assert_equal(first, second));

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod checkpoints;
 mod convolution;
 mod errors;
 mod fixed;

@@ -13,16 +13,20 @@ fn sampling_equals_grid_sample_and_splatting_is_its_adjoint(device: Device) -> R
     let (points, features, loads) =
         (random.variable(&[2, 90, 3]), random.variable(&[250, 4]), random.variable(&[2, 90, 4]));
     let at = (wide(&points) / 0.4f64).flip(-1).view([2, 90, 1, 1, 3]);
-    let expected = dense(&grid, &features, -2, 5)?
-        .grid_sampler(&at, 0, 0, true)
-        .view([2, 4, 90])
-        .transpose(1, 2);
+    let with_zeros = |features: &Tensor| -> Result<Tensor> {
+        let sampled = dense(&grid, features, -2, 5)?.grid_sampler(&at, 0, 0, true);
+        Ok(sampled.view([2, 4, 90]).transpose(1, 2))
+    };
+    let (faded, inputs) = (with_zeros(&features)?, [&points, &features]);
+    let zeros = cuscratch_topology::SampleOptions::default().with_background(0.0);
     assert_same_function(
-        &ops.sample(&grid, &points, &features)?,
-        &expected,
-        &[&points, &features],
+        &ops.sample_with(&grid, &points, &features, zeros)?,
+        &faded,
+        &inputs,
         1e-5,
     );
+    let expected = faded / with_zeros(&features.ones_like())?;
+    assert_same_function(&ops.sample(&grid, &points, &features)?, &expected, &inputs, 1e-5);
 
     let inner = |a: &Tensor, b: &Tensor| (a * b).sum(None).unsqueeze(0);
     let spread =

@@ -165,3 +165,41 @@ fn a_sampled_gradient_is_that_of_the_sampled_values(
     );
     Ok(())
 }
+
+#[apply(devices)]
+fn tensors_that_have_changed_in_place_are_refused(device: Device) -> Result<()> {
+    use tch::nn::{self, OptimizerConfig};
+
+    let (ops, random, store) = (Ops::new(), &mut Random::new(2, device), nn::VarStore::new(device));
+    let (start, mut faces) = octahedron(random, device);
+    let mut vertices = store.root().var_copy("vertices", &start);
+    let (mut origins, directions) = (random.unit(&[9, 3]) * 0.1f64, random.unit(&[9, 3]));
+    let (mut mesh, options) = (ops.build_mesh_bvh(&vertices, &faces)?, RayOptions::default());
+    let mut optimizers =
+        [nn::Sgd::default().build(&store, 0.01)?, nn::Adam::default().build(&store, 0.01)?];
+    for change in 0..3 {
+        let loss = ops.closest_points(&mesh, &origins)?.distances.sum(None);
+        match optimizers.get_mut(change) {
+            Some(optimizer) => optimizer.backward_step(&loss),
+            None => tch::no_grad(|| vertices *= 2),
+        }
+        assert_fails(ops.signed_distances(&mesh, &origins), "call `refit_mesh_bvh`");
+        assert_fails(ops.winding_numbers(&mesh, &origins), "call `refit_mesh_bvh`");
+        assert_fails(ops.cast_rays(&mesh, &origins, &directions, options), "call `refit_mesh_bvh`");
+        assert_fails(ops.any_hits(&mesh, &origins, &directions, options), "call `refit_mesh_bvh`");
+        ops.refit_mesh_bvh(&mut mesh, &vertices)?;
+        let distances = |mesh| ops.closest_points(mesh, &origins).map(|found| found.distances);
+        assert_close(
+            &distances(&mesh)?,
+            &distances(&ops.build_mesh_bvh(&vertices, &faces)?)?,
+            1e-6,
+        );
+    }
+
+    let hits = ops.cast_rays(&mesh, &origins, &directions, options)?;
+    origins.copy_(&hits.points()?.detach());
+    assert_fails(hits.points(), "`origins`: the tensor has been changed in place");
+    faces.copy_(&faces.flip(1));
+    assert_fails(ops.refit_mesh_bvh(&mut mesh, &vertices), "build a new tree");
+    Ok(())
+}

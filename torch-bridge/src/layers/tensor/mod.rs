@@ -12,6 +12,7 @@ use tch::{Kind, Tensor};
 use super::site::{Site, box_of};
 use crate::Grid;
 use crate::call::OrError;
+use crate::shim::attach;
 
 /// `(V, C)` features on a batch of grids, with a row for each voxel.
 ///
@@ -90,9 +91,7 @@ impl SparseTensor {
             Error::invalid("x", reason)
         })?;
         let shape = [rows.size(), vec![self.features.size()[1]]].concat();
-        let gather =
-            || self.features.f_index_select(0, &rows.f_flatten(0, -1)?)?.f_view(&shape[..]);
-        gather().or_error()
+        gather(&self.features, &rows.f_flatten(0, -1).or_error()?)?.f_view(&shape[..]).or_error()
     }
 
     /// The features on the voxels of `other`, with zeros where this has none.
@@ -175,7 +174,7 @@ impl SparseTensor {
     }
 
     /// `(B, C)`: the sum, mean or maximum of each member's rows, or zeros if it has none.
-    /// [`Self::members`] brings the result back to the rows.
+    /// [`Self::broadcast`] brings the result back to the rows.
     pub fn global_pool(&self, reduction: Reduction) -> Result<Tensor> {
         let counts = Vec::from_iter(self.grid().offsets().ranges().map(|rows| rows.len() as i64));
         let reduce = |rows: &Tensor| match reduction {
@@ -193,6 +192,13 @@ impl SparseTensor {
         pool().or_error()
     }
 
+    /// The same voxels, each with its member's row of `(B, C)` features.
+    pub fn broadcast(&self, features: &Tensor) -> Result<Self> {
+        let call = self.site.ops.on(self.grid().device())?;
+        call.input("features", features, &[])?.last_after(&[self.grid().len()])?;
+        Self::at(self.site.clone(), gather(features, &self.members()?)?)
+    }
+
     /// `(B, C, X, Y, Z)` over its [shape](Self::with_shape), with zeros where no voxel is.
     pub fn dense(&self) -> Result<Tensor> {
         let reason =
@@ -204,6 +210,26 @@ impl SparseTensor {
     pub fn to_dense(&self, bounds: IndexBox) -> Result<Tensor> {
         self.site.ops.to_dense(self.grid(), &self.features, bounds)
     }
+}
+
+/// `index_select` of rows. Its own gradient would be summed in the features' type, and a sum of ones
+/// stops at 256 in bf16.
+fn gather(features: &Tensor, rows: &Tensor) -> Result<Tensor> {
+    let (kind, shape) = (features.kind(), features.size());
+    if !matches!(kind, Kind::Half | Kind::BFloat16) {
+        return features.f_index_select(0, rows).or_error();
+    }
+    let mut gathered =
+        features.f_detach().and_then(|all| all.f_index_select(0, rows)).or_error()?;
+    attach(&[features], &[rows], &mut [&mut gathered], move |backward| {
+        let sum = |upstream: &Tensor| {
+            let mut sums = Tensor::f_zeros(&shape[..], (Kind::Float, upstream.device()))?;
+            sums.f_index_add_(0, &backward.saved[0], &upstream.f_to_kind(Kind::Float)?)?
+                .f_to_kind(kind)
+        };
+        Ok(vec![backward.upstream[0].as_ref().map(sum).transpose().or_error()?])
+    })?;
+    Ok(gathered)
 }
 
 impl fmt::Debug for SparseTensor {
