@@ -75,7 +75,7 @@ fn check_fields<const D: usize, O: ScratchBuffer>(
             let (distance, owner) = number.map_or_else(earliest, |own| (0.0, own));
             let anchor = range.start + owner as usize;
             (radii[anchor], members[anchor]) = (distance.max(radii[anchor]), members[anchor] + 1);
-            owners.push(owner as i32);
+            owners.push(owner);
             distances.push(distance);
         }
         let (mut sorted, corners) = (Vec::from_iter(0..picks.len()), corners(points));
