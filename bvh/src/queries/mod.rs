@@ -97,8 +97,7 @@ pub(crate) fn check_radius<T: Coordinate>(radius: T) -> Result<()> {
     }
     if !radius.is_zero() && radius < T::max_value() && !(radius * radius).is_normal() {
         let reason = format!(
-            "the square of {radius:?} is beyond {}; give the points in another unit, or for no \
-             limit, give infinity",
+            "the square of {radius:?} is beyond {}; give the points in another unit",
             std::any::type_name::<T>()
         );
         return Err(Error::invalid("radius", reason));

@@ -95,7 +95,7 @@ impl Points {
 }
 
 /// The values of `(N, C)`, `(B, N, C)` or `(N,)` features at the `points` that were kept, and C.
-pub(crate) fn features(path: &Path, points: &Points) -> Result<(Vec<f32>, usize)> {
+pub(crate) fn features(path: &Path, points: &Points) -> Result<(Vec<f64>, usize)> {
     let (Array { mut shape, values, .. }, name) = (array(path)?, path.display());
     ensure!(
         (1..=3).contains(&shape.len()),
@@ -108,5 +108,5 @@ pub(crate) fn features(path: &Path, points: &Points) -> Result<(Vec<f32>, usize)
     };
     ensure!(shape == expected, "{name}: it has {shape:?} rows, and the points {expected:?}");
     let is_kept = |&at: &usize| points.source.skipped_rows.binary_search(&(at / width)).is_err();
-    Ok(((0..values.len()).filter(is_kept).map(|at| values[at] as f32).collect(), width))
+    Ok(((0..values.len()).filter(is_kept).map(|at| values[at]).collect(), width))
 }

@@ -135,6 +135,19 @@ fn interpolation_needs_no_option(
 }
 
 #[test]
+fn interpolated_time_stamps_keep_their_digits() {
+    let folder = Folder::new();
+    let points = Vec::from_iter((0..64).map(|i| [i / 16, i / 4 % 4, i % 4].map(f64::from)));
+    let features = Vec::from_iter(points.iter().map(|at| [1_300_000_001.5 + at[0], at[1]]));
+    folder.write_npy("p.npy", Order::C, &[64, 3], points.as_flattened());
+    folder.write_npy("f.npy", Order::C, &[64, 2], features.as_flattened());
+    folder.write("q.xyz", "1.5 0.5 1.5\n");
+    folder.json("interpolate p.npy --features f.npy --queries q.xyz -o v.npy");
+    let found = folder.read_npy::<f64>("v.npy").1;
+    assert!((found[0] - 1_300_000_003.0).abs() < 1e-5 && (found[1] - 0.5).abs() < 1e-5, "{found:?}");
+}
+
+#[test]
 fn distances_are_right_or_refused() {
     let folder = cases();
     folder.write("far.xyz", "500000.5 5399999.8 0.5\n700000.5 5699999.81 0.5\n");

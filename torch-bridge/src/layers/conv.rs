@@ -214,7 +214,7 @@ impl Conv {
     fn undone<'a>(&self, site: &'a Site) -> Result<&'a Step> {
         site.up(|step| match self.config.stride {
             Some(stride) => stride == [1; 3],
-            None => self.kernel == step.geometry.kernel(),
+            None => step.by == Layer::Conv && self.kernel == step.geometry.kernel(),
         })
     }
 
