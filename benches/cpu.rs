@@ -6,10 +6,11 @@ use std::collections::HashSet;
 
 use cuscratch::prelude::*;
 use cuscratch::{AnyContext, Result};
-use support::distances::assert_distances;
-use support::random::Random;
-use support::shells::Shells;
-use support::{Bench, Measured, data, milliseconds, searches};
+use cuscratch_kit::data;
+use cuscratch_kit::distances::assert_distances;
+use cuscratch_kit::random::Random;
+use cuscratch_kit::shells::Shells;
+use support::{Bench, Measured, milliseconds, searches};
 
 /// That of every band.
 const VOXEL_SIZE: f64 = 0.0006;
@@ -79,7 +80,8 @@ fn stencil(bench: &mut Bench, name: &str, case: &str) -> Result<Option<Measured>
     let blocks = vbm::build(&bench.cx, &grid, Default::default())?;
     let ones = bench.cx.upload(&vec![1.0; grid.voxel_count()])?;
     // The sums count the pairs of a kernel of 3.
-    let pairs = topology::kernel_map(&bench.cx, &grid, &grid, 3, 1)?.sources.len();
+    let pairs =
+        topology::kernel_pairs(&bench.cx, &grid, &grid, ConvGeometry::new(3, 1))?.sources.len();
     Ok(bench.measure(
         name,
         |cx| vbm::stencil(cx, &grid, &blocks, &ones, &[[[1.0; 3]; 3]; 3], 0.0),

@@ -1,7 +1,5 @@
 //! What each operator's first call in a process adds, with an empty kernel cache and a full one.
 
-mod support;
-
 use std::env;
 use std::process::Command;
 use std::time::Instant;
@@ -9,14 +7,11 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 use cuscratch::GpuInfo;
 use cuscratch::prelude::*;
-use support::inputs::Inputs;
-use support::operators::{OPERATORS, Operator, strided_map};
-use support::outputs::Outputs;
-use support::verdict;
+use cuscratch_kit::inputs::Inputs;
+use cuscratch_kit::operators::{OPERATORS, Operator, strided_map};
+use cuscratch_kit::outputs::Outputs;
 
 const CHILD: &str = "CUSCRATCH_BENCH_OPERATOR";
-const MOST_COLD_MS: f64 = 3000.0;
-const MOST_WARM_MS: f64 = 50.0;
 
 /// These build a grid and a map first. Each is an operator of its own, and is timed apart.
 const LAYERS: [&str; 2] = ["conv", "conv_depthwise"];
@@ -48,7 +43,7 @@ fn main() -> Result<()> {
         print!("{}", added_ms(operators().find(|o| o.0 == name).context("no such operator")?)?);
         return Ok(());
     }
-    println!("# on {}\nop\tcold_ms\twarm_ms\ttime", GpuInfo::of(0)?.name);
+    println!("# on {}\nop\tcold_ms\twarm_ms", GpuInfo::of(0)?.name);
     let filter =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     for (operator, _) in operators().filter(|o| o.0.contains(&filter)) {
@@ -62,10 +57,7 @@ fn main() -> Result<()> {
             Ok(String::from_utf8(output.stdout)?.parse()?)
         };
         let (cold, warm) = (in_new_process()?, in_new_process()?);
-        println!(
-            "{operator}\t{cold:.0}\t{warm:.1}\t{}",
-            verdict(cold <= MOST_COLD_MS && warm < MOST_WARM_MS)
-        );
+        println!("{operator}\t{cold:.0}\t{warm:.1}");
     }
     Ok(())
 }

@@ -9,11 +9,11 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyPool, DevicePool, GpuInfo, Tracked, TrackedPool};
+use cuscratch_kit::inputs::Inputs;
+use cuscratch_kit::operators::OPERATORS;
+use cuscratch_kit::outputs::Snapshot;
+use cuscratch_kit::random::Random;
 use support::MIB;
-use support::inputs::Inputs;
-use support::operators::OPERATORS;
-use support::outputs::Snapshot;
-use support::random::Random;
 
 const THREADS: u64 = 8;
 /// Small, since some of the memory is managed.
@@ -31,7 +31,7 @@ fn work(
     time: Duration,
 ) -> Result<usize> {
     let (start, random, mut calls) = (Instant::now(), &mut Random(seed), 0);
-    let mut pick = |len: usize| random.next() as usize % len;
+    let mut pick = |len: usize| random.bits() as usize % len;
     while start.elapsed() < time {
         let [scratch, output] = [0; 2].map(|_| pools[pick(pools.len())].clone());
         let cx = Context::new(stream.clone())
@@ -40,7 +40,7 @@ fn work(
         let ((inputs, expected), operator) = (&cases[pick(cases.len())], pick(OPERATORS.len()));
         let (name, run) = OPERATORS[operator];
         let found = run(&cx.erase(), inputs)?.snapshot()?;
-        ensure!(found == expected[operator], "{name} differs from the CPU's");
+        found.check_against(&expected[operator]).map_err(|error| error.context(name))?;
         calls += 1;
     }
     Ok(calls)

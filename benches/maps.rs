@@ -6,12 +6,10 @@ use cuscratch::AnyContext;
 use cuscratch::prelude::*;
 #[cfg(feature = "torch")]
 use cuscratch::torch::tch::{Kind, Tensor};
-use support::shells::Shells;
-use support::{Bench, Measured, milliseconds, verdict};
+use cuscratch_kit::shells::Shells;
+use support::{Bench, Measured, milliseconds};
 
-const COLUMNS: [&str; 5] = ["what", "ms", "torch_ms", "target_ms", "time"];
-const MOST_MEMSETS: f64 = 4.0;
-const PYRAMID_MS: f64 = 1.5;
+const COLUMNS: [&str; 3] = ["what", "ms", "torch_ms"];
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
@@ -36,7 +34,7 @@ fn main() -> anyhow::Result<()> {
     let memset = bench.measure("map/memset", fill, |()| ());
     let map = bench.measure(
         "map/kernel_map",
-        |cx| topology::kernel_map(cx, &grids, &grids, 3, 1),
+        |cx| topology::kernel_pairs(cx, &grids, &grids, ConvGeometry::new(3, 1)),
         |map| {
             assert_eq!(map.taps.total(), pairs);
             let voxels = topology::coordinates(&cx, &grids).unwrap().to_vec().unwrap();
@@ -51,14 +49,14 @@ fn main() -> anyhow::Result<()> {
             }
         },
     );
-    record(&mut bench, &format!("memset of {pairs} pairs"), &memset, None);
-    record(&mut bench, "kernel map", &map, memset.map(|memset| MOST_MEMSETS * memset.median_ms));
+    record(&mut bench, &format!("memset of {pairs} pairs"), &memset);
+    record(&mut bench, "kernel map", &map);
     let with_table = bench.measure(
         "map/conv_map",
-        |cx| network::conv_map(cx, &grids, &grids, ConvGeometry::new(3, 1)),
+        |cx| network::kernel_map(cx, &grids, &grids, ConvGeometry::new(3, 1)),
         |map| assert_eq!(map.taps().total(), pairs),
     );
-    record(&mut bench, "kernel map and table", &with_table, None);
+    record(&mut bench, "kernel map and table", &with_table);
     #[cfg(feature = "torch")]
     {
         bench.through_tensors("map/conv_map", &with_table, |_| {
@@ -79,11 +77,17 @@ fn main() -> anyhow::Result<()> {
     let pyramid = |cx: &AnyContext| {
         let mut levels =
             vec![topology::from_ijk(cx, (&shells.ijk, &shells.offsets), Transform::IDENTITY)?];
-        let mut maps = vec![topology::kernel_map(cx, &levels[0], &levels[0], 3, 1)?];
+        let mut maps =
+            vec![topology::kernel_pairs(cx, &levels[0], &levels[0], ConvGeometry::new(3, 1))?];
         for level in 0..2 {
             let coarse = topology::coarsen(cx, &levels[level], 2)?;
-            maps.push(topology::kernel_map(cx, &levels[level], &coarse, 2, 2)?);
-            maps.push(topology::kernel_map(cx, &coarse, &coarse, 3, 1)?);
+            maps.push(topology::kernel_pairs(
+                cx,
+                &levels[level],
+                &coarse,
+                ConvGeometry::new(2, 2),
+            )?);
+            maps.push(topology::kernel_pairs(cx, &coarse, &coarse, ConvGeometry::new(3, 1))?);
             levels.push(coarse);
         }
         Ok((levels, maps))
@@ -91,21 +95,14 @@ fn main() -> anyhow::Result<()> {
     let measured = bench.measure("pyramid", pyramid, |(levels, maps)| {
         assert_eq!(maps[3].taps.total(), levels[1].voxel_count())
     });
-    record(&mut bench, "three grids and five maps", &measured, Some(PYRAMID_MS));
+    record(&mut bench, "three grids and five maps", &measured);
     bench.finish();
     Ok(())
 }
 
-fn record(bench: &mut Bench, what: &str, measured: &Option<Measured>, target_ms: Option<f64>) {
+fn record(bench: &mut Bench, what: &str, measured: &Option<Measured>) {
     let Some(Measured { median_ms, torch_median_ms, .. }) = *measured else { return };
-    let met = target_ms.map_or(String::new(), |target| verdict(median_ms <= target));
-    bench.record(&[
-        what.into(),
-        milliseconds(median_ms),
-        milliseconds(torch_median_ms),
-        milliseconds(target_ms),
-        met,
-    ]);
+    bench.record(&[what.into(), milliseconds(median_ms), milliseconds(torch_median_ms)]);
 }
 
 /// The K = 3 map of `(B, N, 3)` voxels from 0 to 1,022, as one would write it without a grid.

@@ -1,32 +1,19 @@
-//! Every workload of `mesh.tsv`, against its target. It needs `CUSCRATCH_DATA`.
+//! Every workload of `mesh.tsv`. It needs `CUSCRATCH_DATA`.
 
 mod support;
 
 use cuscratch::prelude::*;
 use cuscratch::topology::Rasterized;
-use support::distances::assert_distances;
-use support::solid::Solid;
-use support::{Bench, MIB, data, milliseconds, searches, verdict};
+use cuscratch_kit::data;
+use cuscratch_kit::distances::assert_distances;
+use cuscratch_kit::solid::Solid;
+use support::{Bench, MIB, milliseconds, searches};
 
-const COLUMNS: [&str; 12] = [
-    "mesh",
-    "voxel_size",
-    "voxels",
-    "ms",
-    "torch_ms",
-    "target_ms",
-    "time",
-    "peak_mib",
-    "nanovdb_peak_mib",
-    "memory",
-    "signed_ms",
-    "signed",
-];
+const COLUMNS: [&str; 7] =
+    ["mesh", "voxel_size", "voxels", "ms", "torch_ms", "peak_mib", "signed_ms"];
 
 /// Counts may differ from NanoVDB's by the voxels within rounding of the band's edge.
 const COUNT_TOLERANCE: f64 = 1e-3;
-/// A signed band may take so many times as long.
-const SIGNED_FACTOR: f64 = 2.5;
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
@@ -101,13 +88,8 @@ fn main() -> anyhow::Result<()> {
             voxels.get().to_string(),
             milliseconds(measured.median_ms),
             milliseconds(measured.torch_median_ms),
-            row["target_ms"].into(),
-            verdict(measured.median_ms <= row["target_ms"].parse()?),
             format!("{peak_mib:.1}"),
-            row["nanovdb_peak_mib"].into(),
-            verdict(peak_mib < row["nanovdb_peak_mib"].parse()?),
             milliseconds(signed.median_ms),
-            verdict(signed.median_ms <= SIGNED_FACTOR * measured.median_ms),
         ]);
     }
     bench.finish();

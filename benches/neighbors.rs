@@ -5,8 +5,9 @@ mod support;
 use cuscratch::bvh::{BuildOptions, Chamfer, RadiusOptions, Within};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};
-use support::random::Random;
-use support::{Bench, Measured, TIMED_COLUMNS, scan, searches};
+use cuscratch_kit::random::Random;
+use cuscratch_kit::scan;
+use support::{Bench, Measured, TIMED_COLUMNS, searches};
 
 /// It holds about 32 of a million points.
 const RADIUS: f32 = 0.019695;

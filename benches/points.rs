@@ -7,10 +7,11 @@ use cuscratch::bvh::{Heads, MlsOptions, Upstream};
 use cuscratch::prelude::*;
 #[cfg(feature = "torch")]
 use cuscratch::torch::tch::Tensor;
-use support::interpolation::{Given, assert_adjoint};
-use support::random::Random;
+use cuscratch_kit::interpolation::{Given, assert_adjoint};
+use cuscratch_kit::random::Random;
+use cuscratch_kit::{data, fit, scan};
 use support::searches::{self, knn};
-use support::{Bench, Measured, TIMED_COLUMNS, data, fit, scan};
+use support::{Bench, Measured, TIMED_COLUMNS};
 
 const K: usize = 8;
 
@@ -114,8 +115,9 @@ fn mls(
             return Ok((fit.values, None));
         }
         let upstream = Upstream::new(&fit.indices, &upstream);
-        let pull = bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?;
-        Ok((fit.values, Some(pull.features)))
+        let backward =
+            bvh::mls_backward(cx, &tree, (&queries, offsets), features, options, upstream)?;
+        Ok((fit.values, Some(backward.features)))
     };
     let measured = bench.measure(name, call, |(found, gradient)| {
         given.assert_interpolated(found, k, |query, neighbors| {
@@ -132,7 +134,12 @@ fn mls(
         let values = bench.tensor::<f32>(&values, &[-1, channels as i64]).set_requires_grad(learns);
         move |ops| {
             let fit = ops
-                .mls_interpolate((&points, offsets), (&queries, offsets), &values, options)?
+                .interpolate(
+                    &ops.build_bvh((&points, offsets))?,
+                    (&queries, offsets),
+                    &values,
+                    options,
+                )?
                 .values;
             let gradients =
                 learns.then(|| Tensor::run_backward(&[&fit], &[&values, &queries], false, false));
@@ -155,8 +162,9 @@ fn displaced(
         let tree = bvh::build(cx, (&points, offsets))?;
         let mixed = bvh::interpolate_displaced(cx, &tree, &shape, &queries, &values)?;
         let (indices, distances) = (&mixed.nearest.indices, &mixed.nearest.squared_distances);
-        let pull = bvh::interpolate_displaced_backward(cx, &shape, indices, distances, &upstream)?;
-        Ok((mixed.values, pull))
+        let backward =
+            bvh::interpolate_displaced_backward(cx, &shape, indices, distances, &upstream)?;
+        Ok((mixed.values, backward))
     };
     let measured = bench.measure(name, call, |(found, gradient)| {
         given.assert_interpolated(found, k, |query, neighbors| {

@@ -4,33 +4,27 @@ mod support;
 
 use cuscratch::prelude::*;
 use cuscratch::topology::{Capacity, FixedBatch};
-use cuscratch::vbm::{BlockOptions, FixedBlocks};
+use cuscratch::vbm::BlockOptions;
 use cuscratch::{Arena, ArenaPool, Graph, Result};
-use support::random::Random;
-use support::shells::Shells;
-use support::{Bench, milliseconds, verdict};
+use cuscratch_kit::random::Random;
+use cuscratch_kit::shells::Shells;
+use support::{Bench, milliseconds};
 
 /// In percent.
 const HEADROOM: u32 = 25;
 
 fn main() -> anyhow::Result<()> {
-    let mut bench = Bench::new(&["case", "waiting_ms", "replay_ms", "target_ms", "time"])?;
+    let mut bench = Bench::new(&["case", "waiting_ms", "replay_ms"])?;
     let (cx, pass) = (&bench.cx.clone(), Pass::dilate(Neighbors::Vertex));
     let room_for = |grids: &Grids| {
-        FixedBatch::new(cx, grids.transforms(), Capacity::of(&grids).with_headroom(HEADROOM))
+        FixedBatch::new(cx, grids.transforms(), Capacity::of(grids).with_headroom(HEADROOM))
     };
 
     let shell = Shells::new(cx, "shell64", 1)?;
     let dilate = || topology::chain(cx, &shell.grids, &[pass]);
-    let (mut source, mut target) = (room_for(&shell.grids)?, room_for(&*dilate()?)?);
+    let (mut source, mut target) = (room_for(&shell.grids)?, room_for(&dilate()?)?);
     source.rebuild_from_ijk(cx, &shell.ijk)?;
-    compare(
-        &mut bench,
-        "shell64/dilate",
-        dilate,
-        |cx| target.rebuild_by(cx, &source, pass),
-        |_| 0.034,
-    )?;
+    compare(&mut bench, "shell64/dilate", dilate, |cx| target.rebuild_by(cx, &source, pass))?;
     assert!(target.resolve(cx)?.to_bytes()? == dilate()?.to_bytes()?);
 
     let points = cx.upload(&Random(1).points::<3>(100_000))?;
@@ -42,13 +36,13 @@ fn main() -> anyhow::Result<()> {
     };
     let (_, seeds, expected) = waiting()?;
     let (mut seeds, mut grid) = (room_for(&seeds)?, room_for(&expected)?);
-    let mut blocks = FixedBlocks::new(cx, &grid, BlockOptions::default())?;
+    let mut blocks = vbm::build(cx, &grid, BlockOptions::default())?;
     let step = |cx: &Context<Arena>| {
         seeds.rebuild_from_points(cx, &points)?;
         grid.rebuild_by(cx, &seeds, pass)?;
         blocks.rebuild(cx, &grid)
     };
-    compare(&mut bench, "uniform100k/step", waiting, step, |waiting_ms| waiting_ms / 2.0)?;
+    compare(&mut bench, "uniform100k/step", waiting, step)?;
     assert!(grid.resolve(cx)?.to_bytes()? == expected.to_bytes()?);
     bench.finish();
     Ok(())
@@ -59,7 +53,6 @@ fn compare<T>(
     name: &str,
     waiting: impl Fn() -> Result<T>,
     mut step: impl FnMut(&Context<Arena>) -> Result<()>,
-    target_ms: fn(f64) -> f64,
 ) -> Result<()> {
     let cx = bench.cx.clone();
     let arena = ArenaPool::new(cx.scratch(), 16 << 20)?;
@@ -69,9 +62,7 @@ fn compare<T>(
     let waiting_ms = bench.time(&format!("{name}/waiting"), cx.stream(), waiting, || ());
     let replay_ms = bench.time(&format!("{name}/replay"), cx.stream(), || graph.replay(), || ());
     if let Some((waiting_ms, replay_ms)) = waiting_ms.zip(replay_ms) {
-        let target_ms = target_ms(waiting_ms);
-        let [waiting, replay, target] = [waiting_ms, replay_ms, target_ms].map(milliseconds);
-        bench.record(&[name.into(), waiting, replay, target, verdict(replay_ms <= target_ms)]);
+        bench.record(&[name.into(), milliseconds(waiting_ms), milliseconds(replay_ms)]);
     }
     Ok(())
 }

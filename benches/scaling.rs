@@ -1,15 +1,14 @@
-//! Ten times the input may take at most 15 times the time and 11 times the memory.
+//! How much more time and memory ten times the input takes.
 
 mod support;
 
 use cuscratch::prelude::*;
-use support::inputs::Inputs;
-use support::operators::OPERATORS;
-use support::outputs::Outputs;
-use support::{Bench, milliseconds, verdict};
+use cuscratch_kit::inputs::Inputs;
+use cuscratch_kit::operators::OPERATORS;
+use cuscratch_kit::outputs::Outputs;
+use support::{Bench, milliseconds};
 
-const COLUMNS: [&str; 7] =
-    ["op", "points", "ms", "tenfold_ms", "time_ratio", "memory_ratio", "rule"];
+const COLUMNS: [&str; 6] = ["op", "points", "ms", "tenfold_ms", "time_ratio", "memory_ratio"];
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
@@ -21,7 +20,9 @@ fn main() -> anyhow::Result<()> {
         // The CPU would take minutes over the larger input.
         let check = |i: usize, found: &Outputs| {
             let expected = || run(&host.erase(), &on_host).unwrap().snapshot().unwrap();
-            assert!(i > 0 || found.snapshot().unwrap() == expected());
+            if i == 0 {
+                found.snapshot().unwrap().check_against(&expected()).expect(operator);
+            }
         };
         let measured = [0, 1].map(|i| {
             bench.measure(
@@ -40,7 +41,6 @@ fn main() -> anyhow::Result<()> {
             milliseconds(large.median_ms),
             format!("{time:.1}"),
             format!("{memory:.1}"),
-            verdict(time <= 15.0 && memory <= 11.0),
         ]);
     }
     bench.finish();

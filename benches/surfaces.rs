@@ -8,11 +8,12 @@ use cuscratch::AnyBuffer;
 use cuscratch::bvh::{Closest, RayOptions};
 use cuscratch::prelude::*;
 use cuscratch::surface::{IsoOptions, Isosurface};
+use cuscratch_kit::data;
+use cuscratch_kit::random::Random;
+use cuscratch_kit::solid::{Solid, wide};
 use glam::Vec3;
-use support::random::Random;
 use support::searches::checked;
-use support::solid::{Solid, wide};
-use support::{Bench, Measured, TIMED_COLUMNS, data};
+use support::{Bench, Measured, TIMED_COLUMNS};
 
 const MILLION: usize = 1_000_000;
 /// Of the fields for marching cubes, along each side of `[-1, 1]^3`.
@@ -70,7 +71,7 @@ fn queries(mesh: &Solid, kind: &str) -> Rows {
     let query = |_| match kind {
         "box" => [0; 3].map(|_| 1.1 * (random.unit() - 0.5)),
         _ => {
-            let [a, b, c] = mesh.face(random.next() as usize % mesh.triangles.len());
+            let [a, b, c] = mesh.face(random.bits() as usize % mesh.triangles.len());
             ((a + b + c) / 3.0).to_array().map(|c| c as f32 + 0.01 * random.normal())
         }
     };

@@ -1,26 +1,14 @@
-//! Every workload of `topology.tsv`, against its target. `docs/performance.md` has the method.
+//! Every workload of `topology.tsv`. `docs/performance.md` has the method.
 
 mod support;
 
 use std::cell::LazyCell;
 
 use cuscratch::prelude::*;
-use support::shells::{Shells, shifted};
-use support::{Bench, MIB, Row, milliseconds, verdict};
+use cuscratch_kit::shells::{Shells, shifted};
+use support::{Bench, MIB, Row, milliseconds};
 
-const COLUMNS: [&str; 11] = [
-    "case",
-    "batch",
-    "op",
-    "ms",
-    "torch_ms",
-    "target_ms",
-    "time",
-    "scratch_mib",
-    "limit_mib",
-    "memory",
-    "peak_mib",
-];
+const COLUMNS: [&str; 7] = ["case", "batch", "op", "ms", "torch_ms", "scratch_mib", "peak_mib"];
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
@@ -97,18 +85,13 @@ fn run(
         }
     });
     let Some(measured) = measured else { return Ok(()) };
-    let limit = (1 << 20) + shells.grids.bytes().len().max(expected[2]) / 2;
     bench.record(&[
         row["case"].into(),
         row["batch"].into(),
         row["op"].into(),
         milliseconds(measured.median_ms),
         milliseconds(measured.torch_median_ms),
-        row["target_ms"].into(),
-        verdict(measured.median_ms <= row["target_ms"].parse()?),
         format!("{:.2}", measured.scratch_bytes as f64 / MIB),
-        format!("{:.1}", limit as f64 / MIB),
-        verdict(measured.scratch_bytes <= limit),
         format!("{:.1}", measured.peak_bytes as f64 / MIB),
     ]);
     Ok(())

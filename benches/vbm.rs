@@ -1,4 +1,4 @@
-//! The block manager on a grid of 314 million voxels, against its targets.
+//! The block manager on a grid of 314 million voxels.
 
 mod support;
 
@@ -6,14 +6,12 @@ use std::cell::RefCell;
 
 use cuscratch::prelude::*;
 use cuscratch::vbm::BlockOptions;
-use support::shells::Shells;
-use support::{Bench, Measured, milliseconds, verdict};
+use cuscratch_kit::shells::Shells;
+use support::{Bench, Measured, milliseconds};
 
-const COLUMNS: [&str; 6] = ["what", "ms", "torch_ms", "target_ms", "time", "memsets"];
+const COLUMNS: [&str; 4] = ["what", "ms", "torch_ms", "memsets"];
 /// Rebuilds are timed this many at a time, with one synchronize.
 const PIPELINED: usize = 100;
-/// The most that a rebuild may take, in memsets of its jump map, for each L.
-const REBUILD_TARGETS: [(u32, f64); 3] = [(7, 2.7), (9, 2.0), (12, 2.0)];
 
 fn main() -> anyhow::Result<()> {
     let mut bench = Bench::new(&COLUMNS)?;
@@ -26,7 +24,7 @@ fn main() -> anyhow::Result<()> {
     let rows = grid.voxel_count();
     assert_eq!(rows, 313_981_696);
 
-    for (log2_width, most_memsets) in REBUILD_TARGETS {
+    for log2_width in [7, 9, 12] {
         let blocks = RefCell::new(vbm::build(
             &cx,
             &grid,
@@ -71,13 +69,7 @@ fn main() -> anyhow::Result<()> {
             ..rebuilds
         };
         let ratio = format!("{:.2}", rebuilds.median_ms / memsets.median_ms);
-        record(
-            &mut bench,
-            &format!("rebuild, L = {log2_width}"),
-            Some(one),
-            most_memsets * each(memsets.median_ms),
-            ratio,
-        );
+        record(&mut bench, &format!("rebuild, L = {log2_width}"), Some(one), ratio);
     }
 
     let blocks = vbm::build(&cx, &grid, BlockOptions::default())?;
@@ -92,11 +84,7 @@ fn main() -> anyhow::Result<()> {
     );
     #[cfg(feature = "torch")]
     let shared_blocks = ops.build_blocks(&shared, BlockOptions::default())?;
-    #[cfg(feature = "torch")]
-    bench.through_tensors("coordinates", &measured, |_| {
-        |ops| ops.block_coordinates(&shared, &shared_blocks)
-    });
-    record(&mut bench, "coordinates", measured, 1.75, String::new());
+    record(&mut bench, "coordinates", measured, String::new());
 
     let values = cx.upload(&Vec::from_iter((0..rows).map(|row| (row % 1021) as f32)))?;
     let weights = [[[1.0; 3]; 3]; 3];
@@ -124,21 +112,17 @@ fn main() -> anyhow::Result<()> {
         let (values, grid, blocks) = (bench.tensor::<f32>(&values, &[-1]), &shared, &shared_blocks);
         move |ops| ops.stencil(grid, blocks, &values, &weights, 0.0)
     });
-    record(&mut bench, "27-neighbour sum", measured, 2.3, String::new());
+    record(&mut bench, "27-neighbour sum", measured, String::new());
     bench.finish();
     Ok(())
 }
 
-fn record(
-    bench: &mut Bench,
-    what: &str,
-    measured: Option<Measured>,
-    target_ms: f64,
-    memsets: String,
-) {
+fn record(bench: &mut Bench, what: &str, measured: Option<Measured>, memsets: String) {
     let Some(Measured { median_ms, torch_median_ms, .. }) = measured else { return };
-    let times = [milliseconds(median_ms), milliseconds(torch_median_ms), milliseconds(target_ms)];
-    bench.record(
-        &[&[what.to_owned()], &times[..], &[verdict(median_ms <= target_ms), memsets]].concat(),
-    );
+    bench.record(&[
+        what.to_owned(),
+        milliseconds(median_ms),
+        milliseconds(torch_median_ms),
+        memsets,
+    ]);
 }

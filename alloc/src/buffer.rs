@@ -27,6 +27,9 @@ pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
     elements: PhantomData<T>,
 }
 
+/// A [`Buffer`] whose buffer type is hidden, as an [`AnyContext`](crate::AnyContext) makes it.
+pub type AnyArray<T> = Buffer<T, AnyBuffer>;
+
 impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
     /// # Safety
     /// The contents must not be read before they are written.
@@ -38,7 +41,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
             return Err(Error::out_of_memory(bytes));
         }
         if let Some(queue) = stream.queue().filter(|_| bytes > 0 && !B::CAPTURABLE) {
-            queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?;
+            queue.refuse_capture(crate::graph::UNCAPTURABLE_MEMORY)?;
         }
         let memory = (bytes > 0).then(|| B::create(bytes, pool, stream)).transpose()?;
         let address = memory.as_ref().map_or(ALIGNMENT as u64, B::device_ptr);

@@ -28,6 +28,7 @@ pub struct Context<S: ScratchBuffer = DeviceBuffer, O: ScratchBuffer = DeviceBuf
 #[derive(Clone, Copy, Debug, Default)]
 struct Settings {
     scratch_budget: Option<usize>,
+    max_bytes: Option<usize>,
     trusts_values: bool,
     determinism: Determinism,
 }
@@ -66,6 +67,11 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
         Context { scratch: self.scratch.clone(), output, settings: self.settings }
     }
 
+    /// The same context with results from its scratch, for a call that is a step of an operator.
+    pub fn with_output_in_scratch(&self) -> Context<S, S> {
+        self.with_output_in(self.scratch.pool().clone())
+    }
+
     /// The same pools on another stream.
     pub fn with_stream(&self, stream: Stream) -> Self {
         Self {
@@ -86,6 +92,20 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     /// The limit set by [`Self::with_scratch_budget`].
     pub fn scratch_budget(&self) -> Option<usize> {
         self.settings.scratch_budget
+    }
+
+    /// The same context, in which a result whose size depends on the data may take this much.
+    ///
+    /// That is the grids of points, the lists of a radius search, and what a file unpacks to. Each has
+    /// a generous default, so that a size in the wrong unit or a damaged file is
+    /// [`TooLarge`](crate::Error) at once, and does not fill the memory.
+    pub fn with_max_bytes(&self, bytes: usize) -> Self {
+        Self { settings: Settings { max_bytes: Some(bytes), ..self.settings }, ..self.clone() }
+    }
+
+    /// The limit set by [`Self::with_max_bytes`].
+    pub fn max_bytes(&self) -> Option<usize> {
+        self.settings.max_bytes
     }
 
     /// The same context with the checks of values on or off. They are on by default.
@@ -113,10 +133,9 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
     }
 
     /// For a kernel that has no other way to add: fails if determinism is required.
-    #[doc(hidden)]
     pub fn permit_atomics(&self, what: &'static str) -> Result<()> {
         match self.determinism() {
-            Determinism::Required => Err(Error::Nondeterministic { what }),
+            Determinism::Required => Err(Error::nondeterministic(what)),
             _ => Ok(()),
         }
     }

@@ -85,7 +85,7 @@ impl<T> Check for Result<T, DriverError> {
     type Value = T;
 
     fn check(self, call: &'static str) -> Result<T> {
-        self.map_err(|DriverError(status)| Error::Cuda { call, status: format!("{status:?}") })
+        self.map_err(|DriverError(status)| Error::cuda(call, format!("{status:?}")))
     }
 }
 

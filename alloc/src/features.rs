@@ -23,13 +23,11 @@ impl<'a, T: Pod> Features<'a, T> {
     }
 
     /// The number of whole rows.
-    #[doc(hidden)]
     pub fn rows(&self) -> usize {
         self.values.len().checked_div(self.channels).unwrap_or(0)
     }
 
     /// As [`View::fence`], and an error unless there are `rows` rows.
-    #[doc(hidden)]
     pub fn fence<'s>(
         self,
         argument: &'static str,

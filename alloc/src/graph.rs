@@ -9,6 +9,8 @@ use crate::driver::Check;
 use crate::stream::Queue;
 use crate::{ArenaPool, DeviceBuffer, Error, Result, ScratchBuffer};
 
+pub(crate) const UNCAPTURABLE_MEMORY: &str = "memory that is not from the graph's `Arena`";
+
 /// A CUDA graph, and the arena that holds the memory of its work.
 ///
 /// Any operator that does not wait for the host or upload can be captured. A replay writes to
@@ -28,14 +30,14 @@ impl<B: ScratchBuffer> Graph<B> {
     ///
     /// # Safety
     /// Until the last replay, everything that `work` reads or writes must stay alive, unless it is
-    /// from `arena`. Blocks that it rebuilds must not be rebuilt for another batch. If it rebuilds a
-    /// batch of fixed capacity but not that batch's blocks, those must be rebuilt after a replay,
+    /// from `arena`. Blocks that it rebuilds must not be rebuilt for another batch. A batch
+    /// of fixed capacity that it uses must not grow. If it rebuilds one but not that batch's blocks, those must be rebuilt after a replay,
     /// before they are used. No other thread may use the stream during the capture.
     pub unsafe fn capture<R>(
         arena: &ArenaPool<B>,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<(Self, R)> {
-        let queue = arena.stream().queue().ok_or(Error::Capture { what: "the host's work" })?;
+        let queue = arena.stream().queue().ok_or(Error::capture("the host's work"))?;
         arena.change_graph_state(GraphState::None, GraphState::Capturing)?;
         let mut graph = Self { arena: arena.clone(), executable: 0 };
         let recording = Recording::begin(queue)?;
@@ -86,7 +88,7 @@ struct Recording<'a> {
 impl<'a> Recording<'a> {
     fn begin(queue: &'a Queue) -> Result<Self> {
         if queue.handle().is_null() {
-            return Err(Error::Capture { what: "the null stream" });
+            return Err(Error::capture("the null stream"));
         }
         let _bound = queue.bind()?;
         // Relaxed, because an operator's first call loads its kernels.

@@ -21,41 +21,36 @@ mod buffer;
 mod buffers;
 mod context;
 mod determinism;
-mod device;
 mod driver;
-mod error;
 mod features;
 mod gpu;
 mod graph;
-mod host_memory;
 mod launch_arguments;
 mod mailbox;
 mod notice;
-mod offsets;
+mod ragged;
 mod scratch;
 mod staged;
 mod stream;
 pub mod testing;
 mod transfer;
 mod view;
-mod whole;
 
 pub use adaptors::{
     AnyBuffer, AnyPool, Arena, ArenaPool, Limited, LimitedPool, Tracked, TrackedPool, Usage,
 };
 pub use allocator::Allocator;
-pub use buffer::Buffer;
+pub use buffer::{AnyArray, Buffer};
 pub use buffers::{DeviceBuffer, DevicePool, UnifiedBuffer, UnifiedPool};
 pub use context::{AnyContext, Context};
 /// The version of cudarc whose streams and slices this crate accepts.
 pub use cudarc;
+pub use cuscratch_base::{Device, Error, Offsets, Result};
 pub use determinism::Determinism;
-pub use device::Device;
-pub use error::{Error, Result};
 pub use features::Features;
 pub use gpu::GpuInfo;
 pub use graph::Graph;
-pub use offsets::{Offsets, Ragged};
+pub use ragged::Ragged;
 pub use scratch::{ALIGNMENT, ScratchBuffer};
 pub use stream::Stream;
 pub use view::{Fenced, View};
@@ -63,13 +58,13 @@ pub use view::{Fenced, View};
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use cuscratch_base::internal::{host_memory, write_whole};
+
     pub use crate::driver::{Bound, Check, version as driver_version};
     pub use crate::gpu::Gpu;
-    pub use crate::host_memory::host_memory;
     pub use crate::mailbox::Mailbox;
-    pub use crate::notice::Notice;
+    pub use crate::notice::{Notice, Watch};
     pub use crate::staged::Staged;
     pub use crate::stream::Queue;
     pub use crate::transfer::{copy, fill};
-    pub use crate::whole::write_whole;
 }

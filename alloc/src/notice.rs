@@ -18,7 +18,7 @@ use crate::mailbox::Pinned;
 use crate::stream::Queue;
 use crate::{Error, Result, Stream};
 
-const WORDS: usize = 8;
+const WORDS: usize = 7;
 
 type Words = [u64; WORDS];
 
@@ -44,28 +44,41 @@ impl Place {
     }
 }
 
+#[derive(Default)]
+#[repr(C)]
+struct Contents {
+    words: [AtomicU64; WORDS],
+    /// Whether the results that the trouble spoilt are still in place. Taking the words leaves it.
+    is_spoilt: AtomicU64,
+}
+
 struct Record {
-    /// For a GPU, the words are here instead.
+    /// For a GPU, the contents are here instead.
     pinned: Option<Pinned>,
-    on_host: [AtomicU64; WORDS],
-    explain: Box<dyn Fn(Words) -> Error + Send + Sync>,
+    on_host: Contents,
+    /// It is also told whether the notice still has its owner.
+    explain: Box<dyn Fn(Words, bool) -> Error + Send + Sync>,
     has_owner: AtomicBool,
     /// Whether a wait has failed with it since it was last taken.
     is_reported: AtomicBool,
 }
 
 impl Record {
-    fn words(&self) -> &[AtomicU64; WORDS] {
+    fn contents(&self) -> &Contents {
         // SAFETY: the block is that large and aligned, and the host touches it only through atomics.
         self.pinned.as_ref().map_or(&self.on_host, |block| unsafe { &*(block.address as *const _) })
     }
 
     fn load(&self) -> Words {
-        self.words().each_ref().map(|word| word.load(Relaxed))
+        self.contents().words.each_ref().map(|word| word.load(Relaxed))
     }
 
     fn store(&self, words: Words) {
-        self.words().iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+        self.contents()
+            .words
+            .iter()
+            .zip(words)
+            .for_each(|(word, value)| word.store(value, Relaxed));
     }
 
     /// Once its owner is gone, nobody can take it, so it is reported only once.
@@ -90,29 +103,68 @@ pub struct Notice<T> {
     contents: PhantomData<T>,
 }
 
+/// A [`Notice`] as those see it who read the results that it is about.
+pub struct Watch(Arc<Record>);
+
+impl Watch {
+    /// Posts the notice on `stream`, and says whether the results are spoilt though no wait there
+    /// would report it any more. It waits only if the last that the host knows of them is so.
+    pub fn is_spoilt_unnoticed(&self, stream: &Stream) -> Result<bool> {
+        let place = Place::of(stream.queue());
+        post(&self.0, place);
+        let is_so = || self.is_spoilt() && first_due(place).is_none();
+        match stream.queue() {
+            _ if !is_so() => Ok(false),
+            None => Ok(true),
+            Some(queue) if queue.is_capturing()? => Ok(false),
+            // Work that is still queued may put them right.
+            Some(queue) => queue.synchronize().map(|()| is_so()),
+        }
+    }
+
+    /// As of the last wait for the work that writes it.
+    pub fn is_spoilt(&self) -> bool {
+        self.0.contents().is_spoilt.load(Relaxed) != 0
+    }
+}
+
+fn post(record: &Arc<Record>, place: Place) {
+    let mut posted = POSTED.lock();
+    if !posted.iter().any(|(at, other)| *at == place && Arc::ptr_eq(other, record)) {
+        posted.push((place, record.clone()));
+    }
+}
+
+fn first_due(place: Place) -> Option<Arc<Record>> {
+    let posted = POSTED.lock();
+    posted.iter().find(|(at, record)| *at == place && record.is_due()).map(|(_, due)| due.clone())
+}
+
 fn decode<T: Pod>(words: Words) -> T {
     const { assert!(size_of::<T>() <= size_of::<Words>()) };
     bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&words)[..size_of::<T>()])
 }
 
 impl<T: Pod> Notice<T> {
-    /// One that is posted on `stream`. `explain` gives the error for what has been written.
+    /// One that is posted on `stream`. `explain` gives the error for what has been written, and is
+    /// told whether the notice can still be taken.
     pub fn new(
         stream: &Stream,
-        explain: impl Fn(T) -> Error + Send + Sync + 'static,
+        explain: impl Fn(T, bool) -> Error + Send + Sync + 'static,
     ) -> Result<Self> {
         let pin = |&Queue { gpu, .. }: &Queue| {
             let idle = IDLE[gpu.ordinal()].lock().pop();
-            idle.map_or_else(|| Pinned::new(gpu, size_of::<Words>()), Ok)
+            idle.map_or_else(|| Pinned::new(gpu, size_of::<Contents>()), Ok)
         };
         let record = Record {
             pinned: stream.queue().map(pin).transpose()?,
             on_host: Default::default(),
-            explain: Box::new(move |words| explain(decode(words))),
+            explain: Box::new(move |words, has_owner| explain(decode(words), has_owner)),
             has_owner: true.into(),
             is_reported: false.into(),
         };
         record.store([0; WORDS]);
+        record.contents().is_spoilt.store(0, Relaxed);
         let notice = Self { record: record.into(), contents: PhantomData };
         notice.post(stream);
         Ok(notice)
@@ -120,15 +172,24 @@ impl<T: Pod> Notice<T> {
 
     /// For a stream whose work writes it, or depends on the work that does.
     pub fn post(&self, stream: &Stream) {
-        let (place, mut posted) = (Place::of(stream.queue()), POSTED.lock());
-        if !posted.iter().any(|(at, record)| *at == place && Arc::ptr_eq(record, &self.record)) {
-            posted.push((place, self.record.clone()));
-        }
+        post(&self.record, Place::of(stream.queue()));
     }
 
-    /// The address for kernels, on the streams that it is posted on.
-    pub fn device_ptr(&self) -> u64 {
-        self.record.words().as_ptr() as u64
+    /// For the owner of the results.
+    pub fn watch(&self) -> Watch {
+        Watch(self.record.clone())
+    }
+
+    /// For kernels on the streams that it is posted on: the address of the `T`, and of a `u64` that
+    /// says whether the results are spoilt.
+    pub fn device_ptrs(&self) -> (u64, u64) {
+        let Contents { words, is_spoilt } = self.record.contents();
+        (words.as_ptr() as u64, is_spoilt.as_ptr() as u64)
+    }
+
+    /// For the CPU back end.
+    pub fn set_spoilt(&mut self, is_spoilt: bool) {
+        self.record.contents().is_spoilt.store(is_spoilt.into(), Relaxed);
     }
 
     /// For the CPU back end.
@@ -160,14 +221,9 @@ impl<T> Drop for Notice<T> {
 
 /// Fails with the first notice on this stream that is due.
 pub(crate) fn report(queue: Option<&Queue>) -> Result<()> {
-    let (place, posted) = (Place::of(queue), POSTED.lock());
-    posted.iter().find(|(at, record)| *at == place && record.is_due()).map_or(
-        Ok(()),
-        |(_, record)| {
-            record.is_reported.store(true, Relaxed);
-            Err((record.explain)(record.load()))
-        },
-    )
+    let Some(record) = first_due(Place::of(queue)) else { return Ok(()) };
+    record.is_reported.store(true, Relaxed);
+    Err((record.explain)(record.load(), record.has_owner.load(Relaxed)))
 }
 
 /// Waits for all of a stream's work, and then [`report`]s.

@@ -122,6 +122,18 @@ impl Stream {
     pub fn queue(&self) -> Option<&Queue> {
         self.0.as_deref()
     }
+
+    /// The queue, for work that only a GPU can do.
+    #[doc(hidden)]
+    pub fn gpu_queue(&self) -> Result<&Queue> {
+        self.queue().ok_or_else(|| Error::invalid("stream", "it is the host"))
+    }
+
+    /// How many multiprocessors share a launch. The host counts as one.
+    #[doc(hidden)]
+    pub fn multiprocessors(&self) -> u32 {
+        self.queue().map_or(1, |queue| queue.gpu.info.multiprocessors)
+    }
 }
 
 impl Queue {
@@ -162,7 +174,7 @@ impl Queue {
 
     /// Fails with [`Error::Capture`] if the stream is being captured.
     pub fn refuse_capture(&self, what: &'static str) -> Result<()> {
-        if self.is_capturing()? { Err(Error::Capture { what }) } else { Ok(()) }
+        if self.is_capturing()? { Err(Error::capture(what)) } else { Ok(()) }
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {

@@ -195,7 +195,7 @@ impl<'a, T: Pod> View<'a, T> {
     {
         let (expected, found) = (stream.device(), self.device());
         if expected != found {
-            return Err(Error::DeviceMismatch { argument, expected, found });
+            return Err(Error::device_mismatch(argument, expected, found));
         }
         self.fence_across_devices(stream)
     }

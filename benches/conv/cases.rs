@@ -7,7 +7,7 @@ use cuscratch::prelude::*;
 use cuscratch::torch::KernelMap;
 use cuscratch::torch::tch::{self, Tensor};
 
-use crate::support::{data, shells};
+use cuscratch_kit::{data, shells};
 
 pub(crate) const NAMES: [&str; 4] = ["lidar1", "lidar16", "room16", "shell512"];
 

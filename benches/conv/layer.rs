@@ -1,24 +1,24 @@
 //! One layer, and the same in plain tensor operations.
 
 use anyhow::Result;
+use cuscratch::network::Direction;
 use cuscratch::prelude::*;
 use cuscratch::torch::tch::{self, Kind, Tensor};
 use cuscratch::torch::{ConvOptions, KernelMap};
+use cuscratch::torch::{context, into_tensor};
 
-use crate::cases::Case;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Direction {
-    ToTarget,
-    ToSource,
-}
+use super::cases::Case;
 
 /// Each tap's rows on the side of the features, and on that of the result.
 fn taps(map: &KernelMap, direction: Direction) -> Result<Vec<[Tensor; 2]>> {
-    let (sources, targets) = Ops::new().pairs(map)?;
+    let cx =
+        context(if map.device() == Device::Cpu { tch::Device::Cpu } else { tch::Device::Cuda(0) })?;
+    let [sources, targets] =
+        [map.sources(), map.targets()].map(|rows| into_tensor(cx.upload(rows)?));
+    let (sources, targets) = (sources?, targets?);
     let sides = match direction {
-        Direction::ToTarget => [sources, targets],
-        Direction::ToSource => [targets, sources],
+        Direction::Forward => [sources, targets],
+        Direction::Transposed => [targets, sources],
     };
     let of_tap = |pairs: std::ops::Range<usize>| {
         sides.each_ref().map(|rows| rows.narrow(0, pairs.start as i64, pairs.len() as i64))
@@ -38,7 +38,7 @@ pub(crate) fn reference(
     let weight = weight.to_kind(features.kind()).to_kind(Kind::Float).flatten(2, 4);
     let (features, is_depthwise) = (features.to_kind(Kind::Float), weight.size()[1] == 1);
     let weight = match direction {
-        Direction::ToSource if !is_depthwise => weight,
+        Direction::Transposed if !is_depthwise => weight,
         _ => weight.transpose(0, 1),
     };
     let mut sums = Tensor::zeros([rows, weight.size()[1]], (Kind::Float, weight.device()));
@@ -87,8 +87,8 @@ impl Layer {
         };
         let coarse = if stride == 1 { fine.clone() } else { ops.conv_grid(fine, kernel, stride)? };
         let (direction, from, to) = match form {
-            "transposed" => (Direction::ToSource, &coarse, fine),
-            _ => (Direction::ToTarget, fine, &coarse),
+            "transposed" => (Direction::Transposed, &coarse, fine),
+            _ => (Direction::Forward, fine, &coarse),
         };
         let random = |shape: &[i64]| Tensor::randn(shape, (kind, case.ijk.device()));
         let (side, rows) = (i64::from(kernel), to.voxel_count() as i64);
@@ -108,10 +108,8 @@ impl Layer {
     pub(crate) fn run(&self) -> cuscratch::Result<Vec<Tensor>> {
         let Self { map, features, weight, .. } = self;
         let (ops, options) = (Ops::new(), ConvOptions::default().with_groups(self.groups));
-        let result = match self.direction {
-            Direction::ToTarget => ops.conv_with(map, features, weight, options)?,
-            Direction::ToSource => ops.conv_transpose_with(map, features, weight, options)?,
-        };
+        let result =
+            ops.conv_with(map, features, weight, options.with_direction(self.direction))?;
         let gradients = self.upstream.iter().flat_map(|upstream| {
             let loss = result.view(-1).dot(&upstream.view(-1));
             Tensor::run_backward(&[loss], &[features, weight], false, false)
@@ -131,8 +129,8 @@ impl Layer {
         let mut expected = vec![self.tap_by_tap()?];
         if let Some(upstream) = &self.upstream {
             let back = match direction {
-                Direction::ToTarget => Direction::ToSource,
-                Direction::ToSource => Direction::ToTarget,
+                Direction::Forward => Direction::Transposed,
+                Direction::Transposed => Direction::Forward,
             };
             expected.push(reference(map, back, upstream, weight, features.size()[0])?);
             let of_taps = taps(map, *direction)?.into_iter().map(|[from, to]| {
@@ -140,8 +138,8 @@ impl Layer {
                 let y = upstream.index_select(0, &to).to_kind(Kind::Float);
                 match direction {
                     _ if self.groups > 1 => (x * y).sum_dim_intlist(0, false, None),
-                    Direction::ToTarget => y.tr().mm(&x),
-                    Direction::ToSource => x.tr().mm(&y),
+                    Direction::Forward => y.tr().mm(&x),
+                    Direction::Transposed => x.tr().mm(&y),
                 }
             });
             expected.push(Tensor::stack(&Vec::from_iter(of_taps), -1).view_as(weight));

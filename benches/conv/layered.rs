@@ -6,9 +6,9 @@ use cuscratch::torch::layers::{self, SparseTensor, UNet};
 use cuscratch::torch::tch::nn::{self, OptimizerConfig};
 use cuscratch::torch::tch::{self, Kind, Tensor};
 
-use crate::cases::Case;
-use crate::layer::is_close;
-use crate::unet::WIDTHS;
+use super::cases::Case;
+use super::layer::is_close;
+use super::unet::WIDTHS;
 
 pub(crate) struct Layered {
     net: UNet,

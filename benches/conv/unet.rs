@@ -6,8 +6,9 @@ use cuscratch::torch::KernelMap;
 use cuscratch::torch::tch::nn::{self, OptimizerConfig};
 use cuscratch::torch::tch::{self, Kind, Tensor};
 
-use crate::cases::Case;
-use crate::layer::{Direction, is_close, reference};
+use super::cases::Case;
+use super::layer::{is_close, reference};
+use cuscratch::network::Direction;
 
 pub(crate) const WIDTHS: [i64; 4] = [32, 64, 128, 256];
 
@@ -15,8 +16,8 @@ pub(crate) const WIDTHS: [i64; 4] = [32, 64, 128, 256];
 type Conv = fn(&KernelMap, Direction, &Tensor, &Tensor, i64) -> cuscratch::Result<Tensor>;
 
 const OURS: Conv = |map, direction, x, weight, _| match direction {
-    Direction::ToTarget => Ops::new().conv(map, x, weight),
-    Direction::ToSource => Ops::new().conv_transpose(map, x, weight),
+    Direction::Forward => Ops::new().conv(map, x, weight),
+    Direction::Transposed => Ops::new().conv_transpose(map, x, weight),
 };
 
 /// A convolution, and the norm that follows it.
@@ -29,7 +30,7 @@ struct Unit {
 impl Unit {
     fn new(path: nn::Path, shape: [i64; 2], side: i64, direction: Direction) -> Self {
         let weight = path.kaiming_uniform("kernel", &[shape[0], shape[1], side, side, side]);
-        let outputs = shape[usize::from(matches!(direction, Direction::ToSource))];
+        let outputs = shape[usize::from(matches!(direction, Direction::Transposed))];
         Self { weight, norm: nn::batch_norm1d(path, outputs, Default::default()), direction }
     }
 
@@ -54,12 +55,12 @@ struct Level {
 impl Level {
     fn new(path: nn::Path, widths: &[i64]) -> Self {
         let below = widths.get(1).map(|&next| {
-            let down = Unit::new(&path / "down", [next, widths[0]], 2, Direction::ToTarget);
-            let up = Unit::new(&path / "up", [next, widths[0]], 2, Direction::ToSource);
+            let down = Unit::new(&path / "down", [next, widths[0]], 2, Direction::Forward);
+            let up = Unit::new(&path / "up", [next, widths[0]], 2, Direction::Transposed);
             Box::new((down, Self::new(&path / "below", &widths[1..]), up))
         });
         let block =
-            |n| [0, 1].map(|i| Unit::new(&path / n / i, [widths[0]; 2], 3, Direction::ToTarget));
+            |n| [0, 1].map(|i| Unit::new(&path / n / i, [widths[0]; 2], 3, Direction::Forward));
         Self { blocks: (0..if below.is_some() { 4 } else { 2 }).map(block).collect(), below }
     }
 

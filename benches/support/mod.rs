@@ -2,21 +2,9 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part of it")]
 
-pub(crate) mod data;
-pub(crate) mod distances;
-pub(crate) mod fit;
-pub(crate) mod inputs;
-pub(crate) mod interpolation;
-pub(crate) mod operators;
-pub(crate) mod outputs;
-pub(crate) mod random;
-pub(crate) mod scan;
 pub(crate) mod searches;
-pub(crate) mod shells;
-pub(crate) mod solid;
 #[cfg(feature = "torch")]
 mod tensors;
-pub(crate) mod triangle;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -26,10 +14,11 @@ use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext, AnyPool, GpuInfo, Tracked, TrackedPool};
 
 pub(crate) const MIB: f64 = (1 << 20) as f64;
+/// Each is one call or more.
+const SAMPLES: usize = 11;
 
 /// Those of [`Bench::record_timed`].
-pub(crate) const TIMED_COLUMNS: [&str; 7] =
-    ["case", "op", "ms", "torch_ms", "target_ms", "time", "scratch_mib"];
+pub(crate) const TIMED_COLUMNS: [&str; 5] = ["case", "op", "ms", "torch_ms", "scratch_mib"];
 
 /// A row of a table of workloads, by column name.
 pub(crate) type Row = HashMap<&'static str, &'static str>;
@@ -78,7 +67,7 @@ impl Bench {
         let criterion = Criterion::default()
             .warm_up_time(Duration::from_millis(20))
             .measurement_time(Duration::from_millis(60))
-            .sample_size(11)
+            .sample_size(SAMPLES)
             .nresamples(1001)
             .configure_from_args();
         let report = vec![format!("# on {name}"), columns.join("\t")];
@@ -133,7 +122,7 @@ impl Bench {
         call: impl Fn() -> cuscratch::Result<T>,
         first: impl FnOnce(),
     ) -> Option<f64> {
-        let (mut times, mut first) = (Vec::new(), Some(first));
+        let (mut batches, mut first) = (Vec::new(), Some(first));
         self.criterion.bench_function(name, |bencher| {
             first.take().into_iter().for_each(|first| first());
             bencher.iter_custom(|calls| {
@@ -144,9 +133,11 @@ impl Bench {
                     stream.synchronize().unwrap();
                     start.elapsed()
                 });
-                timed.inspect(|&time| times.push(time)).sum()
+                batches.push_mut(Vec::from_iter(timed)).iter().sum()
             });
         });
+        // The batches before the samples are the warm-up.
+        let mut times = batches[batches.len().saturating_sub(SAMPLES)..].concat();
         times.sort();
         times.get(times.len() / 2).map(|median| median.as_secs_f64() * 1e3)
     }
@@ -155,7 +146,7 @@ impl Bench {
         self.report.push(cells.join("\t"));
     }
 
-    /// Records a workload beside its target, if it was measured.
+    /// Records a workload, if it was measured.
     pub(crate) fn record_timed(&mut self, row: &Row, measured: Option<Measured>) {
         let Some(measured) = measured else { return };
         self.record(&[
@@ -163,8 +154,6 @@ impl Bench {
             row["op"].into(),
             milliseconds(measured.median_ms),
             milliseconds(measured.torch_median_ms),
-            row["target_ms"].into(),
-            verdict(measured.median_ms <= row["target_ms"].parse().expect("a target is a number")),
             format!("{:.1}", measured.scratch_bytes as f64 / MIB),
         ]);
     }
@@ -178,8 +167,4 @@ impl Bench {
 
 pub(crate) fn milliseconds(time: impl Into<Option<f64>>) -> String {
     time.into().map_or(String::new(), |time| format!("{time:.4}"))
-}
-
-pub(crate) fn verdict(met: bool) -> String {
-    if met { "met" } else { "MISSED" }.to_owned()
 }

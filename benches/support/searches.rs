@@ -6,7 +6,8 @@ use cuscratch::bvh::{FpsOptions, KnnOptions, Nearest, Sampled};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};
 
-use super::{Bench, Measured, scan};
+use super::{Bench, Measured};
+use cuscratch_kit::scan;
 
 const CHECKED: usize = 8;
 const CHECKED_ANCHORS: usize = 256;

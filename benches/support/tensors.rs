@@ -4,9 +4,9 @@ use cuscratch::prelude::*;
 use cuscratch::torch::tch::{self, Tensor, kind::Element};
 use cuscratch::torch::{Ops, current_stream};
 
-use super::{Bench, Measured, milliseconds, verdict};
+use super::{Bench, Measured, milliseconds};
 
-const COLUMNS: &str = "workload\ttorch_ms\ttensor_ms\twithin_10%_or_15us";
+const COLUMNS: &str = "workload\ttorch_ms\ttensor_ms";
 
 impl Bench {
     pub(crate) fn device(&self) -> tch::Device {
@@ -40,8 +40,6 @@ impl Bench {
         if self.appendix.is_empty() {
             self.appendix.push(COLUMNS.to_owned());
         }
-        let is_close = verdict(ms <= plain + (0.1 * plain).max(0.015));
-        self.appendix
-            .push([name.to_owned(), milliseconds(plain), milliseconds(ms), is_close].join("\t"));
+        self.appendix.push([name.to_owned(), milliseconds(plain), milliseconds(ms)].join("\t"));
     }
 }

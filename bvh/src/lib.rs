@@ -40,20 +40,22 @@ mod tree;
 
 pub use build::{BuildOptions, build, build_with};
 pub use chamfer::{Chamfer, chamfer, chamfer_backward};
-use cuscratch_alloc::{AnyBuffer, Buffer};
+use cuscratch_alloc::AnyArray;
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::blank;
 pub use displaced::{
     Displaced, Heads, displaced_knn, gather_neighbor_values, gather_neighbor_values_backward,
     interpolate_displaced, interpolate_displaced_backward,
 };
-pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps, fps_from};
+pub use fps::{Approximation, Counts, FpsMode, FpsOptions, Sampled, Start, fps};
 pub use knn::{KnnOptions, MAX_K, Nearest, knn, knn_of_points};
-pub use mesh::build::build_mesh;
-pub use mesh::closest::{Closest, closest_points, signed_distances};
-pub use mesh::pull::{
+pub use mesh::backward::{
     Contacts, DistanceGradients, RayGradients, cast_rays_backward, distances_backward,
 };
+pub use mesh::build::build_mesh;
+pub use mesh::closest::{Closest, closest_points, signed_distances};
 pub use mesh::rays::{Hits, RayOptions, any_hits, cast_rays};
+pub use mesh::spot::distance_to_triangle;
 pub use mesh::tree::MeshBvh;
 pub use mesh::winding::winding_numbers;
 pub use mls::{
@@ -67,12 +69,8 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::mesh::spot::Spot;
     pub use crate::mesh::tree::{
         Bounds, DeviceMesh, Disc, Facet, MeshTree, Moments, source as mesh_source, vectors_source,
     };
     pub use crate::mesh::walk::{Walker, nearest_along};
 }
-
-/// Memory whose buffer type is hidden.
-type AnyArray<T> = Buffer<T, AnyBuffer>;

@@ -8,7 +8,8 @@ use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Ragged, Result, Stream
 use cuscratch_kernel::internal::{Alarm, Members, find_non_finite};
 use cuscratch_kernel::{Ptr, Source, device_struct};
 
-use crate::real::{AnyReal, Coordinate, Precision};
+use crate::DType;
+use crate::real::{AnyReal, Coordinate};
 
 device_struct! {
     /// A [`Cloud`].
@@ -53,8 +54,8 @@ impl Picked<'_> {
     }
 }
 
-pub(crate) fn source(precision: Precision) -> Source {
-    Members::source(Alarm::source(precision.source()))
+pub(crate) fn source(dtype: DType) -> Source {
+    Members::source(Alarm::source(crate::real::source(dtype)))
         .declare::<Choice>()
         .declare::<Points>()
         .code("members.cuh", include_str!("members.cuh"))

@@ -3,7 +3,7 @@
 use std::ops::{Add, Mul};
 
 use cuscratch_kernel::internal::Declarations;
-use cuscratch_kernel::{DeviceType, Source};
+use cuscratch_kernel::{DType, DeviceType, Source};
 
 /// `f32` or `f64`. The items and bounds of its sealed supertrait are not public API.
 pub trait Coordinate: sealed::Real {}
@@ -21,7 +21,7 @@ pub(crate) mod sealed {
 
     #[doc(hidden)]
     pub trait Real:
-        DeviceType + Float + From<f32> + Into<f64> + Debug + Display + Send + Sync
+        cuscratch_kernel::Float + Float + From<f32> + Into<f64> + Debug + Display + Send + Sync
     {
         /// An integer of the same size, so that a struct of both has no padding.
         type Word: DeviceType + From<u32> + Into<u64> + Send + Sync;
@@ -79,29 +79,16 @@ pub(crate) mod sealed {
     reals!(f32 u32 u64 f32x8, f64 u64 u128 f64x8);
 }
 
-/// A [`Coordinate`] type as a value, by which programs are told apart.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Precision {
-    Single,
-    Double,
-}
+/// The types of coordinates.
+#[cfg(test)]
+pub(crate) const DTYPES: [DType; 2] = [DType::F32, DType::F64];
 
-impl Precision {
-    #[cfg(test)]
-    pub(crate) const ALL: [Self; 2] = [Self::Single, Self::Double];
-
-    pub(crate) fn of<T: Coordinate>() -> Self {
-        if size_of::<T>() == 4 { Self::Single } else { Self::Double }
-    }
-
-    /// Defines `Real`, `Word`, `Vector3` and their functions.
-    pub(crate) fn source(self) -> Source {
-        let named = match self {
-            Self::Single => Source::new().alias::<f32>("Real").alias::<u32>("Word"),
-            Self::Double => Source::new().alias::<f64>("Real").alias::<u64>("Word"),
-        };
-        named.code("real.cuh", include_str!("real.cuh"))
-    }
+/// Defines `Real`, `Word`, `Vector3` and their functions.
+pub(crate) fn source(dtype: DType) -> Source {
+    let real = dtype.alias(Source::new(), "Real");
+    let named =
+        if dtype == DType::F64 { real.alias::<u64>("Word") } else { real.alias::<u32>("Word") };
+    named.code("real.cuh", include_str!("real.cuh"))
 }
 
 /// Stand-ins, behind pointers, for types that a program has defined for its own precision.

@@ -16,9 +16,10 @@ use cuscratch_kernel::internal::Declarations;
 use cuscratch_kernel::{DeviceType, PtrMut, Source, device_struct};
 
 use crate::AnyArray;
+use crate::DType;
 use crate::members::{self, Cloud};
 use crate::period::Period;
-use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate, Precision};
+use crate::real::{AnyNode, AnyPacked, AnyReal, AnyRoot, Coordinate};
 
 /// A member is cut into a leaf for every so many points. None has twice as many.
 pub(crate) const LEAF_POINTS: usize = 8;
@@ -27,7 +28,7 @@ pub(crate) const SCAN_WIDTH: usize = 4;
 /// A link with this bit is a leaf: its first point, and then its count in the low [`COUNT_BITS`].
 pub(crate) const LEAF: u32 = 1 << 31;
 pub(crate) const COUNT_BITS: u32 = 4;
-/// Of a key.
+/// The most bits of a Morton key that one axis gets.
 const AXIS_BITS: u32 = 16;
 /// What a key has beyond the bits that number the points, since few clouds fill their box evenly.
 const SPARE_KEY_BITS: u32 = 24;
@@ -166,12 +167,12 @@ pub(crate) fn links(base: Source) -> Source {
     base.constant("LEAF", LEAF).constant("COUNT_BITS", COUNT_BITS)
 }
 
-pub(crate) fn source(precision: Precision, leaf_points: usize) -> Source {
+pub(crate) fn source(dtype: DType, leaf_points: usize) -> Source {
     fn declare<T: Coordinate>(base: Source) -> Source {
         base.declare::<Packed<T>>().declare::<Root<T>>().alias::<Node<T>>("Node")
     }
-    let declare = if precision == Precision::Single { declare::<f32> } else { declare::<f64> };
-    declare(links(members::source(precision)))
+    let declare = if dtype == DType::F32 { declare::<f32> } else { declare::<f64> };
+    declare(links(members::source(dtype)))
         .declare::<DeviceTree>()
         .constant("LEAF_POINTS", leaf_points as u32)
         .constant("AXIS_BITS", AXIS_BITS)
@@ -261,6 +262,6 @@ impl<const D: usize, O: ScratchBuffer, T: Coordinate> Bvh<D, O, T> {
 impl<const D: usize, O: ScratchBuffer, T: Coordinate> fmt::Debug for Bvh<D, O, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (points, members) = (self.offsets().total(), self.offsets().members());
-        write!(f, "Bvh({points} {D}-D points in {members} samples on {})", self.device())
+        write!(f, "Bvh({points} {D}-D points in {members} members on {})", self.device())
     }
 }

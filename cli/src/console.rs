@@ -11,7 +11,7 @@ const FLAGS: [(&str, &str); 5] = [
     ("the option `columns`", "--columns"),
     ("invalid `columns`", "--columns"),
     ("the option `skip_invalid`", "--skip-invalid"),
-    ("the option `max_bytes`", "--max-bytes"),
+    ("the limit `with_max_bytes`", "--max-bytes"),
     ("invalid `name`", "--grid"),
 ];
 

@@ -3,7 +3,6 @@
 mod commands;
 mod console;
 mod input;
-mod memory;
 mod output;
 mod progress;
 mod report;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use cuscratch::kernel::internal::Toolchain;
+use cuscratch::kernel::Toolchain;
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyPool, GpuInfo, Tracked, TrackedPool};
 
@@ -79,7 +79,6 @@ pub(crate) struct Runner {
     pub(crate) cx: CliContext,
     /// The number of runs after a warm-up, or `None` for one cold run.
     repeat: Option<NonZeroU32>,
-    pub(crate) max_bytes: Option<usize>,
     /// The card's name, or why `auto` took the CPU.
     device_note: Option<String>,
 }
@@ -108,15 +107,16 @@ impl Runner {
         let cx = Context::new(stream)
             .with_scratch_in(TrackedPool::new(flags.scratch.pool()?))
             .with_output_in(PoolChoice::Device.pool()?);
+        let cx = flags.max_bytes.map_or(cx.clone(), |bytes| cx.with_max_bytes(bytes));
         let repeat = flags.repeat.or(flags.json.then_some(NonZeroU32::MIN));
-        Ok(Self { cx, repeat, max_bytes: flags.max_bytes, device_note })
+        Ok(Self { cx, repeat, device_note })
     }
 
     /// The same runner with all memory from `pool`. It always warms up, so that pools can be compared.
     pub(crate) fn with_pool(&self, pool: AnyPool) -> Self {
         let cx = self.cx.with_scratch_in(TrackedPool::new(pool.clone())).with_output_in(pool);
         let repeat = self.repeat.or(Some(NonZeroU32::MIN));
-        Self { cx, repeat, device_note: self.device_note.clone(), ..*self }
+        Self { cx, repeat, device_note: self.device_note.clone() }
     }
 
     /// Times `work` through a synchronize.

@@ -3,8 +3,8 @@
 use cuscratch::kernel::{Launch, PtrMut};
 use cuscratch::prelude::*;
 use cuscratch::topology::{Capacity, FixedBatch};
-use cuscratch::vbm::{BlockOptions, FixedBlocks};
-use cuscratch::{Arena, ArenaPool, Graph, Result};
+use cuscratch::vbm::{BlockManager, BlockOptions};
+use cuscratch::{Arena, ArenaPool, Error, Graph, Result};
 
 use crate::kernels::{MPM, Node, Particle, Tally, Water};
 
@@ -18,26 +18,13 @@ pub(crate) struct Simulation {
     pub(crate) positions: Buffer<[f32; 3]>,
     particles: Buffer<Particle>,
     tally: Buffer<Tally>,
-    room: Room,
-    taken: u64,
-    pub(crate) growths: u32,
-}
-
-/// All that has a capacity.
-struct Room {
     /// The voxels that hold a particle.
     seeds: FixedBatch,
     /// Those and their neighbours.
     grid: FixedBatch,
-    blocks: FixedBlocks,
-}
-
-impl Room {
-    fn new(cx: &Context, transforms: &[Transform], capacity: Capacity) -> Result<Self> {
-        let grid = FixedBatch::new(cx, transforms, capacity)?;
-        let blocks = FixedBlocks::new(cx, &grid, BlockOptions::default())?;
-        Ok(Self { seeds: FixedBatch::new(cx, transforms, capacity)?, grid, blocks })
-    }
+    blocks: BlockManager,
+    taken: u64,
+    pub(crate) growths: u32,
 }
 
 impl Simulation {
@@ -55,9 +42,24 @@ impl Simulation {
         let seeds =
             topology::from_points(&cx, &positions, Transform::new(f64::from(water.cell), 0.0)?)?;
         let first = topology::dilate(&cx, &seeds, Neighbors::Vertex)?;
-        let room =
-            Room::new(&cx, first.transforms(), Capacity::of(&first).with_headroom(headroom))?;
-        Ok(Self { graph: None, cx, water, positions, particles, tally, room, taken: 0, growths: 0 })
+        let fresh = || {
+            FixedBatch::new(&cx, first.transforms(), Capacity::of(&first).with_headroom(headroom))
+        };
+        let (seeds, grid) = (fresh()?, fresh()?);
+        let blocks = vbm::build(&cx, &grid, BlockOptions::default())?;
+        Ok(Self {
+            graph: None,
+            cx,
+            water,
+            positions,
+            particles,
+            tally,
+            seeds,
+            grid,
+            blocks,
+            taken: 0,
+            growths: 0,
+        })
     }
 
     /// Goes on until `steps` have been taken in all. It waits once, and again after each growth.
@@ -69,24 +71,37 @@ impl Simulation {
                     None => self.graph = Some(self.capture()?),
                 }
             }
-            let flags = [self.room.seeds.take_overflow()?, self.room.grid.take_overflow()?];
+            match self.cx.stream().synchronize() {
+                Err(Error::Overflow { .. }) => self.grow()?,
+                other => other?,
+            }
+            // From a step that did not fit on, nothing has moved, and none is counted.
             let tally = self.tally.to_vec()?[0];
             self.taken = tally.steps;
-            let Some(overflow) = flags.into_iter().flatten().next() else { return Ok(tally) };
-
-            // From the step that did not fit on, nothing has moved.
-            let needed = overflow.needed.unwrap_or(self.room.grid.capacity());
-            self.graph = None;
-            self.room = Room::new(&self.cx, self.room.grid.transforms(), needed.with_headroom(50))?;
-            self.growths += 1;
+            if self.graph.is_some() || self.taken >= steps {
+                return Ok(tally);
+            }
         }
+    }
+
+    fn grow(&mut self) -> Result<()> {
+        self.graph = None;
+        self.seeds.grow(&self.cx)?;
+        self.grid.grow(&self.cx)?;
+        self.blocks = vbm::build(&self.cx, &self.grid, BlockOptions::default())?;
+        self.growths += 1;
+        Ok(())
     }
 
     /// Records a step, and takes it.
     fn capture(&mut self) -> Result<Graph> {
         // The nodes, and the scratch that the docs of the two rebuilds name.
-        let Capacity { rows, leaves, lower_nodes, .. } = self.room.grid.capacity();
-        let bytes = rows * size_of::<Node>() + 192 * leaves + (12 << 10) * lower_nodes + (1 << 20);
+        let (seeds, grid) = (self.seeds.capacity(), self.grid.capacity());
+        let lower_nodes = seeds.lower_nodes.max(grid.lower_nodes);
+        let bytes = grid.rows * size_of::<Node>()
+            + 192 * seeds.leaves
+            + (14 << 10) * lower_nodes
+            + (1 << 20);
         let arena = ArenaPool::new(self.cx.scratch(), bytes)?;
         let cx = self.cx.with_scratch_in(arena.clone());
         // SAFETY: the step uses only our fields, and the graph is dropped before any of them.
@@ -94,13 +109,13 @@ impl Simulation {
     }
 
     fn step(&mut self, cx: &Context<Arena>) -> Result<()> {
-        let (Room { seeds, grid, blocks }, water, stream) =
-            (&mut self.room, self.water, cx.stream());
+        let (water, stream) = (self.water, cx.stream());
+        let Self { seeds, grid, blocks, .. } = self;
         seeds.rebuild_from_points(cx, &self.positions)?;
         grid.rebuild_by(cx, seeds, Pass::dilate(Neighbors::Vertex))?;
         blocks.rebuild(cx, grid)?;
 
-        let mut nodes = cx.scratch().zeros::<Node>(grid.capacity().rows)?;
+        let mut nodes = cx.scratch().zeros::<Node>(grid.rows())?;
         let per_node = Launch::over(stream, nodes.len(), THREADS);
         let per_particle = Launch::over(stream, self.particles.len(), THREADS);
         let bindings = (grid.bind(stream)?, blocks.bind(grid, stream)?);

@@ -1,6 +1,6 @@
 //! What a file holds.
 
-use cuscratch_alloc::{Error, Offsets, Result};
+use cuscratch_base::{Error, Offsets, Result};
 
 /// A cloud of points, or a mesh if it has triangles.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -12,7 +12,7 @@
 //! let scan = formats::read(&path)?;
 //! assert_eq!(scan.positions, [[500_000.01, 5_400_000.02, 31.5]]);
 //! assert_eq!(scan.attribute("class")?, [2.0]);
-//! # Ok::<(), cuscratch_alloc::Error>(())
+//! # Ok::<(), cuscratch_base::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -27,14 +27,8 @@ use std::path::Path;
 
 pub use geometry::{Attribute, Geometry, Source};
 pub use options::ReadOptions;
-pub use read::{from_bytes, read, read_with};
+pub use read::{Array, from_bytes, read, read_array, read_with};
 pub use write::write;
-
-/// What the command line shares. It is not public API.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::read::{Array, read_array};
-}
 
 fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()

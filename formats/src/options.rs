@@ -29,13 +29,13 @@ impl ReadOptions {
 
     /// Sets [`Self::skip_invalid`].
     #[must_use]
-    pub fn skipping_invalid(self) -> Self {
+    pub fn with_skip_invalid(self) -> Self {
         Self { skip_invalid: true, ..self }
     }
 
     /// Sets [`Self::skip_attributes`].
     #[must_use]
-    pub fn skipping_attributes(self) -> Self {
+    pub fn with_skip_attributes(self) -> Self {
         Self { skip_attributes: true, ..self }
     }
 

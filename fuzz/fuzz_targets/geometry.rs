@@ -12,7 +12,7 @@ static NAME: LazyLock<String> =
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let options = ReadOptions::default().with_max_bytes(16 << 20);
     let options = match bytes.len() % 4 {
-        0 => options.skipping_invalid(),
+        0 => options.with_skip_invalid(),
         1 => options.with_columns(["2", "x", "1"]),
         _ => options,
     };

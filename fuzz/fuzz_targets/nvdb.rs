@@ -7,7 +7,7 @@ use cuscratch::topology::LoadOptions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (cx, options) =
-        (Context::new(Stream::host()), LoadOptions::default().with_max_bytes(16 << 20));
+        (Context::new(Stream::host()).with_max_bytes(16 << 20), LoadOptions::default());
     let options = if bytes.len().is_multiple_of(2) { options.with_values() } else { options };
     if let Ok(loaded) = GridBatch::from_bytes_with(&cx, bytes, options) {
         let rows = loaded.grids.voxel_count();

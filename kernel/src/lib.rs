@@ -29,14 +29,19 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
+mod dtype;
 mod primitives;
 mod runtime;
 
-use cuscratch_alloc::{Allocator, AnyBuffer, Buffer, Result};
+use cuscratch_alloc::AnyArray;
+pub use dtype::{DType, Float};
 pub use half::{bf16, f16};
+use primitives::blank::blank;
+pub use primitives::scan::exclusive_sum;
+pub use primitives::sort::{SortKey, sort_pairs};
 pub use runtime::cache::cache_dir;
 pub use runtime::launch::Launch;
-pub use runtime::nvrtc::nvrtc_version;
+pub use runtime::nvrtc::{Toolchain, nvrtc_version};
 pub use runtime::program::Program;
 pub use runtime::source::Source;
 pub use runtime::types::{DeviceType, Ptr, PtrMut};
@@ -46,36 +51,17 @@ pub use runtime::types::{DeviceType, Ptr, PtrMut};
 pub mod internal {
     pub use cuscratch_alloc::Result;
 
-    pub use crate::blank;
     pub use crate::primitives::ahead::{fetch_ahead, fetch_run};
+    pub use crate::primitives::blank::blank;
     pub use crate::primitives::blend::{Blend, NO_ROW};
     pub use crate::primitives::checks::{Alarm, check_len, find_non_finite, on_host};
     pub use crate::primitives::groups::Groups;
     pub use crate::primitives::ragged::{Members, upload_words};
-    pub use crate::primitives::scan::exclusive_sum;
-    pub use crate::primitives::sort::{SortKey, sort_pairs, sort_program};
+    pub use crate::primitives::sort::sort_program;
     pub use crate::runtime::launch::Function;
-    pub use crate::runtime::nvrtc::Toolchain;
     pub use crate::runtime::program::{Kernels, Module, assert_compiles};
     pub use crate::runtime::target::Architecture;
     pub use crate::runtime::together::{AnyProgram, load_together};
     pub use crate::runtime::types::Declarations;
     pub use crate::runtime::variants::Variants;
-}
-
-/// Memory whose buffer type is hidden.
-type AnyArray<T> = Buffer<T, AnyBuffer>;
-
-/// A buffer that the caller goes on to fill. It is zeroed only on the host, where safe code can see
-/// it before then.
-#[doc(hidden)]
-pub fn blank<T: bytemuck::Pod>(
-    allocator: &Allocator<AnyBuffer>,
-    len: usize,
-) -> Result<AnyArray<T>> {
-    match allocator.stream().queue() {
-        None => allocator.zeros(len),
-        // SAFETY: only kernels read device memory, and each launch answers for what it reads.
-        Some(_) => unsafe { allocator.uninit(len) },
-    }
 }

@@ -3,13 +3,13 @@
 use cuscratch_alloc::View;
 use cuscratch_kernel::Source;
 
-use crate::float::Kind;
+use crate::DType;
 
 const WHOLE_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Piece {
-    value: Kind,
+    value: DType,
     /// Its number of values.
     pub(crate) len: usize,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Piece {
 impl Piece {
     /// The widest that rows of `channels` values in each of `arrays` are made of.
     pub(crate) fn of<'a>(
-        value: Kind,
+        value: DType,
         channels: usize,
         arrays: impl IntoIterator<Item = View<'a, u8>>,
     ) -> Self {
@@ -35,7 +35,7 @@ impl Piece {
 
     #[cfg(test)]
     pub(crate) fn some() -> [Self; 4] {
-        let [half, brain, single, double] = Kind::ALL;
+        let [half, brain, single, double] = DType::ALL;
         [(half, 8), (brain, 1), (single, 1), (double, 2)].map(|(value, len)| Self { value, len })
     }
 }

@@ -6,13 +6,13 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::float::Kind;
+use crate::DType;
 
-/// Calls a function with the type that values of a [`Kind`] are summed in.
+/// Calls a function with the type that values of a [`DType`] are summed in.
 macro_rules! in_sum_type {
     ($kind:expr, $function:ident $arguments:tt) => {
         match $kind {
-            $crate::float::Kind::F64 => $function::<f64> $arguments,
+            $crate::DType::F64 => $function::<f64> $arguments,
             _ => $function::<f32> $arguments,
         }
     };
@@ -53,9 +53,9 @@ pub(crate) trait Real:
     }
 
     /// From as many values of `kind`, whose sums are made in this type.
-    fn widen(kind: Kind, values: &[u8], sums: &mut [Self]);
+    fn widen(kind: DType, values: &[u8], sums: &mut [Self]);
 
-    fn narrow(kind: Kind, sums: &[Self], values: &mut [u8]);
+    fn narrow(kind: DType, sums: &[Self], values: &mut [u8]);
 
     /// Makes `c` the product of `a`, which is `m` by `k`, and `b`, which is `k` by `n`, plus `keep`
     /// times what it held. The rows of `c` are `c_step` apart.
@@ -103,19 +103,19 @@ impl Real for f32 {
         value as f32
     }
 
-    fn widen(kind: Kind, values: &[u8], sums: &mut [Self]) {
+    fn widen(kind: DType, values: &[u8], sums: &mut [Self]) {
         match kind {
             _ if sums.is_empty() => {}
-            Kind::F16 => cast_slice::<_, f16>(values).convert_to_f32_slice(sums),
-            Kind::Bf16 => cast_slice::<_, bf16>(values).convert_to_f32_slice(sums),
+            DType::F16 => cast_slice::<_, f16>(values).convert_to_f32_slice(sums),
+            DType::Bf16 => cast_slice::<_, bf16>(values).convert_to_f32_slice(sums),
             _ => cast_slice_mut(sums).copy_from_slice(values),
         }
     }
 
-    fn narrow(kind: Kind, sums: &[Self], values: &mut [u8]) {
+    fn narrow(kind: DType, sums: &[Self], values: &mut [u8]) {
         match kind {
-            Kind::F16 => cast_slice_mut::<_, f16>(values).convert_from_f32_slice(sums),
-            Kind::Bf16 => cast_slice_mut::<_, bf16>(values).convert_from_f32_slice(sums),
+            DType::F16 => cast_slice_mut::<_, f16>(values).convert_from_f32_slice(sums),
+            DType::Bf16 => cast_slice_mut::<_, bf16>(values).convert_from_f32_slice(sums),
             _ => values.copy_from_slice(cast_slice(sums)),
         }
     }
@@ -128,11 +128,11 @@ impl Real for f64 {
         value
     }
 
-    fn widen(_: Kind, values: &[u8], sums: &mut [Self]) {
+    fn widen(_: DType, values: &[u8], sums: &mut [Self]) {
         cast_slice_mut(sums).copy_from_slice(values);
     }
 
-    fn narrow(_: Kind, sums: &[Self], values: &mut [u8]) {
+    fn narrow(_: DType, sums: &[Self], values: &mut [u8]) {
         values.copy_from_slice(cast_slice(sums));
     }
 }

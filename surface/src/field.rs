@@ -1,5 +1,6 @@
 //! Grids with a value for each voxel, as both back ends read them.
 
+use cuscratch_kernel::DType;
 use std::array;
 
 use bytemuck::{Pod, Zeroable};
@@ -8,8 +9,8 @@ use cuscratch_alloc::{AnyContext, Fenced, Result, Stream, View};
 use cuscratch_bvh::internal::vectors_source;
 use cuscratch_kernel::internal::{check_len, upload_words};
 use cuscratch_kernel::{Ptr, Source, device_struct};
-use cuscratch_topology::tree::{self, Directory, Leaf, Mask, set_bits};
-use cuscratch_topology::{Grids, Point, Transform};
+use cuscratch_topology::internal::tree::{self, Directory, Leaf, Mask, set_bits};
+use cuscratch_topology::{Grids, Transform};
 use glam::{DMat3, DVec3};
 
 device_struct! {
@@ -77,15 +78,11 @@ impl Placement {
     }
 }
 
-pub(crate) fn is_double<P: Point>() -> bool {
-    size_of::<P>() == size_of::<[f64; 3]>()
-}
-
 /// On the host: a row of three f32 or f64.
-pub(crate) fn load_position(rows: &[u8], is_double: bool, row: usize) -> DVec3 {
-    match is_double {
-        true => bytemuck::cast_slice::<_, [f64; 3]>(rows)[row].into(),
-        false => bytemuck::cast_slice::<_, [f32; 3]>(rows)[row].map(f64::from).into(),
+pub(crate) fn load_position(rows: &[u8], dtype: DType, row: usize) -> DVec3 {
+    match dtype {
+        DType::F64 => bytemuck::cast_slice::<_, [f64; 3]>(rows)[row].into(),
+        _ => bytemuck::cast_slice::<_, [f32; 3]>(rows)[row].map(f64::from).into(),
     }
 }
 

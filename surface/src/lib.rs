@@ -29,21 +29,12 @@ mod sign;
 
 pub use band::{Band, BandView};
 pub use combine::{difference, intersection, union};
-use cuscratch_alloc::{AnyBuffer, AnyContext, Buffer};
-pub use cuscratch_bvh::RayOptions;
+use cuscratch_alloc::AnyArray;
 use cuscratch_kernel::internal::blank;
 pub use marching::{Crossings, IsoOptions, Isosurface, marching_cubes, marching_cubes_backward};
 pub use rays::{Hits, cast_rays};
 pub use redistance::{offset, redistance};
 pub use sign::signed_band;
 
-/// Memory whose buffer type is hidden.
-type AnyArray<T> = Buffer<T, AnyBuffer>;
-
 /// A voxel, or a node counted in units of its own width.
 type Coord = [i32; 3];
-
-/// For calls whose results are only a step on the way.
-fn in_scratch(cx: &AnyContext) -> AnyContext {
-    cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone())
-}

@@ -5,9 +5,7 @@ use cuscratch_kernel::internal::load_together;
 use cuscratch_topology::{Mesh, MeshOptions};
 
 use crate::combine::{Formula, combine};
-use crate::{
-    Band, BandView, IsoOptions, Isosurface, in_scratch, marching, marching_cubes, sign, signed_band,
-};
+use crate::{Band, BandView, IsoOptions, Isosurface, marching, marching_cubes, sign, signed_band};
 
 /// A cell's diagonal, rounded up. In a narrower band, some cells that the surface crosses lack a corner.
 const LEAST_HALF_WIDTH: f64 = 1.75;
@@ -33,7 +31,7 @@ pub fn redistance<'a, S: ScratchBuffer, O: ScratchBuffer>(
         load_together(cx.stream(), &[sign::programs(), vec![marching::program()]].concat())?;
     }
     let found: Isosurface<[f64; 3], _> = marching_cubes(
-        &in_scratch(&cx.erase()),
+        &cx.erase().with_output_in_scratch(),
         band.grids,
         band.distances,
         IsoOptions::default(),
@@ -65,8 +63,11 @@ pub fn offset<'a, S: ScratchBuffer, O: ScratchBuffer>(
         let voxels = distance / member.transform.voxel_size()[0];
         voxels.max(-deepest).abs()
     });
-    let wide =
-        redistance(&in_scratch(&cx.erase()), band, band.half_width + voxels.fold(0.0, f64::max))?;
+    let wide = redistance(
+        &cx.erase().with_output_in_scratch(),
+        band,
+        band.half_width + voxels.fold(0.0, f64::max),
+    )?;
     let formula = Formula { signs: [1.0; 3], shift: distance as f32 };
     combine(cx, &wide.grids, [(&wide).into(); 2], formula, band.half_width)
 }

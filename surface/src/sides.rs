@@ -6,7 +6,9 @@
 use std::array;
 
 use cuscratch_topology::internal::Solid;
-use cuscratch_topology::tree::{LEAF_LOG2, LOWER_LOG2, Leaf, Mask, Tree, UPPER_LOG2, slot_of};
+use cuscratch_topology::internal::tree::{
+    LEAF_LOG2, LOWER_LOG2, Leaf, Mask, Tree, UPPER_LOG2, slot_of,
+};
 
 use crate::Coord;
 use crate::field::Field;

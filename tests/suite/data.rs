@@ -60,7 +60,7 @@ fn scans_match_the_oracle() -> Result<()> {
     });
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, pipeline::<DeviceBuffer>(&Stream::host())?)?;
-    assert_holds(&*GridBatch::load(&Context::new(Stream::host()), file.path())?, &expected);
+    assert_holds(&GridBatch::load(&Context::new(Stream::host()), file.path())?.grids, &expected);
     Ok(())
 }
 
@@ -139,7 +139,7 @@ fn spot_agrees_with_nanovdb(#[case] stream: Stream) -> Result<()> {
         .status()?;
     assert!(unpack.success());
     let grid =
-        GridBatch::load(&Context::new(Stream::host()), folder.path().join("spot.mesh.nvdb"))?;
+        GridBatch::load(&Context::new(Stream::host()), folder.path().join("spot.mesh.nvdb"))?.grids;
     // Their first value is the background's.
     let distances = bytemuck::pod_collect_to_vec(&fs::read(folder.path().join("spot.udf"))?[4..]);
     assert_eq!(distances.len(), 85_496);
@@ -157,7 +157,7 @@ fn spot_agrees_with_nanovdb(#[case] stream: Stream) -> Result<()> {
 #[ignore = "needs CUSCRATCH_DATA"]
 fn large_scans_find_the_neighbours_of_a_full_scan(#[case] stream: Stream) -> Result<()> {
     let (scans, options) = (SCANS.map(|(name, _)| scan(name)), bvh::KnnOptions::default());
-    crate::nearest::check(&Context::new(stream.clone()), &scans, &scans, 8, options, 199)?;
+    crate::bvh::knn::check(&Context::new(stream.clone()), &scans, &scans, 8, options, 199)?;
 
     // Every query, against the other back end.
     fn indices<B: ScratchBuffer<Pool: Default>>(
@@ -165,7 +165,7 @@ fn large_scans_find_the_neighbours_of_a_full_scan(#[case] stream: Stream) -> Res
         scans: &[Vec<[f32; 3]>],
     ) -> Result<Vec<i64>> {
         let cx = Context::new(stream.clone()).with_scratch::<B>().with_output::<B>();
-        let (points, offsets) = crate::nearest::upload(&cx, scans)?;
+        let (points, offsets) = crate::bvh::knn::upload(&cx, scans)?;
         let tree = bvh::build(&cx, (&points, &offsets))?;
         Ok(bvh::knn(&cx, &tree, (&points, &offsets), 8, Default::default())?.indices.to_vec()?)
     }
@@ -183,7 +183,7 @@ fn large_scans_find_the_neighbours_of_a_full_scan(#[case] stream: Stream) -> Res
 #[ignore = "needs CUSCRATCH_DATA"]
 fn large_scans_are_sampled_as_by_a_full_scan(#[case] stream: Stream) -> Result<()> {
     let (cx, scans) = (Context::new(stream), SCANS.map(|(name, _)| scan(name)));
-    crate::sampling::check_exact(&cx, &scans, &[1000; 3], bvh::Start::Center)?;
+    crate::bvh::fps::check_exact(&cx, &scans, &[1000; 3], bvh::Start::Center)?;
     Ok(())
 }
 
@@ -203,7 +203,7 @@ fn queries_and_signs_of_large_meshes_equal_scans(
     name: &str,
 ) -> Result<()> {
     let (cx, members) = (&Context::new(stream).erase(), [Solid::from(mesh(name))]);
-    crate::mesh_queries::assert_scans(
+    crate::bvh::mesh_queries::assert_scans(
         cx,
         &Solids::upload(cx, &members)?.tree(cx)?,
         &members,
@@ -211,8 +211,13 @@ fn queries_and_signs_of_large_meshes_equal_scans(
         &mut Random(1),
     )?;
     let ([low, high], samples) = (members[0].bounds(), 20_000_000 / members[0].triangles.len());
-    crate::bands::assert_signs(cx, &members, f64::from((high - low).max_element()) / 100.0, samples)
-        .map(drop)
+    crate::surface::bands::assert_signs(
+        cx,
+        &members,
+        f64::from((high - low).max_element()) / 100.0,
+        samples,
+    )
+    .map(drop)
 }
 
 #[rstest]
@@ -225,6 +230,6 @@ fn large_closed_meshes_come_back_with_their_volume(
 ) -> Result<()> {
     let (cx, members) = (&Context::new(stream).erase(), [Solid::from(mesh(name)).normalized()]);
     let band = Solids::upload(cx, &members)?.band(cx, 1.0 / 256.0)?;
-    crate::bands::assert_volumes(cx, &band, &[members[0].closed_volume()], 0.005);
+    crate::surface::bands::assert_volumes(cx, &band, &[members[0].closed_volume()], 0.005);
     Ok(())
 }

@@ -9,22 +9,6 @@ use flate2::read::GzDecoder;
 
 use crate::support::*;
 
-/// The facade's paths are re-exports, which `scripts/check-api` does not follow.
-mod paths {
-    #![expect(unused_imports, reason = "that they resolve is the check")]
-
-    use cuscratch::prelude::{
-        Buffer, Context, Device, DeviceBuffer, Features, GridBatch, Grids, IndexBox, Mesh,
-        MeshOptions, Neighbors, Offsets, Pass, ScratchBuffer, Stream, Transform, UnifiedBuffer,
-        bvh, topology, vbm,
-    };
-    #[cfg(feature = "torch")]
-    use cuscratch::prelude::{Grid, Ops, TorchBuffer};
-    #[cfg(feature = "torch")]
-    use cuscratch::torch::tch;
-    use cuscratch::{Error, bvh as _, cudarc::nvrtc, kernel, testing, topology as _, vbm as _};
-}
-
 const CORNERS: [[f64; 3]; 4] = [[0.0, 0.0, 0.0], [4.0, 0.0, 0.0], [0.0, 4.0, 0.0], [0.0, 0.0, 4.0]];
 const FACES: [[u32; 3]; 4] = [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]];
 const FAR: f64 = 5_400_000.01;

@@ -45,9 +45,12 @@ mod transfer;
 
 pub use build::dense::from_dense;
 pub use build::mesh::{Mesh, MeshOptions, Rasterized, from_mesh, from_mesh_with_distances};
-pub use build::voxelize::{PointOptions, Voxelized, from_ijk, from_points, from_points_with};
-pub use fixed::{Capacity, FixedBatch, FixedGrids, Overflow};
-pub use grid::batch::{AsGrids, GridBatch, Grids, MemberInfo};
+pub use build::voxelize::{from_ijk, from_points};
+use cuscratch_alloc::AnyArray;
+pub use fixed::{Capacity, Change, FixedBatch, Overflow};
+pub use grid::any::{AnyGrids, Snapshot};
+use grid::batch::AnyBatch;
+pub use grid::batch::{GridBatch, Grids, MemberInfo};
 pub use grid::binding::{GridBinding, GridView, source};
 pub use grid::geometry::ConvGeometry;
 pub use grid::index_box::IndexBox;
@@ -55,27 +58,25 @@ pub use grid::neighbors::Neighbors;
 pub use grid::per_axis::PerAxis;
 pub use grid::positions::Point;
 pub use grid::transform::Transform;
-#[doc(hidden)]
-pub use grid::tree;
+use grid::tree;
 pub use nvdb::{LoadOptions, Loaded, SaveOptions};
 pub use passes::chain::chain;
 pub use passes::dilate::{dilate, dilate_by};
-pub use passes::merge::{Merged, merge, merge_with_rows};
+pub use passes::merge::merge;
 pub use passes::pass::Pass;
-pub use passes::prune::{Pruned, prune, prune_leaves, prune_with_rows};
+pub use passes::prune::{prune, prune_leaves};
 pub use passes::region::{clip, intersect, subtract};
 pub use passes::select::{concat, select};
 pub use passes::window::{
-    box_dilate, coarsen, conv_grid, conv_grid_with, conv_transpose_grid, conv_transpose_grid_with,
-    refine,
+    box_dilate, coarsen, conv_grid, conv_grid_with, conv_transpose_grid, refine,
 };
 pub use rows::centers::voxel_centers;
 pub use rows::coordinates::coordinates;
 pub use rows::curve::{Curve, curve_order};
 pub use rows::inject::inject;
-pub use rows::kernel_map::{KernelMap, kernel_map, kernel_map_with};
+pub use rows::kernel_pairs::{KernelPairs, kernel_pairs};
 pub use rows::lookup::{lookup, lookup_points};
-pub use rows::members::row_members;
+pub use rows::members::{AnyOffsets, row_members};
 pub use rows::row_map::row_map;
 pub use transfer::pool::{Grouped, Pooled, Pooling, Reduction, group_points, pool, pool_backward};
 pub use transfer::sampling::{
@@ -86,15 +87,11 @@ pub use transfer::sampling::{
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use cuscratch_alloc::internal::write_whole;
-
     pub use crate::grid::runs::runs_of;
+    pub use crate::grid::tree;
     pub use crate::nvdb::Solid;
     pub use crate::rows::centers::check_fits_f32;
 }
 
 /// A voxel, or a node counted in units of its own width.
 type Coord = [i32; 3];
-
-/// Memory whose buffer type is hidden.
-type AnyArray<T> = cuscratch_alloc::Buffer<T, cuscratch_alloc::AnyBuffer>;

@@ -1,12 +1,14 @@
 //! From tensors to views, and from buffers to tensors.
 
 use bytemuck::Pod;
-use cuscratch_alloc::{AnyBuffer, Buffer, Context, Error, Features, Result, Stream, View};
-use cuscratch_network::{bf16, f16};
+use cuscratch_alloc::{
+    Allocator, AnyBuffer, Buffer, Context, Error, Features, Result, Stream, View,
+};
 use tch::{Kind, TchError, Tensor};
 
-use crate::TorchBuffer;
 use crate::shim::{self, Facts, ScalarType, records_gradients};
+use crate::streams::current_on;
+use crate::{Element, TorchBuffer};
 
 /// What features and values may be.
 pub(crate) const FLOATS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16];
@@ -20,39 +22,42 @@ impl<T> OrError<T> for Result<T, TchError> {
     fn or_error(self) -> Result<T> {
         self.map_err(|error| {
             let text = if let TchError::Torch(text) = error { text } else { error.to_string() };
-            let message = text.lines().next().unwrap_or_default();
-            refused_bytes(&text).map_or_else(|| Error::torch(message), Error::out_of_memory)
+            Error::torch(text.lines().next().unwrap_or_default())
         })
     }
 }
 
-/// tch passes on only the text of an exception. The cudaMallocAsync back end words it differently
-/// from the CPU's allocator and the caching one.
-fn refused_bytes(message: &str) -> Option<usize> {
-    let after = |text| Some(message.split_once(text)?.1);
-    let size = after("ried to allocate ").or_else(|| {
-        Some(after("exceed allowed memory")?.split_once("Requested")?.1.split_once(": ")?.1)
-    });
-    let mut words = size?.split_whitespace();
-    let (amount, unit) = (words.next()?.parse::<f64>().ok()?, words.next()?);
-    let power = ["bytes", "KiB", "MiB", "GiB"].iter().position(|name| unit.starts_with(name))?;
-    Some((amount * 1024f64.powi(power as i32)) as usize)
+/// tch passes on only the text of an exception. So the copies that operators make get their memory as
+/// results do, and running out of it is [`Error::OutOfMemory`].
+pub(crate) trait Convert {
+    /// With this dtype: itself, or a contiguous copy that autograd follows.
+    fn converted(&self, kind: Kind) -> Result<Tensor>;
 }
 
-/// An element of a result.
-pub(crate) trait Element: Pod {
-    const SCALAR_TYPE: ScalarType;
-}
-
-macro_rules! elements {
-    ($($kind:ty => $name:ident),*) => {$(
-        impl Element for $kind {
-            const SCALAR_TYPE: ScalarType = ScalarType::$name;
+impl Convert for Tensor {
+    fn converted(&self, kind: Kind) -> Result<Tensor> {
+        if self.kind() == kind {
+            return Ok(self.shallow_clone());
         }
-    )*};
+        copy_as(self, ScalarType::of(kind)?, kind)
+    }
 }
 
-elements!(u8 => U8, i32 => I32, i64 => I64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+/// A contiguous copy, with no gradient.
+pub(crate) fn copy_of(tensor: &Tensor) -> Result<Tensor> {
+    copy_as(&tensor.f_detach().or_error()?, Facts::of("tensor", tensor)?.scalar_type, tensor.kind())
+}
+
+/// `scalar_type` and `kind` name one dtype.
+fn copy_as(tensor: &Tensor, scalar_type: ScalarType, kind: Kind) -> Result<Tensor> {
+    let (device, shape) = (Facts::of("tensor", tensor)?.device(), tensor.size());
+    let bytes = tensor.numel().saturating_mul(kind.elt_size_in_bytes());
+    let allocator = Allocator::<TorchBuffer>::new(Default::default(), current_on(device)?);
+    // SAFETY: those are the bytes of that shape and dtype, and the copy writes them all.
+    let mut copy = unsafe { adopt(allocator.uninit::<u8>(bytes)?, scalar_type, &shape)? };
+    copy.f_copy_(tensor).or_error()?;
+    Ok(copy)
+}
 
 /// One call of an operator.
 pub(crate) struct Call {
@@ -116,8 +121,7 @@ impl Call {
     pub(crate) fn floats(&self, argument: &'static str, tensor: &Tensor) -> Result<Input<'_>> {
         let mut input = self.input(argument, tensor, FLOATS)?;
         if input.kind != Kind::Float {
-            input.tensor =
-                input.tensor.f_detach().and_then(|t| t.f_to_kind(Kind::Float)).or_error()?;
+            input.tensor = input.tensor.f_detach().or_error()?.converted(Kind::Float)?;
         }
         Ok(input)
     }
@@ -160,21 +164,13 @@ impl Input<'_> {
     }
 }
 
-/// A contiguous copy, with no gradient.
-pub(crate) fn copy_of(tensor: &Tensor) -> Result<Tensor> {
-    let mut copy = Tensor::f_empty(tensor.size(), (tensor.kind(), tensor.device())).or_error()?;
-    copy.f_copy_(&tensor.f_detach().or_error()?).or_error()?;
-    Ok(copy)
-}
-
-/// A tensor that owns the buffer's memory, with the shape `leading` and then `trailing`.
+/// A tensor that owns the buffer's memory, with the shape `leading`, `trailing`, and then `T`'s axes.
 pub(crate) fn tensor<T: Element>(
     buffer: Buffer<T, TorchBuffer>,
     leading: &[usize],
     trailing: &[usize],
 ) -> Result<Tensor> {
-    // SAFETY: `T` is that scalar type.
-    unsafe { tensor_of(T::SCALAR_TYPE, buffer, &[leading, trailing].concat()) }
+    T::adopt(buffer, &[leading, trailing].concat())
 }
 
 /// For an operator that would otherwise cut a gradient silently.
@@ -199,8 +195,7 @@ pub(crate) fn floats(
     leading: &[usize],
     trailing: &[usize],
 ) -> Result<Tensor> {
-    let singles = tensor(buffer, leading, trailing)?;
-    if kind == Kind::Float { Ok(singles) } else { singles.f_to_kind(kind).or_error() }
+    tensor(buffer, leading, trailing)?.converted(kind)
 }
 
 /// # Safety
@@ -211,23 +206,30 @@ pub(crate) unsafe fn tensor_of<T: Pod>(
     shape: &[usize],
 ) -> Result<Tensor> {
     assert_eq!(shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis)), buffer.len());
-    let (device, address, bytes) =
-        (buffer.stream().device(), buffer.device_ptr(), buffer.len() * size_of::<T>());
     let shape = Vec::from_iter(shape.iter().map(|&len| len as i64));
+    // SAFETY: the assertion, and the caller's promise.
+    unsafe { adopt(buffer, scalar_type, &shape) }
+}
+
+/// # Safety
+/// The buffer must have just the bytes of that shape and dtype.
+unsafe fn adopt<T: Pod>(
+    buffer: Buffer<T, TorchBuffer>,
+    scalar_type: ScalarType,
+    shape: &[i64],
+) -> Result<Tensor> {
+    let (device, address) = (buffer.stream().device(), buffer.device_ptr());
+    let bytes = buffer.len() * size_of::<T>();
     let block = buffer.into_memory().and_then(TorchBuffer::into_block);
-    // SAFETY: the buffer held the bytes of that shape, by the assertion and the caller's promise.
-    unsafe { shim::adopt(block, device, address, bytes, scalar_type, &shape) }
+    // SAFETY: the caller's promise.
+    unsafe { shim::adopt(block, device, address, bytes, scalar_type, shape) }
 }
 
 #[test]
-fn torchs_refusals_give_their_size() {
-    assert_eq!(
-        refused_bytes("CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0"),
-        Some(3 << 29)
-    );
-    let of_async_pool = "Allocation on device 0 would exceed allowed memory. (out of memory)\n\
-        Currently allocated     : 9.00 GiB\nRequested               : 2.50 MiB\nDevice limit";
-    assert_eq!(refused_bytes(of_async_pool), Some(5 << 19));
-    let refused = Tensor::f_empty([1 << 50], (Kind::Uint8, tch::Device::Cpu)).or_error();
-    assert!(matches!(refused, Err(Error::OutOfMemory { bytes, .. }) if bytes == 1 << 50));
+fn a_copy_that_does_not_fit_gives_its_size() {
+    let huge = Tensor::from(1u8).expand([1 << 48], false);
+    // A block on the host has some padding.
+    let refuses = |copy, size| matches!(copy, Err(Error::OutOfMemory { bytes, .. }) if bytes / 4096 == size / 4096);
+    assert!(refuses(copy_of(&huge), 1usize << 48));
+    assert!(refuses(huge.converted(Kind::Float), 1 << 50));
 }

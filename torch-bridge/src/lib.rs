@@ -10,7 +10,8 @@
 //! let random = |shape| Tensor::rand(shape, (Kind::Float, Device::cuda_if_available()));
 //! let (points, queries) = (random([100, 3]), random([10, 3]));
 //! let features = random([100, 8]).set_requires_grad(true);
-//! let fit = Ops::new().mls_interpolate(&points, &queries, &features, MlsOptions::default())?;
+//! let ops = Ops::new();
+//! let fit = ops.interpolate(&ops.build_bvh(&points)?, &queries, &features, MlsOptions::default())?;
 //! fit.values.sum(Kind::Float).backward();
 //! assert_eq!(features.grad().size(), [100, 8]);
 //! # Ok::<(), cuscratch_alloc::Error>(())
@@ -33,7 +34,8 @@ mod surfaces;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use grids::{Grid, Grouped, Loaded, Merged, Pruned, Rasterized, Voxelized};
+pub use cuscratch_network::Grid;
+pub use grids::{Grouped, Loaded, Rasterized};
 pub use interop::{Element, TensorView, attach_backward, into_tensor};
 pub use meshes::{Closest, Hits, MeshBvh};
 pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};

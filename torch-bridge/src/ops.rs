@@ -1,6 +1,7 @@
 //! The settings that all operators on tensors share.
 
 use cuscratch_alloc::{AnyBuffer, AnyPool, Context, Device, Result, ScratchBuffer, Stream};
+use cuscratch_topology::AnyGrids;
 use tch::Tensor;
 
 use crate::TorchBuffer;
@@ -17,6 +18,10 @@ use crate::streams::current_on;
 ///
 /// Temporaries that are tensors always come from torch's pool: copies of inputs that are not
 /// contiguous, or are converted to another type.
+///
+/// A method that gives a tensor from a batch of fixed capacity waits for the host, so that an overflow is
+/// an error, unless [value checks](Self::with_value_checks) are off. Where a gradient is due, it keeps a
+/// [copy](AnyGrids::snapshot) of that batch, which may therefore be rebuilt before the backward pass.
 ///
 /// Features may be f32, f16 or bf16. They are summed in f32, and come back in their own type.
 /// Those of one channel may lack its axis, and then the result does too, unless it is a convolution's.
@@ -67,6 +72,12 @@ impl Ops {
         Self { cx: self.cx.with_scratch_budget(bytes) }
     }
 
+    /// As [`Context::with_max_bytes`].
+    #[must_use]
+    pub fn with_max_bytes(&self, bytes: usize) -> Self {
+        Self { cx: self.cx.with_max_bytes(bytes) }
+    }
+
     /// As [`Context::with_value_checks`]. A backward pass never checks, and so never waits.
     #[must_use]
     pub fn with_value_checks(&self, on: bool) -> Self {
@@ -75,6 +86,17 @@ impl Ops {
 
     pub(crate) fn on(&self, device: Device) -> Result<Call> {
         Ok(Call { cx: self.cx.with_stream(current_on(device)?).with_determinism(determinism()) })
+    }
+
+    /// For a result that is computed from `grids`. torch's own waits know nothing of an overflow, so
+    /// for a fixed capacity this one waits, and fails with it.
+    pub(crate) fn over(&self, grids: &AnyGrids) -> Result<Call> {
+        let call = self.on(grids.device())?;
+        if grids.is_fixed() && call.cx.checks_values() {
+            drop(grids.fence("grids", call.cx.stream())?);
+            call.cx.stream().synchronize()?;
+        }
+        Ok(call)
     }
 
     pub(crate) fn beside(&self, argument: &'static str, tensor: &Tensor) -> Result<Call> {

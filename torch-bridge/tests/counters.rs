@@ -19,7 +19,9 @@ fn assert_training_is_flat() -> Result<()> {
     let (mut optimizer, mut allocated) = (nn::Adam::default().build(&store, 1e-3)?, Vec::new());
     for _ in 0..1000 {
         let queries = &points + &shift + 0.01;
-        let fit = ops.mls_interpolate(&points, &queries, &features, Default::default())?.values;
+        let fit = ops
+            .interpolate(&ops.build_bvh(&points)?, &queries, &features, Default::default())?
+            .values;
         let mixed =
             ops.interpolate_displaced(&points, &queries.unsqueeze(2), &fit.unsqueeze(2), 4)?;
         optimizer.backward_step(&mixed.square().mean(Kind::Float));
@@ -99,7 +101,7 @@ fn gpu_memory_is_torchs_alone() -> Result<()> {
         cx.with_scratch_in::<Tracked<_>>(ours.clone()).with_output_in::<Tracked<_>>(ours.clone());
     let wide = topology::dilate(
         &cx,
-        &*topology::from_dense(&cx, &CUBE, Transform::IDENTITY)?,
+        &topology::from_dense(&cx, &CUBE, Transform::IDENTITY)?,
         Neighbors::Vertex,
     )?;
     let (held, risen) = (ours.usage().current_bytes, usage()?.allocated_bytes - before);

@@ -4,8 +4,10 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::cudarc::driver::DeviceRepr;
 use cuscratch_alloc::{Error, Fenced, Result, Stream};
 use cuscratch_kernel::{Ptr, Source, device_struct};
-use cuscratch_topology::Grids;
-use cuscratch_topology::tree::{self, LEAF_LOG2, Leaf, Tree, child_at, set_bits, slot_of};
+use cuscratch_topology::AnyGrids;
+use cuscratch_topology::internal::tree::{
+    self, LEAF_LOG2, Leaf, Tree, child_at, set_bits, slot_of,
+};
 use rayon::prelude::*;
 
 use crate::Blocks;
@@ -49,8 +51,8 @@ unsafe impl DeviceRepr for BlockView {}
 /// }
 /// ```
 ///
-/// A kernel takes a [`BlockView`], from [`Blocks::bind`] or
-/// [`FixedBlocks::bind`](crate::FixedBlocks::bind). `examples/smooth.rs` is a whole program.
+/// A kernel takes a [`BlockView`], from [`Blocks::bind`]. For a batch of fixed capacity, `end_row` is the number
+/// of voxels that there are then. `examples/smooth.rs` is a whole program.
 pub fn source() -> Source {
     tree::source()
         .into_namespace("vbm::detail")
@@ -61,23 +63,26 @@ pub fn source() -> Source {
 /// Keeps a batch and its blocks safe to read on one stream. Made by [`Blocks::bind`].
 #[must_use]
 pub struct Binding<'a> {
-    pub(crate) grids: &'a Grids,
+    pub(crate) grids: &'a AnyGrids,
     pub(crate) blocks: &'a Blocks,
     _fences: (Fenced<'a, u8>, Fenced<'a, u32>),
 }
 
 impl Blocks {
     /// Readies the blocks for kernels on `stream`. Fails unless they were last built for `grids`.
-    pub fn bind<'a>(&'a self, grids: &'a Grids, stream: &'a Stream) -> Result<Binding<'a>> {
+    pub fn bind<'a>(&'a self, grids: &'a AnyGrids, stream: &'a Stream) -> Result<Binding<'a>> {
         if !self.is_bound_to(grids) {
-            return Err(Error::invalid("blocks", "they were built for another batch of grids"));
+            return Err(Error::invalid(
+                "blocks",
+                "they were built for other grids; `rebuild` them",
+            ));
         }
         Binding::new(self, grids, stream)
     }
 }
 
 impl<'a> Binding<'a> {
-    pub(crate) fn new(blocks: &'a Blocks, grids: &'a Grids, stream: &'a Stream) -> Result<Self> {
+    pub(crate) fn new(blocks: &'a Blocks, grids: &'a AnyGrids, stream: &'a Stream) -> Result<Self> {
         // The two arrays share a stream, so one fence serves both.
         let fences =
             (grids.fence("grids", stream)?, blocks.first_leaf_ids().fence("blocks", stream)?);
@@ -98,7 +103,7 @@ impl<'a> Binding<'a> {
             first_row: rows.start as u64,
             end_row: rows.end as u64,
             log2_width: *log2_width,
-            is_fixed: self.blocks.is_fixed.into(),
+            is_fixed: self.grids.is_fixed().into(),
         }
     }
 }
@@ -115,7 +120,7 @@ pub(crate) struct Voxel<'a> {
 
 /// On the host, in parallel: calls `work` with each of the blocks' voxels, and its `width` results.
 pub(crate) fn for_each_voxel<T: Send>(
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     results: &mut [T],
     width: usize,
@@ -134,14 +139,14 @@ pub(crate) fn for_each_voxel<T: Send>(
 /// The same for runs of voxels. `work` gets a tree, the index of a leaf in it, the number of that
 /// leaf's voxels before the run, and the run's results.
 pub(crate) fn for_each_leaf<T: Send>(
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     results: &mut [T],
     width: usize,
     work: impl Fn(Tree<'_>, usize, usize, &mut [T]) + Sync,
 ) {
     const ROWS_PER_TASK: usize = 16_000;
-    let rows = blocks.rows().end.min(grids.offsets().total()) - blocks.rows().start;
+    let rows = blocks.rows().end.min(grids.host_offsets().total()) - blocks.rows().start;
     let parts = results[..rows * width].par_chunks_mut(ROWS_PER_TASK * width);
     parts.enumerate().for_each(|(task, mut rest)| {
         let first = blocks.rows().start + task * ROWS_PER_TASK;
@@ -157,11 +162,11 @@ pub(crate) fn for_each_leaf<T: Send>(
 
 /// The leaves from that of `row` to the end of the batch.
 fn leaves_from<'a>(
-    grids: &'a Grids,
+    grids: &'a AnyGrids,
     blocks: &Blocks,
     row: usize,
 ) -> impl Iterator<Item = (Tree<'a>, usize)> {
-    let member = grids.offsets().as_slice().partition_point(|&first| first <= row) - 1;
+    let member = grids.host_offsets().as_slice().partition_point(|&first| first <= row) - 1;
     let tiling = &blocks.tiling;
     let share = tiling.share(grids, member);
     let position = row - share.rows.start;

@@ -23,16 +23,12 @@
 mod binding;
 mod build;
 mod decode;
-mod fixed;
 mod manager;
 mod stencil;
 
 pub use binding::{Binding, BlockView, source};
 pub use build::{BlockOptions, build};
+use cuscratch_alloc::AnyArray;
 pub use decode::{coordinates, leaf_offsets, neighbors};
-pub use fixed::FixedBlocks;
 pub use manager::{BlockManager, Blocks};
 pub use stencil::stencil;
-
-/// Memory whose buffer type is hidden.
-type AnyArray<T> = cuscratch_alloc::Buffer<T, cuscratch_alloc::AnyBuffer>;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, Range};
 
 use cuscratch_alloc::{DeviceBuffer, ScratchBuffer, View};
-use cuscratch_topology::Grids;
+use cuscratch_topology::{AnyGrids, Grids};
 
 use crate::AnyArray;
 
@@ -13,7 +13,7 @@ use crate::AnyArray;
 ///
 /// It dereferences to [`Blocks`], which has the methods, and is what decoding takes.
 pub struct BlockManager<O: ScratchBuffer = DeviceBuffer> {
-    pub(crate) blocks: Blocks,
+    pub(crate) blocks: Blocks<[(); 0]>,
     pub(crate) buffer_type: PhantomData<O>,
 }
 
@@ -21,18 +21,19 @@ pub struct BlockManager<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// Each member of the batch has its own run of blocks, which is byte for byte what NanoVDB builds
 /// for it alone. At most one unused block lies between two members. Unused entries, there and up
-/// to the capacity, are zero.
-pub struct Blocks {
+/// to the capacity, are zero. For a batch of fixed capacity, they may instead be left from an earlier build.
+///
+/// As with [`AnyGrids`], `Tail` only serves to give it no size of its own.
+pub struct Blocks<Tail: ?Sized = [()]> {
     pub(crate) first_leaf_ids: AnyArray<u32>,
     pub(crate) jump_map: AnyArray<u64>,
     /// What was asked for, which a rebuild cuts to each new batch.
     pub(crate) wanted_rows: Range<usize>,
     pub(crate) tiling: Tiling,
     pub(crate) block_count: usize,
-    /// The [`Grids::id`] of the batch, if the last build succeeded.
+    /// The id of the batch, if the last build succeeded.
     pub(crate) bound_to: Option<u64>,
-    /// Whether it is the inside of [`FixedBlocks`](crate::FixedBlocks). Its rows are then a capacity.
-    pub(crate) is_fixed: bool,
+    pub(crate) _tail: Tail,
 }
 
 /// Which rows are cut into blocks, and how. `vbm.cuh` has its twin.
@@ -51,17 +52,25 @@ pub(crate) struct Share {
 impl Tiling {
     /// A member starts at the block that its first row would fall in, plus one for each member
     /// before it. That leaves room for their last, partial blocks, and needs no table.
-    pub(crate) fn share(&self, grids: &Grids, member: usize) -> Share {
+    pub(crate) fn share(&self, grids: &AnyGrids, member: usize) -> Share {
         let cut = |member: usize| {
-            grids.offsets().as_slice()[member].clamp(self.rows.start, self.rows.end)
+            grids.host_offsets().as_slice()[member].clamp(self.rows.start, self.rows.end)
         };
         let rows = cut(member)..cut(member + 1);
         let first = ((rows.start - self.rows.start) >> self.log2_width) + member;
         Share { blocks: first..first + rows.len().div_ceil(1 << self.log2_width), rows }
     }
 
-    pub(crate) fn block_count(&self, grids: &Grids) -> usize {
+    pub(crate) fn block_count(&self, grids: &AnyGrids) -> usize {
+        if grids.is_fixed() {
+            return self.most_blocks(grids.rows().max(1), grids.len());
+        }
         grids.len().checked_sub(1).map_or(0, |last| self.share(grids, last).blocks.end)
+    }
+
+    /// However the rows are shared among the members.
+    pub(crate) fn most_blocks(&self, rows: usize, members: usize) -> usize {
+        if rows == 0 { 0 } else { rows.div_ceil(1 << self.log2_width) + members.saturating_sub(1) }
     }
 
     pub(crate) fn words_per_block(&self) -> usize {
@@ -90,8 +99,9 @@ impl Blocks {
         self.first_leaf_ids.len()
     }
 
-    /// Whether the blocks were last built for this very batch. A copy of it is another batch.
-    pub fn is_bound_to(&self, grids: &Grids) -> bool {
+    /// Whether the blocks were last built for this very batch. A copy of it is another batch, and so is
+    /// one of fixed capacity after a rebuild.
+    pub fn is_bound_to(&self, grids: &AnyGrids) -> bool {
         self.bound_to == Some(grids.id())
     }
 
@@ -123,12 +133,6 @@ impl<O: ScratchBuffer> Deref for BlockManager<O> {
     }
 }
 
-impl<O: ScratchBuffer> DerefMut for BlockManager<O> {
-    fn deref_mut(&mut self) -> &mut Blocks {
-        &mut self.blocks
-    }
-}
-
 impl fmt::Debug for Blocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Blocks")
@@ -142,6 +146,6 @@ impl fmt::Debug for Blocks {
 
 impl<O: ScratchBuffer> fmt::Debug for BlockManager<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.blocks.fmt(f)
+        (**self).fmt(f)
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Result, ScratchBuffer, Stream};
+use crate::{Result, ScratchBuffer, Stream};
 
 /// A buffer of whichever type its [`AnyPool`] was made for, at the cost of one `Box`.
 ///
@@ -46,7 +46,7 @@ impl AnyPool {
     pub fn new<B: ScratchBuffer>(pool: B::Pool) -> Self {
         Self(Arc::new(move |bytes, stream| {
             if let Some(queue) = stream.queue().filter(|_| !B::CAPTURABLE) {
-                queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?;
+                queue.refuse_capture(crate::graph::UNCAPTURABLE_MEMORY)?;
             }
             Ok(AnyBuffer(Box::new(B::create(bytes, &pool, stream)?)))
         }))

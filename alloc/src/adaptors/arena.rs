@@ -117,7 +117,9 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Arena<B> {
         let mut parts = parts.lock();
         match (parts.graph, stream.queue()) {
             (GraphState::Replayable, _) => return Err(held_by_a_graph()),
-            (GraphState::None, Some(queue)) => queue.refuse_capture(Error::UNCAPTURABLE_MEMORY)?,
+            (GraphState::None, Some(queue)) => {
+                queue.refuse_capture(crate::graph::UNCAPTURABLE_MEMORY)?
+            }
             _ => {}
         }
         let part = parts.take(bytes).ok_or(Error::out_of_memory(bytes))?;

@@ -2,8 +2,8 @@
 
 use std::alloc::{self, Layout};
 
-use crate::host_memory::host_memory;
 use crate::{ALIGNMENT, Error, Result};
+use cuscratch_base::internal::host_memory;
 
 /// An aligned block from the global allocator.
 pub(super) struct HostBlock {

@@ -1,13 +1,13 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{
-    Alarm, AnyProgram, Variants, load_together, sort_pairs, sort_program,
-};
+use cuscratch_kernel::internal::{Alarm, AnyProgram, Variants, load_together, sort_program};
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
+use crate::DType;
 use crate::blank;
 use crate::members::{Cloud, Points};
-use crate::real::{AnyPacked, Coordinate, Precision};
+use crate::real::{AnyPacked, Coordinate};
 use crate::tree::{self, DeviceTree, Packed, Tree};
 
 const THREADS: u32 = 128;
@@ -55,9 +55,9 @@ kernels! {
     }
 }
 
-static BUILD: Variants<(Precision, usize), Kernels> =
-    Variants::new("bvh_build", |(precision, leaf_points)| {
-        tree::source(precision, leaf_points)
+static BUILD: Variants<(DType, usize), Kernels> =
+    Variants::new("bvh_build", |(dtype, leaf_points)| {
+        tree::source(dtype, leaf_points)
             .constant("RUN_THREADS", RUN_THREADS)
             .constant("LONG_RUN", LONG_RUN)
             .constant("JOINS_LEAVES", u32::from(leaf_points == tree::LEAF_POINTS))
@@ -65,8 +65,8 @@ static BUILD: Variants<(Precision, usize), Kernels> =
     });
 
 /// Those that a build loads. A search will want the other sort.
-pub(crate) fn programs(precision: Precision, leaf_points: usize) -> [&'static dyn AnyProgram; 3] {
-    [BUILD.get((precision, leaf_points)), sort_program::<u32>(), sort_program::<u64>()]
+pub(crate) fn programs(dtype: DType, leaf_points: usize) -> [&'static dyn AnyProgram; 3] {
+    [BUILD.get((dtype, leaf_points)), sort_program::<u32>(), sort_program::<u64>()]
 }
 
 /// The caller must have the tree to itself.
@@ -76,9 +76,9 @@ pub(super) fn fill<T: Coordinate>(
     cloud: &Cloud<'_, T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (stream, scratch, precision) = (cx.stream(), cx.scratch(), Precision::of::<T>());
-    load_together(stream, &programs(precision, tree.leaf_points))?;
-    let kernels = BUILD.get((precision, tree.leaf_points)).load(stream)?;
+    let (stream, scratch, dtype) = (cx.stream(), cx.scratch(), T::DTYPE);
+    load_together(stream, &programs(dtype, tree.leaf_points))?;
+    let kernels = BUILD.get((dtype, tree.leaf_points)).load(stream)?;
     let copy = tree.coordinates.view().fence("tree", stream)?;
     let ((given, _offsets), device) = (cloud.upload(cx)?, tree.on_device());
     let points = Points { coordinates: Ptr::at(copy.device_ptr()), ..given };
@@ -130,6 +130,6 @@ pub(super) fn fill<T: Coordinate>(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_build() {
-    BUILD.assert_compile(Precision::ALL.map(|precision| (precision, tree::LEAF_POINTS)));
-    BUILD.assert_compile([(Precision::Single, crate::mesh::LEAF_FACES)]);
+    BUILD.assert_compile(crate::real::DTYPES.map(|dtype| (dtype, tree::LEAF_POINTS)));
+    BUILD.assert_compile([(DType::F32, crate::mesh::LEAF_FACES)]);
 }

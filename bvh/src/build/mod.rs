@@ -17,6 +17,8 @@ use crate::tree::{LEAF_POINTS, Tree};
 
 /// A tree over each member's points. A member may be empty, and a batch has fewer than 2^27 points.
 ///
+/// It has the points' type, f32 or f64, and so have its queries. Rust makes untyped literals f64.
+///
 /// A batch adds at most two passes of the sort to the launches, however many members it has. It
 /// takes about 29 bytes of scratch for each point (45 in f64). A point that is not finite is an
 /// error that names its row.
@@ -29,10 +31,10 @@ use crate::tree::{LEAF_POINTS, Tree};
 /// assert_eq!(two_clouds.offsets().members(), 2);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn build<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn build<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    points: impl Into<Ragged<'a, [f32; D]>>,
-) -> Result<Bvh<D, O>> {
+    points: impl Into<Ragged<'a, [T; D]>>,
+) -> Result<Bvh<D, O, T>> {
     build_with(cx, points, BuildOptions::default())
 }
 
@@ -62,18 +64,7 @@ impl BuildOptions {
     }
 }
 
-/// [`build`] with options, and for f64 points too.
-///
-/// ```
-/// # use cuscratch_alloc::{Context, Stream};
-/// # use cuscratch_bvh::{self as bvh, KnnOptions};
-/// # let cx = Context::new(Stream::host());
-/// let surveyed = [[5_400_000.00f64, 0.0], [5_400_000.03, 0.0], [5_400_000.01, 0.0]];
-/// let tree = bvh::build_with(&cx, &surveyed, Default::default())?;
-/// let nearest = tree.knn_of_points(&cx, 1, KnnOptions::default().excluding_self())?;
-/// assert_eq!(nearest.indices.to_vec()?, [2, 2, 0]);
-/// # Ok::<(), cuscratch_alloc::Error>(())
-/// ```
+/// [`build`] with options. See [`radius_search`](crate::radius_search) for an example.
 pub fn build_with<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     points: impl Into<Ragged<'a, [T; D]>>,

@@ -11,9 +11,9 @@ KERNEL average(Members members, const f32* distances, u32 side, Array<f32, 2>* m
     if (threadIdx.x == 0) means[blockIdx.x][side] = sum / max(rows, 1u);
 }
 
-// A thread owns a point, which pulls on its nearest as that pulls on it.
-KERNEL pull_together(Points own, const f32* other, const u32* nearest,
-                     const Array<f32, 2>* upstream, u32 side, f32* for_own, f32* for_other) {
+// A thread owns a point, and gives its nearest the opposite of its own gradient.
+KERNEL pair_gradients(Points own, const f32* other, const u32* nearest,
+                      const Array<f32, 2>* upstream, u32 side, f32* for_own, f32* for_other) {
     const u64 row = thread_index();
     if (row >= own.rows) return;
     const u32 member = member_holding(own.members, row);
@@ -21,8 +21,8 @@ KERNEL pull_together(Points own, const f32* other, const u32* nearest,
     for (u32 axis = 0; axis < own.dimensions; ++axis) {
         const u64 from = row * own.dimensions + axis,
                   to = u64(nearest[row]) * own.dimensions + axis;
-        const f32 pull = scale * (own.coordinates[from] - other[to]);
-        for_own[from] += pull;
-        atomicAdd(for_other + to, -pull);
+        const f32 gradient = scale * (own.coordinates[from] - other[to]);
+        for_own[from] += gradient;
+        atomicAdd(for_other + to, -gradient);
     }
 }

@@ -1,6 +1,6 @@
 use cuscratch_alloc::Offsets;
 
-use super::Pull;
+use super::Backward;
 
 pub(super) fn average(offsets: &Offsets, distances: &[f32], side: usize, means: &mut [[f32; 2]]) {
     for (rows, means) in offsets.ranges().zip(means) {
@@ -10,8 +10,8 @@ pub(super) fn average(offsets: &Offsets, distances: &[f32], side: usize, means: 
     }
 }
 
-pub(super) fn pull(
-    Pull { own, other, rows, upstream, side }: &Pull<'_>,
+pub(super) fn backward(
+    Backward { own, other, rows, upstream, side }: &Backward<'_>,
     for_own: &mut [f32],
     for_other: &mut [f32],
 ) {

@@ -2,10 +2,10 @@ use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_kernel::internal::Members;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
-use super::Pull;
+use super::Backward;
 use crate::AnyArray;
+use crate::DType;
 use crate::members::{self, Points};
-use crate::real::Precision;
 
 const THREADS: u32 = 256;
 const AVERAGING_THREADS: u32 = 1024;
@@ -13,7 +13,7 @@ const AVERAGING_THREADS: u32 = 1024;
 kernels! {
     struct Kernels {
         fn average(members: Members, distances: Ptr<f32>, side: u32, means: PtrMut<[f32; 2]>);
-        fn pull_together(
+        fn pair_gradients(
             own: Points,
             other: Ptr<f32>,
             nearest: Ptr<u32>,
@@ -26,7 +26,7 @@ kernels! {
 }
 
 static CHAMFER: Program<Kernels> = Program::new("chamfer", || {
-    members::source(Precision::Single).code("chamfer.cu", include_str!("chamfer.cu"))
+    members::source(DType::F32).code("chamfer.cu", include_str!("chamfer.cu"))
 });
 
 pub(super) fn average(
@@ -50,23 +50,23 @@ pub(super) fn average(
     }
 }
 
-pub(super) fn pull(
+pub(super) fn backward(
     cx: &AnyContext,
-    pull: &Pull<'_>,
+    pass: &Backward<'_>,
     for_own: &mut AnyArray<f32>,
     for_other: &mut AnyArray<f32>,
 ) -> Result<()> {
     cx.permit_atomics("the gradient of the chamfer distance")?;
-    let (own, _offsets) = pull.own.upload(cx)?;
+    let (own, _offsets) = pass.own.upload(cx)?;
     // SAFETY: each of the rows is one of the other cloud's, and each gradient has its cloud's shape.
     unsafe {
-        CHAMFER.load(cx.stream())?.pull_together(
-            Launch::over(cx.stream(), pull.own.len(), THREADS),
+        CHAMFER.load(cx.stream())?.pair_gradients(
+            Launch::over(cx.stream(), pass.own.len(), THREADS),
             own,
-            (&pull.other.coordinates).into(),
-            (&pull.rows).into(),
-            pull.upstream.into(),
-            pull.side as u32,
+            (&pass.other.coordinates).into(),
+            (&pass.rows).into(),
+            pass.upstream.into(),
+            pass.side as u32,
             for_own.into(),
             for_other.into(),
         )

@@ -4,8 +4,7 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Fenced, Ragged, Result,
-    ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Fenced, Ragged, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::{Alarm, check_len};
 
@@ -81,12 +80,12 @@ fn check([first, second]: &[Cloud<'_>; 2]) -> Result<()> {
     if members != given {
         return Err(Error::invalid(
             "second",
-            format!("it has {given} samples, and `first` has {members}"),
+            format!("it has {given} members, and `first` has {members}"),
         ));
     }
     let mut pairs = first.offsets.ranges().zip(second.offsets.ranges());
     pairs.position(|(a, b)| a.is_empty() != b.is_empty()).map_or(Ok(()), |member| {
-        Err(Error::invalid("second", format!("sample {member} is empty in only one of the clouds")))
+        Err(Error::invalid("second", format!("member {member} is empty in only one of the clouds")))
     })
 }
 
@@ -96,7 +95,7 @@ fn forward(
     means: &mut AnyArray<[f32; 2]>,
 ) -> Result<[AnyArray<i64>; 2]> {
     check(clouds)?;
-    let in_scratch = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+    let in_scratch = cx.with_output_in_scratch();
     let trees = [Tree::build(&in_scratch, &clouds[0])?, Tree::build(&in_scratch, &clouds[1])?];
     let mut from = |side: usize| -> Result<_> {
         // Each cloud's own tree has put it in order.
@@ -121,7 +120,7 @@ fn forward(
 }
 
 /// One direction of a backward pass.
-struct Pull<'a> {
+struct Backward<'a> {
     own: &'a Cloud<'a>,
     other: &'a Cloud<'a>,
     /// For each of its own points, a row of the other cloud.
@@ -146,12 +145,12 @@ fn backward(
         let indices = indices.fence("nearest", cx.stream())?;
         let (points, queries, picked) = (&*other.offsets, &*own.offsets, Picked::default());
         let neighbors = Neighbors { indices: *indices, k: 1, points, queries, heads: 1, picked };
-        let pull = Pull { own, other, rows: neighbors.rows(cx, &mut alarm)?, upstream, side };
+        let pass = Backward { own, other, rows: neighbors.rows(cx, &mut alarm)?, upstream, side };
         let [for_own, for_other] =
             gradients.get_disjoint_mut([side, 1 - side]).expect("they differ");
         match cx.stream().queue() {
-            None => cpu::pull(&pull, for_own.host_mut(), for_other.host_mut()),
-            Some(_) => cuda::pull(cx, &pull, for_own, for_other)?,
+            None => cpu::backward(&pass, for_own.host_mut(), for_other.host_mut()),
+            Some(_) => cuda::backward(cx, &pass, for_own, for_other)?,
         }
         alarm.wait(|| neighbors.find_bad_index())?;
     }

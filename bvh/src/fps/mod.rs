@@ -6,10 +6,9 @@ mod describe;
 mod options;
 
 use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Ragged, Result,
-    ScratchBuffer,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer,
 };
-use cuscratch_kernel::internal::{Alarm, check_len, on_host};
+use cuscratch_kernel::internal::{Alarm, on_host};
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
 use crate::members::Cloud;
@@ -47,8 +46,13 @@ pub struct Sampled<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     /// The anchors' numbers, sorted by Morton code and then by index. The code cuts each axis of
     /// the member's box into 2^(30 / D) cells, and has x highest.
     pub coarse_order: Buffer<i64, O>,
-    /// The same as `indices`.
-    pub selection_order_indices: Buffer<i64, O>,
+}
+
+impl<const D: usize, O: ScratchBuffer> Sampled<D, O> {
+    /// torchbvh's other name for [`Self::indices`].
+    pub fn selection_order_indices(&self) -> &Buffer<i64, O> {
+        &self.indices
+    }
 }
 
 /// Picks anchors from each member: the start, and then again and again the point that is farthest
@@ -74,36 +78,20 @@ pub fn fps<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     points: impl Into<Ragged<'a, [f32; D]>>,
     counts: impl Into<Counts<'a>>,
-    options: FpsOptions,
+    options: FpsOptions<'_>,
 ) -> Result<Sampled<D, O>> {
     let points = Cloud::new("points", points.into(), cx.stream())?;
-    sample(&cx.erase(), &points, counts.into(), &[], options)
-}
-
-/// [`fps`] with a start for each member, in the place of [`FpsOptions::start`]. Each is an index in its
-/// own member, and does not matter for an empty one.
-pub fn fps_from<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    points: impl Into<Ragged<'a, [f32; D]>>,
-    counts: impl Into<Counts<'a>>,
-    starts: &[usize],
-    options: FpsOptions,
-) -> Result<Sampled<D, O>> {
-    let points = Cloud::new("points", points.into(), cx.stream())?;
-    check_len("starts", starts.len(), &[points.offsets.members()])?;
-    sample(&cx.erase(), &points, counts.into(), starts, options.with_start(Start::default()))
+    sample(&cx.erase(), &points, counts.into(), options)
 }
 
 fn sample<const D: usize, O: ScratchBuffer>(
     cx: &AnyContext,
     points: &Cloud<'_>,
     counts: Counts<'_>,
-    starts: &[usize],
-    options: FpsOptions,
+    options: FpsOptions<'_>,
 ) -> Result<Sampled<D, O>> {
-    let (offsets, scans) =
-        (counts.offsets(&points.offsets, starts, options)?, options.mode.scans()?);
-    let job = Job { points, anchors: &offsets, start: options.start, starts, scans };
+    let (offsets, scans) = (counts.offsets(&points.offsets, options)?, options.mode.scans()?);
+    let job = Job { points, anchors: &offsets, start: options.start, scans };
     let mut fields = job.run(cx)?;
     if options.packed_indices {
         describe::pack(cx, &job, &mut fields)?;
@@ -117,7 +105,6 @@ fn sample<const D: usize, O: ScratchBuffer>(
         anchor_radius: fields.anchor_radius.downcast()?,
         anchor_counts: fields.anchor_counts.downcast()?,
         coarse_order: fields.coarse_order.downcast()?,
-        selection_order_indices: fields.selection_order.downcast()?,
     })
 }
 
@@ -125,9 +112,7 @@ fn sample<const D: usize, O: ScratchBuffer>(
 struct Job<'a> {
     points: &'a Cloud<'a>,
     anchors: &'a Offsets,
-    start: Start,
-    /// If there are any, one index for each member, in the place of the start's.
-    starts: &'a [usize],
+    start: Start<'a>,
     /// Whether every anchor visits every point.
     scans: bool,
 }
@@ -141,7 +126,6 @@ struct Fields {
     anchor_radius: AnyArray<f32>,
     anchor_counts: AnyArray<i32>,
     coarse_order: AnyArray<i64>,
-    selection_order: AnyArray<i64>,
 }
 
 impl Job<'_> {
@@ -181,9 +165,8 @@ impl Job<'_> {
             anchor_radius: blank(output, anchors)?,
             anchor_counts: blank(output, anchors)?,
             coarse_order: blank(output, anchors)?,
-            selection_order: blank(output, anchors)?,
         };
-        let cx = &cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+        let cx = &cx.with_output_in_scratch();
         if cx.stream().queue().is_none() {
             cpu::pick(cx, self, &Tree::build(cx, self.points)?, &mut fields)?;
             describe::on_host(self, &mut fields);

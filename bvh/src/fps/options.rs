@@ -1,13 +1,14 @@
 //! What a caller can choose about sampling.
 
 use cuscratch_alloc::{Error, Offsets, Result};
+use cuscratch_kernel::internal::check_len;
 
 /// Settings of [`fps`](crate::fps).
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct FpsOptions {
+pub struct FpsOptions<'a> {
     /// The first anchor of each member.
-    pub start: Start,
+    pub start: Start<'a>,
     /// How the others are found.
     pub mode: FpsMode,
     /// Count indices through the whole batch's points, and anchors' numbers through all its anchors,
@@ -17,10 +18,10 @@ pub struct FpsOptions {
     pub allow_fewer: bool,
 }
 
-impl FpsOptions {
+impl<'a> FpsOptions<'a> {
     /// Sets [`Self::start`].
     #[must_use]
-    pub fn with_start(self, start: Start) -> Self {
+    pub fn with_start(self, start: Start<'a>) -> Self {
         Self { start, ..self }
     }
 
@@ -38,7 +39,7 @@ impl FpsOptions {
 
     /// Sets [`Self::allow_fewer`].
     #[must_use]
-    pub fn allowing_fewer(self) -> Self {
+    pub fn with_allow_fewer(self) -> Self {
         Self { allow_fewer: true, ..self }
     }
 }
@@ -46,14 +47,27 @@ impl FpsOptions {
 /// The first anchor. The default is the point with the index 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Start {
+pub enum Start<'a> {
     /// The point with this index in its member.
     Index(usize),
     /// The point nearest to the centre of its member's box, or the lowest index among several.
     Center,
+    /// An index for each member, as training draws at random. That of an empty member does not matter.
+    Each(&'a [usize]),
 }
 
-impl Default for Start {
+impl Start<'_> {
+    /// `None` if the points decide.
+    pub(super) fn index_in(self, member: usize) -> Option<usize> {
+        match self {
+            Self::Index(index) => Some(index),
+            Self::Center => None,
+            Self::Each(indices) => Some(indices[member]),
+        }
+    }
+}
+
+impl Default for Start<'_> {
     fn default() -> Self {
         Self::Index(0)
     }
@@ -147,18 +161,16 @@ impl<'a, T: AsRef<[usize]> + ?Sized> From<&'a T> for Counts<'a> {
 
 impl Counts<'_> {
     /// The anchors' offsets, if each member of `points` has that many, and its start.
-    pub(super) fn offsets(
-        self,
-        points: &Offsets,
-        starts: &[usize],
-        options: FpsOptions,
-    ) -> Result<Offsets> {
+    pub(super) fn offsets(self, points: &Offsets, options: FpsOptions<'_>) -> Result<Offsets> {
         let members = points.members();
         if let Given::Each(counts) = self.0
             && counts.len() != members
         {
-            let reason = format!("there are {} for {members} samples", counts.len());
+            let reason = format!("there are {} for {members} members", counts.len());
             return Err(Error::invalid("counts", reason));
+        }
+        if let Start::Each(indices) = options.start {
+            check_len("start", indices.len(), &[members])?;
         }
         let count_of = |member: usize| {
             let ends = &points.as_slice()[member..];
@@ -171,18 +183,14 @@ impl Counts<'_> {
         for (member, len) in points.ranges().map(|rows| rows.len()).enumerate() {
             let count = count_of(member);
             if !(len.min(1)..=len).contains(&count) {
-                let reason = format!("sample {member} has {len} points, and cannot give {count}");
+                let reason = format!("member {member} has {len} points, and cannot give {count}");
                 return Err(Error::invalid("counts", reason));
             }
-            if let Start::Index(index) =
-                starts.get(member).map_or(options.start, |&start| Start::Index(start))
+            if let Some(index) = options.start.index_in(member)
                 && (1..=index).contains(&len)
             {
-                let reason = format!("sample {member} has {len} points, and no index {index}");
-                return Err(Error::invalid(
-                    if starts.is_empty() { "start" } else { "starts" },
-                    reason,
-                ));
+                let reason = format!("member {member} has {len} points, and no index {index}");
+                return Err(Error::invalid("start", reason));
             }
         }
         Offsets::from_counts((0..members).map(count_of))

@@ -5,10 +5,11 @@ use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
 
 use super::extremes::scale_log2;
 use super::{Found, Search};
+use crate::DType;
 use crate::members::{self, Points};
-use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
+use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
 use crate::radius;
-use crate::real::{AnyReal, Coordinate, Precision};
+use crate::real::{AnyReal, Coordinate};
 use crate::tree::SCAN_WIDTH;
 
 const EXTREME_THREADS: u32 = 128;
@@ -25,12 +26,12 @@ enum List {
 }
 
 impl List {
-    fn of(k: usize, precision: Precision) -> Self {
-        match (k, precision) {
+    fn of(k: usize, dtype: DType) -> Self {
+        match (k, dtype) {
             (1, _) => Self::Inserted(1),
             (..=12, _) => Self::Inserted(k.next_multiple_of(4)),
             (13..=32, _) => Self::Merged(k.next_multiple_of(4)),
-            (33..=64, Precision::Single) => Self::Merged(k.next_multiple_of(16)),
+            (33..=64, DType::F32) => Self::Merged(k.next_multiple_of(16)),
             _ => Self::Warp(k.div_ceil(32).next_power_of_two()),
         }
     }
@@ -79,15 +80,15 @@ kernels! {
     }
 }
 
-fn source(precision: Precision, threads: u32) -> Source {
-    queries::source(precision)
+fn source(dtype: DType, threads: u32) -> Source {
+    queries::source(dtype)
         .declare::<Request>()
         .constant("THREADS", threads)
         .code("request.cuh", include_str!("request.cuh"))
 }
 
-static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precision, list)| {
-    let base = source(precision, list.threads());
+static KNN: Variants<(DType, List), Kernels> = Variants::new("knn", |(dtype, list)| {
+    let base = source(dtype, list.threads());
     let by_lane = |base: Source, places: usize| {
         base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
     };
@@ -104,22 +105,22 @@ static KNN: Variants<(Precision, List), Kernels> = Variants::new("knn", |(precis
     }
 });
 
-static EXTREMES: Variants<Precision, ExtremeKernels> = Variants::new("knn_extremes", |precision| {
+static EXTREMES: Variants<DType, ExtremeKernels> = Variants::new("knn_extremes", |dtype| {
     fn with_limits<T: Coordinate>(base: Source) -> Source {
         base.constant("LEAST_NORMAL", T::min_positive_value())
             .constant("LARGEST", T::max_value())
-            .constant("SCALE", T::nearest(2f64.powi(scale_log2(Precision::of::<T>()))))
+            .constant("SCALE", T::nearest(2f64.powi(scale_log2(T::DTYPE))))
     }
-    let base = source(precision, EXTREME_THREADS);
-    let base = match precision {
-        Precision::Single => with_limits::<f32>(base),
-        Precision::Double => with_limits::<f64>(base),
+    let base = source(dtype, EXTREME_THREADS);
+    let base = match dtype {
+        DType::F32 => with_limits::<f32>(base),
+        _ => with_limits::<f64>(base),
     };
     base.code("extremes.cu", include_str!("extremes.cu"))
 });
 
-static EXTRAS: Variants<Precision, ExtraKernels> = Variants::new("knn_extras", |precision| {
-    members::source(precision).code("extras.cu", include_str!("extras.cu"))
+static EXTRAS: Variants<DType, ExtraKernels> = Variants::new("knn_extras", |dtype| {
+    members::source(dtype).code("extras.cu", include_str!("extras.cu"))
 });
 
 pub(super) fn search<T: Coordinate>(
@@ -128,12 +129,12 @@ pub(super) fn search<T: Coordinate>(
     found: &mut Found<T>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (stream, k, list) = (cx.stream(), search.k, List::of(search.k, Precision::of::<T>()));
-    let precision = Precision::of::<T>();
+    let (stream, k, list) = (cx.stream(), search.k, List::of(search.k, T::DTYPE));
+    let dtype = T::DTYPE;
     if search.queries.ranks_extremes {
-        load_together(stream, &[KNN.get((precision, list)), EXTREMES.get(precision)])?;
+        load_together(stream, &[KNN.get((dtype, list)), EXTREMES.get(dtype)])?;
     }
-    let turns = Turns::new(cx, search.tree, search.queries, alarm)?;
+    let schedule = Schedule::new(cx, search.tree, search.queries, alarm)?;
     let request = Request {
         farthest: search.farthest().into(),
         indices: (&mut found.indices).into(),
@@ -142,15 +143,13 @@ pub(super) fn search<T: Coordinate>(
         padding: 0,
     };
     let threads_each = if matches!(list, List::Warp(_)) { 32 } else { 1 };
-    let launch = Launch::over(stream, threads_each * turns.len, list.threads());
+    let launch = Launch::over(stream, threads_each * schedule.len, list.threads());
     // SAFETY: the tree and the queries are fenced, and each query writes all its places.
-    unsafe {
-        KNN.get((precision, list)).load(stream)?.find_nearest(launch, turns.asking, request)?
-    };
+    unsafe { KNN.get((dtype, list)).load(stream)?.find_nearest(launch, schedule.asking, request)? };
     if search.queries.ranks_extremes {
-        let (asking, points) = (turns.by_row(), turns.points_of(search.tree));
-        let launch = Launch::over(stream, turns.len, EXTREME_THREADS);
-        let kernels = EXTREMES.get(precision).load(stream)?;
+        let (asking, points) = (schedule.by_row(), schedule.points_of(search.tree));
+        let launch = Launch::over(stream, schedule.len, EXTREME_THREADS);
+        let kernels = EXTREMES.get(dtype).load(stream)?;
         // SAFETY: as above, and each index that the search has left is -1 or within its member.
         unsafe { kernels.mend_extremes(launch, asking, points, request)? };
     }
@@ -158,7 +157,7 @@ pub(super) fn search<T: Coordinate>(
         radius::cuda::flag_crowded(
             cx,
             search.tree,
-            &turns,
+            &schedule,
             search.farthest(),
             k,
             &mut found.truncated,
@@ -180,7 +179,7 @@ fn add_extras<T: Coordinate>(
     let (queries, _offsets) = Members::upload(cx, search.queries.cloud.offsets.as_slice())?;
     // SAFETY: each index is -1 or within its member, and an array that is there has the search's shape.
     unsafe {
-        EXTRAS.get(Precision::of::<T>()).load(cx.stream())?.add_extras(
+        EXTRAS.get(T::DTYPE).load(cx.stream())?.add_extras(
             Launch::over(cx.stream(), places, 256),
             points,
             queries,
@@ -197,9 +196,9 @@ fn add_extras<T: Coordinate>(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_knn() {
-    let variant = |precision| move |k| (precision, List::of(k, precision));
-    KNN.assert_compile((1..=super::MAX_K).map(variant(Precision::Single)));
-    KNN.assert_compile([8, 32, 200].map(variant(Precision::Double)));
-    EXTREMES.assert_compile(Precision::ALL);
-    EXTRAS.assert_compile(Precision::ALL);
+    let variant = |dtype| move |k| (dtype, List::of(k, dtype));
+    KNN.assert_compile((1..=super::MAX_K).map(variant(DType::F32)));
+    KNN.assert_compile([8, 32, 200].map(variant(DType::F64)));
+    EXTREMES.assert_compile(crate::real::DTYPES);
+    EXTRAS.assert_compile(crate::real::DTYPES);
 }

@@ -4,7 +4,8 @@
 //! list is answered again, in three passes. Each finds the points of one [`Zone`], with their
 //! differences scaled by a power of two, which changes no digit.
 
-use crate::real::{Coordinate, Precision};
+use crate::DType;
+use crate::real::Coordinate;
 
 /// Where a plain squared distance falls.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,9 +29,9 @@ impl Zone {
 }
 
 /// Scaled up or down by 2 to this power, the differences of the outer zones have normal squares.
-pub(super) fn scale_log2(precision: Precision) -> i32 {
-    match precision {
-        Precision::Single => 100,
-        Precision::Double => 600,
+pub(super) fn scale_log2(dtype: DType) -> i32 {
+    match dtype {
+        DType::F32 => 100,
+        _ => 600,
     }
 }

@@ -28,8 +28,9 @@ pub struct KnnOptions {
     /// Answer the queries in the tree's order, which is faster unless they are coherent already. It
     /// is on by default, and changes no result.
     pub sort_queries: bool,
-    /// Keep only neighbours whose squared distance is at most `radius * radius`, and count them.
-    pub radius: Option<f32>,
+    /// Keep only neighbours whose squared distance is at most `radius * radius`, and count them. It
+    /// is rounded to the points' type.
+    pub radius: Option<f64>,
     /// Leave out the point that is the query. Other points at the same place stay. It is only for
     /// [`knn_of_points`].
     pub exclude_self: bool,
@@ -59,21 +60,21 @@ impl KnnOptions {
         Self { positions: true, ..self }
     }
 
-    /// Clears [`Self::sort_queries`].
+    /// Sets [`Self::sort_queries`].
     #[must_use]
-    pub fn without_sorting(self) -> Self {
-        Self { sort_queries: false, ..self }
+    pub fn with_sort_queries(self, sort_queries: bool) -> Self {
+        Self { sort_queries, ..self }
     }
 
     /// Sets [`Self::radius`].
     #[must_use]
-    pub fn with_radius(self, radius: f32) -> Self {
-        Self { radius: Some(radius), ..self }
+    pub fn with_radius(self, radius: impl Into<f64>) -> Self {
+        Self { radius: Some(radius.into()), ..self }
     }
 
     /// Sets [`Self::exclude_self`].
     #[must_use]
-    pub fn excluding_self(self) -> Self {
+    pub fn with_exclude_self(self) -> Self {
         Self { exclude_self: true, ..self }
     }
 
@@ -116,14 +117,21 @@ pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
 /// The result equals a full scan, bit for bit. Without a radius, a member that has queries and
 /// fewer than `k` points is an error that names it. Sorting takes about 18 bytes of scratch for
 /// each query. See the [crate]'s example.
-pub fn knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn knn<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    tree: &Bvh<D, impl ScratchBuffer>,
-    queries: impl Into<Ragged<'a, [f32; D]>>,
+    tree: &Bvh<D, impl ScratchBuffer, T>,
+    queries: impl Into<Ragged<'a, [T; D]>>,
     k: usize,
     options: KnnOptions,
-) -> Result<Nearest<D, O>> {
-    tree.knn(cx, queries, k, options)
+) -> Result<Nearest<D, O, T>> {
+    let cloud = Cloud::new("queries", queries.into(), cx.stream())?;
+    let queries =
+        Queries::apart(&cloud, options.sort_queries, options.exclude_self, "knn_of_points")?;
+    let cx = cx.erase();
+    let mut alarm = Alarm::new(&cx)?;
+    let found = search(&cx, &tree.tree, queries, k, options, cx.output(), &mut alarm)?;
+    alarm.wait(|| queries.find_non_finite())?;
+    found.into_nearest(options)
 }
 
 /// [`knn`] with the tree's own points as the queries. It needs no sorting, and never waits.
@@ -133,53 +141,21 @@ pub fn knn<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 /// # use cuscratch_bvh::{self as bvh, KnnOptions};
 /// # let cx = Context::new(Stream::host());
 /// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [5.0, 0.0]])?;
-/// let options = KnnOptions::default().excluding_self().with_radius(2.0);
+/// let options = KnnOptions::default().with_exclude_self().with_radius(2.0);
 /// assert_eq!(bvh::knn_of_points(&cx, &tree, 1, options)?.indices.to_vec()?, [1, 0, -1]);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
-pub fn knn_of_points<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
+pub fn knn_of_points<const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    tree: &Bvh<D, impl ScratchBuffer>,
+    tree: &Bvh<D, impl ScratchBuffer, T>,
     k: usize,
     options: KnnOptions,
-) -> Result<Nearest<D, O>> {
-    tree.knn_of_points(cx, k, options)
-}
-
-impl<const D: usize, B: ScratchBuffer, T: Coordinate> Bvh<D, B, T> {
-    /// [`knn`], for f64 points too.
-    pub fn knn<'a, S: ScratchBuffer, O: ScratchBuffer>(
-        &self,
-        cx: &Context<S, O>,
-        queries: impl Into<Ragged<'a, [T; D]>>,
-        k: usize,
-        options: KnnOptions,
-    ) -> Result<Nearest<D, O, T>> {
-        let (cloud, cx) = (Cloud::new("queries", queries.into(), cx.stream())?, cx.erase());
-        let queries =
-            Queries::apart(&cloud, options.sort_queries, options.exclude_self, "knn_of_points")?;
-        let mut alarm = Alarm::new(&cx)?;
-        let found = search(&cx, &self.tree, queries, k, options, cx.output(), &mut alarm)?;
-        alarm.wait(|| queries.find_non_finite())?;
-        found.into_nearest(options)
-    }
-
-    /// [`knn_of_points`], for f64 points too. See [`build_with`](crate::build_with) for an example.
-    pub fn knn_of_points<S: ScratchBuffer, O: ScratchBuffer>(
-        &self,
-        cx: &Context<S, O>,
-        k: usize,
-        options: KnnOptions,
-    ) -> Result<Nearest<D, O, T>> {
-        let (tree, cx) = (&self.tree, cx.erase());
-        let points = tree.points(cx.stream())?;
-        let queries = Queries {
-            exclude_self: options.exclude_self,
-            ..Queries::new(&points, Order::Of(tree))
-        };
-        search(&cx, tree, queries, k, options, cx.output(), &mut Alarm::off())?
-            .into_nearest(options)
-    }
+) -> Result<Nearest<D, O, T>> {
+    let (tree, cx) = (&tree.tree, cx.erase());
+    let points = tree.points(cx.stream())?;
+    let queries =
+        Queries { exclude_self: options.exclude_self, ..Queries::new(&points, Order::Of(tree)) };
+    search(&cx, tree, queries, k, options, cx.output(), &mut Alarm::off())?.into_nearest(options)
 }
 
 /// What was not asked for is empty.
@@ -219,7 +195,7 @@ struct Search<'a, T: Coordinate> {
 impl<T: Coordinate> Search<'_, T> {
     /// The greatest squared distance that counts.
     fn farthest(&self) -> T {
-        let radius = self.options.radius.map_or(T::infinity(), Into::into);
+        let radius = self.options.radius.map_or(T::infinity(), T::nearest);
         radius * radius
     }
 }
@@ -240,7 +216,7 @@ pub(crate) fn search<T: Coordinate>(
     alarm: &mut Alarm<'_>,
 ) -> Result<Found<T>> {
     check_k(k)?;
-    options.radius.map(<T as From<f32>>::from).map_or(Ok(()), check_radius)?;
+    options.radius.map(T::nearest).map_or(Ok(()), check_radius)?;
     if options.truncation && options.radius.is_none() {
         return Err(Error::invalid("truncation", "it needs a radius"));
     }

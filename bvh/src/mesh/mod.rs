@@ -2,10 +2,10 @@
 //!
 //! A segment is kept as a triangle at z = 0 whose last two corners are one.
 
+pub(crate) mod backward;
 pub(crate) mod build;
 pub(crate) mod closest;
 mod probes;
-pub(crate) mod pull;
 pub(crate) mod rays;
 pub(crate) mod spot;
 pub(crate) mod tree;

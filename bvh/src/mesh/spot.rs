@@ -6,19 +6,30 @@ use glam::DVec3;
 /// A distance below this share of that to the face's first corner is rounding error.
 const ON_FACE: f64 = 1e-15;
 
+/// On the host, in f64. With the face from [`closest_points`](crate::closest_points), it gives the
+/// distance to a mesh whose vertices f32 cannot hold.
+///
+/// ```
+/// let corners = [[5e6, 0.0, 0.0], [5e6 + 1.0, 0.0, 0.0], [5e6, 1.0, 0.0]];
+/// assert_eq!(cuscratch_bvh::distance_to_triangle([5e6 - 0.125, 0.5, 0.0], corners), 0.125);
+/// ```
+pub fn distance_to_triangle(point: [f64; 3], corners: [[f64; 3]; 3]) -> f64 {
+    Spot::nearest(corners.map(DVec3::from), point.into()).rest.length()
+}
+
 /// A point of a face.
 #[derive(Clone, Copy)]
-pub struct Spot {
+pub(super) struct Spot {
     /// The weights of the second and the third corner.
     pub(super) u: f64,
     pub(super) v: f64,
     /// From the point to the query.
-    pub rest: DVec3,
+    pub(super) rest: DVec3,
 }
 
 impl Spot {
     /// The nearest to `query`. A segment repeats its second corner.
-    pub fn nearest([a, b, c]: [DVec3; 3], query: DVec3) -> Self {
+    pub(super) fn nearest([a, b, c]: [DVec3; 3], query: DVec3) -> Self {
         let (ab, ac, to_query) = (b - a, c - a, query - a);
         let mut best = Self { u: 0.0, v: 0.0, rest: DVec3::INFINITY };
         let mut consider = |u: f64, v: f64| {

@@ -50,7 +50,7 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
     pub struct Bounds {
-        /// Of the box.
+        /// The middle of the box.
         pub centre: [f32; 3],
         /// A node's number, or a leaf.
         pub(super) link: u32,
@@ -64,13 +64,13 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
     pub struct Disc {
-        /// Of the ball.
+        /// The ball's centre.
         pub centre: [f32; 3],
-        /// Of the ball.
+        /// The ball's radius.
         pub radius: f32,
         /// The direction of the sum of the faces' areas times their normals.
         pub(super) normal: [f32; 3],
-        /// To either side.
+        /// How far each of the two planes lies from the centre, along the normal.
         pub(super) thickness: f32,
     }
 
@@ -250,6 +250,6 @@ impl<const D: usize, O: ScratchBuffer> MeshBvh<D, O> {
 impl<const D: usize, O: ScratchBuffer> fmt::Debug for MeshBvh<D, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (faces, members) = (self.face_offsets().total(), self.face_offsets().members());
-        write!(f, "MeshBvh({faces} {D}-D faces in {members} samples on {})", self.device())
+        write!(f, "MeshBvh({faces} {D}-D faces in {members} members on {})", self.device())
     }
 }

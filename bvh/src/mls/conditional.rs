@@ -1,8 +1,6 @@
 //! Fits in which a mask picks, for each query, one of two sets of points, queries and features.
 
-use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Context, Error, Features, Ragged, Result, ScratchBuffer, View,
-};
+use cuscratch_alloc::{AnyContext, Context, Error, Features, Ragged, Result, ScratchBuffer, View};
 use cuscratch_kernel::internal::check_len;
 
 use super::{Fitted, Interpolated, MlsGradients, MlsOptions, Problem, Upstream, cpu, cuda};
@@ -63,7 +61,7 @@ pub fn mls_conditional<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: S
     options: MlsOptions,
 ) -> Result<Interpolated<O>> {
     let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
-    let in_scratch = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+    let in_scratch = cx.with_output_in_scratch();
     let [mut chosen, others] =
         for_each_branch(cx, *mask, branches, options, |is_first, problem| {
             problem.forward(if is_first { cx } else { &in_scratch })

@@ -160,7 +160,7 @@ impl<'a, T: Coordinate> Problem<'a, T> {
         if let Some(member) = queries.offsets.ranges().position(|rows| rows.len() % heads > 0) {
             return Err(Error::invalid(
                 "queries",
-                format!("those of sample {member} do not come in {heads} heads"),
+                format!("those of member {member} do not come in {heads} heads"),
             ));
         }
         let (channels, features) =
@@ -244,8 +244,10 @@ impl<'a, T: Coordinate> Problem<'a, T> {
         }
         let mut for_queries = blank(cx.output(), self.queries.coordinates.len())?;
         match stream.queue() {
-            None => cpu::pull_queries(self, &weights.rows, &gradients, for_queries.host_mut()),
-            Some(_) => cuda::pull_queries(cx, self, &weights.rows, &gradients, &mut for_queries)?,
+            None => cpu::query_gradients(self, &weights.rows, &gradients, for_queries.host_mut()),
+            Some(_) => {
+                cuda::query_gradients(cx, self, &weights.rows, &gradients, &mut for_queries)?
+            }
         }
         alarm.wait(|| neighbors.find_bad_index())?;
         Ok((for_features, for_queries))

@@ -4,8 +4,8 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use super::Neighbors;
 use crate::AnyArray;
+use crate::DType;
 use crate::members::{self, Choice};
-use crate::real::Precision;
 
 const THREADS: u32 = 256;
 
@@ -26,9 +26,7 @@ kernels! {
 }
 
 static ROWS: Program<Kernels> = Program::new("rows", || {
-    members::source(Precision::Single)
-        .constant("NO_ROW", NO_ROW)
-        .code("rows.cu", include_str!("rows.cu"))
+    members::source(DType::F32).constant("NO_ROW", NO_ROW).code("rows.cu", include_str!("rows.cu"))
 });
 
 pub(super) fn rows(

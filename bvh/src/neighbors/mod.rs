@@ -52,7 +52,7 @@ impl Neighbors<'_> {
             |(place, index)| {
                 Err(Error::invalid(
                     "indices",
-                    format!("row {} has {index}, which is not in its sample", place / self.k),
+                    format!("row {} has {index}, which is not in its member", place / self.k),
                 ))
             },
         )

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::slice;
 
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::sort_pairs;
+use cuscratch_kernel::sort_pairs;
 use rayon::prelude::*;
 
 use super::{Order, Queries};
@@ -82,21 +82,21 @@ impl<'a, T: Coordinate> Walker<'a, T> {
 }
 
 /// Queries in the order in which they are answered.
-pub(crate) struct Turns<'a, T: Coordinate> {
+pub(crate) struct Schedule<'a, T: Coordinate> {
     queries: Queries<'a, T>,
     tree: &'a Tree<T>,
     /// The row at each turn, if they were sorted.
     rows: Option<AnyArray<u32>>,
 }
 
-impl<'a, T: Coordinate> Turns<'a, T> {
+impl<'a, T: Coordinate> Schedule<'a, T> {
     pub(crate) fn new(cx: &AnyContext, tree: &'a Tree<T>, queries: Queries<'a, T>) -> Result<Self> {
-        let (mut turns, len) = (Self { queries, tree, rows: None }, queries.cloud.len());
+        let (mut schedule, len) = (Self { queries, tree, rows: None }, queries.cloud.len());
         if matches!(queries.order, Order::ByLeaf) && tree.packed.len() >= LEAST_TO_SORT {
             let (mut keys, mut rows) = (blank(cx.scratch(), len)?, blank(cx.scratch(), len)?);
             let (tasks, walker) =
                 (keys.host_mut().par_chunks_mut(QUERIES_PER_TASK), Walker::new(tree));
-            turns.tasks().zip(tasks).for_each(|(queries, mut keys)| {
+            schedule.tasks().zip(tasks).for_each(|(queries, mut keys)| {
                 for queries in queries.chunk_by(|a, b| a.member == b.member) {
                     let keys = keys.split_off_mut(..queries.len()).expect("each query has one");
                     walker.locate(queries, keys);
@@ -110,9 +110,9 @@ impl<'a, T: Coordinate> Turns<'a, T> {
                 &mut rows,
                 (tree.packed.len() / LEAF_POINTS).ilog2() + 1,
             )?;
-            turns.rows = Some(rows);
+            schedule.rows = Some(rows);
         }
-        Ok(turns)
+        Ok(schedule)
     }
 
     fn query(&self, turn: usize) -> Query<T> {

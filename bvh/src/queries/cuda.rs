@@ -3,12 +3,14 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Members, Variants, sort_pairs};
+use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{Order, Queries};
+use crate::DType;
 use crate::members::{Choice, Points};
-use crate::real::{AnyPacked, Coordinate, Precision};
+use crate::real::{AnyPacked, Coordinate};
 use crate::tree::{self, DeviceTree, LEAF_POINTS, Tree};
 use crate::{AnyArray, blank};
 
@@ -43,13 +45,12 @@ kernels! {
     }
 }
 
-static LOCATE: Variants<Precision, Kernels> = Variants::new("locate", |precision| {
-    source(precision).code("locate.cu", include_str!("locate.cu"))
-});
+static LOCATE: Variants<DType, Kernels> =
+    Variants::new("locate", |dtype| source(dtype).code("locate.cu", include_str!("locate.cu")));
 
 /// What a search's program starts with.
-pub(crate) fn source(precision: Precision) -> Source {
-    tree::source(precision, LEAF_POINTS)
+pub(crate) fn source(dtype: DType) -> Source {
+    tree::source(dtype, LEAF_POINTS)
         .declare::<Asking>()
         .code("candidate.cuh", include_str!("candidate.cuh"))
         .code("network.cuh", include_str!("network.cuh"))
@@ -59,14 +60,14 @@ pub(crate) fn source(precision: Precision) -> Source {
 }
 
 /// An [`Asking`], and the memory that it points to.
-pub(crate) struct Turns {
+pub(crate) struct Schedule {
     pub(crate) asking: Asking,
     pub(crate) len: usize,
     _offsets: [Staged<u64>; 2],
     _order: Option<AnyArray<u32>>,
 }
 
-impl Turns {
+impl Schedule {
     /// The tree and the queries must be fenced. Any search of them goes on to raise `alarm`.
     pub(crate) fn new<T: Coordinate>(
         cx: &AnyContext,
@@ -129,7 +130,7 @@ fn sort_by_leaf<T: Coordinate>(
     let (mut leaves, mut order) = (blank::<u32>(cx.scratch(), rows)?, blank(cx.scratch(), rows)?);
     // SAFETY: the tree and the queries are fenced, and each query writes its pair.
     unsafe {
-        LOCATE.get(Precision::of::<T>()).load(cx.stream())?.locate_queries(
+        LOCATE.get(T::DTYPE).load(cx.stream())?.locate_queries(
             Launch::over(cx.stream(), rows, THREADS),
             asking,
             bits.saturating_sub(sorted_bits),
@@ -150,5 +151,5 @@ pub(crate) fn or_null<E: Pod, P>(buffer: &mut AnyArray<E>) -> PtrMut<P> {
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_locate() {
-    LOCATE.assert_compile(Precision::ALL);
+    LOCATE.assert_compile(crate::real::DTYPES);
 }

@@ -69,7 +69,7 @@ pub(crate) fn check_members<T: Coordinate>(queries: &Cloud<'_, T>, tree: &Offset
     let error = || {
         Error::invalid(
             queries.argument,
-            format!("they make {given} samples, and the tree has {members}"),
+            format!("they make {given} members, and the tree has {members}"),
         )
     };
     (members == given).then_some(()).ok_or_else(error)
@@ -85,7 +85,7 @@ pub(crate) fn check_sizes<T: Coordinate>(
     let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
     let short = sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed);
     short.map_or(Ok(()), |(member, (points, _))| {
-        let reason = format!("sample {member} has {} points, and needs {needed}", points.len());
+        let reason = format!("member {member} has {} points, and needs {needed}", points.len());
         Err(Error::invalid("k", reason))
     })
 }

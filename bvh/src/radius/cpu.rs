@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::{Lists, Search};
 use crate::AnyArray;
 use crate::period::Period;
-use crate::queries::cpu::{Parts, Query, Turns, Walker, gap_to, least_in};
+use crate::queries::cpu::{Parts, Query, Schedule, Walker, gap_to, least_in};
 use crate::real::{Coordinate, squared_length};
 use crate::tree::{Child, LEAF, Packed, narrow, places_of};
 
@@ -81,17 +81,17 @@ pub(super) fn search<T: Coordinate>(
     mut counts: AnyArray<u64>,
     allocate: impl FnOnce(&mut AnyArray<u64>) -> Result<Lists<T>>,
 ) -> Result<Lists<T>> {
-    let turns = Turns::new(cx, search.tree, search.queries)?;
-    count(search, &turns, counts.host_mut());
+    let schedule = Schedule::new(cx, search.tree, search.queries)?;
+    count(search, &schedule, counts.host_mut());
     let mut lists = allocate(&mut counts)?;
     close(counts.host(), &mut lists);
-    list(search, &turns, &mut lists);
+    list(search, &schedule, &mut lists);
     Ok(lists)
 }
 
-fn count<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, counts: &mut [u64]) {
+fn count<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, counts: &mut [u64]) {
     let (counts, total) = (Parts::new(counts), AtomicU64::new(0));
-    turns.tasks().for_each(|queries| {
+    schedule.tasks().for_each(|queries| {
         let mut unreported = 0;
         for query in
             queries.iter().take_while(|_| total.load(Ordering::Relaxed) <= search.most_pairs)
@@ -126,11 +126,11 @@ fn close<T: Coordinate>(starts: &[u64], lists: &mut Lists<T>) {
         .for_each(|it| *it = T::infinity());
 }
 
-fn list<T: Coordinate>(search: &Search<'_, T>, turns: &Turns<'_, T>, lists: &mut Lists<T>) {
+fn list<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, lists: &mut Lists<T>) {
     let (offsets, period) = (lists.offsets.host(), search.period());
     let (indices, distances) =
         (Parts::new(lists.indices.host_mut()), Parts::new(lists.squared_distances.host_mut()));
-    turns.tasks().flatten_iter().for_each(|query| {
+    schedule.tasks().flatten_iter().for_each(|query| {
         let places = offsets[query.row] as usize..offsets[query.row + 1] as usize;
         let Some(centre) = query.position.filter(|_| !places.is_empty()) else { return };
         // SAFETY: each row has one turn, and the offsets never decrease.

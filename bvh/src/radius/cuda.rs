@@ -4,8 +4,9 @@ use cuscratch_kernel::internal::{Alarm, Variants};
 use cuscratch_kernel::{Launch, PtrMut, device_struct, kernels};
 
 use super::{Lists, PAIRS_PER_REPORT, Search};
-use crate::queries::cuda::{self as queries, Asking, Turns, or_null};
-use crate::real::{AnyReal, Coordinate, Precision};
+use crate::DType;
+use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
+use crate::real::{AnyReal, Coordinate};
 use crate::tree::Tree;
 use crate::{AnyArray, blank};
 
@@ -56,9 +57,9 @@ kernels! {
 }
 
 /// By whether the tree is periodic, too.
-static RADIUS: Variants<(Precision, bool), Kernels> =
-    Variants::new("radius", |(precision, is_periodic)| {
-        queries::source(precision)
+static RADIUS: Variants<(DType, bool), Kernels> =
+    Variants::new("radius", |(dtype, is_periodic)| {
+        queries::source(dtype)
             .constant("IS_PERIODIC", u32::from(is_periodic))
             .constant("THREADS", THREADS)
             .constant("MOST_NOTED", MOST_NOTED as u32)
@@ -69,24 +70,24 @@ static RADIUS: Variants<(Precision, bool), Kernels> =
     });
 
 fn kernels_for<T: Coordinate>(cx: &AnyContext, tree: &Tree<T>) -> Result<&'static Kernels> {
-    RADIUS.get((Precision::of::<T>(), tree.period.shortest().is_some())).load(cx.stream())
+    RADIUS.get((T::DTYPE, tree.period.shortest().is_some())).load(cx.stream())
 }
 
 /// Flags each query that has more than `most` points within the squared distance `farthest`.
 pub(crate) fn flag_crowded<T: Coordinate>(
     cx: &AnyContext,
     tree: &Tree<T>,
-    turns: &Turns,
+    schedule: &Schedule,
     farthest: T,
     most: usize,
     flags: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let launch = Launch::over(cx.stream(), turns.len, THREADS);
+    let launch = Launch::over(cx.stream(), schedule.len, THREADS);
     // SAFETY: the tree and the queries are fenced, and there is a flag for each query.
     unsafe {
         kernels_for(cx, tree)?.flag_crowded(
             launch,
-            turns.asking,
+            schedule.asking,
             farthest.into(),
             most as u32,
             flags.into(),
@@ -103,8 +104,8 @@ pub(super) fn search<T: Coordinate>(
     allocate: impl FnOnce(&mut AnyArray<u64>) -> Result<Lists<T>>,
 ) -> Result<Lists<T>> {
     let (stream, kernels) = (cx.stream(), kernels_for(cx, search.tree)?);
-    let turns = Turns::new(cx, search.tree, search.queries, alarm)?;
-    let (asking, rows) = (turns.asking, turns.len);
+    let schedule = Schedule::new(cx, search.tree, search.queries, alarm)?;
+    let (asking, rows) = (schedule.asking, schedule.len);
     let room = stream.queue().map_or(0, |queue| queue.gpu.info.total_bytes / NOTED_SHARE);
     let room = cx.scratch_budget().map_or(room, |budget| room.min(budget / 2));
     let lanes = rows.next_multiple_of(32);
@@ -158,9 +159,5 @@ pub(super) fn search<T: Coordinate>(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_radius() {
-    RADIUS.assert_compile([
-        (Precision::Single, false),
-        (Precision::Single, true),
-        (Precision::Double, true),
-    ]);
+    RADIUS.assert_compile([(DType::F32, false), (DType::F32, true), (DType::F64, true)]);
 }

@@ -8,7 +8,8 @@ use cuscratch_alloc::internal::host_memory;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result, ScratchBuffer,
 };
-use cuscratch_kernel::internal::{Alarm, exclusive_sum};
+use cuscratch_kernel::exclusive_sum;
+use cuscratch_kernel::internal::Alarm;
 pub use options::RadiusOptions;
 
 use crate::members::Cloud;
@@ -45,8 +46,9 @@ pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
 /// [periodic](crate::BuildOptions::period) tree they are to the nearest image, and the radius must be
 /// under half of each period.
 ///
-/// It waits for the host once, to size the result. One over [`RadiusOptions::max_bytes`] is
-/// [`Error::TooLarge`], before it is allocated. Scratch is 26 bytes for each query. A GPU also keeps
+/// It waits for the host once, to size the result. One over [the limit](Context::with_max_bytes), which
+/// without a capacity is 1 GiB plus 8 KiB for each query, is [`Error::TooLarge`] before it is allocated.
+/// Scratch is 26 bytes for each query. A GPU also keeps
 /// up to 256 bytes for each, which spare it a second search, within a 32nd of its memory and the
 /// context's budget.
 ///
@@ -191,9 +193,9 @@ fn limit_of(cx: &AnyContext, rows: usize, options: RadiusOptions) -> (u64, &'sta
         FREE_BYTES + BYTES_PER_QUERY * rows as u64
     };
     let machine = cx.stream().queue().map_or_else(host_memory, |on| on.gpu.info.total_bytes as u64);
-    match options.max_bytes.map_or(usual, |bytes| bytes as u64) {
+    match cx.max_bytes().map_or(usual, |bytes| bytes as u64) {
         bytes if bytes <= machine => {
-            (bytes, "the radius may be too large; if it is right, raise the option `max_bytes`")
+            (bytes, "the radius may be too large; if it is right, raise the limit `with_max_bytes`")
         }
         _ => (machine, "this device has no more memory"),
     }

@@ -16,9 +16,6 @@ pub struct RadiusOptions {
     /// The first query whose neighbours do not all fit gets none, nor do those after it. Unused places
     /// have the index -1 and an infinite distance.
     pub capacity: Option<usize>,
-    /// The most that the pairs may take. Without a capacity, the default is 1 GiB plus 8 KiB for each
-    /// query.
-    pub max_bytes: Option<usize>,
 }
 
 impl RadiusOptions {
@@ -30,7 +27,7 @@ impl RadiusOptions {
 
     /// Sets [`Self::exclude_self`].
     #[must_use]
-    pub fn excluding_self(self) -> Self {
+    pub fn with_exclude_self(self) -> Self {
         Self { exclude_self: true, ..self }
     }
 
@@ -44,11 +41,5 @@ impl RadiusOptions {
     #[must_use]
     pub fn with_capacity(self, pairs: usize) -> Self {
         Self { capacity: Some(pairs), ..self }
-    }
-
-    /// Sets [`Self::max_bytes`].
-    #[must_use]
-    pub fn with_max_bytes(self, bytes: usize) -> Self {
-        Self { max_bytes: Some(bytes), ..self }
     }
 }

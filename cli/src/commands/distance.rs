@@ -31,8 +31,8 @@ pub(crate) struct Arguments {
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let Arguments { mesh: path, queries, output, signed, reading } = arguments;
     let (cx, mut outputs) = (&runner.cx, Outputs::new(&[output], &[path, queries])?);
-    let mesh = CentredMesh::read(path, runner.max_bytes)?;
-    let queries = Points::new(queries, reading.read(queries, runner.max_bytes)?)?;
+    let mesh = CentredMesh::read(path, runner.cx.max_bytes())?;
+    let queries = Points::new(queries, reading.read(queries, runner.cx.max_bytes())?)?;
     ensure!(queries.width == 3, "{}: it is 2-D, and the mesh 3-D", queries.path.display());
     let moved = mesh.beside(&queries.positions);
     let (vertices, triangles, moved) =

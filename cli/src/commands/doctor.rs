@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cuscratch::kernel::internal::Toolchain;
+use cuscratch::kernel::Toolchain;
 use cuscratch::{GpuInfo, kernel};
 
 use crate::report::Report;

@@ -53,7 +53,7 @@ enum Mode {
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let Arguments { points, output, reading, .. } = arguments;
     let outputs = Outputs::in_folder(output, &FIELDS, &[points])?;
-    let points = Points::new(points, reading.read(points, runner.max_bytes)?)?;
+    let points = Points::new(points, reading.read(points, runner.cx.max_bytes())?)?;
     match points.width {
         2 => sample::<2>(runner, arguments, &points, outputs),
         _ => sample::<3>(runner, arguments, &points, outputs),
@@ -100,13 +100,14 @@ fn sample<const D: usize>(
         }
     }
     outputs.write_npy(&file("indices"), &per_anchor, &indices)?;
+    outputs.write_npy(&file("selection_order_indices"), &per_anchor, &indices)?;
     macro_rules! write_fields {
         ($shape:expr => $($field:ident),*) => {
             $(outputs.write_npy(&file(stringify!($field)), &$shape, &sampled.$field.to_vec()?)?;)*
         };
     }
     write_fields!(per_point => nearest_anchor, nearest_anchor_dist_sq);
-    write_fields!(per_anchor => anchor_radius, anchor_counts, coarse_order, selection_order_indices);
+    write_fields!(per_anchor => anchor_radius, anchor_counts, coarse_order);
     let report = runner.device_report().and(timed.report(outputs.finish()?));
     Ok(report.with("shape", per_anchor))
 }

@@ -66,9 +66,10 @@ pub(super) fn run(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Rep
 
 fn describe_grids(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Report> {
     let (file, cx) = (&arguments.file, Context::new(Stream::host()));
+    let cx = max_bytes.map_or(cx.clone(), |bytes| cx.with_max_bytes(bytes));
     let mut outputs = Outputs::new(&arguments.outputs(), &[file])?;
     let Loaded { grids, values, names, indices, .. } =
-        arguments.grids.read(&cx, file, arguments.values.is_some(), max_bytes)?;
+        arguments.grids.read(&cx, file, arguments.values.is_some())?;
 
     let rows = grids.voxel_count();
     if let (Some(path), Some(values)) = (&arguments.values, values) {

@@ -37,8 +37,8 @@ pub(crate) struct Arguments {
 pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let Arguments { points, features, queries, output, reading, .. } = arguments;
     let outputs = Outputs::new(&[output], &[points, features, queries])?;
-    let points = Points::new(points, reading.read(points, runner.max_bytes)?)?;
-    let queries = Points::new(queries, reading.read_beside(queries, runner.max_bytes)?)?;
+    let points = Points::new(points, reading.read(points, runner.cx.max_bytes())?)?;
+    let queries = Points::new(queries, reading.read_beside(queries, runner.cx.max_bytes())?)?;
     points.check_queries(&queries)?;
     let fit = match (points.width, points.are_singles() && queries.are_singles()) {
         (2, true) => fit::<2, f32>,
@@ -59,7 +59,8 @@ fn fit<const D: usize, T: Coordinate>(
     let (cx, offsets) = (&runner.cx, [points.offsets(None)?, queries.offsets(None)?]);
     // torchbvh's fit does not keep a constant, so nothing may be taken out of its features.
     let bases = if arguments.torchbvh { vec![0.0; width] } else { bases_of(&features, width) };
-    let rests = features.iter().zip(bases.iter().cycle()).map(|(value, base)| (value - base) as f32);
+    let rests =
+        features.iter().zip(bases.iter().cycle()).map(|(value, base)| (value - base) as f32);
     let rests = Vec::from_iter(rests);
     if let Some(at) = rests.iter().position(|rest| !rest.is_finite()) {
         bail!("{}: row {} is not finite as float32", arguments.features.display(), at / width);
@@ -69,7 +70,7 @@ fn fit<const D: usize, T: Coordinate>(
     let fit = if arguments.torchbvh { MlsFit::Torchbvh } else { MlsFit::Damped };
     let options = MlsOptions::default().with_k(arguments.k).with_fit(fit);
     let timed = runner.time(|cx| {
-        let tree = bvh::build_with(cx, (&stored, &offsets[0]), Default::default())?;
+        let tree = bvh::build(cx, (&stored, &offsets[0]))?;
         bvh::mls(cx, &tree, (&asked, &offsets[1]), Features::new(&features, width), options)
     });
     let timed = timed.with_context(|| super::listed(&[&points.path]))?;
@@ -79,7 +80,8 @@ fn fit<const D: usize, T: Coordinate>(
     if bases.iter().all(|&base| base == 0.0) {
         outputs.write_npy(&arguments.output, &shape, &values)?;
     } else {
-        let whole = values.iter().zip(bases.iter().cycle()).map(|(&rest, base)| f64::from(rest) + base);
+        let whole =
+            values.iter().zip(bases.iter().cycle()).map(|(&rest, base)| f64::from(rest) + base);
         outputs.write_npy(&arguments.output, &shape, &Vec::from_iter(whole))?;
     }
     let report = runner.device_report().and(timed.report(outputs.finish()?));

@@ -95,7 +95,7 @@ fn load(
     path: &Path,
     outputs: &Outputs,
 ) -> Result<Loaded<AnyBuffer>> {
-    let loaded = flags.read(&runner.cx, path, false, runner.max_bytes)?;
+    let loaded = flags.read(&runner.cx, path, false)?;
     if loaded.has_more {
         outputs.protect(path)?;
     }

@@ -79,9 +79,10 @@ impl Centres {
                 .map(move |at| array::from_fn::<_, D, _>(|i| at[i] - centre[i]))
         }));
         if moved.iter().any(|at| rounding_of(at) > 0.0) {
-            let tree = bvh::build_with(cx, (&cx.upload(&moved)?, &offsets), Default::default())?;
-            let others = KnnOptions::default().excluding_self().with_radius(f32::INFINITY);
-            let squared = tree.knn_of_points(cx, NEAR, others)?.squared_distances.to_vec()?;
+            let tree = bvh::build(cx, (&cx.upload(&moved)?, &offsets))?;
+            let others = KnnOptions::default().with_exclude_self().with_radius(f32::INFINITY);
+            let squared =
+                bvh::knn_of_points(cx, &tree, NEAR, others)?.squared_distances.to_vec()?;
             let spacings = Vec::from_iter(squared.chunks(NEAR).map(|near| near[NEAR - 1].sqrt()));
             for rows in offsets.ranges().filter(|rows| !rows.is_empty()) {
                 // A few points that all but coincide may as well do so.

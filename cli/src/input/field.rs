@@ -23,8 +23,7 @@ impl Field {
         path: &Path,
         level: f32,
     ) -> Result<Self> {
-        let mut options = LoadOptions::default().with_values().with_first_float();
-        options.max_bytes = runner.max_bytes;
+        let options = LoadOptions::default().with_values().with_first_float();
         let loaded = flags.read_with(&runner.cx, path, options)?;
         let (values, name) = (loaded.values.context("values were asked for")?, path.display());
         let finite = values.to_vec()?.into_iter().filter(|value| value.is_finite());

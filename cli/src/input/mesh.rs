@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use cuscratch::bvh::internal::Spot;
+use cuscratch::bvh::distance_to_triangle;
 use cuscratch::formats::Geometry;
 use glam::DVec3;
 
@@ -57,7 +57,7 @@ impl CentredMesh {
         {
             let query = DVec3::from(query) - self.centre;
             let corners = self.corners(&self.triangles[face as usize]);
-            let exact = Spot::nearest(corners, query).rest.length();
+            let exact = distance_to_triangle(query.into(), corners.map(Into::into));
             let rounding =
                 largest(corners.iter().chain([&query]).map(|at| rounding_of(&at.to_array())));
             ensure!(

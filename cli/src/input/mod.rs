@@ -17,7 +17,7 @@ pub(crate) use field::Field;
 pub(crate) use mesh::CentredMesh;
 pub(crate) use points::{Points, features};
 
-use crate::{console, memory};
+use crate::console;
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct PointFlags {
@@ -46,7 +46,6 @@ pub(crate) fn is_nvdb(path: &Path) -> bool {
 }
 
 fn reading<T>(path: &Path, read: impl FnOnce() -> cuscratch::Result<T>) -> Result<T> {
-    memory::working_on(path);
     read().map_err(|error| match error {
         Error::Format { .. } | Error::Io { .. } => error.into(),
         _ => anyhow::Error::new(error).context(path.display().to_string()),
@@ -59,7 +58,7 @@ impl PointFlags {
     }
 
     pub(crate) fn read(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
-        let mut options = ReadOptions::default().skipping_attributes();
+        let mut options = ReadOptions::default().with_skip_attributes();
         (options.columns, options.skip_invalid) = (self.columns.clone(), self.skip_invalid);
         options.max_bytes = max_bytes;
         let geometry = reading(path, || formats::read_with(path, &options))?;
@@ -89,10 +88,9 @@ impl GridFlags {
         cx: &Context<S, O>,
         path: &Path,
         with_values: bool,
-        max_bytes: Option<usize>,
     ) -> Result<Loaded<O>> {
         let mut options = LoadOptions::default();
-        (options.values, options.max_bytes) = (with_values, max_bytes);
+        options.values = with_values;
         self.read_with(cx, path, options)
     }
 
@@ -100,11 +98,9 @@ impl GridFlags {
         &self,
         cx: &Context<S, O>,
         path: &Path,
-        options: LoadOptions,
+        mut options: LoadOptions,
     ) -> Result<Loaded<O>> {
-        reading(path, || match &self.grid {
-            Some(name) => GridBatch::load_named(cx, path, name, options),
-            None => GridBatch::load_with(cx, path, options),
-        })
+        options.name = self.grid.clone();
+        reading(path, || GridBatch::load_with(cx, path, options))
     }
 }

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use cuscratch::Offsets;
 use cuscratch::bvh::Coordinate;
-use cuscratch::formats::internal::{Array, read_array};
-use cuscratch::formats::{Geometry, ReadOptions, Source};
+use cuscratch::formats::{Array, Geometry, ReadOptions, Source, read_array};
 
 /// 2-D or 3-D points.
 pub(crate) struct Points {
@@ -18,7 +17,6 @@ pub(crate) struct Points {
 }
 
 fn array(path: &Path) -> Result<Array> {
-    crate::memory::working_on(path);
     read_array(path, &ReadOptions::default()).map_err(Into::into)
 }
 
@@ -78,7 +76,7 @@ impl Points {
             let single = || Offsets::uniform(1, self.positions.len());
             return Ok(self.source.batch.clone().map_or_else(single, Ok)?);
         };
-        let Array { shape, values, has_integers } = array(file)?;
+        let Array { shape, values, has_integers, .. } = array(file)?;
         let check = || {
             ensure!(self.source.batch.is_none(), "offsets need points of the shape (N, D)");
             ensure!(has_integers && shape.len() == 1, "it is not a list of integers");

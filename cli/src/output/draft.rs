@@ -53,7 +53,6 @@ impl Draft {
     pub(super) fn place(&self) -> io::Result<PathBuf> {
         let Some(target) = &self.target else { return Ok(self.path.clone()) };
         let folder = folder_beside(target)?;
-        crate::memory::remove_on_failure(folder.path(), |folder| fs::remove_dir_all(folder));
         Ok(self.folder.get_or_init(|| folder).path().join(self.name()))
     }
 

@@ -3,13 +3,12 @@
 mod draft;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use cuscratch::Error;
 use cuscratch::formats::{self, Geometry};
-use cuscratch::topology::internal::write_whole;
 use npyz::{AutoSerialize, WriteOptions, WriterBuilder};
 
 use self::draft::Draft;
@@ -34,9 +33,6 @@ impl Outputs {
         ensure!(!folder.is_file(), "{}: it is a file, not a folder", folder.display());
         let mut outputs = Self::default();
         outputs.made.extend(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned));
-        for made in outputs.made.iter().rev() {
-            crate::memory::remove_on_failure(made, |folder| fs::remove_dir(folder));
-        }
         fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
         outputs.with(&Vec::from_iter(names.iter().map(|name| npy_in(folder, name))), inputs)
     }
@@ -70,7 +66,6 @@ impl Outputs {
         save: impl FnOnce(&Path) -> cuscratch::Result<()>,
     ) -> Result<()> {
         let draft = self.drafts.iter().find(|draft| draft.path == path).expect("it was planned");
-        crate::memory::working_on(path);
         let attempt = || {
             save(&draft.place()?).map_err(|error| match error {
                 Error::Io { cause, .. } => anyhow::Error::new(cause),
@@ -88,7 +83,7 @@ impl Outputs {
         values: &[T],
     ) -> Result<()> {
         self.array_bytes += size_of_val(values);
-        self.write(path, |place| write_whole(place, |file| encode(file, shape, values)))
+        self.write(path, |place| write_file(place, |file| encode(file, shape, values)))
     }
 
     pub(crate) fn write_mesh(
@@ -109,7 +104,7 @@ impl Outputs {
             writer.write_image_data(pixels.as_flattened())?;
             Ok(writer.finish()?)
         };
-        self.write(path, |place| write_whole(place, encode))
+        self.write(path, |place| write_file(place, encode))
     }
 
     /// Moves all drafts into place, and returns the size of the arrays' values.
@@ -132,6 +127,20 @@ impl Drop for Outputs {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+/// A draft becomes whole by being moved, so it is written in place.
+fn write_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> cuscratch::Result<()> {
+    let attempt = || {
+        let mut file = BufWriter::new(fs::File::create(path)?);
+        write(&mut file)?;
+        let file = file.into_inner()?;
+        if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }
+    };
+    attempt().map_err(|cause| Error::io(path, cause))
 }
 
 fn path_among(text: &str, extensions: &[&str]) -> Result<PathBuf, String> {

@@ -112,7 +112,7 @@ fn points_are_sampled(#[case] device: &str) {
     assert_eq!(folder.read_npy::<f64>("far/points.npy").1[3], 4_500_000.04);
     folder.assert_fails(
         "fps far.xyz -n 4 -o none",
-        "far.xyz: invalid `counts`: sample 0 has 3 points",
+        "far.xyz: invalid `counts`: member 0 has 3 points",
     );
     assert!(!folder.path("none").exists());
 }
@@ -149,7 +149,7 @@ fn points_are_searched_and_interpolated(#[case] device: &str) {
 
     folder.assert_fails(
         "knn square.npy -k 5 -o none --device cpu",
-        "square.npy: invalid `k`: sample 0 has 4",
+        "square.npy: invalid `k`: member 0 has 4",
     );
     folder.assert_fails("knn square.npy -k 1 -o none --queries far.xyz", "far.xyz: it is 3-D");
     folder.assert_fails("knn query.npy -k 1 -o none --offsets offsets.npy", "offsets.npy: entry 2");

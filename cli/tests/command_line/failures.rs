@@ -94,7 +94,7 @@ fn running_out_of_memory_is_one_line() {
         "export RAYON_NUM_THREADS=1 && ulimit -d 200000",
         "knn big.npy -k 1 -o out --device cpu",
     );
-    folder.assert_command_fails(limited, "big.npy: out of memory");
+    folder.assert_command_fails(limited, "out of memory");
 }
 
 #[test]

@@ -144,7 +144,10 @@ fn interpolated_time_stamps_keep_their_digits() {
     folder.write("q.xyz", "1.5 0.5 1.5\n");
     folder.json("interpolate p.npy --features f.npy --queries q.xyz -o v.npy");
     let found = folder.read_npy::<f64>("v.npy").1;
-    assert!((found[0] - 1_300_000_003.0).abs() < 1e-5 && (found[1] - 0.5).abs() < 1e-5, "{found:?}");
+    assert!(
+        (found[0] - 1_300_000_003.0).abs() < 1e-5 && (found[1] - 0.5).abs() < 1e-5,
+        "{found:?}"
+    );
 }
 
 #[test]

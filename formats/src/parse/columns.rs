@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 use super::job::Job;
 use super::scalar::Scalar;

@@ -1,6 +1,6 @@
 //! The state of one read: its options, its memory and its warnings.
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 use crate::ReadOptions;
 
@@ -29,7 +29,7 @@ impl<'a> Job<'a> {
 
     /// Fails if so many more bytes would pass the limit.
     pub(crate) fn admit(&self, bytes: u64) -> Result<()> {
-        let hint = "the file may be damaged; if it is not, raise the option `max_bytes`";
+        let hint = "the file may be damaged; if it is not, raise the limit `with_max_bytes`";
         match self.taken.saturating_add(bytes) {
             total if total > self.limit => Err(Error::too_large(total, self.limit, hint)),
             _ => Ok(()),

@@ -16,7 +16,7 @@ pub(crate) use scalar::{Endian, Scalar, bytes_at};
 /// The error of a damaged file. The file's name is added when it leaves the crate.
 macro_rules! fault {
     ($($reason:tt)*) => {
-        cuscratch_alloc::Error::format(None, format!($($reason)*))
+        cuscratch_base::Error::format(None, format!($($reason)*))
     };
 }
 

@@ -1,6 +1,6 @@
 //! From polygons and strips to triangles.
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 use earcut::Earcut;
 use earcut::utils3d::project3d_to_2d;
 

@@ -1,6 +1,6 @@
 //! Gathering the rows of a table into positions and attributes.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use super::columns::{Column, group};
 use super::job::Job;

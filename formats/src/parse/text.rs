@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 /// DOS programs end a text with it.
 pub(crate) const END_OF_FILE: char = '\x1a';

@@ -1,6 +1,6 @@
 //! The scans of KITTI and nuScenes: rows of little-endian f32, with no header.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::Geometry;
 use crate::parse::{Column, Endian, Job, Rows, Scalar, ensure};

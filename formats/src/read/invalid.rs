@@ -1,6 +1,6 @@
 //! Rows whose position is not finite.
 
-use cuscratch_alloc::{Offsets, Result};
+use cuscratch_base::{Offsets, Result};
 
 use crate::Geometry;
 use crate::parse::{Job, ensure};

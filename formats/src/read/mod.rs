@@ -15,7 +15,7 @@ mod table;
 use std::fs;
 use std::path::Path;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 pub use npy::Array;
 
 use crate::parse::{Job, ensure, fault};
@@ -52,10 +52,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Geometry> {
 /// # let path = folder.path().join("survey.csv");
 /// std::fs::write(&path, "id,East,North,Height\n1,10.5,20.5,3\n2,,,\n").unwrap();
 /// let options = ReadOptions::default().with_columns(["East", "North", "Height"]);
-/// let survey = formats::read_with(&path, &options.skipping_invalid())?;
+/// let survey = formats::read_with(&path, &options.with_skip_invalid())?;
 /// assert_eq!(survey.positions, [[10.5, 20.5, 3.0]]);
 /// assert_eq!(survey.source.skipped_rows, [1]);
-/// # Ok::<(), cuscratch_alloc::Error>(())
+/// # Ok::<(), cuscratch_base::Error>(())
 /// ```
 pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Geometry> {
     let path = path.as_ref();
@@ -70,8 +70,8 @@ pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8], options: &ReadOptions) -
 }
 
 /// Reads a `.npy` file of numbers, of any shape.
-pub fn read_array(path: &Path, options: &ReadOptions) -> Result<Array> {
-    parse_file(path, |bytes| npy::array(bytes, &mut Job::new(options, bytes.len())))
+pub fn read_array(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Array> {
+    parse_file(path.as_ref(), |bytes| npy::array(bytes, &mut Job::new(options, bytes.len())))
 }
 
 fn parse_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

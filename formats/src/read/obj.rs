@@ -1,6 +1,6 @@
 //! Wavefront OBJ: vertices with their colours and normals, and faces.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::parse::text::{self, Line};
 use crate::parse::{Column, Job, Polygons, Rows, ensure};

@@ -1,6 +1,6 @@
 //! Geomview's OFF, as text.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::Geometry;
 use crate::parse::text::{self, Line};

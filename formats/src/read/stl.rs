@@ -1,6 +1,6 @@
 //! STL, as text or binary.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::Geometry;
 use crate::parse::{Endian, Job, Polygons, Scalar, bytes_at, ensure, fault, text};

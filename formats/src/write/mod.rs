@@ -6,8 +6,8 @@ mod stl;
 
 use std::path::Path;
 
-use cuscratch_alloc::internal::write_whole;
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::internal::write_whole;
+use cuscratch_base::{Error, Result};
 
 use crate::{Attribute, Geometry, extension};
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 use crate::parse::MOST_COLUMNS;
 use crate::{Attribute, Geometry};

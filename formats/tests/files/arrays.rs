@@ -21,7 +21,7 @@ fn a_batch_in_fortran_order_keeps_its_members() -> Result<()> {
 fn skipping_rows_makes_a_batch_ragged() -> Result<()> {
     let halves = [0x3c00, 0x7e00, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600, 0x4700];
     let bytes = npy("'>f2'", false, "(2, 2, 2)", halves.map(u16::to_be_bytes).as_flattened());
-    let batch = read_with("npy", bytes, &ReadOptions::default().skipping_invalid())?;
+    let batch = read_with("npy", bytes, &ReadOptions::default().with_skip_invalid())?;
     assert_eq!(batch.positions, [[2.0, 3.0, 0.0], [4.0, 5.0, 0.0], [6.0, 7.0, 0.0]]);
     assert!(batch.source.is_planar && batch.source.batch.unwrap().as_slice() == [0, 1, 3]);
     Ok(())

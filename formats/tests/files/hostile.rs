@@ -115,7 +115,7 @@ proptest! {
         cut in prop::option::weighted(0.2, any::<prop::sample::Index>()),
     ) {
         static FILES: std::sync::LazyLock<Vec<(&str, Vec<u8>)>> = std::sync::LazyLock::new(all_formats);
-        let options = ReadOptions::default().with_max_bytes(1 << 20).skipping_invalid();
+        let options = ReadOptions::default().with_max_bytes(1 << 20).with_skip_invalid();
         for (extension, mut bytes) in FILES.iter().cloned() {
             changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
             bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));

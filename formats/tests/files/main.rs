@@ -10,7 +10,7 @@ mod scans;
 mod tables;
 mod writing;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 use cuscratch_formats::{self as formats, Attribute, Geometry, ReadOptions};
 use rstest::rstest;
 

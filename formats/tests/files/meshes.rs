@@ -38,7 +38,7 @@ fn normals_are_kept_only_if_they_go_with_the_vertices() -> Result<()> {
 fn an_invalid_vertex_takes_its_triangles_with_it() -> Result<()> {
     let text = "v nan 0 0\nv 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\nf 2 3 4\nf 1 2 3 4\n";
     assert_fails(read("obj", text), "row 0 is not finite");
-    let mesh = read_with("obj", text, &ReadOptions::default().skipping_invalid())?;
+    let mesh = read_with("obj", text, &ReadOptions::default().with_skip_invalid())?;
     assert_eq!((mesh.positions.len(), mesh.triangles), (3, vec![[0, 1, 2]]));
     Ok(())
 }

@@ -81,7 +81,7 @@ fn columns_are_chosen_by_name_or_number() -> Result<()> {
 fn other_columns_become_attributes() -> Result<()> {
     let text = "x,y,z,R,G,B,Classification,note,Nx,Ny,Nz,depth\n\
                 1,2,3,255,0,51,2,a,0,0,1,7\n,,,0,0,0,0,b,0,0,0,0\n4,5,6,0,0,0,6,c,1,0,0,\n";
-    let table = read_with("csv", text, &ReadOptions::default().skipping_invalid())?;
+    let table = read_with("csv", text, &ReadOptions::default().with_skip_invalid())?;
     assert_eq!(names(&table), ["color", "class", "normal", "depth"]);
     assert_eq!(table.attribute("color")?, [1.0, 0.0, 0.2, 0.0, 0.0, 0.0]);
     assert_eq!(
@@ -92,7 +92,7 @@ fn other_columns_become_attributes() -> Result<()> {
     assert_warns(&table, "left out 1 of 3 rows");
     assert_fails(table.attribute("note"), "color, class, normal, depth");
 
-    let options = ReadOptions::default().skipping_invalid().skipping_attributes();
+    let options = ReadOptions::default().with_skip_invalid().with_skip_attributes();
     assert_eq!(read_with("csv", text, &options)?.attributes, []);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The building blocks that the operators share.
 
 pub(crate) mod ahead;
+pub(crate) mod blank;
 pub(crate) mod blend;
 pub(crate) mod checks;
 pub(crate) mod groups;

@@ -1,10 +1,10 @@
 //! Compiled programs on disk. A cache that is missing, damaged or read-only only costs time.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use cuscratch_alloc::Result;
+use cuscratch_alloc::internal::write_whole;
 use sha2::{Digest, Sha256};
 
 const DIGEST_BYTES: usize = 32;
@@ -33,7 +33,11 @@ pub(crate) fn get_or_insert(
         return Ok(cubin);
     }
     let cubin = compile()?;
-    let _ = write(folder, &path, &cubin);
+    let _ = fs::create_dir_all(folder);
+    let _ = write_whole(&path, |file| {
+        file.write_all(&cubin)?;
+        file.write_all(&Sha256::digest(&cubin))
+    });
     Ok(cubin)
 }
 
@@ -42,15 +46,6 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     let mut cubin = fs::read(path).ok()?;
     let digest = cubin.split_off(cubin.len().checked_sub(DIGEST_BYTES)?);
     (Sha256::digest(&cubin)[..] == digest).then_some(cubin)
-}
-
-fn write(folder: &Path, path: &Path, cubin: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(cubin)?;
-    file.write_all(&Sha256::digest(cubin))?;
-    file.persist(path)?;
-    Ok(())
 }
 
 #[cfg(test)]

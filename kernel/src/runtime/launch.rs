@@ -32,7 +32,7 @@ impl<'a> Launch<'a> {
 
     /// At most `blocks` blocks for each multiprocessor, for a kernel that strides over its items.
     pub fn at_most_per_multiprocessor(self, blocks: usize) -> Self {
-        let processors = self.stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors);
+        let processors = self.stream.multiprocessors();
         Self { blocks: self.blocks.min(blocks.saturating_mul(processors as usize)), ..self }
     }
 

@@ -80,7 +80,7 @@ impl<K: Kernels> Program<K> {
     /// The kernels for `stream`'s GPU. The first call compiles them, or reads them from
     /// [`cache_dir`](crate::cache_dir).
     pub fn load(&self, stream: &Stream) -> Result<&K> {
-        let gpu = stream.queue().ok_or_else(|| Error::invalid("stream", "it is the host"))?.gpu;
+        let gpu = stream.gpu_queue()?.gpu;
         let load = || {
             let (compiler, target) = nvrtc::for_card(&gpu.info)?;
             self.load_on(gpu, compiler, target).map(Box::new)

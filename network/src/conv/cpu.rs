@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::layer::{Layer, Weights};
 use crate::AnyArray;
-use crate::float::Kind;
+use crate::DType;
 use crate::map::{NO_NEIGHBOR, Side};
 use crate::real::{Real, in_sum_type};
 
@@ -19,7 +19,7 @@ const BLOCK_ROWS: [usize; 2] = [256, 2048];
 /// A gradient has up to this many partial sums, and one more for each tap.
 const PARTIALS: usize = 32;
 
-pub(super) fn carry(
+pub(super) fn convolve(
     cx: &AnyContext,
     layer: &Layer<'_>,
     to: Side,
@@ -30,7 +30,7 @@ pub(super) fn carry(
     in_sum_type!(layer.value, gather_products(cx, layer, to, values, weights, result))
 }
 
-pub(super) fn correlate(
+pub(super) fn weight_gradient(
     cx: &AnyContext,
     layer: &Layer<'_>,
     sources: &[u8],
@@ -84,7 +84,7 @@ fn for_each_task<R: Real, T>(
 }
 
 fn gather<R: Real>(
-    kind: Kind,
+    kind: DType,
     values: &[u8],
     channels: usize,
     rows: impl Iterator<Item = i32>,

@@ -1,16 +1,16 @@
 //! A convolution's checked arguments, with their types hidden.
 //!
 //! A convolution and its transpose are one bilinear form, whose weight is `(target channels, source
-//! channels / groups, taps)`. Each pass either *carries* values to one side, or multiplies the values
-//! of both sides into a weight.
+//! channels / groups, taps)`. A pass either *gathers* values to one side, as the forward pass and
+//! the features' gradient do, or multiplies the values of both sides into the weight's gradient.
 
 use cuscratch_alloc::{Error, Fenced, Result, Stream};
 use cuscratch_kernel::internal::check_len;
 
-use super::Filter;
-use crate::float::{Float, Kind};
+use super::{ConvOptions, Filter};
 use crate::map::{Map, Side};
 use crate::norm::Checked;
+use crate::{ConvViews, DType, Float};
 
 const MAX_CHANNELS: usize = 1 << 24;
 
@@ -20,8 +20,8 @@ pub(super) struct Layer<'a> {
     pub(super) source_channels: usize,
     pub(super) target_channels: usize,
     pub(super) groups: usize,
-    pub(super) value: Kind,
-    pub(super) weight: Kind,
+    pub(super) value: DType,
+    pub(super) weight: DType,
     pub(super) allows_tf32: bool,
 }
 
@@ -34,17 +34,18 @@ pub(super) struct Weights<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// For features of `inputs` channels, and a result on the side `to`.
+    /// For features of `inputs` channels. The options' norm is left out.
     pub(super) fn new<T: Float, W: Float>(
         map: &'a Map,
-        to: Side,
         inputs: usize,
-        filter: Filter<'a, W>,
+        Filter { weight, outputs }: Filter<'a, W>,
+        options: ConvViews<'a, T, W>,
         stream: &'a Stream,
     ) -> Result<(Self, Weights<'a>)> {
-        let Filter { weight, bias, outputs, groups, allows_tf32 } = filter;
+        let ConvOptions { direction, bias, groups, tf32: allows_tf32, .. } = options;
+        let to = direction.result_side();
         let (source_channels, target_channels) = to.pick((outputs, inputs), (inputs, outputs));
-        let (value, kind) = (T::KIND, W::KIND);
+        let (value, kind) = (T::DTYPE, W::DTYPE);
         let layer = Self {
             map,
             source_channels,

@@ -5,9 +5,7 @@ mod cuda;
 
 use bytemuck::Pod;
 use cuscratch_alloc::internal::host_memory;
-use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Buffer, Context, Error, Features, Result, ScratchBuffer, View,
-};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Features, Result, ScratchBuffer, View};
 use cuscratch_kernel::internal::check_len;
 use cuscratch_topology::{self as topology, Grids, IndexBox};
 
@@ -98,7 +96,7 @@ fn copy(
     if bytes as u64 > limit {
         return Err(Error::too_large(bytes as u64, limit, "the box may be too large"));
     }
-    let in_scratch = cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone());
+    let in_scratch = cx.with_output_in_scratch();
     let voxels = topology::coordinates(&in_scratch, shape.grids)?;
     let mut result = cx.output().zeros(bytes)?;
     match cx.stream().queue() {

@@ -3,11 +3,12 @@ use std::array;
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::fill;
 use cuscratch_alloc::{AnyBuffer, AnyContext, Offsets, Result};
-use cuscratch_kernel::internal::{Members, blank, load_together, sort_pairs, sort_program};
+use cuscratch_kernel::internal::{Members, blank, load_together, sort_program};
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
-use cuscratch_topology::KernelMap;
+use cuscratch_topology::KernelPairs;
 
-use super::{NO_NEIGHBOR, Neighbors, Side};
+use super::{NO_NEIGHBOR, NeighborTable, Side};
 use crate::AnyArray;
 
 /// The number of places is a multiple of this, and so of the height of every tile.
@@ -23,7 +24,7 @@ const FULL_WINDOW_LOG2: u32 = 15;
 const SPARSE_WINDOW_LOG2: u32 = 19;
 
 device_struct! {
-    /// [`Neighbors`].
+    /// [`NeighborTable`].
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct Plan {
         neighbors: Ptr<i32>,
@@ -91,7 +92,7 @@ pub(crate) fn source() -> Source {
         .code("plan.cuh", include_str!("plan.cuh"))
 }
 
-impl Neighbors {
+impl NeighborTable {
     pub(crate) fn plan(&self, taps: usize) -> Plan {
         let (neighbors, places) = (Ptr::from(&self.table), self.rows.next_multiple_of(PLACES_STEP));
         Plan {
@@ -108,11 +109,11 @@ impl Neighbors {
 
 pub(super) fn list_neighbors(
     cx: &AnyContext,
-    map: &KernelMap<AnyBuffer>,
+    map: &KernelPairs<AnyBuffer>,
     starts: Members,
     side: Side,
     rows: usize,
-) -> Result<Neighbors> {
+) -> Result<NeighborTable> {
     let (stream, taps, sorts) = (cx.stream(), map.taps.members(), ROWS_TO_SORT.contains(&rows));
     if sorts {
         load_together(stream, &[&PLAN, sort_program::<u32>()])?;
@@ -128,7 +129,7 @@ pub(super) fn list_neighbors(
     let (words, places) = (taps.div_ceil(32), rows.next_multiple_of(PLACES_STEP));
 
     let table = blank(cx.output(), taps * places + words * places / MASK_ROWS)?;
-    let mut neighbors = Neighbors { rows, table, order: cx.output().zeros(0)? };
+    let mut neighbors = NeighborTable { rows, table, order: cx.output().zeros(0)? };
     let to_table = PtrMut::from(&mut neighbors.table);
     let to_absent = PtrMut::at(to_table.offset(taps * places).address());
 

@@ -5,6 +5,7 @@ pub(crate) mod cuda;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{
@@ -12,7 +13,7 @@ use cuscratch_alloc::{
     Stream, View,
 };
 use cuscratch_kernel::internal::Members;
-use cuscratch_topology::{self as topology, ConvGeometry, Grids, KernelMap};
+use cuscratch_topology::{self as topology, ConvGeometry, Grids, KernelPairs};
 
 use crate::AnyArray;
 
@@ -20,21 +21,21 @@ pub(crate) const NO_NEIGHBOR: i32 = -1;
 
 /// Which rows of a source and a target meet in a convolution, in buffers of the type `O`.
 ///
-/// It holds the pairs of a [`KernelMap`], and a table of each row's neighbours: 4 bytes for each tap
+/// Clones share it. It holds the [`KernelPairs`], and a table of each row's neighbours: 4 bytes for each tap
 /// and row, on both sides. A batch that is paired with itself needs only one table.
-pub struct ConvMap<O: ScratchBuffer = DeviceBuffer> {
-    pub(crate) map: Map,
+pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
+    pub(crate) map: Arc<Map>,
     buffer_type: PhantomData<O>,
 }
 
 /// All buffers share one stream.
 pub(crate) struct Map {
-    pub(crate) pairs: KernelMap<AnyBuffer>,
+    pub(crate) pairs: KernelPairs<AnyBuffer>,
     /// On a GPU: where each tap's pairs start, and the table that says so.
     starts: Option<(Members, Staged<u64>)>,
-    of_target: Neighbors,
+    of_target: NeighborTable,
     /// `None` if it would be the target's with the taps in reverse.
-    of_source: Option<Neighbors>,
+    of_source: Option<NeighborTable>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +45,7 @@ pub(crate) enum Side {
 }
 
 /// For the rows of one side, the row of the other that each tap pairs them with.
-pub(crate) struct Neighbors {
+pub(crate) struct NeighborTable {
     pub(crate) rows: usize,
     /// For each tap and place: a row, or [`NO_NEIGHBOR`]. A GPU has spare places at the end,
     /// and after all taps, which of them each run of places lacks.
@@ -53,18 +54,21 @@ pub(crate) struct Neighbors {
     order: AnyArray<u32>,
 }
 
-/// Pairs two batches as [`topology::kernel_map_with`] does, and prepares all that convolutions
+/// Pairs two batches as [`topology::kernel_pairs`] does, and prepares all that convolutions
 /// between them and their gradients need.
 ///
 /// It waits for the host once. Scratch is about 20 bytes for each row, and 4 more for every further
 /// 32 taps.
-pub fn conv_map<S: ScratchBuffer, O: ScratchBuffer>(
+pub fn kernel_map<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     source: &Grids,
     target: &Grids,
     geometry: ConvGeometry,
-) -> Result<ConvMap<O>> {
-    Ok(ConvMap { map: Map::new(&cx.erase(), source, target, geometry)?, buffer_type: PhantomData })
+) -> Result<KernelMap<O>> {
+    Ok(KernelMap {
+        map: Map::new(&cx.erase(), source, target, geometry)?.into(),
+        buffer_type: PhantomData,
+    })
 }
 
 impl Side {
@@ -77,7 +81,7 @@ impl Side {
     }
 
     /// This side's row of each pair.
-    pub(crate) fn rows_of(self, pairs: &KernelMap<AnyBuffer>) -> &AnyArray<i32> {
+    pub(crate) fn rows_of(self, pairs: &KernelPairs<AnyBuffer>) -> &AnyArray<i32> {
         self.pick(&pairs.sources, &pairs.targets)
     }
 }
@@ -89,11 +93,11 @@ impl Map {
         target: &Grids,
         geometry: ConvGeometry,
     ) -> Result<Self> {
-        let pairs = topology::kernel_map_with(cx, source, target, geometry)?;
+        let pairs = topology::kernel_pairs(cx, source, target, geometry)?;
         let (padding, span) = (pairs.geometry.padding(), pairs.geometry.span());
         let is_symmetric = source.id() == target.id()
             && geometry.stride() == [1; 3]
-            && (0..3).all(|axis| 2 * u64::from(padding[axis]) == span[axis].into());
+            && (0..3).all(|axis| 2 * padding[axis] == span[axis]);
         let as_result = cx.with_scratch_in::<AnyBuffer>(cx.output().pool().clone());
         let starts =
             cx.stream().queue().map(|_| Members::upload(&as_result, pairs.taps.as_slice()));
@@ -118,7 +122,7 @@ impl Map {
         self.starts.as_ref().expect("the map is on a GPU").0
     }
 
-    pub(crate) fn neighbors(&self, side: Side) -> &Neighbors {
+    pub(crate) fn neighbors(&self, side: Side) -> &NeighborTable {
         side.pick(self.of_source.as_ref(), None).unwrap_or(&self.of_target)
     }
 
@@ -137,7 +141,18 @@ impl Map {
     }
 }
 
-impl<O: ScratchBuffer> ConvMap<O> {
+impl<O: ScratchBuffer> Clone for KernelMap<O> {
+    fn clone(&self) -> Self {
+        Self { map: self.map.clone(), buffer_type: PhantomData }
+    }
+}
+
+impl<O: ScratchBuffer> KernelMap<O> {
+    /// A clone with its buffer type hidden.
+    pub fn erase(&self) -> KernelMap<AnyBuffer> {
+        KernelMap { map: self.map.clone(), buffer_type: PhantomData }
+    }
+
     /// Which voxels are paired.
     pub fn geometry(&self) -> ConvGeometry {
         self.map.pairs.geometry
@@ -153,17 +168,17 @@ impl<O: ScratchBuffer> ConvMap<O> {
         self.map.rows(Side::Target)
     }
 
-    /// As [`KernelMap::taps`].
+    /// As [`KernelPairs::taps`].
     pub fn taps(&self) -> &Offsets {
         &self.map.pairs.taps
     }
 
-    /// As [`KernelMap::sources`].
+    /// As [`KernelPairs::sources`].
     pub fn sources(&self) -> View<'_, i32> {
         self.map.pairs.sources.view()
     }
 
-    /// As [`KernelMap::targets`].
+    /// As [`KernelPairs::targets`].
     pub fn targets(&self) -> View<'_, i32> {
         self.map.pairs.targets.view()
     }
@@ -174,10 +189,10 @@ impl<O: ScratchBuffer> ConvMap<O> {
     }
 }
 
-impl<O: ScratchBuffer> fmt::Debug for ConvMap<O> {
+impl<O: ScratchBuffer> fmt::Debug for KernelMap<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kernel, pairs) = (self.geometry().kernel(), self.taps().total());
         let (source, target) = (self.source_rows(), self.target_rows());
-        write!(f, "ConvMap({kernel:?}: {pairs} pairs from {source} rows to {target})")
+        write!(f, "KernelMap({kernel:?}: {pairs} pairs from {source} rows to {target})")
     }
 }

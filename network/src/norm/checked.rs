@@ -4,27 +4,27 @@ use bytemuck::Pod;
 use cuscratch_alloc::{Error, Features, Fenced, Result, Stream, View};
 use cuscratch_kernel::internal::check_len;
 
-use super::settings::{AllReduce, Norm, Running};
-use crate::float::{Float, Kind};
+use crate::{AllReduce, DType, Float, NormOptions, NormViews};
 
 const MAX_CHANNELS: usize = 1 << 24;
+const RUNNING: [&str; 2] = ["running_mean", "running_var"];
 
 type Pair<'a> = [Fenced<'a, u8>; 2];
 
 pub(crate) struct Checked<'a> {
-    pub(crate) value: Kind,
-    pub(crate) weight: Kind,
+    pub(crate) value: DType,
+    pub(crate) weight: DType,
     pub(crate) rows: usize,
     pub(crate) channels: usize,
     pub(crate) affine: Option<Pair<'a>>,
     pub(crate) given: Option<Pair<'a>>,
     pub(crate) residual: Option<Fenced<'a, u8>>,
-    pub(crate) all_reduce: Option<&'a AllReduce<'a>>,
+    pub(crate) all_reduce: Option<AllReduce<'a>>,
     pub(crate) epsilon: f64,
     pub(crate) has_relu: bool,
 }
 
-/// [`Running`], whose arrays may be written.
+/// Running statistics that may be written.
 pub(super) struct Averages<'a> {
     pub(super) arrays: Pair<'a>,
     pub(super) momentum: f64,
@@ -45,12 +45,14 @@ fn fence_pair<'a, W: Pod>(
 
 impl<'a> Checked<'a> {
     pub(crate) fn new<T: Float, W: Float>(
-        norm: Norm<'a, T, W>,
+        options: NormViews<'a, T, W>,
         rows: usize,
         channels: usize,
         stream: &'a Stream,
     ) -> Result<Self> {
-        let Norm { affine, given, residual, all_reduce, epsilon, has_relu } = norm;
+        let NormOptions { affine, residual, all_reduce, eps: epsilon, relu: has_relu, .. } =
+            options;
+        let given = options.running.filter(|_| !options.train).map(|pair| pair.map(|one| one.view));
         if !(1..=MAX_CHANNELS).contains(&channels) {
             return Err(Error::invalid("features", "a norm has from 1 to 2^24 channels"));
         }
@@ -65,12 +67,12 @@ impl<'a> Checked<'a> {
                 .fence("residual", rows, stream)
         });
         Ok(Self {
-            value: T::KIND,
-            weight: W::KIND,
+            value: T::DTYPE,
+            weight: W::DTYPE,
             rows,
             channels,
             affine: fence(["weight", "bias"], affine)?,
-            given: fence(["mean", "variance"], given)?,
+            given: fence(RUNNING, given)?,
             residual: residual.transpose()?,
             all_reduce,
             epsilon,
@@ -78,19 +80,27 @@ impl<'a> Checked<'a> {
         })
     }
 
-    pub(super) fn averages<W: Float>(
+    /// Those that this norm moves, if any.
+    pub(super) fn averages<T: Float, W: Float>(
         &self,
-        Running { arrays, momentum }: Running<'a, W>,
+        NormOptions { running, train, momentum, .. }: NormViews<'a, T, W>,
         stream: &'a Stream,
-    ) -> Result<Averages<'a>> {
-        if self.given.is_some() {
-            return Err(Error::invalid("running", "the norm takes no statistics of its rows"));
+    ) -> Result<Option<Averages<'a>>> {
+        let Some([mean, variance]) = running.filter(|_| train) else { return Ok(None) };
+        if !mean.is_writable
+            || !variance.is_writable
+            || mean.view.device_ptr() == variance.view.device_ptr()
+        {
+            return Err(Error::invalid(
+                "running",
+                "training needs two separate arrays that it may write",
+            ));
         }
         if !(0.0..=1.0).contains(&momentum) {
             return Err(Error::invalid("momentum", format!("{momentum} is not from 0 to 1")));
         }
-        let names = ["running_mean", "running_var"];
-        Ok(Averages { arrays: fence_pair(names, arrays, self.channels, stream)?, momentum })
+        let arrays = fence_pair(RUNNING, [mean.view, variance.view], self.channels, stream)?;
+        Ok(Some(Averages { arrays, momentum }))
     }
 
     pub(super) fn row_bytes(&self) -> usize {

@@ -8,7 +8,7 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 use super::checked::{Averages, Checked};
 use super::{Gradients, Origin, Saved, share};
 use crate::AnyArray;
-use crate::float::Kind;
+use crate::DType;
 use crate::pieces::Piece;
 
 const THREADS: u32 = 256;
@@ -96,7 +96,7 @@ kernels! {
 }
 
 /// By the rows' pieces and the parameters' type.
-static NORM: Variants<(Piece, Kind), Kernels> = Variants::new("norm", |(piece, weight)| {
+static NORM: Variants<(Piece, DType), Kernels> = Variants::new("norm", |(piece, weight)| {
     source(weight.alias(piece.source(Source::new()), "Weight"))
         .constant("THREADS", THREADS)
         .constant("BLOCKS", BLOCKS_PER_MULTIPROCESSOR as u32)
@@ -148,7 +148,7 @@ impl<'a> Sweep<'a> {
         let keeps_partials = are_of_rows && norm.all_reduce.is_none() && norm.rows <= FEW_ROWS;
         let widest = if keeps_partials { FEW_CHANNELS / piece.len } else { 32 };
         let width = pieces.next_power_of_two().min(widest);
-        let multiprocessors = cx.stream().queue().map_or(1, |on| on.gpu.info.multiprocessors);
+        let multiprocessors = cx.stream().multiprocessors();
         let tiles = pieces.div_ceil(width);
         let most_parts = (BLOCKS_PER_MULTIPROCESSOR * multiprocessors as usize / tiles).max(1);
         let parts = norm.rows.div_ceil(IN_FLIGHT * THREADS as usize / width).clamp(1, most_parts);
@@ -268,9 +268,9 @@ pub(super) fn find_gradients(
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_norm() {
     NORM.assert_compile(Piece::some().into_iter().zip([
-        Kind::F32,
-        Kind::Bf16,
-        Kind::F16,
-        Kind::F64,
+        DType::F32,
+        DType::Bf16,
+        DType::F16,
+        DType::F64,
     ]));
 }

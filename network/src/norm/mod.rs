@@ -6,7 +6,8 @@
 mod checked;
 mod cpu;
 pub(crate) mod cuda;
-mod settings;
+mod options;
+mod views;
 
 use std::fmt;
 
@@ -16,9 +17,10 @@ use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::blank;
-pub use settings::{AllReduce, Norm, Running};
+pub use options::NormOptions;
+pub use views::{AllReduce, NormViews, Statistic};
 
-use crate::float::Kind;
+use crate::DType;
 use crate::{AnyArray, Float};
 
 /// The result of [`batch_norm`].
@@ -53,22 +55,22 @@ pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
     pub bias: Buffer<W, O>,
 }
 
-/// Normalizes each channel over all rows, as torch's `batch_norm` does, and moves any `running`
+/// Normalizes each channel over all rows, as torch's `batch_norm` does, and moves any running
 /// statistics towards theirs.
 ///
 /// It computes in f32 (f64 for f64), and rounds once. The statistics are summed so that a large mean
 /// costs the variance no digits, and every run on one card gives the same bits. It takes up to three
 /// launches, and does not wait for the host. Scratch is 16 bytes for each channel, twice for each
-/// multiprocessor.
+/// multiprocessor. With no parameters to tell `W` by, write `NormViews::<f32>::default()`.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};
-/// # use cuscratch_network::{self as network, Norm, Running};
+/// # use cuscratch_network::{self as network, NormOptions};
 /// # let cx = Context::new(Stream::host());
 /// let (mut mean, mut variance) = (cx.upload(&[0.0f32])?, cx.upload(&[1.0f32])?);
-/// let norm = Norm::default().with_eps(0.0).with_affine(&[2.0f32], &[0.5]).with_relu(true);
-/// let running = Running::new(&mut mean, &mut variance, 0.5);
-/// let result = network::batch_norm(&cx, Features::new(&[1.0f32, 3.0], 1), norm, Some(running))?;
+/// let options = NormOptions::default().with_eps(0.0).with_affine(&[2.0f32], &[0.5]).with_relu();
+/// let options = options.with_running(&mut mean, &mut variance, true).with_momentum(0.5);
+/// let result = network::batch_norm(&cx, Features::new(&[1.0f32, 3.0], 1), options)?;
 /// assert_eq!(result.values.to_vec()?, [0.0, 2.5]);
 /// assert_eq!((mean.to_vec()?, variance.to_vec()?), (vec![1.0], vec![1.5]));
 /// # Ok::<(), cuscratch_alloc::Error>(())
@@ -76,28 +78,27 @@ pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
 pub fn batch_norm<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     features: Features<'_, T>,
-    norm: Norm<'_, T, W>,
-    running: Option<Running<'_, W>>,
+    options: NormViews<'_, T, W>,
 ) -> Result<Normalized<T, O>> {
     let (stream, rows) = (cx.stream(), features.rows());
-    let norm = Checked::new(norm, rows, features.channels(), stream)?;
+    let norm = Checked::new(options, rows, features.channels(), stream)?;
     let values = features.fence("features", rows, stream)?;
-    let averages = running.map(|running| norm.averages(running, stream)).transpose()?;
+    let averages = norm.averages(options, stream)?;
     let (result, statistics) = forward(&cx.erase(), &norm, values.cast()?, averages.as_ref())?;
     Ok(Normalized { values: result.cast()?.downcast()?, statistics })
 }
 
 /// The gradients of [`batch_norm`], given `upstream`, that of its result. It takes the same features
-/// and norm, and costs about as much. It does not need the result.
+/// and options, and costs about as much. It does not need the result.
 pub fn batch_norm_backward<'a, T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     features: Features<'_, T>,
-    norm: Norm<'_, T, W>,
+    options: NormViews<'_, T, W>,
     statistics: &Statistics,
     upstream: impl Into<View<'a, T>>,
 ) -> Result<NormGradients<T, W, O>> {
     let (stream, rows, channels) = (cx.stream(), features.rows(), features.channels());
-    let norm = Checked::new(norm, rows, channels, stream)?;
+    let norm = Checked::new(options, rows, channels, stream)?;
     let values = features.fence("features", rows, stream)?;
     let upstream = Features::new(upstream, channels).fence("upstream", rows, stream)?;
     let found = backward(&cx.erase(), &norm, values.cast()?, statistics, upstream.cast()?)?;
@@ -124,7 +125,7 @@ impl Origin {
     fn of(norm: &Checked<'_>) -> Self {
         match norm.all_reduce {
             None if norm.rows > 0 => Self::FirstRow,
-            Some(_) if norm.value == Kind::F64 => Self::FirstMean,
+            Some(_) if norm.value == DType::F64 => Self::FirstMean,
             _ => Self::Zero,
         }
     }
@@ -195,7 +196,7 @@ fn backward(
 
 /// Sums the totals over all processes, if there are others.
 fn share(norm: &Checked<'_>, totals: &mut AnyArray<f64>) -> Result<()> {
-    let Some(all_reduce) = norm.all_reduce else { return Ok(()) };
+    let Some(AllReduce(all_reduce)) = norm.all_reduce else { return Ok(()) };
     let stream = totals.stream().clone();
     all_reduce(totals)?;
     if totals.len() != norm.totals_len() || *totals.stream() != stream {

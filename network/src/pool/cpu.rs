@@ -1,6 +1,6 @@
 use rayon::prelude::*;
 
-use super::{Mode, Task};
+use super::{Reduction, Task};
 use crate::map::{NO_NEIGHBOR, Side};
 use crate::real::{Real, in_sum_type};
 
@@ -44,7 +44,7 @@ pub(super) fn reduce(task: Task<'_>, result: &mut [u8], record: &mut [i32]) {
                 |source, values| {
                     for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
                         let is_nan = |number: R| number.into().is_nan();
-                        if task.mode != Mode::Max {
+                        if task.reduction != Reduction::Max {
                             *own += value;
                         } else if count == 0 || value > *own || is_nan(value) && !is_nan(*own) {
                             (*own, record[at]) = (value, source as i32);
@@ -53,7 +53,7 @@ pub(super) fn reduce(task: Task<'_>, result: &mut [u8], record: &mut [i32]) {
                     count += 1;
                 },
             );
-            if task.mode == Mode::Mean {
+            if task.reduction == Reduction::Mean {
                 record[0] = count;
                 own.iter_mut().for_each(|sum| *sum = divided(*sum, count));
             }
@@ -75,9 +75,9 @@ pub(super) fn spread(task: Task<'_>, record: &[i32], result: &mut [u8]) {
             own.fill(R::zeroed());
             for_each_neighbor(task, Side::Source, row, &mut values, |target, values| {
                 for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
-                    *own += match task.mode {
-                        Mode::Mean => divided(value, record[target]),
-                        Mode::Max if record[target * task.channels + at] != row as i32 => {
+                    *own += match task.reduction {
+                        Reduction::Mean => divided(value, record[target]),
+                        Reduction::Max if record[target * task.channels + at] != row as i32 => {
                             R::zeroed()
                         }
                         _ => value,

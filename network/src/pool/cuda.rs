@@ -3,7 +3,7 @@ use cuscratch_alloc::{AnyContext, Fenced, Result};
 use cuscratch_kernel::internal::Variants;
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
-use super::{Mode, Task};
+use super::{Reduction, Task};
 use crate::AnyArray;
 use crate::map::cuda::Plan;
 use crate::map::{self, Side};
@@ -29,12 +29,13 @@ kernels! {
     }
 }
 
-static POOL: Variants<(Piece, Mode), Kernels> = Variants::new("pool_voxels", |(piece, mode)| {
-    (piece.source(map::cuda::source()))
-        .constant("IS_MEAN", u32::from(mode == Mode::Mean))
-        .constant("IS_MAX", u32::from(mode == Mode::Max))
-        .code("pool.cu", include_str!("pool.cu"))
-});
+static POOL: Variants<(Piece, Reduction), Kernels> =
+    Variants::new("pool_voxels", |(piece, reduction)| {
+        (piece.source(map::cuda::source()))
+            .constant("IS_MEAN", u32::from(reduction == Reduction::Mean))
+            .constant("IS_MAX", u32::from(reduction == Reduction::Max))
+            .code("pool.cu", include_str!("pool.cu"))
+    });
 
 fn prepare<'a>(
     cx: &'a AnyContext,
@@ -51,7 +52,7 @@ fn prepare<'a>(
         pieces: pieces as u64,
     };
     let launch = Launch::over(cx.stream(), task.map.rows(to) * pieces, THREADS);
-    Ok((POOL.get((piece, task.mode)).load(cx.stream())?, launch, job))
+    Ok((POOL.get((piece, task.reduction)).load(cx.stream())?, launch, job))
 }
 
 pub(super) fn reduce(
@@ -61,7 +62,7 @@ pub(super) fn reduce(
     record: &mut AnyArray<i32>,
 ) -> Result<()> {
     let (kernels, launch, job) = prepare(cx, task, Side::Target, result)?;
-    // SAFETY: it reads only rows that the map names, and the record has the mode's shape.
+    // SAFETY: it reads only rows that the map names, and the record has the reduction's shape.
     unsafe { kernels.reduce_sources(launch, job, record.into()) }
 }
 
@@ -80,9 +81,9 @@ pub(super) fn spread(
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_pool() {
     POOL.assert_compile(Piece::some().into_iter().zip([
-        Mode::Max,
-        Mode::Mean,
-        Mode::Sum,
-        Mode::Max,
+        Reduction::Max,
+        Reduction::Mean,
+        Reduction::Sum,
+        Reduction::Max,
     ]));
 }

@@ -11,9 +11,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::internal::blank;
 use cuscratch_topology::Reduction;
 
-use crate::float::Kind;
+use crate::DType;
 use crate::map::{Map, Side};
-use crate::{AnyArray, ConvMap, Float};
+use crate::{AnyArray, Float, KernelMap};
 
 /// The result of [`pool`].
 #[derive(Debug)]
@@ -27,26 +27,19 @@ pub struct Pooled<T, O: ScratchBuffer = DeviceBuffer> {
 
 /// How sources went into their targets. Its memory is of the result type.
 pub struct Pooling {
-    mode: Mode,
+    reduction: Reduction,
     targets: usize,
     channels: usize,
     /// For a mean, each target's number of sources. For a maximum, the source of each value.
     record: AnyArray<i32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Mode {
-    Sum,
-    Mean,
-    Max,
-}
-
 /// One side's rows, each from its neighbours' on the other.
 #[derive(Clone, Copy)]
 struct Task<'a> {
     map: &'a Map,
-    mode: Mode,
-    value: Kind,
+    reduction: Reduction,
+    value: DType,
     channels: usize,
     values: View<'a, u8>,
 }
@@ -65,7 +58,7 @@ struct Task<'a> {
 /// # let cx = Context::new(Stream::host());
 /// let fine = topology::from_ijk(&cx, &[[0, 0, 0], [1, 0, 0]], Transform::IDENTITY)?;
 /// let coarse = topology::coarsen(&cx, &fine, 2)?;
-/// let map = network::conv_map(&cx, &fine, &coarse, ConvGeometry::new(2, 2))?;
+/// let map = network::kernel_map(&cx, &fine, &coarse, ConvGeometry::new(2, 2))?;
 /// let pooled = network::pool(&cx, &map, Features::new(&[1.0f32, 5.0], 1), Reduction::Max)?;
 /// assert_eq!(pooled.values.to_vec()?, [5.0]);
 /// assert_eq!(network::unpool(&cx, &map, Features::new(&pooled.values, 1))?.to_vec()?, [5.0, 5.0]);
@@ -73,19 +66,13 @@ struct Task<'a> {
 /// ```
 pub fn pool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    map: &ConvMap<impl ScratchBuffer>,
+    map: &KernelMap<impl ScratchBuffer>,
     features: Features<'_, T>,
     reduction: Reduction,
 ) -> Result<Pooled<T, O>> {
-    let mode = match reduction {
-        Reduction::Sum => Mode::Sum,
-        Reduction::Mean => Mode::Mean,
-        Reduction::Max => Mode::Max,
-        other => return Err(Error::invalid("reduction", format!("{other:?} is not one of grids"))),
-    };
-    let (map, channels) = (&map.map, features.channels());
+    let (map, channels) = (&*map.map, features.channels());
     let values = features.fence("features", map.rows(Side::Source), cx.stream())?;
-    let task = Task { map, mode, value: T::KIND, channels, values: values.cast()? };
+    let task = Task { map, reduction, value: T::DTYPE, channels, values: values.cast()? };
     let (values, pooling) = reduce(&cx.erase(), task)?;
     Ok(Pooled { values: values.cast()?.downcast()?, pooling })
 }
@@ -93,16 +80,16 @@ pub fn pool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
 /// The gradient of [`pool`] for its features, over the same map, given `upstream`, that of its result.
 pub fn pool_backward<'a, T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    map: &ConvMap<impl ScratchBuffer>,
+    map: &KernelMap<impl ScratchBuffer>,
     pooling: &Pooling,
     upstream: impl Into<View<'a, T>>,
 ) -> Result<Buffer<T, O>> {
-    let (map, &Pooling { mode, targets, channels, ref record }) = (&map.map, pooling);
+    let (map, &Pooling { reduction, targets, channels, ref record }) = (&*map.map, pooling);
     if targets != map.rows(Side::Target) {
         return Err(Error::invalid("pooling", "it was made with another map"));
     }
     let upstream = Features::new(upstream, channels).fence("upstream", targets, cx.stream())?;
-    let task = Task { map, mode, value: T::KIND, channels, values: upstream.cast()? };
+    let task = Task { map, reduction, value: T::DTYPE, channels, values: upstream.cast()? };
     spread(&cx.erase(), task, Some(record))?.cast()?.downcast()
 }
 
@@ -112,12 +99,13 @@ pub fn pool_backward<'a, T: Float, S: ScratchBuffer, O: ScratchBuffer>(
 /// It is the adjoint of a [`pool`] by the sum, so each is the other's gradient.
 pub fn unpool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    map: &ConvMap<impl ScratchBuffer>,
+    map: &KernelMap<impl ScratchBuffer>,
     features: Features<'_, T>,
 ) -> Result<Buffer<T, O>> {
-    let (map, channels) = (&map.map, features.channels());
+    let (map, channels) = (&*map.map, features.channels());
     let values = features.fence("features", map.rows(Side::Target), cx.stream())?;
-    let task = Task { map, mode: Mode::Sum, value: T::KIND, channels, values: values.cast()? };
+    let task =
+        Task { map, reduction: Reduction::Sum, value: T::DTYPE, channels, values: values.cast()? };
     spread(&cx.erase(), task, None)?.cast()?.downcast()
 }
 
@@ -128,10 +116,10 @@ impl Task<'_> {
 
     /// The entries of the record for each target.
     fn recorded(&self) -> usize {
-        match self.mode {
-            Mode::Sum => 0,
-            Mode::Mean => 1,
-            Mode::Max => self.channels,
+        match self.reduction {
+            Reduction::Sum => 0,
+            Reduction::Mean => 1,
+            Reduction::Max => self.channels,
         }
     }
 }
@@ -145,7 +133,7 @@ fn reduce(cx: &AnyContext, task: Task<'_>) -> Result<(AnyArray<u8>, Pooling)> {
         None => cpu::reduce(task, result.host_mut(), record.host_mut()),
         Some(_) => cuda::reduce(cx, task, &mut result, &mut record)?,
     }
-    Ok((result, Pooling { mode: task.mode, targets, channels: task.channels, record }))
+    Ok((result, Pooling { reduction: task.reduction, targets, channels: task.channels, record }))
 }
 
 /// Only a sum may come without a record.
@@ -163,6 +151,6 @@ fn spread(cx: &AnyContext, task: Task<'_>, record: Option<&AnyArray<i32>>) -> Re
 
 impl fmt::Debug for Pooling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Pooling({:?} into {} rows of {})", self.mode, self.targets, self.channels)
+        write!(f, "Pooling({:?} into {} rows of {})", self.reduction, self.targets, self.channels)
     }
 }

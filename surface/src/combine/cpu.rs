@@ -1,5 +1,5 @@
 use cuscratch_topology::internal::Solid;
-use cuscratch_topology::tree::{LEAF_LOG2, Mask, set_bits};
+use cuscratch_topology::internal::tree::{LEAF_LOG2, Mask, set_bits};
 
 use super::{Formula, Job};
 

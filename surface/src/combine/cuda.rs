@@ -1,7 +1,7 @@
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::upload_words;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
-use cuscratch_topology::tree::Directory;
+use cuscratch_topology::internal::tree::Directory;
 
 use super::{Formula, Job};
 use crate::AnyArray;

@@ -9,7 +9,7 @@ use cuscratch_kernel::device_struct;
 use cuscratch_topology::{self as topology, Grids};
 
 use crate::field::Field;
-use crate::{AnyArray, Band, BandView, blank, in_scratch};
+use crate::{AnyArray, Band, BandView, blank};
 
 /// A voxel this much past the half-width stays, so that rounding loses none.
 const EDGE_TOLERANCE: f64 = 1e-3;
@@ -64,7 +64,7 @@ fn boolean<S: ScratchBuffer, O: ScratchBuffer>(
     a.check(&cx.erase(), "a", 1.0)?;
     b.check(&cx.erase(), "b", 1.0)?;
     b.grids.check_transforms(a.grids.transforms(), "b")?;
-    let both = topology::merge(&in_scratch(&cx.erase()), &[a.grids, b.grids])?;
+    let both = topology::merge(&cx.erase().with_output_in_scratch(), &[a.grids, b.grids])?;
     combine(cx, &both, [a, b], Formula { signs, shift: 0.0 }, a.half_width.min(b.half_width))
 }
 

@@ -6,6 +6,11 @@
 use std::array;
 use std::sync::LazyLock;
 
+/// The most triangles that a cell has.
+pub(super) const MOST_TRIANGLES: u32 = 5;
+/// Where a case has its number of triangles.
+pub(super) const CASE_COUNT_SHIFT: u32 = 60;
+
 /// A case's triangles: their number in the top 4 bits, and from the lowest bit, 4 for each of their edges.
 pub(super) static CASES: LazyLock<[u64; 256]> =
     LazyLock::new(|| array::from_fn(|case| pack(&triangles(case))));
@@ -82,10 +87,10 @@ fn triangles(case: usize) -> Vec<[usize; 3]> {
 }
 
 fn pack(triangles: &[[usize; 3]]) -> u64 {
-    assert!(triangles.len() <= 5);
+    assert!(triangles.len() <= MOST_TRIANGLES as usize);
     let edges =
         triangles.as_flattened().iter().rev().fold(0, |bits, &edge| bits << 4 | edge as u64);
-    (triangles.len() as u64) << 60 | edges
+    (triangles.len() as u64) << CASE_COUNT_SHIFT | edges
 }
 
 #[test]
@@ -99,5 +104,5 @@ fn each_case_uses_just_its_crossed_edges() {
             assert_eq!(triangles(case).as_flattened().contains(&edge), is_crossed);
         }
     }
-    assert_eq!(CASES[1], 1 << 60 | 0x840);
+    assert_eq!(CASES[1], 1 << CASE_COUNT_SHIFT | 0x840);
 }

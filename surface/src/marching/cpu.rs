@@ -3,11 +3,11 @@
 use std::array;
 
 use cuscratch_topology::internal::runs_of;
-use cuscratch_topology::tree::{LEAF_LOG2, Leaf, Mask, Tree, set_bits, slot_of};
+use cuscratch_topology::internal::tree::{LEAF_LOG2, Leaf, Mask, Tree, set_bits, slot_of};
 use glam::{DVec3, IVec3};
 use rayon::prelude::*;
 
-use super::cases::{CASES, edge_at};
+use super::cases::{CASE_COUNT_SHIFT, CASES, edge_at};
 use super::{Census, Classes, Column, Crossing, Mesh};
 use crate::field::{Field, Placement};
 
@@ -109,7 +109,10 @@ pub(super) fn count(
                     first_triangle: *triangles as u16,
                 };
                 *vertices += u64::from((bits << 8).count_ones());
-                *triangles += around.cells(number, bits).map(|(_, case)| case >> 60).sum::<u64>();
+                *triangles += around
+                    .cells(number, bits)
+                    .map(|(_, case)| case >> CASE_COUNT_SHIFT)
+                    .sum::<u64>();
             }
         },
     );
@@ -130,8 +133,7 @@ pub(super) fn write(field: &Field<'_>, level: f32, census: &Census, mesh: &mut M
             .take(leaves.len())
             .map(move |ends| each * (ends[1] - ends[0]) as usize)
     };
-    let (vertex_bytes, crossings_each) =
-        (if mesh.is_double { 24 } else { 12 }, mesh.crossings.len().min(1));
+    let (vertex_bytes, crossings_each) = (3 * mesh.dtype.bytes(), mesh.crossings.len().min(1));
     let parts = (
         runs_of(mesh.vertices.host_mut(), counts(0, vertex_bytes)),
         runs_of(mesh.crossings.host_mut(), counts(0, crossings_each)),
@@ -186,7 +188,7 @@ pub(super) fn write(field: &Field<'_>, level: f32, census: &Census, mesh: &mut M
                 .enumerate()
                 .flat_map(|(number, column)| around.cells(number, column.bits));
             let all = cells.flat_map(|(cell, case)| {
-                (0..case >> 60).map(move |i| {
+                (0..case >> CASE_COUNT_SHIFT).map(move |i| {
                     order.map(|corner| vertex_on(cell, case >> (12 * i + 4 * corner)))
                 })
             });

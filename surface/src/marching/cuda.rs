@@ -1,10 +1,11 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Mailbox;
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::AnyProgram;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
-use super::cases::CASES;
+use super::cases::{CASE_COUNT_SHIFT, CASES, MOST_TRIANGLES};
 use super::{Census, Classes, Column, Crossing, Mesh};
 use crate::field::{self, DeviceField, Field, Placement};
 
@@ -42,7 +43,10 @@ static MARCHING: Program<Kernels> = Program::new("marching", || {
     let cases = CASES.map(|case| format!("{case:#x}")).join(", ");
     field::plain_source()
         .constant("THREADS", THREADS)
+        .constant("CASE_COUNT_SHIFT", CASE_COUNT_SHIFT)
+        .constant("MOST_TRIANGLES", MOST_TRIANGLES)
         .code("cases.rs", &format!("__device__ const u64 CASES[] = {{{cases}}};"))
+        .code("around.cuh", include_str!("around.cuh"))
         .code("marching.cu", include_str!("marching.cu"))
 });
 
@@ -85,8 +89,7 @@ pub(super) fn wait_for_firsts(
     field: &Field<'_>,
     census: &Census,
 ) -> Result<Vec<[u64; 2]>> {
-    let (queue, len) =
-        (cx.stream().queue().expect("this back end has a CUDA stream"), field.grids.len() + 1);
+    let (queue, len) = (cx.stream().gpu_queue()?, field.grids.len() + 1);
     let (kernels, mut mailbox) =
         (MARCHING.load(cx.stream())?, Mailbox::new(queue, len * size_of::<[u64; 2]>())?);
     // SAFETY: the mailbox has a place for each member, and one more.
@@ -116,7 +119,7 @@ pub(super) fn write(
             level,
             placements,
             (&mut mesh.vertices).into(),
-            mesh.is_double.into(),
+            (mesh.dtype == DType::F64).into(),
             if mesh.crossings.is_empty() { PtrMut::NULL } else { (&mut mesh.crossings).into() },
             (&mut mesh.triangles).into(),
         )

@@ -3,25 +3,26 @@
 //! A voxel owns the cell and the three edges that start at it. Both are found for a *column* of eight voxels
 //! along z at once, from bits.
 
+mod backward;
 mod cases;
 mod cpu;
 mod cuda;
-mod pull;
 
+use backward::Crossing;
+pub use backward::{Crossings, marching_cubes_backward};
 use bytemuck::{Pod, Zeroable};
 pub(crate) use cuda::program;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, View,
 };
+use cuscratch_kernel::DType;
 use cuscratch_kernel::device_struct;
-use cuscratch_kernel::internal::exclusive_sum;
+use cuscratch_kernel::exclusive_sum;
 use cuscratch_topology::internal::check_fits_f32;
-use cuscratch_topology::tree::Mask;
+use cuscratch_topology::internal::tree::Mask;
 use cuscratch_topology::{Grids, Point};
-use pull::Crossing;
-pub use pull::{Crossings, marching_cubes_backward};
 
-use crate::field::{Field, is_double};
+use crate::field::Field;
 use crate::{AnyArray, blank};
 
 /// Settings of [`marching_cubes`].
@@ -82,7 +83,7 @@ pub fn marching_cubes<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     options: IsoOptions,
 ) -> Result<Isosurface<P, O>> {
     let (Mesh { vertices, triangles, crossings, .. }, [vertex_offsets, triangle_offsets]) =
-        run(&cx.erase(), grids, values.into(), options, is_double::<P>())?;
+        run(&cx.erase(), grids, values.into(), options, P::DTYPE)?;
     Ok(Isosurface {
         vertices: vertices.cast()?.downcast()?,
         triangles: triangles.downcast()?,
@@ -123,7 +124,7 @@ struct Census {
 /// The buffers of an [`Isosurface`].
 struct Mesh {
     vertices: AnyArray<u8>,
-    is_double: bool,
+    dtype: DType,
     triangles: AnyArray<[u32; 3]>,
     /// Empty unless they were asked for.
     crossings: AnyArray<Crossing>,
@@ -134,7 +135,7 @@ fn run(
     grids: &Grids,
     values: View<'_, f32>,
     options: IsoOptions,
-    is_double: bool,
+    dtype: DType,
 ) -> Result<(Mesh, [Offsets; 2])> {
     let IsoOptions { level, .. } = options;
     if !level.is_finite() {
@@ -143,8 +144,8 @@ fn run(
     if options.crossings && grids.voxel_count() > u32::MAX as usize {
         return Err(Error::invalid("crossings", "they are for fewer than 2^32 voxels"));
     }
-    if !is_double {
-        check_fits_f32(grids, "vertices")?;
+    if dtype == DType::F32 {
+        check_fits_f32(grids, "ask for f64 vertices, on tensors by giving f64 values")?;
     }
     let (field, leaves, on_gpu) = (
         Field::new("values", grids, values, cx.stream())?,
@@ -177,12 +178,8 @@ fn run(
         ));
     }
     let mut mesh = Mesh {
-        vertices: blank(
-            cx.output(),
-            vertices.total()
-                * if is_double { size_of::<[f64; 3]>() } else { size_of::<[f32; 3]>() },
-        )?,
-        is_double,
+        vertices: blank(cx.output(), vertices.total() * 3 * dtype.bytes())?,
+        dtype,
         triangles: blank(cx.output(), triangles.total())?,
         crossings: blank(cx.output(), if options.crossings { vertices.total() } else { 0 })?,
     };

@@ -3,7 +3,7 @@
 use std::array;
 
 use cuscratch_bvh::RayOptions;
-use cuscratch_topology::tree::Tree;
+use cuscratch_topology::internal::tree::Tree;
 use glam::{DVec3, DVec4, IVec3, Vec3};
 use rayon::prelude::*;
 
@@ -126,7 +126,7 @@ pub(super) fn cast(field: &Field<'_>, rays: &Rays<'_>, t: &mut [f32], normals: &
         (rows.clone(), &mut t[rows.clone()], &mut normals[rows]).into_par_iter().for_each(
             |(row, t, normal)| {
                 let [origin, direction] = [&rays.origins, &rays.directions]
-                    .map(|all| load_position(all.host(), rays.is_double, row));
+                    .map(|all| load_position(all.host(), rays.dtype, row));
                 let (origin, step) = (
                     placement.inverse() * (origin - placement.origin()),
                     placement.inverse() * direction,

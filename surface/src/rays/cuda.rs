@@ -1,8 +1,9 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::{Alarm, Members};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
-use cuscratch_topology::tree::Mask;
+use cuscratch_topology::internal::tree::Mask;
 
 use super::{HALVINGS, Rays};
 use crate::field::{self, DeviceField, Field, Placement};
@@ -83,7 +84,7 @@ static RAYS: Program<Kernels> = Program::new("band_rays", || {
 fn mark(cx: &AnyContext, field: &Field<'_>) -> Result<(AnyArray<Crossed>, AnyArray<Blocks>)> {
     let (kernels, leaves) = (RAYS.load(cx.stream())?, field.grids.leaf_count());
     let (mut crossed, mut blocks) =
-        (blank(cx.scratch(), leaves)?, cx.scratch().zeros(field.grids.lower_count())?);
+        (blank(cx.scratch(), leaves)?, cx.scratch().zeros(field.grids.capacity().lower_nodes)?);
     let mut signs = blank(cx.scratch(), leaves)?;
     let by_leaf = |threads: usize| Launch::over(cx.stream(), threads * leaves, 128);
     // SAFETY: the field is fenced, each node has its places, and the blocks start as zeros.
@@ -116,7 +117,7 @@ pub(super) fn cast(
     let rays = Casting {
         origins: (&rays.origins).into(),
         directions: (&rays.directions).into(),
-        is_double: rays.is_double.into(),
+        is_double: (rays.dtype == DType::F64).into(),
         members,
         placements,
         range: [rays.options.t_min, rays.options.t_max],

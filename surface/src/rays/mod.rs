@@ -8,10 +8,11 @@ use cuscratch_alloc::{
     ScratchBuffer, View,
 };
 use cuscratch_bvh::RayOptions;
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::{Alarm, check_len, find_non_finite};
 use cuscratch_topology::{Grids, Point};
 
-use crate::field::{Field, is_double};
+use crate::field::Field;
 use crate::{AnyArray, blank};
 
 /// The times that the stretch of a cell with a zero in it is halved.
@@ -59,7 +60,7 @@ pub fn cast_rays<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     let rays = Rays {
         origins: origins.cast()?.fence("origins", stream)?,
         directions: directions.cast()?.fence("directions", stream)?,
-        is_double: is_double::<P>(),
+        dtype: P::DTYPE,
         offsets: &offsets,
         options,
     };
@@ -71,7 +72,7 @@ pub fn cast_rays<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 struct Rays<'a> {
     origins: Fenced<'a, u8>,
     directions: Fenced<'a, u8>,
-    is_double: bool,
+    dtype: DType,
     offsets: &'a Offsets,
     options: RayOptions,
 }
@@ -95,9 +96,9 @@ fn run(
         None => cpu::cast(field, rays, t.host_mut(), normals.host_mut()),
         Some(_) => cuda::cast(cx, field, rays, &mut t, &mut normals, &mut alarm)?,
     }
-    let check = |argument, rows: &Fenced<'_, u8>| match rays.is_double {
-        true => find_non_finite::<f64>(argument, rows.cast()?, 3),
-        false => find_non_finite::<f32>(argument, rows.cast()?, 3),
+    let check = |argument, rows: &Fenced<'_, u8>| match rays.dtype {
+        DType::F64 => find_non_finite::<f64>(argument, rows.cast()?, 3),
+        _ => find_non_finite::<f32>(argument, rows.cast()?, 3),
     };
     alarm.wait(|| {
         check("origins", &rays.origins).and_then(|()| check("directions", &rays.directions))

@@ -1,12 +1,13 @@
 //! The twin of `leaves.cu` and `voxels.cu`.
 
+use cuscratch_kernel::DType;
 use std::cell::Cell;
 use std::f32::consts::PI;
 
 use cuscratch_alloc::Offsets;
 use cuscratch_bvh::internal::{Bounds, Disc, Facet, MeshTree, Moments, Walker, nearest_along};
 use cuscratch_topology::Grids;
-use cuscratch_topology::tree::{LEAF_LOG2, child_at, set_bits};
+use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 use glam::{DVec3, IVec3, Vec3};
 use rayon::prelude::*;
 
@@ -21,7 +22,7 @@ fn middle_of(grids: &Grids, member: usize) -> DVec3 {
 pub(super) fn localize(
     grids: &Grids,
     given: &[u8],
-    is_double: bool,
+    dtype: DType,
     offsets: &Offsets,
     local: &mut [[f32; 3]],
 ) {
@@ -29,7 +30,7 @@ pub(super) fn localize(
         let (placement, middle) =
             (Placement::of(&grids.transforms()[member]), middle_of(grids, member));
         local[rows.clone()].par_iter_mut().zip(rows).for_each(|(vertex, row)| {
-            let step = load_position(given, is_double, row) - placement.origin();
+            let step = load_position(given, dtype, row) - placement.origin();
             *vertex = (placement.inverse() * step - middle).as_vec3().into();
         });
     }

@@ -1,9 +1,10 @@
 use cuscratch_alloc::{AnyContext, Fenced, Offsets, Result};
 use cuscratch_bvh::internal::{DeviceMesh, MeshTree, mesh_source};
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::{AnyProgram, Members, load_together};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 use cuscratch_topology::Grids;
-use cuscratch_topology::tree::{self, Directory};
+use cuscratch_topology::internal::tree::{self, Directory};
 
 use super::{ALLOWED_DOUBT, LEAF_REACH, MOST_FACES, SEED, SEED_REACH};
 use crate::field::{self, Placement};
@@ -53,7 +54,7 @@ pub(super) fn localize(
     cx: &AnyContext,
     grids: &Grids,
     given: &Fenced<'_, u8>,
-    is_double: bool,
+    dtype: DType,
     offsets: &Offsets,
     local: &mut AnyArray<[f32; 3]>,
 ) -> Result<()> {
@@ -70,7 +71,7 @@ pub(super) fn localize(
             placements,
             members,
             given.into(),
-            is_double.into(),
+            (dtype == DType::F64).into(),
             local.into(),
         )
     }
@@ -87,7 +88,7 @@ pub(super) fn negate_inside(
     let (mut put_off, mut put_off_len) = (blank(cx.scratch(), leaves)?, cx.scratch().zeros(1)?);
     let (batch, distances) = (grids.directory(0..grids.len()), PtrMut::from(distances));
     let by_voxel = Launch::over(cx.stream(), 512 * leaves, THREADS).at_most_per_multiprocessor(32);
-    // SAFETY: all was made on this stream, each member has a sample, and a leaf is put off at most once.
+    // SAFETY: all was made on this stream, each member has a mesh, and a leaf is put off at most once.
     unsafe {
         let by_leaf = Launch::over(cx.stream(), 32 * leaves, THREADS);
         kernels.sign_leaves(

@@ -1,8 +1,9 @@
 //! The signs of a mesh's band.
 //!
-//! The winding number is found once for each leaf, at its *seed*. From there to any of its voxels, it jumps
-//! by one at each face that is crossed, and otherwise drifts only as far as the mesh's rim can make it, as a
-//! current makes a magnetic field. A leaf where that drift may decide a sign goes voxel by voxel.
+//! The winding number is found once for each leaf, at its *seed*. On the way from there to a voxel,
+//! it jumps by one at each face that is crossed. Between faces it is constant for a closed mesh. For
+//! an open one it drifts, at a rate that the length and the distance of the mesh's rim bound. A leaf
+//! where that drift may decide a sign goes voxel by voxel.
 
 mod cpu;
 mod cuda;
@@ -12,7 +13,7 @@ use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 use cuscratch_bvh::internal::MeshTree;
 use cuscratch_topology::{self as topology, Grids, Mesh, MeshOptions, Transform};
 
-use crate::{AnyArray, Band, blank, in_scratch};
+use crate::{AnyArray, Band, blank};
 
 /// From a leaf's first voxel. It is near the middle, and on no line or plane that meshes favour.
 const SEED: [f32; 3] = [3.6373, 3.2887, 3.5731];
@@ -55,15 +56,15 @@ fn negate_inside(
     if distances.is_empty() {
         return Ok(());
     }
-    let ((given, is_double, offsets), on_gpu) = (mesh.vertices(), cx.stream().queue().is_some());
+    let ((given, dtype, offsets), on_gpu) = (mesh.vertices(), cx.stream().queue().is_some());
     let (given, mut local) =
         (given.fence("vertices", cx.stream())?, blank(cx.scratch(), offsets.total())?);
     match on_gpu {
-        false => cpu::localize(grids, given.host(), is_double, offsets, local.host_mut()),
-        true => cuda::localize(cx, grids, &given, is_double, offsets, &mut local)?,
+        false => cpu::localize(grids, given.host(), dtype, offsets, local.host_mut()),
+        true => cuda::localize(cx, grids, &given, dtype, offsets, &mut local)?,
     }
     let tree = MeshTree::build(
-        &in_scratch(cx).with_value_checks(false),
+        &cx.with_output_in_scratch().with_value_checks(false),
         (&local, offsets).into(),
         mesh.triangles(),
         true,

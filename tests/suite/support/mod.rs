@@ -1,26 +1,7 @@
 //! What the tests share.
 
-#[path = "../../../benches/support/data.rs"]
-mod data;
-#[path = "../../../benches/support/fit.rs"]
-mod fit;
-#[path = "../../../benches/support/inputs.rs"]
-mod inputs;
-#[path = "../../../benches/support/operators.rs"]
-mod operators;
-pub(crate) mod oracle;
-#[path = "../../../benches/support/outputs.rs"]
-mod outputs;
-#[path = "../../../benches/support/random.rs"]
-mod random;
-#[path = "../../../benches/support/scan.rs"]
-mod scan;
-#[path = "../../../benches/support/solid.rs"]
-mod solid;
 mod solids;
 pub(crate) mod surface;
-#[path = "../../../benches/support/triangle.rs"]
-pub(crate) mod triangle;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -29,19 +10,20 @@ pub(crate) use anyhow::Result;
 pub(crate) use cuscratch::prelude::*;
 use cuscratch::testing::{Poisoned, PoisonedPool};
 pub(crate) use cuscratch::{AnyContext, Error, Tracked, TrackedPool};
-pub(crate) use data::{data_file, mesh, scan};
-pub(crate) use fit::influences;
+pub(crate) use cuscratch_kit::data::{data_file, mesh, scan};
+pub(crate) use cuscratch_kit::fit::influences;
+pub(crate) use cuscratch_kit::inputs::Inputs;
+pub(crate) use cuscratch_kit::operators::OPERATORS;
+pub(crate) use cuscratch_kit::oracle::{Coord, Voxels};
+pub(crate) use cuscratch_kit::outputs::Snapshot;
+pub(crate) use cuscratch_kit::random::Random;
+pub(crate) use cuscratch_kit::scan::{farthest, nearest, squared_distance, within};
+pub(crate) use cuscratch_kit::solid::{Solid, wide};
+pub(crate) use cuscratch_kit::{oracle, triangle};
 pub(crate) use glam::{DVec3, Vec3};
-pub(crate) use inputs::Inputs;
-pub(crate) use operators::OPERATORS;
-pub(crate) use oracle::{Coord, Voxels};
-pub(crate) use outputs::Snapshot;
-pub(crate) use random::Random;
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
-pub(crate) use scan::{farthest, nearest, squared_distance, within};
-pub(crate) use solid::{Solid, wide};
 pub(crate) use solids::Solids;
 
 #[template]
@@ -53,29 +35,6 @@ pub(crate) fn backends(#[case] stream: Stream) {}
 
 pub(crate) fn gpu() -> Stream {
     Stream::cuda(0).unwrap()
-}
-
-impl Random {
-    /// In `[-radius, radius)` on each axis.
-    pub(crate) fn coord(&mut self, radius: i32) -> Coord {
-        [0; 3].map(|_| ((self.next() % (2 * radius as u64)) as i64 - i64::from(radius)) as i32)
-    }
-
-    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.next() as usize % choices.len()]
-    }
-
-    pub(crate) fn geometry(&mut self) -> ConvGeometry {
-        let mut axes = |choices: &[u32]| [0; 3].map(|_| self.pick(choices));
-        let plain = ConvGeometry::new(axes(&[1, 2, 3, 3, 5, 7]), axes(&[1, 1, 2, 3, 4]));
-        let dilated = plain.with_dilation(axes(&[1, 1, 2, 3, 9]));
-        let padded = dilated.with_padding(axes(&[0, 1, 2, 11]));
-        self.pick(&[plain, dilated, padded])
-    }
-
-    pub(crate) fn blob(&mut self, centre: Coord, radius: i32, draws: usize) -> Voxels {
-        (0..draws).map(|_| oracle::add(centre, self.coord(radius))).collect()
-    }
 }
 
 /// A batch with an empty member, and voxels across the seams of leaves, lower nodes and root tiles.

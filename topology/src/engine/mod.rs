@@ -32,7 +32,7 @@ pub(crate) use step::{Counted, Forecast, Input, Loose, Step};
 pub(crate) use union::Union;
 
 use crate::tree::{Layout, Mask};
-use crate::{AnyArray, Coord, Grids, Transform};
+use crate::{AnyArray, AnyBatch, Coord, Grids, Transform};
 
 /// Which voxels an operator makes from which.
 pub(crate) trait Rule: Sync {
@@ -100,7 +100,11 @@ impl Limit {
 }
 
 /// Runs `job` for as many members as there are `transforms`.
-pub(crate) fn build(cx: &AnyContext, job: &impl Job, transforms: Vec<Transform>) -> Result<Grids> {
+pub(crate) fn build(
+    cx: &AnyContext,
+    job: &impl Job,
+    transforms: Vec<Transform>,
+) -> Result<AnyBatch> {
     let limit = Limit::of_machine(cx);
     match cx.stream().queue() {
         None => build_with::<cpu::Cpu>(cx, |chunk| job.count(cx, chunk), limit, transforms),
@@ -117,7 +121,7 @@ pub(crate) fn build_with<'a, B: Backend>(
     count: impl Fn(Range<usize>) -> Result<Counted<'a, B>>,
     limit: Limit,
     transforms: Vec<Transform>,
-) -> Result<Grids> {
+) -> Result<AnyBatch> {
     if transforms.len() > Layout::MAX_MEMBERS {
         return Err(Error::invalid("offsets", "a batch has at most 2^31 - 1 members"));
     }
@@ -139,7 +143,7 @@ pub(crate) fn build_with<'a, B: Backend>(
         let counted = whole.take().map_or_else(|| count(members), Ok)?;
         B::write(cx, counted, &layout, &mut buffer)
     })?;
-    Grids::new(buffer, layout)
+    AnyBatch::from_parts(buffer, layout)
 }
 
 /// Does `work` for all members, `chunk` at a time, and halves that whenever the scratch budget is

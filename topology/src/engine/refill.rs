@@ -1,13 +1,16 @@
 //! Passes whose result goes into a batch that exists, with counts that stay on its device.
 
+use std::ops::Deref;
+
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::internal::Notice;
+use cuscratch_alloc::internal::{Notice, Watch};
 use cuscratch_alloc::{Allocator, AnyBuffer, AnyContext, Result};
 use cuscratch_kernel::device_struct;
 
 use super::{Limit, Rule, cpu, cuda};
+use crate::grid::any::{Fixed, Owned};
 use crate::tree::{Census, Counts, Layout, Preamble};
-use crate::{AnyArray, Grids, Transform};
+use crate::{AnyArray, AnyGrids, Transform};
 
 device_struct! {
     /// What refills have run into. It adds up until the host takes it.
@@ -24,13 +27,6 @@ device_struct! {
     }
 }
 
-/// What became of a batch's refills.
-pub(crate) struct Status {
-    pub(crate) troubles: Notice<Troubles>,
-    /// One element: whether the last one left the batch empty for a trouble, its own or its source's.
-    pub(crate) is_void: AnyArray<u32>,
-}
-
 impl Troubles {
     pub(crate) const TOO_SMALL: u32 = 1;
     /// It outgrew even the scratch that counts it.
@@ -39,10 +35,18 @@ impl Troubles {
     pub(crate) const ESCAPED: u32 = 4;
 }
 
-/// Padded grids, and what a GPU writes at the start of each.
+/// Grids of fixed capacity, and what a GPU writes at the start of each.
 pub(crate) struct Room {
-    pub(crate) grids: Grids,
+    pub(crate) grids: AnyGrids<Owned>,
     pub(super) preambles: AnyArray<Preamble>,
+}
+
+impl Deref for Room {
+    type Target = AnyGrids;
+
+    fn deref(&self) -> &AnyGrids {
+        &self.grids
+    }
 }
 
 impl Room {
@@ -52,59 +56,46 @@ impl Room {
         allocator: &Allocator<AnyBuffer>,
         transforms: Vec<Transform>,
         room: Counts,
+        watch: Option<Watch>,
     ) -> Result<Self> {
         let empty = vec![Census::EMPTY; transforms.len()];
         let layout = Layout::new(empty, transforms)?.padded_to(room);
         Limit::of_machine(cx).admit(layout.grid_bytes)?;
         let preambles = allocator.zeros(layout.members.len())?;
+        let fixed = Fixed { is_void: allocator.zeros(1)?, watch };
         // SAFETY: a refill writes all that its directory then leads to.
-        let mut grids = Grids::new(unsafe { allocator.uninit(layout.buffer_bytes())? }, layout)?;
-        grids.is_padded = true;
-        Ok(Self { grids, preambles })
+        let buffer = unsafe { allocator.uninit(layout.buffer_bytes())? };
+        Ok(Self { grids: AnyGrids::new(buffer, layout, Some(fixed))?, preambles })
     }
 
     /// Puts each member's transform in its header, from the next refill on. Waits for the host.
     pub(crate) fn upload_headers(&mut self) -> Result<()> {
-        let preambles = (0..self.grids.len()).map(|member| self.grids.layout.preamble(member));
-        self.preambles.copy_from(&Vec::from_iter(preambles))
+        let preambles = Vec::from_iter((0..self.len()).map(|member| self.layout.preamble(member)));
+        self.preambles.copy_from(&preambles)
     }
 }
 
-/// Where a refill goes. Both parts must be fenced, and the troubles posted on its stream.
+/// Where a refill goes. The room must be fenced, and the troubles posted on its stream.
 pub(crate) struct Target<'a> {
     pub(crate) room: &'a mut Room,
-    pub(crate) status: &'a mut Status,
+    pub(crate) troubles: &'a mut Notice<Troubles>,
 }
 
 impl Target<'_> {
     pub(super) fn capacity(&self) -> Counts {
-        self.room.grids.layout.total
+        self.room.layout.total
     }
 }
 
-/// What a refill by a rule reads. Both parts must be fenced.
-#[derive(Clone, Copy)]
-pub(crate) struct Origin<'a> {
-    pub(crate) grids: &'a Grids,
-    /// `None` if it is the target's own, as after an earlier step of one pass.
-    pub(crate) status: Option<&'a Status>,
-}
-
-impl<'a> Origin<'a> {
-    pub(crate) fn earlier_step(room: &'a Room) -> Self {
-        Self { grids: &room.grids, status: None }
-    }
-}
-
-/// One pass. If its result does not fit, or its origin is void, the target becomes void.
+/// One pass over fenced sources. If its result does not fit, or a source is void, the target becomes void.
 pub(crate) fn by_rule(
     cx: &AnyContext,
     rule: &dyn Rule,
-    origin: Origin<'_>,
+    sources: &[&AnyGrids],
     target: Target<'_>,
 ) -> Result<()> {
     match cx.stream().queue() {
-        None => cpu::refill_by_rule(cx, rule, origin, target),
-        Some(_) => cuda::refill_by_rule(cx, rule, origin, target),
+        None => cpu::refill_by_rule(cx, rule, sources, target),
+        Some(_) => cuda::refill_by_rule(cx, rule, sources, target),
     }
 }

@@ -6,11 +6,11 @@ use cuscratch_alloc::{AnyContext, Error, Result};
 
 use super::{Backend, Limit, Rule};
 use crate::tree::{Census, Counts, LEAF_LOG2, LOWER_LOG2, Leaf, UPPER_LOG2};
-use crate::{AnyArray, Grids, IndexBox};
+use crate::{AnyArray, AnyGrids, IndexBox};
 
 /// Voxels for a pass to read. Its members count from the start of the step's.
 pub(crate) enum Input<'a, B: Backend> {
-    Trees(&'a Grids, Range<usize>),
+    Trees(&'a AnyGrids, Range<usize>),
     Loose(Loose<B>),
     Boxes(&'a [IndexBox]),
 }

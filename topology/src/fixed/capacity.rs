@@ -2,8 +2,8 @@
 
 use cuscratch_alloc::{Error, Result};
 
-use crate::AsGrids;
 use crate::tree::{Counts, LEAF_LOG2};
+use crate::{AnyGrids, Grids};
 
 /// The most that all members of a [`FixedBatch`](crate::FixedBatch) can hold together.
 ///
@@ -17,7 +17,6 @@ use crate::tree::{Counts, LEAF_LOG2};
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Capacity {
     /// Active voxels. They take no room in the batch, but every array of values has this many rows.
     pub rows: usize,
@@ -29,10 +28,17 @@ pub struct Capacity {
     pub upper_nodes: usize,
 }
 
+impl AnyGrids {
+    /// What a batch of fixed capacity was made with, or what an ordinary one holds.
+    pub fn capacity(&self) -> Capacity {
+        Capacity::from_counts(self.layout.total)
+    }
+}
+
 impl Capacity {
     /// Just what `grids` hold.
-    pub fn of(grids: &impl AsGrids) -> Self {
-        Self::from_counts(grids.as_grids().layout.total)
+    pub fn of(grids: &Grids) -> Self {
+        grids.capacity()
     }
 
     /// Each count raised by `percent` of itself, rounded up, and by at least one unless that is 0.
@@ -73,7 +79,7 @@ impl Capacity {
     }
 }
 
-/// Says that a rebuild did not fit. From [`take_overflow`](crate::FixedGrids::take_overflow).
+/// Says that a rebuild did not fit. From [`take_overflow`](crate::FixedBatch::take_overflow).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Overflow {

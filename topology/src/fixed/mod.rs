@@ -1,28 +1,35 @@
 //! Batches that are allocated once, and rebuilt in place with no wait for the host.
 
 mod capacity;
-mod report;
-mod values;
+mod status;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 pub use capacity::{Capacity, Overflow};
 use cuscratch_alloc::internal::Notice;
 use cuscratch_alloc::{
-    AnyContext, Context, Device, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer,
-    Stream,
+    AnyContext, Context, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer, View,
 };
 
 use crate::build::voxelize;
-use crate::engine::refill::{Origin, Room, Status, Target, Troubles};
-use crate::passes::chain;
-use crate::{Coord, Grids, Pass, Point, Transform};
+use crate::engine::Union;
+use crate::engine::refill::{Room, Target, Troubles, by_rule};
+use crate::passes::{chain, prune, region};
+use crate::{AnyGrids, Coord, IndexBox, Pass, Point, Transform};
 
-/// Grids of fixed capacity, in a buffer of the type `O`.
+/// Grids of fixed capacity, in a buffer of the type `O`. It dereferences to [`AnyGrids`].
 ///
-/// It dereferences to [`FixedGrids`], which has the methods.
+/// Its counts stay on its device, so a rebuild does not wait for the host, and can be captured in a
+/// [`Graph`](cuscratch_alloc::Graph). Its voxels have the rows that they would have in an ordinary batch.
+/// An array of values has [`Capacity::rows`] rows. Those past the last voxel are never read. In a result
+/// they are zeros, or -1 where they would name a row or a member.
+///
+/// A rebuild that does not fit, or meets a bad point, leaves every member empty, as it does any batch that
+/// is then rebuilt from this one. All batches of a step share the status of its stream: from then on,
+/// a wait for results there fails, with [`Error::Overflow`] or the point's error, until [`Self::grow`] or
+/// [`Self::take_overflow`] has taken that. On the host, each thread counts as a stream.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -32,41 +39,44 @@ use crate::{Coord, Grids, Pass, Point, Transform};
 /// let mut grid = FixedBatch::new(&cx, first.transforms(), Capacity::of(&first))?;
 ///
 /// grid.rebuild_from_ijk(&cx, &[[50, 2, 1]])?;
-/// assert_eq!(grid.lookup(&cx, &[[50, 2, 1], [0, 0, 0]])?.to_vec()?, [0, -1]);
+/// assert_eq!(topology::lookup(&cx, &grid, &[[50, 2, 1], [0, 0, 0]])?.to_vec()?, [0, -1]);
 ///
 /// grid.rebuild_from_ijk(&cx, &[[0, 0, 0], [1, 0, 0], [2, 0, 0]])?;
 /// assert_eq!(grid.take_overflow()?.unwrap().needed.unwrap().rows, 3);
 /// # Ok::<(), cuscratch_alloc::Error>(())
 /// ```
+///
+/// An operator that needs the counts on the host takes only its [`Self::resolve`]:
+///
+/// ```compile_fail,E0308
+/// # use cuscratch_topology::{FixedBatch, Grids};
+/// fn ordinary(fixed: &FixedBatch) -> &Grids {
+///     fixed
+/// }
+/// ```
 pub struct FixedBatch<O: ScratchBuffer = DeviceBuffer> {
-    grids: FixedGrids,
+    room: Room,
+    troubles: Notice<Troubles>,
     buffer_type: PhantomData<O>,
 }
 
-/// A [`FixedBatch`] of any buffer type.
-///
-/// Its counts stay on its device. So only [`Self::take_overflow`] and [`Self::resolve`] wait for
-/// the host, and all else can be captured in a [`Graph`](cuscratch_alloc::Graph).
-///
-/// Its voxels have the rows that they would have in an ordinary batch. An array of values has
-/// [`Capacity::rows`] rows: those past the last voxel are never read, and are zeros in a result.
-///
-/// A rebuild that does not fit, or meets a bad point, leaves every member empty, and raises a flag
-/// that stays up until `take_overflow` is called. Meanwhile, any other wait for results on a stream that
-/// has used the batch fails, with [`Error::Overflow`] or the point's error. So no result of empty grids
-/// reaches the host unnoticed. On the host, each thread counts as a stream.
-///
-/// Safe code cannot pass it for an ordinary batch:
-///
-/// ```compile_fail,E0133
-/// # use cuscratch_topology::{FixedGrids, Grids};
-/// fn ordinary(fixed: &FixedGrids) -> &Grids {
-///     fixed.padded(fixed.stream())
-/// }
-/// ```
-pub struct FixedGrids {
-    room: Room,
-    status: Status,
+/// What [`FixedBatch::rebuild_by`] does to its source. A [`Pass`] converts to one.
+#[derive(Clone, Copy, Debug)]
+pub enum Change<'a, Flags = View<'a, u8>> {
+    /// As [`chain`](crate::chain) with this pass alone.
+    Pass(Pass),
+    /// As [`prune`](crate::prune), with a flag for each of the source's rows.
+    Prune(Flags),
+    /// As [`clip`](crate::clip).
+    Clip(IndexBox),
+    /// As [`merge`](crate::merge) with this batch.
+    Merge(&'a AnyGrids),
+}
+
+impl<Flags> From<Pass> for Change<'_, Flags> {
+    fn from(pass: Pass) -> Self {
+        Self::Pass(pass)
+    }
 }
 
 impl<O: ScratchBuffer> FixedBatch<O> {
@@ -78,87 +88,48 @@ impl<O: ScratchBuffer> FixedBatch<O> {
         transforms: impl AsRef<[Transform]>,
         capacity: Capacity,
     ) -> Result<Self> {
-        let grids = FixedGrids::new(&cx.erase(), transforms.as_ref(), capacity)?;
-        Ok(Self { grids, buffer_type: PhantomData })
-    }
-}
-
-impl FixedGrids {
-    fn new(cx: &AnyContext, transforms: &[Transform], capacity: Capacity) -> Result<Self> {
+        let (transforms, counts) = (transforms.as_ref().to_vec(), capacity.counts()?);
         if transforms.is_empty() {
             return Err(Error::invalid("transforms", "there must be at least one member"));
         }
-        let counts = capacity.counts()?;
-        let mut room = Room::new(cx, cx.output(), transforms.to_vec(), counts)?;
+        let cx = cx.erase();
+        let explain = move |found: Troubles, can_grow| found.into_error(counts, can_grow);
+        let troubles = Notice::new(cx.stream(), explain)?;
+        let mut room = Room::new(&cx, cx.output(), transforms, counts, Some(troubles.watch()))?;
         room.upload_headers()?;
-        let troubles = Notice::new(cx.stream(), move |found: Troubles| found.into_error(counts))?;
-        let mut grids = Self { room, status: Status { troubles, is_void: cx.output().zeros(1)? } };
-        let (none, offsets) =
-            (cx.scratch().zeros::<Coord>(0)?, Offsets::uniform(transforms.len(), 0)?);
-        grids.rebuild_from_ijk(cx, (&none, &offsets))?;
-        Ok(grids)
+        let mut batch = Self { room, troubles, buffer_type: PhantomData };
+        batch.clear(&cx).map(|()| batch)
     }
 
-    /// What it was made with.
-    pub fn capacity(&self) -> Capacity {
-        Capacity::from_counts(self.room.grids.layout.total)
-    }
-
-    /// Each member's transform.
-    pub fn transforms(&self) -> &[Transform] {
-        self.room.grids.transforms()
-    }
-
-    /// Where the grids are.
-    pub fn device(&self) -> Device {
-        self.stream().device()
-    }
-
-    /// The stream that they were made on, and will be released on.
-    pub fn stream(&self) -> &Stream {
-        self.room.grids.stream()
-    }
-
-    /// The grids, with the capacity for their counts, for work on `stream`.
-    ///
-    /// # Safety
-    /// They may go only to operators that read the counts where the grids are, as those of this type's
-    /// own methods do. Any other would take unwritten memory for leaves.
-    #[doc(hidden)]
-    pub unsafe fn padded(&self, stream: &Stream) -> &Grids {
-        self.used_on(stream)
-    }
-
-    /// Waits on `stream` then report this batch's troubles.
-    fn used_on(&self, stream: &Stream) -> &Grids {
-        self.status.troubles.post(stream);
-        &self.room.grids
+    fn clear(&mut self, cx: &AnyContext) -> Result<()> {
+        let no_voxels = cx.scratch().zeros::<Coord>(0)?;
+        self.rebuild_from_ijk(cx, (&no_voxels, &Offsets::uniform(self.len(), 0)?))
     }
 
     /// As [`from_ijk`](crate::from_ijk). `ijk` must have as many members as the batch.
     ///
     /// On a GPU its scratch is 192 bytes for each leaf of the capacity, and under 2 KiB for each
     /// lower node.
-    pub fn rebuild_from_ijk<'a, S: ScratchBuffer, O: ScratchBuffer>(
+    pub fn rebuild_from_ijk<'a, S: ScratchBuffer, R: ScratchBuffer>(
         &mut self,
-        cx: &Context<S, O>,
+        cx: &Context<S, R>,
         ijk: impl Into<Ragged<'a, [i32; 3]>>,
     ) -> Result<()> {
         self.refill(&cx.erase(), |cx, target| voxelize::refill(cx, ijk.into(), target))
     }
 
     /// As [`from_points`](crate::from_points), at the cost of [`Self::rebuild_from_ijk`].
-    pub fn rebuild_from_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
+    pub fn rebuild_from_points<'a, P: Point, S: ScratchBuffer, R: ScratchBuffer>(
         &mut self,
-        cx: &Context<S, O>,
+        cx: &Context<S, R>,
         points: impl Into<Ragged<'a, P>>,
     ) -> Result<()> {
         self.refill(&cx.erase(), |cx, target| voxelize::refill(cx, points.into(), target))
     }
 
-    /// The result of `pass` over `source`, whose transforms must agree with this batch's.
+    /// The result of `change` to `source`, which may be of either kind. This batch must have the
+    /// transforms of that result.
     ///
-    /// If the source's last rebuild failed, so does this one, but only the source's flag says so.
     /// On a GPU its scratch is at most 400 KiB, or 14 KiB for each lower node of the larger
     /// capacity. A pass that [`chain`](crate::chain) would run in several steps also takes up to two
     /// batches of that capacity.
@@ -174,19 +145,30 @@ impl FixedGrids {
     ///
     /// parents.rebuild_from_ijk(&cx, &[[5, 5, 5]])?;
     /// children.rebuild_by(&cx, &parents, Pass::refine(2))?;
-    /// assert_eq!(children.lookup(&cx, &[[11, 11, 11]])?.to_vec()?, [7]);
+    /// assert_eq!(topology::lookup(&cx, &children, &[[11, 11, 11]])?.to_vec()?, [7]);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn rebuild_by<S: ScratchBuffer, O: ScratchBuffer>(
+    pub fn rebuild_by<'a, S: ScratchBuffer, R: ScratchBuffer>(
         &mut self,
-        cx: &Context<S, O>,
-        source: &FixedGrids,
-        pass: Pass,
+        cx: &Context<S, R>,
+        source: &AnyGrids,
+        change: impl Into<Change<'a>>,
     ) -> Result<()> {
-        let grids = source.used_on(cx.stream());
-        let _fence = grids.fence("source", cx.stream())?;
-        let origin = Origin { grids, status: Some(&source.status) };
-        self.refill(&cx.erase(), |cx, target| chain::refill(cx, origin, pass, target))
+        let change = change.into();
+        let _fence = source.fence("source", cx.stream())?;
+        if !matches!(change, Change::Pass(_)) {
+            source.check_transforms(self.transforms(), "source")?;
+        }
+        self.refill(&cx.erase(), |cx, target| match change {
+            Change::Pass(pass) => chain::refill(cx, source, pass, target),
+            Change::Prune(keep) => prune::refill(cx, source, keep, target),
+            Change::Clip(bounds) => region::refill(cx, source, bounds, target),
+            Change::Merge(other) => {
+                other.check_transforms(source.transforms(), "change")?;
+                let _fence = other.fence("change", cx.stream())?;
+                by_rule(cx, &Union, &[source, other], target)
+            }
+        })
     }
 
     /// Does `work` with the two streams waiting for each other before and after, as under a fence.
@@ -195,38 +177,23 @@ impl FixedGrids {
         cx: &AnyContext,
         work: impl FnOnce(&AnyContext, Target<'_>) -> Result<()>,
     ) -> Result<()> {
-        drop(self.used_on(cx.stream()).fence("self", cx.stream())?);
-        let outcome = work(cx, Target { room: &mut self.room, status: &mut self.status });
+        drop(self.buffer.view().fence("self", cx.stream())?);
+        self.troubles.post(cx.stream());
+        let outcome = work(cx, Target { room: &mut self.room, troubles: &mut self.troubles });
         outcome.and(self.stream().wait_for(cx.stream()))
     }
 }
 
 impl<O: ScratchBuffer> Deref for FixedBatch<O> {
-    type Target = FixedGrids;
+    type Target = AnyGrids;
 
-    fn deref(&self) -> &FixedGrids {
-        &self.grids
-    }
-}
-
-impl<O: ScratchBuffer> DerefMut for FixedBatch<O> {
-    fn deref_mut(&mut self) -> &mut FixedGrids {
-        &mut self.grids
-    }
-}
-
-impl fmt::Debug for FixedGrids {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FixedGrids")
-            .field("members", &self.transforms().len())
-            .field("capacity", &self.capacity())
-            .field("device", &self.device())
-            .finish()
+    fn deref(&self) -> &AnyGrids {
+        &self.room
     }
 }
 
 impl<O: ScratchBuffer> fmt::Debug for FixedBatch<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.grids.fmt(f)
+        write!(f, "FixedBatch({} members, {:?}, on {})", self.len(), self.capacity(), self.device())
     }
 }

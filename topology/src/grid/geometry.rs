@@ -4,6 +4,7 @@ use std::array;
 
 use cuscratch_alloc::{Error, Result};
 
+use super::per_axis::check_sizes;
 use crate::{PerAxis, Transform};
 
 /// The shape of a convolution, which its grid, its kernel map and its products all follow.
@@ -23,88 +24,75 @@ use crate::{PerAxis, Transform};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConvGeometry {
-    kernel: [u32; 3],
-    stride: [u32; 3],
-    dilation: [u32; 3],
-    padding: Option<[u32; 3]>,
-    may_be_off_centre: bool,
+    kernel: [i64; 3],
+    stride: [i64; 3],
+    dilation: [i64; 3],
+    padding: Option<[i64; 3]>,
 }
 
 impl ConvGeometry {
     /// With no dilation, and the padding that centres the kernel.
-    pub fn new(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+    pub fn new(kernel: impl PerAxis<i64>, stride: impl PerAxis<i64>) -> Self {
         Self {
             kernel: kernel.per_axis(),
             stride: stride.per_axis(),
             dilation: [1; 3],
             padding: None,
-            may_be_off_centre: false,
         }
     }
 
     /// With this many voxels from one tap to the next.
     #[must_use]
-    pub fn with_dilation(self, dilation: impl PerAxis<u32>) -> Self {
+    pub fn with_dilation(self, dilation: impl PerAxis<i64>) -> Self {
         Self { dilation: dilation.per_axis(), ..self }
     }
 
     /// With the first tap this many voxels before `stride * c`.
     #[must_use]
-    pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
-        Self { padding: Some(padding.per_axis_or(u32::MAX)), ..self }
-    }
-
-    /// For a kernel map onto a grid that another layer has made. If one of the two kernels is even and
-    /// the other odd, its voxels lie half a source voxel from the centre of this one's taps.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn or_off_centre(self) -> Self {
-        Self { may_be_off_centre: true, ..self }
+    pub fn with_padding(self, padding: impl PerAxis<i64>) -> Self {
+        Self { padding: Some(padding.per_axis()), ..self }
     }
 
     /// The number of taps along each axis.
-    pub fn kernel(&self) -> [u32; 3] {
+    pub fn kernel(&self) -> [i64; 3] {
         self.kernel
     }
 
     /// The number of source voxels from one target voxel to the next.
-    pub fn stride(&self) -> [u32; 3] {
+    pub fn stride(&self) -> [i64; 3] {
         self.stride
     }
 
     /// The number of source voxels from one tap to the next.
-    pub fn dilation(&self) -> [u32; 3] {
+    pub fn dilation(&self) -> [i64; 3] {
         self.dilation
     }
 
     /// The one that was set, or else `dilation * ((kernel - 1) / 2)`.
-    pub fn padding(&self) -> [u32; 3] {
+    pub fn padding(&self) -> [i64; 3] {
         self.padding.unwrap_or_else(|| self.middle())
     }
 
     /// From the first tap to the middle one.
-    fn middle(&self) -> [u32; 3] {
+    fn middle(&self) -> [i64; 3] {
         array::from_fn(|i| self.dilation[i].saturating_mul(self.kernel[i].saturating_sub(1) / 2))
     }
 
     /// From the first tap to the last. The geometry must have been checked.
     #[doc(hidden)]
-    pub fn span(&self) -> [u32; 3] {
+    pub fn span(&self) -> [i64; 3] {
         array::from_fn(|i| self.dilation[i] * (self.kernel[i] - 1))
     }
 
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
-        check_positive("kernel", self.kernel)?;
-        check_positive("stride", self.stride)?;
-        check_positive("dilation", self.dilation)?;
-        if (0..3).any(|i| self.dilation[i].checked_mul(self.kernel[i] - 1).is_none()) {
+        check_sizes("kernel", self.kernel, 1)?;
+        check_sizes("stride", self.stride, 1)?;
+        check_sizes("dilation", self.dilation, 1)?;
+        if (0..3).any(|i| self.dilation[i].saturating_mul(self.kernel[i] - 1) > u32::MAX.into()) {
             return Err(Error::invalid("dilation", "the kernel would span 2^32 voxels or more"));
         }
-        if self.padding.is_some_and(|padding| padding.contains(&u32::MAX)) {
-            return Err(Error::invalid("padding", "it is negative, or over 2^32 - 2"));
-        }
-        Ok(())
+        check_sizes("padding", self.padding(), 0)
     }
 
     /// The same taps without padding, if it leaves that open and they then make whole blocks.
@@ -117,48 +105,25 @@ impl ConvGeometry {
         self.kernel == self.stride && self.dilation == [1; 3] && self.padding() == [0; 3]
     }
 
-    /// Whether a kernel map may have this target though it is half a source voxel off the taps'
-    /// centre along some axes. An even kernel on the source's own voxels always is.
-    pub(crate) fn allows_off_centre(&self, source: &Transform, target: &Transform) -> bool {
-        if self.stride == [1; 3] && self.padding() == self.middle() && source.agrees_with(target) {
-            return true;
-        }
-        let (found, centre) = (source.to_index(target.origin()), self.shift());
-        let nearest = array::from_fn(|i| {
-            centre[i] + (2.0 * (found[i] - centre[i])).round().clamp(-1.0, 1.0) / 2.0
-        });
-        self.may_be_off_centre
-            && self.target_at(source, nearest).is_ok_and(|it| it.agrees_with(target))
+    /// Whether it is submanifold on a grid with the source's own transform, though an even kernel's
+    /// taps then have their centre half a voxel off.
+    pub(crate) fn is_centred(&self) -> bool {
+        self.stride == [1; 3] && self.padding() == self.middle()
     }
 
     /// In source voxels, from the source's origin to the target's.
     fn shift(&self) -> [f64; 3] {
-        let span = |i: usize| f64::from(self.dilation[i]) * (f64::from(self.kernel[i]) - 1.0);
-        array::from_fn(|i| span(i) / 2.0 - f64::from(self.padding()[i]))
+        array::from_fn(|i| self.span()[i] as f64 / 2.0 - self.padding()[i] as f64)
     }
 
     pub(crate) fn target_transform(&self, source: &Transform) -> Result<Transform> {
-        self.target_at(source, self.shift())
-    }
-
-    fn target_at(&self, source: &Transform, shift: [f64; 3]) -> Result<Transform> {
         let size = source.voxel_size();
-        let larger = array::from_fn(|i| size[i] * f64::from(self.stride[i]));
-        source.resized(larger, array::from_fn(|i| shift[i] * size[i]))
+        let larger = array::from_fn(|i| size[i] * self.stride[i] as f64);
+        source.resized(larger, array::from_fn(|i| self.shift()[i] * size[i]))
     }
 
     pub(crate) fn source_transform(&self, target: &Transform) -> Result<Transform> {
-        let size = array::from_fn(|i| target.voxel_size()[i] / f64::from(self.stride[i]));
+        let size = array::from_fn(|i| target.voxel_size()[i] / self.stride[i] as f64);
         target.resized(size, array::from_fn(|i| 0.0 - self.shift()[i] * size[i]))
-    }
-}
-
-pub(crate) fn check_positive(argument: &'static str, values: [u32; 3]) -> Result<()> {
-    match values.contains(&0) {
-        true => Err(Error::invalid(
-            argument,
-            format!("{values:?} is not positive (a negative or oversized size shows as 0)"),
-        )),
-        false => Ok(()),
     }
 }

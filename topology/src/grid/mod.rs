@@ -1,5 +1,6 @@
 //! What a batch of grids is, and the values that describe one.
 
+pub(crate) mod any;
 pub(crate) mod batch;
 pub(crate) mod binding;
 pub(crate) mod geometry;

@@ -1,79 +1,42 @@
 //! Arguments that have a value for each axis.
 
+use cuscratch_alloc::{Error, Result};
+
 /// One value for all three axes, or `[x, y, z]`.
 ///
-/// Where `u32` is wanted, `i64` and `i32` do too. A value that does not fit is refused by
-/// the operator that takes it.
+/// Sizes are `i64`, as in tch, and `u32` and `i32` do too. The operator that takes one checks it.
 ///
 /// ```
 /// # use cuscratch_topology::ConvGeometry;
-/// assert_eq!(ConvGeometry::new([3i64, 3, 1], 2), ConvGeometry::new([3, 3, 1], 2));
-/// assert_eq!(ConvGeometry::new(3, 1 << 31).stride(), [1 << 31; 3]);
+/// assert_eq!(ConvGeometry::new([3i64, 3, 1], 2u32), ConvGeometry::new([3, 3, 1], 2));
 /// ```
 pub trait PerAxis<T> {
-    /// The value of each axis. One that does not fit `T` is 0.
+    /// The value of each axis.
     fn per_axis(self) -> [T; 3];
-
-    /// The same, with `unfit` for a value that does not fit.
-    #[doc(hidden)]
-    fn per_axis_or(self, _unfit: T) -> [T; 3]
-    where
-        Self: Sized,
-    {
-        self.per_axis()
-    }
 }
 
 macro_rules! per_axis {
-    ($($scalar:ty)*) => {$(
-        impl PerAxis<$scalar> for $scalar {
-            fn per_axis(self) -> [$scalar; 3] {
-                [self; 3]
+    ($($given:ty => $wanted:ty),*) => {$(
+        impl PerAxis<$wanted> for $given {
+            fn per_axis(self) -> [$wanted; 3] {
+                [self.into(); 3]
             }
         }
 
-        impl PerAxis<$scalar> for [$scalar; 3] {
-            fn per_axis(self) -> [$scalar; 3] {
-                self
-            }
-        }
-    )*};
-}
-
-per_axis!(u32 i32 f64);
-
-/// tch's sizes are `i64`. A literal that could be of several types is an `i32`.
-macro_rules! sizes {
-    ($($size:ty => $fit:ident),*) => {$(
-        impl PerAxis<u32> for $size {
-            fn per_axis(self) -> [u32; 3] {
-                self.per_axis_or(0)
-            }
-
-            fn per_axis_or(self, unfit: u32) -> [u32; 3] {
-                [self; 3].per_axis_or(unfit)
-            }
-        }
-
-        impl PerAxis<u32> for [$size; 3] {
-            fn per_axis(self) -> [u32; 3] {
-                self.per_axis_or(0)
-            }
-
-            fn per_axis_or(self, unfit: u32) -> [u32; 3] {
-                self.map(|size| $fit(size).unwrap_or(unfit))
+        impl PerAxis<$wanted> for [$given; 3] {
+            fn per_axis(self) -> [$wanted; 3] {
+                self.map(Into::into)
             }
         }
     )*};
 }
 
-sizes!(i32 => fit_literal, i64 => fit);
+per_axis!(f64 => f64, i32 => i32, i32 => i64, u32 => i64, i64 => i64);
 
-fn fit(size: i64) -> Option<u32> {
-    size.try_into().ok()
-}
-
-/// `1 << 31` is meant as a `u32`, though as an `i32` it is negative.
-fn fit_literal(size: i32) -> Option<u32> {
-    if size == 1 << 31 { Some(1 << 31) } else { fit(size.into()) }
+/// Fails unless all are from `least` to 2^32 - 1.
+pub(crate) fn check_sizes(argument: &'static str, sizes: [i64; 3], least: i64) -> Result<()> {
+    if sizes.iter().all(|size| (least..=u32::MAX.into()).contains(size)) {
+        return Ok(());
+    }
+    Err(Error::invalid(argument, format!("{sizes:?} is not from {least} to 2^32 - 1")))
 }

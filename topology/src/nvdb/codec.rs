@@ -19,8 +19,15 @@ pub(super) enum Codec {
 
 impl Codec {
     pub(super) fn of(number: u16) -> Parsed<Self> {
-        let known = [Self::None, Self::Zip, Self::Blosc].get(usize::from(number));
-        known.copied().ok_or_else(|| format!("its codec, {number}, is unknown"))
+        match number {
+            0 => Ok(Self::None),
+            1 => Ok(Self::Zip),
+            2 if cfg!(feature = "blosc") => Ok(Self::Blosc),
+            2 => {
+                Err("it is compressed with Blosc; build cuscratch with the feature `blosc`".into())
+            }
+            _ => Err(format!("its codec, {number}, is unknown")),
+        }
     }
 }
 
@@ -72,7 +79,9 @@ impl<'a> Stored<'a> {
                 Codec::Zip => {
                     ZlibDecoder::new(chunk).take(due.saturating_add(1)).read_to_end(&mut grids).ok()
                 }
-                _ => blosc(chunk, due, &mut grids),
+                #[cfg(feature = "blosc")]
+                Codec::Blosc => blosc(chunk, due, &mut grids),
+                _ => None,
             };
             unpacked.filter(|&len| len as u64 <= due).ok_or("its compressed data is damaged")?;
         }
@@ -81,6 +90,7 @@ impl<'a> Stored<'a> {
 }
 
 /// Appends at most `due` bytes, and returns how many.
+#[cfg(feature = "blosc")]
 fn blosc(chunk: &[u8], due: u64, grids: &mut Vec<u8>) -> Option<usize> {
     let mut len = 0;
     // SAFETY: it reads no more than the chunk's length.

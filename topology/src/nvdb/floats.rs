@@ -1,14 +1,14 @@
 //! One member and its values, as a NanoVDB float grid.
 
 use std::io::{self, Write};
-use std::mem::offset_of;
 
-use bytemuck::{Pod, bytes_of};
+use bytemuck::{Zeroable, bytes_of, cast_slice};
 
-use super::shape::{FLOAT_TYPE, LEAF_VALUES, Shape, TILE_VALUE};
+use super::float_nodes::{FloatLeaf, FloatRoot, FloatTile, Statistics};
+use super::shape::FLOAT_TYPE;
 use crate::tree::{
-    Counts, Header, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, Mask, RootHeader, RootTile, UPPER_LOG2,
-    UpperNode, child_at, set_bits, tile_order,
+    Header, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, Mask, RootTile, UPPER_LOG2, UpperNode,
+    child_at, set_bits, tile_order,
 };
 use crate::{Coord, Grids, IndexBox};
 
@@ -37,32 +37,48 @@ pub(super) struct FloatGrid<'a> {
     pub(super) solid: Option<&'a dyn Solid>,
 }
 
-/// The least and the greatest active value under a node.
-type Range = [f32; 2];
-
-fn put(bytes: &mut [u8], at: usize, value: impl Pod) {
-    bytes[at..][..size_of_val(&value)].copy_from_slice(bytes_of(&value));
+/// Bytes from the start of the grid to each of its parts.
+struct Starts {
+    uppers: usize,
+    lowers: usize,
+    leaves: usize,
+    end: usize,
 }
 
-fn joined(ranges: impl Iterator<Item = Range>) -> Option<Range> {
-    ranges.reduce(|[low, high], [a, b]| [low.min(a), high.max(b)])
+/// An upper or a lower node of the index grid. A float grid's is as large, and starts alike.
+struct Parent<'a> {
+    bounds: IndexBox,
+    flags: u64,
+    active_tiles: &'a [u64],
+    children: &'a [u64],
+    /// It is 2 to this power children wide.
+    log2: u32,
+    /// Each child is 2 to this power voxels wide.
+    child_log2: u32,
 }
 
-/// Each parent's range. Its children follow those of the parents before it.
-fn of_parents<'a>(masks: impl Iterator<Item = &'a [u64]>, children: &[Range]) -> Vec<Range> {
+impl<'a> From<&'a UpperNode> for Parent<'a> {
+    fn from(UpperNode { bounds, flags, active_tiles, children, .. }: &'a UpperNode) -> Self {
+        let (log2, child_log2) = (UPPER_LOG2, LOWER_LOG2 + LEAF_LOG2);
+        Self { bounds: *bounds, flags: *flags, active_tiles, children, log2, child_log2 }
+    }
+}
+
+impl<'a> From<&'a LowerNode> for Parent<'a> {
+    fn from(LowerNode { bounds, flags, active_tiles, children, .. }: &'a LowerNode) -> Self {
+        let (log2, child_log2) = (LOWER_LOG2, LEAF_LOG2);
+        Self { bounds: *bounds, flags: *flags, active_tiles, children, log2, child_log2 }
+    }
+}
+
+/// Each parent's statistics. Its children follow those of the parents before it.
+fn of_parents(parents: &[Parent<'_>], children: &[Statistics]) -> Vec<Statistics> {
     let mut children = children.iter().copied();
-    masks
-        .map(|mask| joined(children.by_ref().take(set_bits(mask).count())).unwrap_or_default())
-        .collect()
-}
-
-/// Bytes from the start of the grid to its upper nodes, lower nodes, leaves and end. The upper and
-/// lower nodes are as large as an index grid's.
-fn starts(counts: Counts, tiles: usize) -> [usize; 4] {
-    let uppers = Header::ROOT + Shape::FLOAT.root + tiles * size_of::<RootTile>();
-    let lowers = uppers + counts.uppers as usize * size_of::<UpperNode>();
-    let leaves = lowers + counts.lowers as usize * size_of::<LowerNode>();
-    [uppers, lowers, leaves, leaves + counts.leaves as usize * Shape::FLOAT.leaf]
+    let of_parent = |parent: &Parent<'_>| {
+        let own = children.by_ref().take(set_bits(parent.children).count());
+        own.reduce(Statistics::join).unwrap_or(Statistics::zeroed())
+    };
+    parents.iter().map(of_parent).collect()
 }
 
 impl FloatGrid<'_> {
@@ -85,123 +101,145 @@ impl FloatGrid<'_> {
         tiles
     }
 
+    fn starts(&self, tiles: usize) -> Starts {
+        let tree = self.grids.tree(self.member);
+        let uppers = Header::ROOT + size_of::<FloatRoot>() + tiles * size_of::<FloatTile>();
+        let lowers = uppers + size_of_val(tree.uppers);
+        let leaves = lowers + size_of_val(tree.lowers);
+        Starts { uppers, lowers, leaves, end: leaves + tree.leaves.len() * size_of::<FloatLeaf>() }
+    }
+
     /// Of its root, only the box and the number of tiles hold.
     pub(super) fn header(&self) -> Header {
-        let (preamble, tiles) = (self.grids.layout.preamble(self.member), self.tiles().len());
-        let ([uppers, lowers, leaves, end], mut header) =
-            (starts(preamble.member.counts(), tiles), preamble.header);
-        let grid = &mut header.grid;
-        (grid.grid_type, grid.value_count, header.root.tiles) = (FLOAT_TYPE, 0, tiles as u32);
-        grid.grid_class = if self.solid.is_some() { LEVEL_SET_CLASS } else { 0 };
-        (grid.bytes, grid.blind_data_offset, grid.flags) =
-            (end as u64, end as u64, grid.flags | HAS_MIN_MAX);
-        grid.name[..self.name.len()].copy_from_slice(self.name.as_bytes());
+        let tiles = self.tiles().len();
+        let Starts { uppers, lowers, leaves, end } = self.starts(tiles);
+        let mut header = self.grids.layout.preamble(self.member).header;
+        header.grid.grid_type = FLOAT_TYPE;
+        header.grid.grid_class = if self.solid.is_some() { LEVEL_SET_CLASS } else { 0 };
+        header.grid.value_count = 0;
+        header.grid.bytes = end as u64;
+        header.grid.blind_data_offset = end as u64;
+        header.grid.flags |= HAS_MIN_MAX;
+        header.grid.name[..self.name.len()].copy_from_slice(self.name.as_bytes());
         header.tree.offsets =
             [leaves, lowers, uppers, Header::ROOT].map(|at| (at - Header::TREE) as u64);
+        header.root.tiles = tiles as u32;
         header
     }
 
     pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (tree, background, tiles) =
-            (self.grids.tree(self.member), self.background, self.tiles());
-        let values_of =
-            |leaf: &Leaf| &self.values[tree.first_row(leaf)..][..leaf.mask.count() as usize];
-        let leaves = tree
-            .leaves
-            .iter()
-            .filter_map(|leaf| joined(values_of(leaf).iter().map(|&value| [value; 2])));
-        let leaves = Vec::from_iter(leaves);
-        let lowers = of_parents(tree.lowers.iter().map(|node| &node.children[..]), &leaves);
-        let uppers = of_parents(tree.uppers.iter().map(|node| &node.children[..]), &lowers);
-        let [first_upper, first_lower, first_leaf, _] = starts(tree.member.counts(), tiles.len());
+        let tree = self.grids.tree(self.member);
+        let uppers = Vec::from_iter(tree.uppers.iter().map(Parent::from));
+        let lowers = Vec::from_iter(tree.lowers.iter().map(Parent::from));
+        let of_leaves = Vec::from_iter(tree.leaves.iter().filter_map(|leaf| {
+            self.values_of(leaf).iter().copied().map(Statistics::of).reduce(Statistics::join)
+        }));
+        let of_lowers = of_parents(&lowers, &of_leaves);
+        let of_uppers = of_parents(&uppers, &of_lowers);
 
-        let mut head =
-            bytes_of(&self.header())[..Header::ROOT + offset_of!(RootHeader, padding)].to_vec();
-        let [low, high] = joined(uppers.iter().copied()).unwrap_or([background; 2]);
-        head.extend(bytes_of(&[background, low, high]));
-        head.resize(Header::ROOT + Shape::FLOAT.root, 0);
-        let mut children = (first_upper - Header::ROOT..).step_by(size_of::<UpperNode>());
-        for (order, has_child) in tiles {
-            let mut tile =
-                RootTile::new(order, has_child.then(|| children.next()).flatten().unwrap_or(0));
-            put(
-                bytemuck::bytes_of_mut(&mut tile),
-                TILE_VALUE,
-                if has_child { background } else { -background },
-            );
-            head.extend(bytes_of(&tile));
-        }
-        out.write_all(&head)?;
-
-        let upper_nodes =
-            tree.uppers.iter().map(|node| (bytes_of(node), &node.children[..], node.bounds));
-        self.write_nodes(
-            out,
-            upper_nodes.zip(uppers),
-            [UPPER_LOG2, LOWER_LOG2 + LEAF_LOG2],
-            first_upper,
-            (first_lower..).step_by(size_of::<LowerNode>()),
-        )?;
-        let lower_nodes =
-            tree.lowers.iter().map(|node| (bytes_of(node), &node.children[..], node.bounds));
-        self.write_nodes(
-            out,
-            lower_nodes.zip(lowers),
-            [LOWER_LOG2, LEAF_LOG2],
-            first_lower,
-            (first_leaf..).step_by(Shape::FLOAT.leaf),
-        )?;
-
-        for (leaf, range) in tree.leaves.iter().zip(leaves) {
-            let (mut head, mut values) = ([0; LEAF_VALUES], [background; 512]);
-            put(&mut head, 0, *leaf);
-            put(&mut head, offset_of!(Leaf, first_index), [range, [0.0; 2]]);
-            let inside =
-                self.solid.map(|solid| solid.inside_leaf(self.member, leaf)).unwrap_or_default();
-            set_bits(&inside.planes).for_each(|offset| values[offset] = -background);
-            set_bits(&leaf.mask.planes)
-                .zip(values_of(leaf))
-                .for_each(|(offset, &value)| values[offset] = value);
-            out.write_all(&head)?;
-            out.write_all(bytes_of(&values))?;
+        let tiles = self.tiles();
+        let starts = self.starts(tiles.len());
+        let upper_starts = (starts.uppers..).step_by(size_of::<UpperNode>());
+        let lower_starts = (starts.lowers..).step_by(size_of::<LowerNode>());
+        let leaf_starts = (starts.leaves..).step_by(size_of::<FloatLeaf>());
+        self.write_root(out, &tiles, &of_uppers, upper_starts.clone())?;
+        self.write_parents(out, &uppers, &of_uppers, upper_starts, lower_starts.clone())?;
+        self.write_parents(out, &lowers, &of_lowers, lower_starts, leaf_starts)?;
+        for (leaf, statistics) in tree.leaves.iter().zip(of_leaves) {
+            out.write_all(bytes_of(&self.float_leaf(leaf, statistics)))?;
         }
         Ok(())
     }
 
-    /// Copies index nodes from `at` on, with their ranges, and tables that lead to `children`. A node
-    /// is 2^`log2` children wide, and each of those 2^`child_log2` voxels.
-    fn write_nodes<'n>(
+    fn values_of(&self, leaf: &Leaf) -> &[f32] {
+        &self.values[self.grids.tree(self.member).first_row(leaf)..][..leaf.mask.count() as usize]
+    }
+
+    /// The headers, the root and its tiles.
+    fn write_root(
         &self,
         out: &mut dyn Write,
-        nodes: impl Iterator<Item = ((&'n [u8], &'n [u64], IndexBox), Range)>,
-        [log2, child_log2]: [u32; 2],
-        mut at: usize,
-        mut children: impl Iterator<Item = usize>,
+        tiles: &[(u64, bool)],
+        of_uppers: &[Statistics],
+        mut upper_starts: impl Iterator<Item = usize>,
     ) -> io::Result<()> {
-        for ((node, mask, bounds), range) in nodes {
-            let (own, mut run) = (bounds.min.map(|c| c >> (log2 + child_log2)), None);
-            let entry = |slot: usize| {
-                // Neighbours along z that have no child are on one side.
-                let has_child = mask[slot / 64] >> (slot % 64) & 1 == 1;
-                run.take_if(|_| has_child || slot.is_multiple_of(1 << log2));
-                let is_inside =
-                    || self.is_inside(child_at(own, slot, log2).map(|c| c << child_log2));
-                match has_child {
-                    true => children.next().map_or(0, |child| (child - at) as u64),
-                    false if *run.get_or_insert_with(is_inside) => {
-                        (-self.background).to_bits().into()
-                    }
-                    false => self.background.to_bits().into(),
-                }
-            };
-            let table = Vec::from_iter((0..64 * mask.len()).map(entry));
-            let mut head = node[..node.len() - size_of_val(&table[..])].to_vec();
-            let statistics = head.len() - Shape::FLOAT.statistics;
-            put(&mut head, statistics, range);
-            out.write_all(&head)?;
-            out.write_all(bytemuck::cast_slice(&table))?;
-            at += node.len();
+        let header = self.header();
+        let statistics = of_uppers.iter().copied().reduce(Statistics::join);
+        out.write_all(&bytes_of(&header)[..Header::ROOT])?;
+        out.write_all(bytes_of(&FloatRoot {
+            bounds: header.root.bounds,
+            tiles: header.root.tiles,
+            background: self.background,
+            statistics: statistics.unwrap_or(Statistics::of(self.background)),
+            ..FloatRoot::zeroed()
+        }))?;
+        for &(order, has_child) in tiles {
+            let upper = if has_child { upper_starts.next() } else { None };
+            out.write_all(bytes_of(&FloatTile {
+                key: RootTile::new(order, 0).key,
+                child: upper.map_or(0, |start| (start - Header::ROOT) as u64),
+                value: if has_child { self.background } else { -self.background },
+                ..FloatTile::zeroed()
+            }))?;
         }
         Ok(())
+    }
+
+    /// One level of nodes, given where each of them starts, and each of their children.
+    fn write_parents(
+        &self,
+        out: &mut dyn Write,
+        parents: &[Parent<'_>],
+        statistics: &[Statistics],
+        starts: impl Iterator<Item = usize>,
+        mut child_starts: impl Iterator<Item = usize>,
+    ) -> io::Result<()> {
+        for ((parent, statistics), start) in parents.iter().zip(statistics).zip(starts) {
+            let mut table = self.values_without_child(parent);
+            for (slot, child_start) in set_bits(parent.children).zip(&mut child_starts) {
+                table[slot] = (child_start - start) as u64;
+            }
+            out.write_all(bytes_of(&parent.bounds))?;
+            out.write_all(bytes_of(&parent.flags))?;
+            out.write_all(cast_slice(parent.active_tiles))?;
+            out.write_all(cast_slice(parent.children))?;
+            // The second is padding, up to the table's alignment.
+            out.write_all(bytes_of(&[*statistics, Statistics::zeroed()]))?;
+            out.write_all(cast_slice(&table))?;
+        }
+        Ok(())
+    }
+
+    /// A node's table, with the bits of the value of each slot that has no child.
+    fn values_without_child(&self, parent: &Parent<'_>) -> Vec<u64> {
+        let &Parent { bounds, children, log2, child_log2, .. } = parent;
+        let own = bounds.min.map(|c| c >> (log2 + child_log2));
+        let has_child = |slot: usize| children[slot / 64] >> (slot % 64) & 1 == 1;
+        let mut table = vec![0; 64 * children.len()];
+        for slot in (0..table.len()).filter(|&slot| !has_child(slot)) {
+            // No surface passes between neighbours along z that have no child.
+            let continues_a_run = !slot.is_multiple_of(1 << log2) && !has_child(slot - 1);
+            table[slot] = if continues_a_run {
+                table[slot - 1]
+            } else if self.is_inside(child_at(own, slot, log2).map(|c| c << child_log2)) {
+                (-self.background).to_bits().into()
+            } else {
+                self.background.to_bits().into()
+            };
+        }
+        table
+    }
+
+    fn float_leaf(&self, leaf: &Leaf, statistics: Statistics) -> FloatLeaf {
+        let mut values = [self.background; 512];
+        let inside = self.solid.map(|solid| solid.inside_leaf(self.member, leaf));
+        for offset in set_bits(&inside.unwrap_or_default().planes) {
+            values[offset] = -self.background;
+        }
+        for (offset, &value) in set_bits(&leaf.mask.planes).zip(self.values_of(leaf)) {
+            values[offset] = value;
+        }
+        let &Leaf { min, extent, flags, mask, .. } = leaf;
+        FloatLeaf { min, extent, flags, mask, statistics, values }
     }
 }

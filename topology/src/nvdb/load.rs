@@ -21,7 +21,7 @@ use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
 use crate::grid::runs::runs_of;
 use crate::tree::Header;
-use crate::{AnyArray, GridBatch, Grids};
+use crate::{AnyArray, AnyBatch, GridBatch};
 
 const DEFAULT_LIMIT_BYTES: u64 = 4 << 30;
 const DEFAULT_LIMIT_BYTES_PER_BYTE: u64 = 64;
@@ -34,11 +34,12 @@ impl<O: ScratchBuffer> GridBatch<O> {
     /// value type, and an active tile becomes its voxels. Blind data are left out. Every offset is
     /// checked, and the batch is built anew from the leaves that are found.
     ///
-    /// [`Self::load_with`] also gives the grids' names, and the [indices](Loaded::indices) that you
-    /// need to use data that another program saved beside an index grid.
+    /// With the grids come their names, and the [indices](Loaded::indices) that you need to use data that
+    /// another program saved beside an index grid.
     ///
-    /// A damaged file is an [`Error::Format`]. One over [`LoadOptions::max_bytes`] is
-    /// [`Error::TooLarge`].
+    /// A damaged file is an [`Error::Format`]. It is [`Error::TooLarge`] if decompressing it and
+    /// expanding its tiles would add more than [the limit](Context::with_max_bytes), which by default is 4 GiB
+    /// plus 64 times its size. Files that cuscratch saved need neither.
     ///
     /// ```
     /// # use cuscratch_alloc::{Context, Stream};
@@ -48,11 +49,11 @@ impl<O: ScratchBuffer> GridBatch<O> {
     /// # let path = folder.path().join("grid.nvdb");
     /// let grid = topology::from_ijk(&cx, &[[1, 2, 3]], Transform::new(0.5, 10.0)?)?;
     /// grid.save(&path)?;
-    /// assert_eq!(GridBatch::load(&cx, &path)?.to_bytes()?, grid.to_bytes()?);
+    /// assert_eq!(GridBatch::load(&cx, &path)?.grids.to_bytes()?, grid.to_bytes()?);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn load<S: ScratchBuffer>(cx: &Context<S, O>, path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Request::grids_only().read_file(&cx.erase(), path.as_ref())?.downcast()?.grids)
+    pub fn load<S: ScratchBuffer>(cx: &Context<S, O>, path: impl AsRef<Path>) -> Result<Loaded<O>> {
+        Self::load_with(cx, path, LoadOptions::default())
     }
 
     /// [`Self::load`] with options. See [`Grids::save_values`] for an example.
@@ -61,24 +62,17 @@ impl<O: ScratchBuffer> GridBatch<O> {
         path: impl AsRef<Path>,
         options: LoadOptions,
     ) -> Result<Loaded<O>> {
-        Request::all(options).read_file(&cx.erase(), path.as_ref())?.downcast()
-    }
-
-    /// [`Self::load_with`] for only the grids that are called `name`. It is an error if none is.
-    /// See [`Grids::save_named`] for an example.
-    pub fn load_named<S: ScratchBuffer>(
-        cx: &Context<S, O>,
-        path: impl AsRef<Path>,
-        name: &str,
-        options: LoadOptions,
-    ) -> Result<Loaded<O>> {
-        let request = Request { name: Some(name), ..Request::all(options) };
-        request.read_file(&cx.erase(), path.as_ref())?.downcast()
+        let path = path.as_ref();
+        let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
+        if bytes.is_empty() {
+            return Err(Error::format(Some(path.into()), "it is empty"));
+        }
+        options.read(&cx.erase(), &bytes, Some(path))?.downcast()
     }
 
     /// As [`Self::load`], from a file's bytes or from those of [`Grids::to_bytes`].
-    pub fn from_bytes<S: ScratchBuffer>(cx: &Context<S, O>, bytes: &[u8]) -> Result<Self> {
-        Ok(Request::grids_only().read(&cx.erase(), bytes, None)?.downcast()?.grids)
+    pub fn from_bytes<S: ScratchBuffer>(cx: &Context<S, O>, bytes: &[u8]) -> Result<Loaded<O>> {
+        Self::from_bytes_with(cx, bytes, LoadOptions::default())
     }
 
     /// [`Self::from_bytes`] with options.
@@ -87,14 +81,14 @@ impl<O: ScratchBuffer> GridBatch<O> {
         bytes: &[u8],
         options: LoadOptions,
     ) -> Result<Loaded<O>> {
-        Request::all(options).read(&cx.erase(), bytes, None)?.downcast()
+        options.read(&cx.erase(), bytes, None)?.downcast()
     }
 }
 
 impl Loaded<AnyBuffer> {
     fn downcast<O: ScratchBuffer>(self) -> Result<Loaded<O>> {
         Ok(Loaded {
-            grids: GridBatch::new(self.grids.into_grids()),
+            grids: GridBatch::new(self.grids),
             values: self.values.map(Buffer::downcast).transpose()?,
             indices: self.indices.map(Buffer::downcast).transpose()?,
             names: self.names,
@@ -103,36 +97,17 @@ impl Loaded<AnyBuffer> {
     }
 }
 
-/// What is wanted of a file.
-#[derive(Clone, Copy)]
-struct Request<'a> {
-    options: LoadOptions,
-    name: Option<&'a str>,
-    with_indices: bool,
-}
-
-impl Request<'_> {
-    fn all(options: LoadOptions) -> Self {
-        Self { options, name: None, with_indices: true }
-    }
-
-    fn grids_only() -> Self {
-        Self { with_indices: false, ..Self::all(LoadOptions::default()) }
-    }
-
-    fn read_file(self, cx: &AnyContext, path: &Path) -> Result<Loaded<AnyBuffer>> {
-        let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
-        if bytes.is_empty() {
-            return Err(Error::format(Some(path.into()), "it is empty"));
-        }
-        self.read(cx, &bytes, Some(path))
-    }
-
-    fn read(self, cx: &AnyContext, bytes: &[u8], path: Option<&Path>) -> Result<Loaded<AnyBuffer>> {
+impl LoadOptions {
+    fn read(
+        &self,
+        cx: &AnyContext,
+        bytes: &[u8],
+        path: Option<&Path>,
+    ) -> Result<Loaded<AnyBuffer>> {
         let damaged = |reason| Error::format(path.map(Into::into), reason);
         let default = DEFAULT_LIMIT_BYTES + DEFAULT_LIMIT_BYTES_PER_BYTE * bytes.len() as u64;
-        let hint = "the file may be damaged; if it is not, raise the option `max_bytes`";
-        let limit = Limit { bytes: self.options.max_bytes.map_or(default, |it| it as u64), hint };
+        let hint = "the file may be damaged; if it is not, raise the limit `with_max_bytes`";
+        let limit = Limit { bytes: cx.max_bytes().map_or(default, |it| it as u64), hint };
 
         let stored = file::entries(bytes).map_err(damaged)?;
         let unpacked = stored.iter().map(codec::Stored::added_bytes).fold(0, usize::saturating_add);
@@ -148,12 +123,11 @@ impl Request<'_> {
         let chosen = self.choose(&all, path)?;
         let grids = chosen.iter().map(|head| {
             let named = |reason| damaged(format!("grid {}: {reason}", head.number));
-            parse::grid(head, self.options.values).map_err(named)
+            parse::grid(head, self.values).map_err(named)
         });
         let grids = grids.collect::<Result<Vec<_>>>()?;
         let has_own_indices = grids.iter().any(|grid| grid.has_own_indices);
-        let (with_values, with_indices) =
-            (self.options.values, self.with_indices && has_own_indices);
+        let (with_values, with_indices) = (self.values, has_own_indices);
         let of_voxel = usize::from(with_values) * size_of::<f32>()
             + usize::from(with_indices) * size_of::<i64>();
         let added = pieces(&grids).map(|piece| piece.added_bytes(of_voxel));
@@ -170,25 +144,30 @@ impl Request<'_> {
             indices: with_indices
                 .then(|| rows(cx, &host, &grids, Piece::read_indices))
                 .transpose()?,
-            grids: GridBatch::new(if on_gpu { built.copy_with(cx.output())? } else { built }),
+            grids: if on_gpu { built.copy_with(cx.output())? } else { built },
             names: chosen.iter().map(|head| head.name()).collect(),
             has_more: chosen.len() < all.len() || has_own_indices || all.iter().any(has_data),
         })
     }
 
-    fn choose<'h, 'b>(self, all: &'h [Head<'b>], path: Option<&Path>) -> Result<Vec<&'h Head<'b>>> {
+    fn choose<'h, 'b>(
+        &self,
+        all: &'h [Head<'b>],
+        path: Option<&Path>,
+    ) -> Result<Vec<&'h Head<'b>>> {
         let named = self.named(all)?;
-        if !self.options.first_float {
+        if !self.first_float {
             return Ok(named);
         }
         let first = named.into_iter().find(|head| head.header.grid_type == FLOAT_TYPE);
-        let of_name = self.name.map(|name| format!(" called `{name}`")).unwrap_or_default();
+        let of_name =
+            self.name.as_ref().map(|name| format!(" called `{name}`")).unwrap_or_default();
         let lack = || Error::format(path.map(Into::into), format!("it has no float grid{of_name}"));
         first.map(|head| vec![head]).ok_or_else(lack)
     }
 
-    fn named<'h, 'b>(self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {
-        let Some(name) = self.name else { return Ok(all.iter().collect()) };
+    fn named<'h, 'b>(&self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {
+        let Some(name) = self.name.as_deref() else { return Ok(all.iter().collect()) };
         let chosen = Vec::from_iter(all.iter().filter(|head| head.name() == name));
         if chosen.is_empty() {
             let names = all.iter().take(MOST_LISTED_NAMES).map(|head| format!("`{}`", head.name()));
@@ -218,7 +197,7 @@ fn rows<'a, T: Pod>(
     if cx.stream().queue().is_some() { cx.upload(&rows) } else { Ok(rows) }
 }
 
-fn rebuild(host: &AnyContext, grids: &[ParsedGrid<'_>]) -> Result<Grids> {
+fn rebuild(host: &AnyContext, grids: &[ParsedGrid<'_>]) -> Result<AnyBatch> {
     let limit = Limit::of_machine(host);
     let count = |members: Range<usize>| {
         let strokes = || strokes(&grids[members.clone()]);

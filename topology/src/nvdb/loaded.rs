@@ -4,7 +4,7 @@ use cuscratch_alloc::{Buffer, DeviceBuffer, ScratchBuffer};
 
 use crate::GridBatch;
 
-/// The result of [`GridBatch::load_with`].
+/// The result of [`GridBatch::load`], and of the other ways to read grids.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Loaded<O: ScratchBuffer = DeviceBuffer> {
@@ -22,6 +22,5 @@ pub struct Loaded<O: ScratchBuffer = DeviceBuffer> {
     pub indices: Option<Buffer<i64, O>>,
     /// Whether the file holds more than [`Grids::save_named`](crate::Grids::save_named) would put
     /// back: values, indices of its own, blind data, or grids that were not asked for.
-    #[doc(hidden)]
     pub has_more: bool,
 }

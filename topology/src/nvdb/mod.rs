@@ -6,6 +6,7 @@
 mod bytes;
 mod codec;
 mod file;
+mod float_nodes;
 mod floats;
 mod head;
 mod load;

@@ -1,15 +1,13 @@
 //! How grids are loaded, and values saved.
 
 /// Settings of [`GridBatch::load_with`](crate::GridBatch::load_with).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// Also return each voxel's value. All grids must then be float grids.
     pub values: bool,
-    /// The most that unpacking may add: decompressed grids, and the leaves and rows of active
-    /// tiles. By default it is 4 GiB plus 64 times the file's size. Files that cuscratch saved
-    /// need no unpacking, so it never refuses those.
-    pub max_bytes: Option<usize>,
+    /// Read only the grids of this name. It is an error if there are none.
+    pub name: Option<String>,
     /// Read only the first float grid. It is an error if there is none.
     pub first_float: bool,
 }
@@ -27,10 +25,10 @@ impl LoadOptions {
         Self { values: true, ..self }
     }
 
-    /// Sets [`Self::max_bytes`].
+    /// Sets [`Self::name`].
     #[must_use]
-    pub fn with_max_bytes(self, bytes: usize) -> Self {
-        Self { max_bytes: Some(bytes), ..self }
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 }
 

@@ -40,7 +40,7 @@ impl Grids {
     /// let (voxels, members) = ([[0, 0, 0], [5, 5, 5], [5, 5, 6]], Offsets::from_counts([1, 2])?);
     /// let rooms = topology::from_ijk(&cx, (&voxels, &members), Transform::IDENTITY)?;
     /// rooms.save_named(&path, &["hall", "kitchen"])?;
-    /// let kitchen = GridBatch::load_named(&cx, &path, "kitchen", LoadOptions::default())?;
+    /// let kitchen = GridBatch::load_with(&cx, &path, LoadOptions::default().with_name("kitchen"))?;
     /// assert_eq!(kitchen.grids.voxel_count(), 2);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```

@@ -1,11 +1,14 @@
 //! How a grid's value type moves the parts of its nodes.
 
+use std::mem::offset_of;
+
 use super::bytes::Parsed;
+use super::float_nodes::{FloatLeaf, FloatRoot, FloatTile};
 
 pub(super) const FLOAT_TYPE: u32 = 1;
 /// Where a float grid's root tile has its value, and its leaf its 512.
-pub(super) const TILE_VALUE: usize = 20;
-pub(super) const LEAF_VALUES: usize = 96;
+pub(super) const TILE_VALUE: usize = offset_of!(FloatTile, value);
+pub(super) const LEAF_VALUES: usize = offset_of!(FloatLeaf, values);
 /// Where an index grid's root tile has its index.
 pub(super) const TILE_INDEX: usize = 24;
 
@@ -41,11 +44,11 @@ pub(super) struct Shape {
 
 impl Shape {
     pub(super) const FLOAT: Self = Self {
-        root: 64,
-        root_tile: 32,
+        root: size_of::<FloatRoot>(),
+        root_tile: size_of::<FloatTile>(),
         statistics: 32,
         table_entry: 8,
-        leaf: LEAF_VALUES + 512 * size_of::<f32>(),
+        leaf: size_of::<FloatLeaf>(),
     };
 
     /// By NanoVDB's number for the type.

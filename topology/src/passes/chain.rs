@@ -8,10 +8,10 @@ use cuscratch_kernel::internal::{AnyProgram, load_together};
 
 use super::pass::{Kind, Pass};
 use super::rules::{Dilate, Window};
-use crate::engine::refill::{Origin, Room, Target, by_rule};
+use crate::engine::refill::{Room, Target, by_rule};
 use crate::engine::{self, Axis, Backend, Counted, Input, Job, Limit, Reach, Rule, Step, Union};
 use crate::tree::LEAF_LOG2;
-use crate::{GridBatch, Grids, Neighbors};
+use crate::{AnyBatch, AnyGrids, GridBatch, Grids, Neighbors};
 
 /// A window that gathers a leaf from more input leaves than this runs as one pass for each axis.
 const MOST_SOURCE_LEAVES: u64 = 216;
@@ -38,7 +38,7 @@ pub fn chain<S: ScratchBuffer, O: ScratchBuffer>(
     run(&cx.erase(), grids, passes).map(GridBatch::new)
 }
 
-fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
+fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<AnyBatch> {
     let (mut stages, mut transforms) = (Vec::new(), grids.transforms().to_vec());
     for pass in passes {
         plan(*pass, &mut stages)?;
@@ -54,20 +54,20 @@ fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<Grids> {
     engine::build(cx, &Chain { grids, stages }, transforms)
 }
 
-/// Runs one pass into a batch of fixed capacity, which must be fenced, as must the origin.
+/// Runs one pass into a batch of fixed capacity, which must be fenced, as must the source.
 ///
 /// Where that takes several steps, two batches in scratch take turns to hold what lies between.
 pub(crate) fn refill(
     cx: &AnyContext,
-    origin: Origin<'_>,
+    source: &AnyGrids,
     pass: Pass,
-    Target { room, status }: Target<'_>,
+    Target { room, troubles }: Target<'_>,
 ) -> Result<()> {
     let mut stages = Vec::new();
     plan(pass, &mut stages)?;
-    let transforms = origin.grids.transforms().iter().map(|from| pass.transform(from));
+    let transforms = source.transforms().iter().map(|from| pass.transform(from));
     let remedy = "make it with the transforms that the pass gives an ordinary batch";
-    room.grids.check_transforms_or(&transforms.collect::<Result<Vec<_>>>()?, "self", remedy)?;
+    room.check_transforms_or(&transforms.collect::<Result<Vec<_>>>()?, "self", remedy)?;
     for covers in stages.iter().filter_map(|stage| stage.covers) {
         Limit::of_machine(cx).admit(covers.least_result(1).grid_bytes())?;
     }
@@ -77,16 +77,16 @@ pub(crate) fn refill(
     let last = steps.pop().unwrap_or(&Union);
     let (mut latest, mut spare) = (None::<Room>, None);
     for rule in steps {
-        let (transforms, counts) = (room.grids.transforms(), room.grids.layout.total);
-        let counts = counts.max(origin.grids.layout.total);
-        let fresh = || Room::new(cx, cx.scratch(), transforms.to_vec(), counts);
+        let (transforms, counts) = (room.transforms(), room.layout.total);
+        let counts = counts.max(source.layout.total);
+        let fresh = || Room::new(cx, cx.scratch(), transforms.to_vec(), counts, None);
         let mut next = spare.take().map_or_else(fresh, Ok)?;
-        let from = latest.as_ref().map_or(origin, Origin::earlier_step);
-        by_rule(cx, rule, from, Target { room: &mut next, status })?;
+        let from = latest.as_deref().unwrap_or(source);
+        by_rule(cx, rule, &[from], Target { room: &mut next, troubles })?;
         spare = latest.replace(next);
     }
-    let from = latest.as_ref().map_or(origin, Origin::earlier_step);
-    by_rule(cx, last, from, Target { room, status })
+    let from = latest.as_deref().unwrap_or(source);
+    by_rule(cx, last, &[from], Target { room, troubles })
 }
 
 /// A rule and how often it runs.

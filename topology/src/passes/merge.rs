@@ -1,9 +1,9 @@
 //! The union of batches.
 
-use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
 
 use crate::engine::{self, SinglePass, Union};
-use crate::{GridBatch, Grids, row_map};
+use crate::{AnyBatch, GridBatch, Grids};
 
 /// The voxels of any of the batches, member by member, in one pass.
 ///
@@ -26,31 +26,11 @@ pub fn merge<S: ScratchBuffer, O: ScratchBuffer>(
     merge_erased(&cx.erase(), batches).map(GridBatch::new)
 }
 
-/// The result of [`merge_with_rows`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Merged<O: ScratchBuffer = DeviceBuffer> {
-    /// The union.
-    pub grids: GridBatch<O>,
-    /// For each of the batches, where each of its rows is in the union.
-    pub rows: Vec<Buffer<i64, O>>,
-}
-
-/// [`merge`], and the [`row_map`] from each batch to the result.
-pub fn merge_with_rows<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    batches: &[&Grids],
-) -> Result<Merged<O>> {
-    let grids = merge(cx, batches)?;
-    let rows = batches.iter().map(|batch| row_map(cx, batch, &grids)).collect::<Result<_>>()?;
-    Ok(Merged { grids, rows })
-}
-
-fn merge_erased(cx: &AnyContext, batches: &[&Grids]) -> Result<Grids> {
+fn merge_erased(cx: &AnyContext, batches: &[&Grids]) -> Result<AnyBatch> {
     let first = batches.first().ok_or_else(|| Error::invalid("batches", "there are none"))?;
     batches[1..]
         .iter()
         .try_for_each(|other| other.check_transforms(first.transforms(), "batches"))?;
-    let _fences = Grids::fence_all(batches, cx.stream())?;
+    let _fences = crate::AnyGrids::fence_all(batches, cx.stream())?;
     engine::build(cx, &SinglePass { rule: &Union, batches }, first.transforms().to_vec())
 }

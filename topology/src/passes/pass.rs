@@ -5,7 +5,7 @@ use std::array;
 use cuscratch_alloc::{Error, Result};
 
 use crate::engine::{Axis, Reach};
-use crate::grid::geometry::check_positive;
+use crate::grid::per_axis::check_sizes;
 use crate::{ConvGeometry, Neighbors, PerAxis, Transform};
 
 /// One operator of a [`chain`](crate::chain). Its arguments are checked when the chain runs.
@@ -14,8 +14,8 @@ pub struct Pass(pub(super) Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    Refine { factor: [u32; 3] },
-    Coarsen { factor: [u32; 3] },
+    Refine { factor: [i64; 3] },
+    Coarsen { factor: [i64; 3] },
     Dilate { neighbors: Neighbors, radius: u32 },
     BoxDilate { low: [i32; 3], high: [i32; 3] },
     Conv(ConvGeometry),
@@ -24,12 +24,12 @@ pub(super) enum Kind {
 
 impl Pass {
     /// As [`refine`](crate::refine).
-    pub fn refine(factor: impl PerAxis<u32>) -> Self {
+    pub fn refine(factor: impl PerAxis<i64>) -> Self {
         Self(Kind::Refine { factor: factor.per_axis() })
     }
 
     /// As [`coarsen`](crate::coarsen).
-    pub fn coarsen(factor: impl PerAxis<u32>) -> Self {
+    pub fn coarsen(factor: impl PerAxis<i64>) -> Self {
         Self(Kind::Coarsen { factor: factor.per_axis() })
     }
 
@@ -49,7 +49,7 @@ impl Pass {
     }
 
     /// As [`conv_grid`](crate::conv_grid).
-    pub fn conv(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+    pub fn conv(kernel: impl PerAxis<i64>, stride: impl PerAxis<i64>) -> Self {
         Self::conv_with(ConvGeometry::new(kernel, stride))
     }
 
@@ -59,11 +59,11 @@ impl Pass {
     }
 
     /// As [`conv_transpose_grid`](crate::conv_transpose_grid).
-    pub fn conv_transpose(kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+    pub fn conv_transpose(kernel: impl PerAxis<i64>, stride: impl PerAxis<i64>) -> Self {
         Self::conv_transpose_with(ConvGeometry::new(kernel, stride))
     }
 
-    /// As [`conv_transpose_grid_with`](crate::conv_transpose_grid_with).
+    /// [`Self::conv_transpose`] with a dilation or a padding: every source voxel that an active one meets.
     pub fn conv_transpose_with(geometry: ConvGeometry) -> Self {
         Self(Kind::ConvTranspose(geometry))
     }
@@ -71,16 +71,15 @@ impl Pass {
     /// The box that one voxel makes, or that bounds what it makes.
     pub(crate) fn reach(self) -> Result<Reach> {
         let blocks = |factor| {
-            check_positive("factor", factor)?;
-            Ok(Reach { axes: factor.map(i64::from).map(|f| Axis::expand(f, 0, f - 1)) })
+            check_sizes("factor", factor, 1)?;
+            Ok(Reach { axes: factor.map(|f| Axis::expand(f, 0, f - 1)) })
         };
         let taps = |geometry: ConvGeometry| {
             geometry.check()?;
             let axis = |i: usize| {
-                let (span, low) =
-                    (i64::from(geometry.span()[i]), -i64::from(geometry.padding()[i]));
-                let spacing = if span == 0 { 1 } else { geometry.dilation()[i].into() };
-                Axis { spacing, ..Axis::expand(geometry.stride()[i].into(), low, low + span) }
+                let (span, low) = (geometry.span()[i], -geometry.padding()[i]);
+                let spacing = if span == 0 { 1 } else { geometry.dilation()[i] };
+                Axis { spacing, ..Axis::expand(geometry.stride()[i], low, low + span) }
             };
             Ok(Reach { axes: array::from_fn(axis) })
         };
@@ -100,8 +99,8 @@ impl Pass {
     }
 
     pub(crate) fn transform(self, from: &Transform) -> Result<Transform> {
-        let scaled = |by: [u32; 3], scale: fn(f64, f64) -> f64| -> [f64; 3] {
-            array::from_fn(|i| scale(from.voxel_size()[i], by[i].into()))
+        let scaled = |by: [i64; 3], scale: fn(f64, f64) -> f64| -> [f64; 3] {
+            array::from_fn(|i| scale(from.voxel_size()[i], by[i] as f64))
         };
         // A block of voxels and the voxel that it equals have their lowest corner in common.
         let tiling = |size: [f64; 3]| {

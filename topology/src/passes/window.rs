@@ -21,7 +21,7 @@ use crate::{ConvGeometry, GridBatch, Grids, Pass, PerAxis, chain};
 pub fn refine<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
-    factor: impl PerAxis<u32>,
+    factor: impl PerAxis<i64>,
 ) -> Result<GridBatch<O>> {
     chain(cx, grids, &[Pass::refine(factor)])
 }
@@ -42,7 +42,7 @@ pub fn refine<S: ScratchBuffer, O: ScratchBuffer>(
 pub fn coarsen<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
-    factor: impl PerAxis<u32>,
+    factor: impl PerAxis<i64>,
 ) -> Result<GridBatch<O>> {
     chain(cx, grids, &[Pass::coarsen(factor)])
 }
@@ -88,8 +88,8 @@ pub fn box_dilate<S: ScratchBuffer, O: ScratchBuffer>(
 pub fn conv_grid<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
-    kernel: impl PerAxis<u32>,
-    stride: impl PerAxis<u32>,
+    kernel: impl PerAxis<i64>,
+    stride: impl PerAxis<i64>,
 ) -> Result<GridBatch<O>> {
     chain(cx, grids, &[Pass::conv(kernel, stride)])
 }
@@ -116,7 +116,8 @@ pub fn conv_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 /// The outputs of a transposed convolution: every `stride * v + t - (kernel - 1) / 2`, with `t` in
-/// `[0, kernel)`. Its transform undoes that of [`conv_grid`].
+/// `[0, kernel)`. Its transform undoes that of [`conv_grid`]. For a dilation or a padding, [`chain`] a
+/// [`Pass::conv_transpose_with`].
 ///
 /// One pass, unless the kernel is as wide as splits a [`box_dilate`].
 ///
@@ -131,17 +132,8 @@ pub fn conv_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
 pub fn conv_transpose_grid<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     grids: &Grids,
-    kernel: impl PerAxis<u32>,
-    stride: impl PerAxis<u32>,
+    kernel: impl PerAxis<i64>,
+    stride: impl PerAxis<i64>,
 ) -> Result<GridBatch<O>> {
     chain(cx, grids, &[Pass::conv_transpose(kernel, stride)])
-}
-
-/// [`conv_transpose_grid`] with a dilation or a padding: every source voxel that an active one meets.
-pub fn conv_transpose_grid_with<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    geometry: ConvGeometry,
-) -> Result<GridBatch<O>> {
-    chain(cx, grids, &[Pass::conv_transpose_with(geometry)])
 }

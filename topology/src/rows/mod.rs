@@ -4,7 +4,7 @@ pub(crate) mod centers;
 pub(crate) mod coordinates;
 pub(crate) mod curve;
 pub(crate) mod inject;
-pub(crate) mod kernel_map;
+pub(crate) mod kernel_pairs;
 pub(crate) mod lookup;
 pub(crate) mod members;
 pub(crate) mod row_map;

@@ -1,22 +1,12 @@
 //! Making grids.
 
 use cuscratch_alloc::{Error, Result};
-use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, PointOptions, Transform};
+use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, Transform};
 use tch::Tensor;
 
 use crate::call::{Call, OrError, tensor};
 use crate::streams::from_tch;
 use crate::{Batch, Grid, Ops};
-
-/// The result of [`Ops::from_points_with`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Voxelized {
-    /// One grid for each member.
-    pub grids: Grid,
-    /// The int64 row of each point's voxel, if [`PointOptions::rows`] asked for it.
-    pub rows: Option<Tensor>,
-}
 
 /// The result of [`Ops::from_mesh_with_distances`].
 #[derive(Debug)]
@@ -65,29 +55,15 @@ impl Ops {
         points: impl Into<Batch<'a>>,
         transforms: impl AsRef<[Transform]>,
     ) -> Result<Grid> {
-        Ok(self.from_points_with(points, transforms, PointOptions::default())?.grids)
-    }
-
-    /// As [`topology::from_points_with`].
-    pub fn from_points_with<'a>(
-        &self,
-        points: impl Into<Batch<'a>>,
-        transforms: impl AsRef<[Transform]>,
-        options: PointOptions,
-    ) -> Result<Voxelized> {
         let points = points.into();
         let call = self.beside("points", points.tensor)?;
         let points = call.positions("points", points)?;
-        let made = with_points!(points, rows => {
-            topology::from_points_with(&call.cx, rows, transforms, options)
-        })?;
-        let rows = made.rows.map(|rows| tensor(rows, &points.leading, &[])).transpose()?;
-        Ok(Voxelized { grids: made.grids.into(), rows })
+        Ok(with_points!(points, rows => topology::from_points(&call.cx, rows, transforms))?.into())
     }
 
     /// As [`topology::from_dense`].
     ///
-    /// **Its rows are not in the order of a dense tensor,** so reshaping one into rows scrambles it.
+    /// Its rows are in the grid's order, not in that of a dense tensor.
     /// [`Self::features_from_dense`] and [`Self::to_dense`] move values between the two.
     pub fn from_dense(
         &self,

@@ -16,23 +16,22 @@ macro_rules! with_points {
 mod blocks;
 mod build;
 mod fixed;
-mod grid;
 mod passes;
 mod rows;
 mod store;
 mod transfer;
 
-pub use build::{Rasterized, Voxelized};
+pub use build::Rasterized;
 use cuscratch_alloc::Result;
-pub use grid::Grid;
-pub use passes::{Merged, Pruned};
+use cuscratch_topology::AnyGrids;
 pub use store::Loaded;
 use tch::{Kind, TchError, Tensor};
 pub use transfer::Grouped;
 
 use crate::Batch;
 use crate::batch::Rows;
-use crate::call::{Call, OrError};
+use crate::call::Convert;
+use crate::call::{Call, Input, OrError};
 
 impl Call {
     /// Rows of int32. For int64, also which of them had a number that does not fit, and wrapped.
@@ -46,7 +45,7 @@ impl Call {
         if rows.input.kind == Kind::Int {
             return Ok((rows, None));
         }
-        let narrow = given.tensor.f_to_kind(Kind::Int).or_error()?;
+        let narrow = given.tensor.converted(Kind::Int)?;
         rows.input = self.input(argument, &narrow, &[])?;
         let unfit = narrow.f_ne_tensor(given.tensor).and_then(|unfit| unfit.f_any_dim(-1, false));
         Ok((rows, Some(unfit.or_error()?)))
@@ -66,6 +65,12 @@ impl Call {
             corners.input = self.input(argument, &marked().or_error()?, &[])?;
         }
         Ok(corners)
+    }
+
+    /// One for each row of `grids`.
+    fn flags(&self, keep: &Tensor, grids: &AnyGrids) -> Result<Input<'_>> {
+        let keep = self.input("keep", keep, &[Kind::Bool, Kind::Uint8])?;
+        keep.check_shape(&[grids.rows()]).map(|()| keep)
     }
 
     pub(crate) fn positions(&self, argument: &'static str, points: Batch<'_>) -> Result<Rows<'_>> {

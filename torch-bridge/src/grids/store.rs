@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use cuscratch_alloc::Result;
-use cuscratch_topology::{AsGrids, GridBatch, LoadOptions, SaveOptions};
+use cuscratch_topology::{GridBatch, Grids, LoadOptions};
 use tch::{Kind, Tensor};
 
 use crate::call::tensor;
 use crate::streams::from_tch;
 use crate::{Grid, Ops, TorchBuffer};
 
-/// The result of [`Ops::load_with`].
+/// The result of [`Ops::load`] and [`Ops::from_bytes`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Loaded {
@@ -39,8 +39,7 @@ impl Loaded {
 /// Moving grids.
 impl Ops {
     /// As [`Grids::copy_to`](cuscratch_topology::Grids::copy_to).
-    pub fn copy_to(&self, grids: &impl AsGrids, device: tch::Device) -> Result<Grid> {
-        let grids = grids.as_grids();
+    pub fn copy_to(&self, grids: &Grids, device: tch::Device) -> Result<Grid> {
         Ok(grids.copy_to(&self.on(from_tch(device)?)?.cx)?.into())
     }
 
@@ -51,61 +50,32 @@ impl Ops {
     /// # use cuscratch_topology::{IndexBox, Transform};
     /// # let (ops, device) = (cuscratch_torch::Ops::new(), tch::Device::Cpu);
     /// let grid = ops.from_dense(&[IndexBox::new([0; 3], [9; 3])], Transform::IDENTITY, device)?;
-    /// assert_eq!(ops.from_bytes(&ops.to_bytes(&grid)?, device)?.voxel_count(), 1000);
+    /// assert_eq!(ops.from_bytes(&ops.to_bytes(&grid)?, device)?.grids.voxel_count(), 1000);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn to_bytes(&self, grids: &impl AsGrids) -> Result<Tensor> {
-        let grids = grids.as_grids();
+    pub fn to_bytes(&self, grids: &Grids) -> Result<Tensor> {
         tensor(self.on(grids.device())?.cx.upload(grids.bytes())?, &[grids.bytes().len()], &[])
     }
 
     /// As [`GridBatch::from_bytes`], from a tensor on any device. The host checks the bytes, so it
     /// waits.
-    pub fn from_bytes(&self, bytes: &Tensor, device: tch::Device) -> Result<Grid> {
+    pub fn from_bytes(&self, bytes: &Tensor, device: tch::Device) -> Result<Loaded> {
         let source = self.beside("bytes", bytes)?;
         let bytes = source.input("bytes", bytes, &[Kind::Uint8])?;
         bytes.last_after(&[])?;
-        Ok(GridBatch::from_bytes(&self.on(from_tch(device)?)?.cx, &bytes.view()?.to_vec()?)?.into())
-    }
-
-    /// As [`Grids::save_values`](cuscratch_topology::Grids::save_values), with `(V,)` values on any device.
-    pub fn save_values(
-        &self,
-        grids: &impl AsGrids,
-        path: impl AsRef<Path>,
-        values: &Tensor,
-        options: SaveOptions,
-    ) -> Result<()> {
-        let grids = grids.as_grids();
-        let call = self.beside("values", values)?;
-        let values = call.floats("values", values)?;
-        values.check_shape(&[grids.voxel_count()])?;
-        grids.save_values(path, values.view()?, options)
+        Loaded::new(GridBatch::from_bytes(
+            &self.on(from_tch(device)?)?.cx,
+            &bytes.view()?.to_vec()?,
+        )?)
     }
 
     /// As [`GridBatch::load_with`].
-    pub fn load_with(
+    pub fn load(
         &self,
         path: impl AsRef<Path>,
         options: LoadOptions,
         device: tch::Device,
     ) -> Result<Loaded> {
         Loaded::new(GridBatch::load_with(&self.on(from_tch(device)?)?.cx, path, options)?)
-    }
-
-    /// As [`GridBatch::load_named`].
-    pub fn load_named(
-        &self,
-        path: impl AsRef<Path>,
-        name: &str,
-        options: LoadOptions,
-        device: tch::Device,
-    ) -> Result<Loaded> {
-        Loaded::new(GridBatch::load_named(&self.on(from_tch(device)?)?.cx, path, name, options)?)
-    }
-
-    /// As [`GridBatch::load`].
-    pub fn load(&self, path: impl AsRef<Path>, device: tch::Device) -> Result<Grid> {
-        Ok(GridBatch::load(&self.on(from_tch(device)?)?.cx, path)?.into())
     }
 }

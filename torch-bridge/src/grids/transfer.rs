@@ -1,12 +1,13 @@
 //! Features from points to voxels, and back.
 
 use cuscratch_alloc::{Buffer, Features, Offsets, Result};
-use cuscratch_topology::{self as topology, AsGrids, Grids, Reduction, SampleOptions};
+use cuscratch_topology::{self as topology, AnyGrids, Reduction, SampleOptions};
 use tch::{Kind, Tensor};
 
-use crate::call::{OrError, flat, floats};
-use crate::shim::{Backward, attach};
-use crate::{Batch, Grid, Ops, TorchBuffer};
+use crate::call::Convert;
+use crate::call::{flat, floats};
+use crate::shim::{Backward, attach, is_recorded};
+use crate::{Batch, Ops, TorchBuffer};
 
 /// The result of [`Ops::group_points`].
 #[derive(Debug)]
@@ -24,13 +25,12 @@ impl Ops {
     /// As [`topology::pool`]. The gradient reaches `features`.
     pub fn pool<'a>(
         &self,
-        grids: &impl AsGrids,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
         reduction: Reduction,
     ) -> Result<Tensor> {
-        let grids = grids.as_grids();
-        let call = self.on(grids.device())?;
+        let call = self.over(grids)?;
         let (points, given) =
             (call.positions("points", points.into())?, call.floats("features", features)?);
         let rows = given.features(&points.leading)?;
@@ -40,7 +40,7 @@ impl Ops {
         let mut values = floats(
             pooled.values,
             given.kind,
-            &[grids.voxel_count()],
+            &[grids.rows()],
             &given.shape[points.leading.len()..],
         )?;
         let (ops, shape, pooling) = (self.clone(), given.shape.clone(), pooled.pooling);
@@ -56,15 +56,14 @@ impl Ops {
     /// As [`topology::group_points`].
     pub fn group_points<'a>(
         &self,
-        grids: &impl AsGrids,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
     ) -> Result<Grouped> {
-        let grids = grids.as_grids();
-        let call = self.on(grids.device())?;
+        let call = self.over(grids)?;
         let points = call.positions("points", points.into())?;
         let grouped = with_points!(points, all => topology::group_points(&call.cx, grids, all))?;
         let widened = |numbers: Buffer<u32, TorchBuffer>| {
-            flat::<i32>(numbers.cast()?)?.f_to_kind(Kind::Int64).or_error()
+            flat::<i32>(numbers.cast()?)?.converted(Kind::Int64)
         };
         Ok(Grouped { order: widened(grouped.order)?, offsets: widened(grouped.offsets)? })
     }
@@ -83,7 +82,7 @@ impl Ops {
     /// ```
     pub fn sample<'a>(
         &self,
-        grids: &Grid,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
     ) -> Result<Tensor> {
@@ -107,18 +106,18 @@ impl Ops {
     /// ```
     pub fn sample_with<'a>(
         &self,
-        grids: &Grid,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
         options: SampleOptions,
     ) -> Result<Tensor> {
-        self.transfer(Direction::ToPoints, grids, points.into(), features, options)
+        self.transfer(Way::ToPoints, grids, points.into(), features, options)
     }
 
     /// As [`topology::splat`]. Gradients reach `features` and `points`.
     pub fn splat<'a>(
         &self,
-        grids: &Grid,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
     ) -> Result<Tensor> {
@@ -128,75 +127,65 @@ impl Ops {
     /// As [`topology::splat_with`]. `features` has the shape of the result of [`Self::sample_with`].
     pub fn splat_with<'a>(
         &self,
-        grids: &Grid,
+        grids: &AnyGrids,
         points: impl Into<Batch<'a>>,
         features: &Tensor,
         mut options: SampleOptions,
     ) -> Result<Tensor> {
         // The backward pass samples, where the voxels that took no share must add nothing.
         options.background = options.background.and(Some(0.0));
-        self.transfer(Direction::ToVoxels, grids, points.into(), features, options)
+        self.transfer(Way::ToVoxels, grids, points.into(), features, options)
     }
 
     fn transfer(
         &self,
-        direction: Direction,
-        grids: &Grid,
+        way: Way,
+        grids: &AnyGrids,
         points: Batch<'_>,
         features: &Tensor,
         options: SampleOptions,
     ) -> Result<Tensor> {
-        let (mut values, offsets) =
-            self.transferred(direction, grids, points, features, options)?;
-        let (ops, grids) = (self.with_value_checks(false), grids.clone());
-        let inputs = [features, points.tensor];
-        attach(&inputs, &inputs, &mut [&mut values], move |backward| {
-            ops.transfer_backward(direction, &grids, offsets.as_ref(), options, &backward)
-        })?;
-        Ok(values)
-    }
-
-    /// The forward pass alone, and the points' offsets if they are packed.
-    pub(super) fn transferred(
-        &self,
-        direction: Direction,
-        grids: &Grids,
-        points: Batch<'_>,
-        features: &Tensor,
-        options: SampleOptions,
-    ) -> Result<(Tensor, Option<Offsets>)> {
-        let call = self.on(grids.device())?;
+        let call = self.over(grids)?;
         let (placed, given) =
             (call.positions("points", points)?, call.floats("features", features)?);
-        let voxels = &[grids.voxel_count()][..];
+        let voxels = &[grids.rows()][..];
         let of_points = [&placed.leading[..], if options.gradient { &[4] } else { &[] }].concat();
-        let (from, to) = direction.order(voxels, &of_points);
+        let (from, to) = way.order(voxels, &of_points);
         let rows = given.features(from)?;
-        let values = with_points!(placed, all => match direction {
-            Direction::ToPoints => topology::sample_with(&call.cx, grids, all, rows, options),
-            Direction::ToVoxels => topology::splat_with(&call.cx, grids, all, rows, options),
+        let values = with_points!(placed, all => match way {
+            Way::ToPoints => topology::sample_with(&call.cx, grids, all, rows, options),
+            Way::ToVoxels => topology::splat_with(&call.cx, grids, all, rows, options),
         })?;
-        let offsets = (placed.leading.len() == 1).then(|| placed.offsets.clone());
-        Ok((floats(values, given.kind, to, &given.shape[from.len()..])?, offsets))
+        let mut values = floats(values, given.kind, to, &given.shape[from.len()..])?;
+
+        let inputs = [features, points.tensor];
+        if is_recorded(&inputs) {
+            let (ops, grids) = (self.with_value_checks(false), grids.snapshot(&call.cx)?);
+            let offsets = points.offsets.cloned();
+            attach(&inputs, &inputs, &mut [&mut values], move |backward| {
+                ops.transfer_backward(way, &grids, offsets.as_ref(), options, &backward)
+            })?;
+        }
+        Ok(values)
     }
 
     fn transfer_backward(
         &self,
-        direction: Direction,
-        grids: &Grid,
+        way: Way,
+        grids: &AnyGrids,
         offsets: Option<&Offsets>,
         options: SampleOptions,
         backward: &Backward,
     ) -> Result<Vec<Option<Tensor>>> {
         let ((call, upstream), features) = (backward.single(self)?, &backward.saved[0]);
         let points = Batch { tensor: &backward.saved[1], offsets };
-        let for_features = || self.transfer(direction.reversed(), grids, points, upstream, options);
+        let for_features = || self.transfer(way.reversed(), grids, points, upstream, options);
         let for_points = || {
-            let (of_voxels, of_points) = direction.order(features, upstream);
+            let (of_voxels, of_points) = way.order(features, upstream);
             let (of_voxels, of_points) =
                 (call.floats("features", of_voxels)?, call.floats("upstream", of_points)?);
             let (placed, features) =
-                (call.positions("points", points)?, of_voxels.features(&[grids.voxel_count()])?);
+                (call.positions("points", points)?, of_voxels.features(&[grids.rows()])?);
             let upstream = Features::new(of_points.view()?, features.channels());
             let gradient = with_points!(placed, all => {
                 topology::sample_backward_with(&call.cx, grids, all, features, upstream, options)
@@ -211,12 +200,12 @@ impl Ops {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Direction {
+enum Way {
     ToPoints,
     ToVoxels,
 }
 
-impl Direction {
+impl Way {
     fn reversed(self) -> Self {
         self.order(Self::ToVoxels, Self::ToPoints).0
     }

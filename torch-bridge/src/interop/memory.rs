@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use cuscratch_alloc::{Buffer, Device, Error, Result, Stream, View};
-use cuscratch_network::{bf16, f16};
+use cuscratch_kernel::{bf16, f16};
 use tch::{Kind, Tensor};
 
-use crate::call::{OrError, copy_of, tensor};
-use crate::shim::forbid_growth;
+use crate::call::{OrError, copy_of, tensor_of};
+use crate::shim::{ScalarType, forbid_growth};
 use crate::streams::current_on;
 use crate::{Ops, TorchBuffer};
 
@@ -41,7 +41,8 @@ macro_rules! numbers {
             }
 
             fn adopt(buffer: Buffer<Self, TorchBuffer>, leading: &[usize]) -> Result<Tensor> {
-                tensor(buffer, leading, &[])
+                // SAFETY: that is its dtype.
+                unsafe { tensor_of(ScalarType::of(Self::KIND)?, buffer, leading) }
             }
         }
     )*};
@@ -109,6 +110,12 @@ impl<T: Element> TensorView<T> {
         // SAFETY: `new` saw that many aligned elements, in a storage that we hold and that cannot
         // move. On the host nobody else has it, and on a GPU torch orders it on that stream.
         unsafe { View::from_raw(self.tensor.data_ptr() as u64, self.len, &self.stream) }
+    }
+}
+
+impl<'a, T: Element> From<&'a TensorView<T>> for View<'a, T> {
+    fn from(tensor: &'a TensorView<T>) -> Self {
+        tensor.view()
     }
 }
 

@@ -17,7 +17,7 @@ const MOST_LEVELS: usize = 32;
 /// Settings of [`residual_block`].
 #[derive(Clone, Debug)]
 pub struct BlockConfig {
-    kernel: [u32; 3],
+    kernel: [i64; 3],
     bias: bool,
     norm: BatchNormConfig,
 }
@@ -31,14 +31,14 @@ impl Default for BlockConfig {
 impl BlockConfig {
     /// The kernel of both convolutions. The default is 3.
     #[must_use]
-    pub fn with_kernel(self, kernel: impl PerAxis<u32>) -> Self {
+    pub fn with_kernel(self, kernel: impl PerAxis<i64>) -> Self {
         Self { kernel: kernel.per_axis(), ..self }
     }
 
-    /// Whether `conv1` and `conv2` have biases, as in OpenPCDet's blocks. By default they have none.
+    /// With biases in `conv1` and `conv2`, as OpenPCDet's blocks have.
     #[must_use]
-    pub fn with_bias(self, bias: bool) -> Self {
-        Self { bias, ..self }
+    pub fn with_bias(self) -> Self {
+        Self { bias: true, ..self }
     }
 
     /// The settings of every norm.
@@ -105,8 +105,8 @@ pub enum Skip {
 pub struct UNetConfig {
     blocks: usize,
     block: BlockConfig,
-    down_kernel: [u32; 3],
-    stride: [u32; 3],
+    down_kernel: [i64; 3],
+    stride: [i64; 3],
     skip: Skip,
 }
 
@@ -132,7 +132,7 @@ impl UNetConfig {
 
     /// The kernel and the stride between levels. The default for both is 2.
     #[must_use]
-    pub fn with_down(self, kernel: impl PerAxis<u32>, stride: impl PerAxis<u32>) -> Self {
+    pub fn with_down(self, kernel: impl PerAxis<i64>, stride: impl PerAxis<i64>) -> Self {
         Self { down_kernel: kernel.per_axis(), stride: stride.per_axis(), ..self }
     }
 

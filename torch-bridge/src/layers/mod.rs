@@ -31,7 +31,6 @@ mod conv;
 mod module;
 mod norm;
 mod pool;
-mod site;
 mod spconv;
 mod tensor;
 

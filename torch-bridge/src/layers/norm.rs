@@ -3,14 +3,13 @@
 use std::borrow::Borrow;
 
 use cuscratch_alloc::{Error, Result};
+use cuscratch_network::internal::check_channels;
 use tch::Tensor;
 use tch::nn::{Init, Path};
 
 use super::{SparseModuleT, SparseTensor};
 use crate::call::OrError;
 use crate::{AllReduce, NormOptions};
-
-const MOST_CHANNELS: i64 = 1 << 24;
 
 /// Settings of [`batch_norm`].
 #[derive(Clone, Debug)]
@@ -74,11 +73,6 @@ pub struct BatchNorm {
     relu: bool,
 }
 
-pub(super) fn check_channels(argument: &'static str, channels: i64) -> Result<()> {
-    let error = || Error::invalid(argument, format!("{channels} is not from 1 to 2^24"));
-    (1..=MOST_CHANNELS).contains(&channels).then_some(()).ok_or_else(error)
-}
-
 /// A batch norm whose variables are those of tch's `batch_norm1d`, so either loads the other's.
 pub fn batch_norm<'a>(
     path: impl Borrow<Path<'a>>,
@@ -122,8 +116,8 @@ impl BatchNorm {
     }
 
     fn run(&self, x: &SparseTensor, options: NormOptions<'_>) -> Result<SparseTensor> {
-        let features = x.site.ops.batch_norm(&x.features, options)?;
-        Ok(SparseTensor { site: x.site.clone(), features })
+        let features = x.ops.batch_norm(&x.features, options)?;
+        Ok(x.followed_by(x.site.clone(), features))
     }
 
     pub(super) fn options(&self, channels: i64, train: bool) -> Result<NormOptions<'_>> {
@@ -132,16 +126,14 @@ impl BatchNorm {
             let reason = format!("{channels} channels reach a batch norm of {own}");
             return Err(Error::invalid("x", reason));
         }
-        Ok(NormOptions {
-            affine: self.ws.as_ref().zip(self.bs.as_ref()).map(Into::into),
-            running: Some([&self.running_mean, &self.running_var]),
-            train,
-            momentum: self.config.momentum,
-            eps: self.config.eps,
-            residual: None,
-            relu: self.relu,
-            all_reduce: self.config.all_reduce.as_ref(),
-        })
+        let mut options = NormOptions::default()
+            .with_running(&self.running_mean, &self.running_var, train)
+            .with_momentum(self.config.momentum)
+            .with_eps(self.config.eps);
+        options.affine = self.ws.as_ref().zip(self.bs.as_ref()).map(Into::into);
+        options.relu = self.relu;
+        options.all_reduce = self.config.all_reduce.as_ref();
+        Ok(options)
     }
 }
 

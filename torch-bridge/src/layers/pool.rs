@@ -1,9 +1,9 @@
 //! Pooling as layers.
 
 use cuscratch_alloc::Result;
-use cuscratch_topology::{ConvGeometry, PerAxis, Reduction};
+use cuscratch_network::internal::{Descent, Window};
+use cuscratch_topology::{PerAxis, Reduction};
 
-use super::site::{Layer, Step, padded};
 use super::{SparseModule, SparseTensor};
 use crate::call::OrError;
 
@@ -13,28 +13,28 @@ use crate::call::OrError;
 #[must_use]
 pub struct Pool {
     reduction: Reduction,
-    kernel: [u32; 3],
-    stride: [u32; 3],
-    padding: [u32; 3],
+    kernel: [i64; 3],
+    stride: [i64; 3],
+    padding: [i64; 3],
     relu: bool,
 }
 
 /// The sum, mean or maximum of the active voxels in each window. As in torch, the stride is the kernel
 /// and there is no padding, unless they are set.
-pub fn pool(reduction: Reduction, kernel: impl PerAxis<u32>) -> Pool {
+pub fn pool(reduction: Reduction, kernel: impl PerAxis<i64>) -> Pool {
     let kernel = kernel.per_axis();
     Pool { reduction, kernel, stride: kernel, padding: [0; 3], relu: false }
 }
 
 impl Pool {
     /// With this many voxels from one window to the next.
-    pub fn with_stride(self, stride: impl PerAxis<u32>) -> Self {
+    pub fn with_stride(self, stride: impl PerAxis<i64>) -> Self {
         Self { stride: stride.per_axis(), ..self }
     }
 
     /// With the first window starting this many voxels before 0.
-    pub fn with_padding(self, padding: impl PerAxis<u32>) -> Self {
-        Self { padding: padding.per_axis_or(u32::MAX), ..self }
+    pub fn with_padding(self, padding: impl PerAxis<i64>) -> Self {
+        Self { padding: padding.per_axis(), ..self }
     }
 
     /// With a ReLU last. A maximum is then never below 0, as spconv's is not.
@@ -45,12 +45,14 @@ impl Pool {
 
 impl SparseModule for Pool {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
-        let geometry = padded(ConvGeometry::new(self.kernel, self.stride), Some(self.padding));
-        let site = x.site.down(geometry, Layer::Pool)?;
-        let map = x.site.map_to(&site, geometry)?;
-        let pooled = site.ops.pool_voxels(&map, &x.features, self.reduction)?;
+        let window =
+            Window { stride: Some(self.stride), padding: Some(self.padding), ..Window::default() };
+        let (cx, geometry) = (x.call()?.cx, window.geometry(self.kernel));
+        let site = x.site.down(&cx, geometry, Descent::Pool)?;
+        let map = x.site.map_to(&cx, &site, geometry)?;
+        let pooled = x.ops.pool_voxels(&map, &x.features, self.reduction)?;
         let features = if self.relu { pooled.f_relu().or_error()? } else { pooled };
-        Ok(SparseTensor { site, features })
+        Ok(x.followed_by(site, features))
     }
 }
 
@@ -67,8 +69,8 @@ pub fn unpool() -> Unpool {
 
 impl SparseModule for Unpool {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
-        let Step { from: site, geometry, .. } = x.site.up(|step| step.by == Layer::Pool)?.clone();
-        let map = site.map_to(&x.site, geometry)?;
-        Ok(SparseTensor { features: site.ops.unpool_voxels(&map, &x.features)?, site })
+        let (site, geometry) = x.site.unpooled()?;
+        let map = site.map_to(&x.call()?.cx, &x.site, geometry)?;
+        Ok(x.followed_by(site, x.ops.unpool_voxels(&map, &x.features)?))
     }
 }

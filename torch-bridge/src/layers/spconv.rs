@@ -37,7 +37,8 @@ pub fn load_spconv(store: &mut VarStore, path: impl AsRef<Path>) -> Result<()> {
 
     let mut pairs = Vec::new();
     for (name, variable) in &variables {
-        let remedy = if name.ends_with("bias") { "; make that layer `with_bias(false)`" } else { "" };
+        let remedy =
+            if name.ends_with("bias") { "; make that layer `with_bias(false)`" } else { "" };
         let found = saved.get(name).ok_or_else(|| fault(format!("it has no `{name}`{remedy}")))?;
         let (theirs, ours) = (found.size(), variable.size());
         let values = match has_label(variable, SPARSE_WEIGHT)? {

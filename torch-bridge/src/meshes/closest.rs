@@ -100,8 +100,8 @@ impl Ops {
                     (call.inputs(&backward.saved)?, call.floats("upstream", upstream)?);
                 let gradients = with_mesh_tree!(&*tree, tree => {
                     let queries = (saved[0].view()?, &offsets);
-                    let pulls = bvh::distances_backward(&call.cx, tree, queries, contacts(&saved[1..])?, upstream.view()?)?;
-                    [vectors(pulls.queries, &saved[0].shape)?, vectors(pulls.vertices, &vertex_shape)?]
+                    let gradients = bvh::distances_backward(&call.cx, tree, queries, contacts(&saved[1..])?, upstream.view()?)?;
+                    [vectors(gradients.queries, &saved[0].shape)?, vectors(gradients.vertices, &vertex_shape)?]
                 });
                 Ok(gradients.map(Some).into())
             },

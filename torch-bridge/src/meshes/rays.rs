@@ -84,8 +84,8 @@ impl Ops {
                 (call.inputs(&backward.saved)?, call.floats("upstream", upstream)?);
             let gradients = with_mesh_tree!(&*tree, tree => {
                 let (origins, shape) = ((saved[0].view()?, &offsets), &saved[0].shape);
-                let pulls = bvh::cast_rays_backward(&call.cx, tree, origins, saved[1].view()?, contacts(&saved[2..])?, upstream.view()?)?;
-                [vectors(pulls.origins, shape)?, vectors(pulls.directions, shape)?, vectors(pulls.vertices, &vertex_shape)?]
+                let gradients = bvh::cast_rays_backward(&call.cx, tree, origins, saved[1].view()?, contacts(&saved[2..])?, upstream.view()?)?;
+                [vectors(gradients.origins, shape)?, vectors(gradients.directions, shape)?, vectors(gradients.vertices, &vertex_shape)?]
             });
             Ok(gradients.map(Some).into())
         })?;

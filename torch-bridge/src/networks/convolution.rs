@@ -1,55 +1,15 @@
 //! Convolution and its transpose.
 
-use cuscratch_alloc::{Buffer, Error, Features, Result};
-use cuscratch_network::{self as network, Filter, Float, Wanted};
+use cuscratch_alloc::{AnyBuffer, Buffer, Error, Features, Result};
+use cuscratch_kernel::Float;
+use cuscratch_network::{self as network, ConvViews, Direction, Filter, Wanted};
 use tch::{Kind, Tensor};
 
-use super::norm::{NormInputs, NormPass};
-use super::{KINDS, KernelMap, NormOptions, converted};
-use crate::call::{Call, Element, Input, tensor};
-use crate::shim::{self, attach};
-use crate::{Ops, TorchBuffer};
-
-/// Settings of [`Ops::conv_with`] and [`Ops::conv_transpose_with`].
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct ConvOptions<'a> {
-    /// `(out,)`, to add to each row of the result. By default there is none.
-    pub bias: Option<&'a Tensor>,
-    /// The number of groups of channels that do not mix. The default is 1.
-    pub groups: usize,
-    /// A batch norm of the result. By default there is none.
-    ///
-    /// In evaluation, where no gradient is wanted, it is [folded](network::conv_normalized) into the
-    /// convolution and costs nothing. Otherwise it is [`Ops::batch_norm`].
-    pub norm: Option<NormOptions<'a>>,
-}
-
-impl Default for ConvOptions<'_> {
-    fn default() -> Self {
-        Self { bias: None, groups: 1, norm: None }
-    }
-}
-
-impl<'a> ConvOptions<'a> {
-    /// Sets [`Self::bias`].
-    #[must_use]
-    pub fn with_bias(self, bias: &'a Tensor) -> Self {
-        Self { bias: Some(bias), ..self }
-    }
-
-    /// Sets [`Self::groups`].
-    #[must_use]
-    pub fn with_groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// Sets [`Self::norm`].
-    #[must_use]
-    pub fn with_norm(self, norm: NormOptions<'a>) -> Self {
-        Self { norm: Some(norm), ..self }
-    }
-}
+use super::norm::{NormInputs, NormPass, variables};
+use super::{ConvOptions, KINDS, KernelMap, NormOptions};
+use crate::call::{Call, Convert, Input, tensor};
+use crate::shim::{self, attach, is_recorded};
+use crate::{Element, Ops, TorchBuffer};
 
 /// Sparse convolution.
 impl Ops {
@@ -77,7 +37,9 @@ impl Ops {
         self.conv_with(map, features, weight, ConvOptions::default())
     }
 
-    /// [`Self::conv`] with a bias, groups or a norm. `weight` is `(out, in / groups, Kx, Ky, Kz)`.
+    /// [`Self::conv`] with a bias, groups, a norm or a [`Direction`], which has the weight's shape.
+    ///
+    /// A norm in evaluation, where no gradient is wanted, costs nothing. Any other is [`Self::batch_norm`].
     pub fn conv_with(
         &self,
         map: &KernelMap,
@@ -85,105 +47,149 @@ impl Ops {
         weight: &Tensor,
         options: ConvOptions<'_>,
     ) -> Result<Tensor> {
-        let result = self.convolve(Direction::ToTarget, map, features, weight, options)?;
-        converted(&result, features.kind())
+        self.convolve(map.erase(), features, weight, options)?.converted(features.kind())
     }
 
-    /// As [`network::conv_transpose`]: `(source rows, out)` from `(target rows, in)` features, over
-    /// the same map backwards. `weight` is `(in, out, Kx, Ky, Kz)`. Otherwise it is as [`Self::conv`].
+    /// [`Self::conv`] over the same map backwards: `(source rows, out)` from `(target rows, in)` features.
+    /// `weight` is `(in, out, Kx, Ky, Kz)`.
     pub fn conv_transpose(
         &self,
         map: &KernelMap,
         features: &Tensor,
         weight: &Tensor,
     ) -> Result<Tensor> {
-        self.conv_transpose_with(map, features, weight, ConvOptions::default())
-    }
-
-    /// [`Self::conv_transpose`] with a bias, groups or a norm. `weight` is
-    /// `(in, out / groups, Kx, Ky, Kz)`.
-    pub fn conv_transpose_with(
-        &self,
-        map: &KernelMap,
-        features: &Tensor,
-        weight: &Tensor,
-        options: ConvOptions<'_>,
-    ) -> Result<Tensor> {
-        let result = self.convolve(Direction::ToSource, map, features, weight, options)?;
-        converted(&result, features.kind())
+        self.conv_with(
+            map,
+            features,
+            weight,
+            ConvOptions::default().with_direction(Direction::Transposed),
+        )
     }
 
     /// The result has the type that it was computed in.
     pub(crate) fn convolve(
         &self,
-        direction: Direction,
-        map: &KernelMap,
+        map: network::KernelMap<AnyBuffer>,
         features: &Tensor,
         weight: &Tensor,
-        ConvOptions { bias, groups, norm }: ConvOptions<'_>,
+        options: ConvOptions<'_>,
     ) -> Result<Tensor> {
-        let call = self.on(map.0.device())?;
-        let kind = call.kind_of("features", features, KINDS)?;
-        let computed = shim::autocast_kind(call.cx.device())?.filter(|_| kind != Kind::Double);
-        let features = converted(features, computed.unwrap_or(kind))?;
-        let bias = bias.map(|bias| {
-            call.kind_of("bias", bias, KINDS)?;
-            converted(bias, call.kind_of("weight", weight, KINDS)?)
-        });
-        let bias = bias.transpose()?;
-        let inputs = Vec::from_iter([&features, weight].into_iter().chain(&bias));
-
-        let layer =
-            Layer { map: map.clone(), direction, groups, allows_tf32: shim::allows_tf32()? };
+        let call = self.on(map.device())?;
+        let inputs = Inputs::cast(&call, features, weight, options.bias)?;
+        let tf32 = options.tf32 || shim::allows_tf32()?;
+        let layer = Layer { map, direction: options.direction, groups: options.groups, tf32 };
         let operands = Operands::new(&call, &layer, &inputs)?;
-        let kinds = (operands.features.kind, operands.weight.kind);
-        if let Some(norm) = norm.filter(|norm| norm.can_be_folded(&inputs)) {
-            let norm = NormInputs::new(&call, &norm, kinds.0, &operands.output_shape)?;
-            if norm.kind == kinds.1 {
-                return with_types!(kinds, operands.forward(Some(&norm)));
-            }
-        }
-        let convolved = with_types!(kinds, operands.forward(None))?;
 
-        // The two share a node of autograd, which on small inputs costs as much as their kernels.
-        let (mut output, variables, pass) = match norm {
-            Some(norm) => {
-                NormPass::forward(&call, &convolved, norm).map(|(a, b, pass)| (a, b, Some(pass)))?
-            }
-            None => (convolved.shallow_clone(), Vec::new(), None),
-        };
-        let (ops, own) = (self.clone(), inputs.len());
-        let of_norm = pass.as_ref().map(|_| &convolved).into_iter().chain(&variables);
-        let saved = Vec::from_iter(inputs.iter().copied().chain(of_norm));
-        let inputs = Vec::from_iter(inputs.into_iter().chain(&variables));
+        if let Some(norm) = operands.foldable(options.norm, &inputs)? {
+            return with_types!(operands.kinds(), operands.forward(Some(&norm)));
+        }
+        let convolved = with_types!(operands.kinds(), operands.forward(None))?;
+        match options.norm {
+            None => self.record(layer, &inputs, convolved),
+            Some(norm) => self.normalize_and_record(&call, layer, &inputs, &convolved, norm),
+        }
+    }
+
+    fn record(&self, layer: Layer, inputs: &Inputs, mut convolved: Tensor) -> Result<Tensor> {
+        let (ops, inputs) = (self.clone(), inputs.list());
+        attach(&inputs, &inputs, &mut [&mut convolved], move |backward| {
+            let (call, upstream) = backward.single(&ops)?;
+            layer.backward(&call, &backward.saved, &backward.is_needed, upstream)
+        })?;
+        Ok(convolved)
+    }
+
+    /// The two share a node of autograd, which on small inputs costs as much as their kernels.
+    fn normalize_and_record(
+        &self,
+        call: &Call,
+        layer: Layer,
+        inputs: &Inputs,
+        convolved: &Tensor,
+        norm: NormOptions<'_>,
+    ) -> Result<Tensor> {
+        let (mut output, of_norm, norm) = NormPass::forward(call, convolved, norm)?;
+        let (ops, of_conv) = (self.clone(), inputs.list());
+        let conv_len = of_conv.len();
+        let inputs = Vec::from_iter(of_conv.into_iter().chain(&of_norm));
+        let saved = [&[convolved], &inputs[..]].concat();
         attach(&inputs, &saved, &mut [&mut output], move |backward| {
-            let ((call, upstream), (saved, of_norm)) =
-                (backward.single(&ops)?, backward.saved.split_at(own));
-            let through =
-                pass.as_ref().map(|pass| pass.backward(&call, of_norm, upstream)).transpose()?;
-            let mut through = through.into_iter().flatten();
-            let upstream = through.next().flatten().unwrap_or_else(|| upstream.shallow_clone());
-            let operands = Operands::new(&call, &layer, &Vec::from_iter(saved))?;
-            let gradients =
-                with_types!(kinds, operands.backward(&upstream, &backward.is_needed[..own]))?;
-            Ok(gradients.into_iter().take(own).chain(through).collect())
+            let (call, upstream) = backward.single(&ops)?;
+            let (convolved, inputs) = (&backward.saved[0], &backward.saved[1..]);
+            let (of_conv, of_norm) = inputs.split_at(conv_len);
+            let (between, for_norm) = norm.backward(&call, convolved, of_norm, upstream)?;
+            let mut gradients = layer.backward(&call, of_conv, &backward.is_needed, &between)?;
+            gradients.extend(for_norm.into_iter().map(Some));
+            Ok(gradients)
         })?;
         Ok(output)
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
-    ToTarget,
-    ToSource,
+/// A convolution's own tensors.
+struct Inputs {
+    features: Tensor,
+    weight: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Inputs {
+    /// With the features in the type that is computed in, and the bias in the weight's.
+    fn cast(
+        call: &Call,
+        features: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Self> {
+        let given = call.kind_of("features", features, KINDS)?;
+        let autocast = shim::autocast_kind(call.cx.device())?.filter(|_| given != Kind::Double);
+        let of_weight = call.kind_of("weight", weight, KINDS)?;
+        let cast_bias = |bias: &Tensor| {
+            call.kind_of("bias", bias, KINDS).and_then(|_| bias.converted(of_weight))
+        };
+        Ok(Self {
+            features: features.converted(autocast.unwrap_or(given))?,
+            weight: weight.shallow_clone(),
+            bias: bias.map(cast_bias).transpose()?,
+        })
+    }
+
+    /// In the order in which autograd knows them.
+    fn list(&self) -> Vec<&Tensor> {
+        [&self.features, &self.weight].into_iter().chain(&self.bias).collect()
+    }
+
+    fn from_list(list: &[Tensor]) -> Self {
+        let (features, weight) = (list[0].shallow_clone(), list[1].shallow_clone());
+        Self { features, weight, bias: list.get(2).map(Tensor::shallow_clone) }
+    }
 }
 
 /// What both passes know, beside the tensors.
 struct Layer {
-    map: KernelMap,
+    map: network::KernelMap<AnyBuffer>,
     direction: Direction,
     groups: usize,
-    allows_tf32: bool,
+    tf32: bool,
+}
+
+impl Layer {
+    /// A gradient for each of `inputs` that `is_needed`. Both are in the order of [`Inputs::list`].
+    fn backward(
+        &self,
+        call: &Call,
+        inputs: &[Tensor],
+        is_needed: &[bool],
+        upstream: &Tensor,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let wanted = Wanted::default()
+            .with_features(is_needed[0])
+            .with_weight(is_needed[1])
+            .with_bias(inputs.len() > 2 && is_needed[2]);
+        let operands = Operands::new(call, self, &Inputs::from_list(inputs))?;
+        let gradients = with_types!(operands.kinds(), operands.backward(upstream, wanted))?;
+        Ok(gradients.into_iter().take(inputs.len()).collect())
+    }
 }
 
 /// Tensors whose shapes fit the layer.
@@ -193,75 +199,120 @@ struct Operands<'a> {
     features: Input<'a>,
     weight: Input<'a>,
     bias: Option<Input<'a>>,
-    inputs: usize,
+    channels: usize,
     output_shape: [usize; 2],
 }
 
 impl<'a> Operands<'a> {
-    /// From the features, the weight, and the bias if there is one.
-    fn new(call: &'a Call, layer: &'a Layer, tensors: &[&Tensor]) -> Result<Self> {
-        let features = call.input("features", tensors[0], KINDS)?;
-        let weight = call.input("weight", tensors[1], KINDS)?;
-        let bias = tensors.get(2).map(|bias| call.input("bias", bias, KINDS)).transpose()?;
+    fn new(call: &'a Call, layer: &'a Layer, inputs: &Inputs) -> Result<Self> {
+        let features = call.input("features", &inputs.features, KINDS)?;
+        let weight = call.input("weight", &inputs.weight, KINDS)?;
+        let bias = inputs.bias.as_ref().map(|bias| call.input("bias", bias, KINDS)).transpose()?;
 
-        let (map, groups) = (&layer.map.0, layer.groups);
-        let (rows_in, rows_out, axis) = match layer.direction {
-            Direction::ToTarget => (map.source_rows(), map.target_rows(), 1),
-            Direction::ToSource => (map.target_rows(), map.source_rows(), 0),
+        let Layer { map, groups, .. } = layer;
+        let (rows_in, rows_out) = match layer.direction {
+            Direction::Forward => (map.source_rows(), map.target_rows()),
+            Direction::Transposed => (map.target_rows(), map.source_rows()),
         };
-        let inputs = features.channels_after(&[rows_in])?;
-        if groups == 0 || inputs % groups > 0 {
+        let channels = features.channels_after(&[rows_in])?;
+        if *groups == 0 || channels % groups > 0 {
             return Err(Error::invalid(
                 "groups",
-                format!("{inputs} channels cannot be split into {groups}"),
+                format!("{channels} channels cannot be split into {groups}"),
             ));
         }
-        let (sides, per_group) = (map.geometry().kernel().map(|side| side as usize), [1, groups]);
-        let expected = inputs / per_group[axis];
-        if weight.shape.len() != 5 || weight.shape[axis] != expected || weight.shape[2..] != sides {
-            return Err(
-                weight.wrong_shape(format!("{expected} on axis {axis} and {sides:?} after axis 1"))
-            );
-        }
-        let outputs = weight.shape[1 - axis].saturating_mul(per_group[1 - axis]);
+        let (kernel, in_group) =
+            (map.geometry().kernel().map(|side| side as usize), channels / groups);
+        let outputs = match (layer.direction, &weight.shape[..]) {
+            (Direction::Forward, [outputs, inputs, taps @ ..])
+                if *inputs == in_group && taps == kernel =>
+            {
+                *outputs
+            }
+            (Direction::Transposed, [inputs, outputs, taps @ ..])
+                if *inputs == channels && taps == kernel =>
+            {
+                outputs.saturating_mul(*groups)
+            }
+            (Direction::Forward, _) => {
+                return Err(weight.wrong_shape(format!("[out, {in_group}] and then {kernel:?}")));
+            }
+            (Direction::Transposed, _) => {
+                return Err(
+                    weight.wrong_shape(format!("[{channels}, out / groups] and then {kernel:?}"))
+                );
+            }
+        };
         bias.as_ref().map_or(Ok(()), |bias| bias.check_shape(&[outputs]))?;
-        Ok(Self { call, layer, features, weight, bias, inputs, output_shape: [rows_out, outputs] })
+        Ok(Self {
+            call,
+            layer,
+            features,
+            weight,
+            bias,
+            channels,
+            output_shape: [rows_out, outputs],
+        })
     }
 
-    fn views<T: Float, W: Float>(&self) -> Result<(Features<'_, T>, Filter<'_, W>)> {
-        let mut filter = Filter::new(self.weight.view()?, self.output_shape[1])
-            .with_groups(self.layer.groups)
-            .with_tf32(self.layer.allows_tf32);
-        if let Some(bias) = &self.bias {
-            filter = filter.with_bias(bias.view()?);
+    fn kinds(&self) -> (Kind, Kind) {
+        (self.features.kind, self.weight.kind)
+    }
+
+    /// The norm, if the convolution's own kernel can apply it.
+    fn foldable(
+        &self,
+        norm: Option<NormOptions<'_>>,
+        inputs: &Inputs,
+    ) -> Result<Option<NormInputs<'a>>> {
+        let Some(norm) = norm.filter(|norm| norm.running.is_some() && !norm.train) else {
+            return Ok(None);
+        };
+        if is_recorded(&Vec::from_iter(inputs.list().into_iter().chain(variables(&norm)))) {
+            return Ok(None);
         }
-        Ok((Features::new(self.features.view()?, self.inputs), filter))
+        let norm = NormInputs::new(self.call, &norm, self.features.kind, &self.output_shape)?;
+        Ok((norm.kind == self.weight.kind).then_some(norm))
+    }
+
+    fn features<T: Float>(&self) -> Result<Features<'_, T>> {
+        Ok(Features::new(self.features.view()?, self.channels))
+    }
+
+    fn filter<W: Float>(&self) -> Result<Filter<'_, W>> {
+        Ok(Filter::new(self.weight.view()?, self.output_shape[1]))
+    }
+
+    fn options<T: Float, W: Float>(&self) -> Result<ConvViews<'_, T, W>> {
+        let &Layer { direction, groups, tf32, .. } = self.layer;
+        let mut options =
+            network::ConvOptions::default().with_direction(direction).with_groups(groups);
+        options.tf32 = tf32;
+        options.bias = self.bias.as_ref().map(Input::view).transpose()?;
+        Ok(options)
     }
 
     fn forward<T: Float + Element, W: Float>(
         &self,
         norm: Option<&NormInputs<'_>>,
     ) -> Result<Tensor> {
-        let (cx, map, (features, filter)) =
-            (&self.call.cx, &*self.layer.map.0, self.views::<T, W>()?);
-        let result = match (self.layer.direction, norm.map(NormInputs::views).transpose()?) {
-            (Direction::ToTarget, None) => network::conv(cx, map, features, filter)?,
-            (Direction::ToSource, None) => network::conv_transpose(cx, map, features, filter)?,
-            (Direction::ToTarget, Some(norm)) => {
-                network::conv_normalized(cx, map, features, filter, norm)?
-            }
-            (Direction::ToSource, Some(norm)) => {
-                network::conv_transpose_normalized(cx, map, features, filter, norm)?
-            }
-        };
+        let mut options = self.options::<T, W>()?;
+        options.norm = norm.map(NormInputs::views).transpose()?;
+        let result = network::conv(
+            &self.call.cx,
+            &self.layer.map,
+            self.features()?,
+            self.filter()?,
+            options,
+        )?;
         tensor(result, &self.output_shape, &[])
     }
 
     fn backward<T: Float + Element, W: Float + Element>(
         &self,
         upstream: &Tensor,
-        is_needed: &[bool],
-    ) -> Result<Vec<Option<Tensor>>> {
+        wanted: Wanted,
+    ) -> Result<[Option<Tensor>; 3]> {
         fn shaped<E: Element>(
             found: Option<Buffer<E, TorchBuffer>>,
             shape: &[usize],
@@ -269,19 +320,17 @@ impl<'a> Operands<'a> {
             found.map(|found| tensor(found, shape, &[])).transpose()
         }
 
-        let (cx, map, (features, filter)) =
-            (&self.call.cx, &*self.layer.map.0, self.views::<T, W>()?);
         let upstream = self.call.input("upstream", upstream, &[self.features.kind])?;
-        let wanted = Wanted::default()
-            .with_features(is_needed[0])
-            .with_weight(is_needed[1])
-            .with_bias(is_needed.get(2) == Some(&true));
-        let pass = match self.layer.direction {
-            Direction::ToTarget => network::conv_backward,
-            Direction::ToSource => network::conv_transpose_backward,
-        };
-        let found = pass(cx, map, features, filter, upstream.view()?, wanted)?;
-        Ok(vec![
+        let found = network::conv_backward(
+            &self.call.cx,
+            &self.layer.map,
+            self.features()?,
+            self.filter()?,
+            self.options::<T, W>()?,
+            upstream.view()?,
+            wanted,
+        )?;
+        Ok([
             shaped(found.features, &self.features.shape)?,
             shaped(found.weight, &self.weight.shape)?,
             shaped(found.bias, &self.output_shape[1..])?,

@@ -1,62 +1,43 @@
 //! Kernel maps.
 
-use std::fmt;
-use std::sync::Arc;
+use cuscratch_alloc::Result;
+use cuscratch_network as network;
+use cuscratch_topology::{ConvGeometry, Grids, PerAxis};
 
-use cuscratch_alloc::{Offsets, Result};
-use cuscratch_network::{self as network, ConvMap};
-use cuscratch_topology::{AsGrids, ConvGeometry, PerAxis};
-use tch::Tensor;
-
-use crate::call::tensor;
-use crate::{Ops, TorchBuffer};
-
-/// A [`ConvMap`] for convolutions and pooling. Clones share it.
-#[derive(Clone)]
-pub struct KernelMap(pub(super) Arc<ConvMap<TorchBuffer>>);
-
-impl KernelMap {
-    /// Where each tap's pairs start.
-    pub fn taps(&self) -> &Offsets {
-        self.0.taps()
-    }
-}
-
-impl fmt::Debug for KernelMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::{KernelMap, Ops};
 
 /// Kernel maps.
 impl Ops {
-    /// As [`kernel_map`](cuscratch_topology::kernel_map), with the tables of [`network::conv_map`].
+    /// [`Self::kernel_map_with`] for a centred kernel with no dilation.
     pub fn kernel_map(
         &self,
-        source: &impl AsGrids,
-        target: &impl AsGrids,
-        kernel: impl PerAxis<u32>,
-        stride: impl PerAxis<u32>,
+        source: &Grids,
+        target: &Grids,
+        kernel: impl PerAxis<i64>,
+        stride: impl PerAxis<i64>,
     ) -> Result<KernelMap> {
         self.kernel_map_with(source, target, ConvGeometry::new(kernel, stride))
     }
 
-    /// As [`network::conv_map`]: with a dilation or a padding.
+    /// As [`network::kernel_map`].
+    ///
+    /// ```
+    /// # use cuscratch_topology::{ConvGeometry, Transform};
+    /// # use cuscratch_torch::{context, into_tensor};
+    /// # use tch::{Device, Tensor};
+    /// # let ops = cuscratch_torch::Ops::new();
+    /// let grid = ops.from_ijk(&Tensor::from_slice2(&[[0, 0, 0], [0, 0, 2]]), Transform::IDENTITY)?;
+    /// let map = ops.kernel_map_with(&grid, &grid, ConvGeometry::new([1, 1, 3], 1).with_dilation(2))?;
+    /// let sources = into_tensor(context(Device::Cpu)?.upload(map.sources())?)?;
+    /// assert_eq!(sources, Tensor::from_slice(&[0, 0, 1, 1]));
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
     pub fn kernel_map_with(
         &self,
-        source: &impl AsGrids,
-        target: &impl AsGrids,
+        source: &Grids,
+        target: &Grids,
         geometry: ConvGeometry,
     ) -> Result<KernelMap> {
-        let (source, target) = (source.as_grids(), target.as_grids());
-        let call = self.on(source.device())?;
-        Ok(KernelMap(network::conv_map(&call.cx, source, target, geometry)?.into()))
-    }
-
-    /// Copies of the map's source rows and target rows, as int32, tap after tap.
-    pub fn pairs(&self, map: &KernelMap) -> Result<(Tensor, Tensor)> {
-        let call = self.on(map.0.device())?;
-        let copy = |rows| tensor::<i32>(call.cx.upload(rows)?, &[map.taps().total()], &[]);
-        Ok((copy(map.0.sources())?, copy(map.0.targets())?))
+        network::kernel_map(&self.on(source.device())?.cx, source, target, geometry)
     }
 }

@@ -5,11 +5,11 @@ macro_rules! with_type {
     ($kind:expr, $name:ident => $body:expr) => {
         match $kind {
             tch::Kind::Half => {
-                type $name = cuscratch_network::f16;
+                type $name = cuscratch_kernel::f16;
                 $body
             }
             tch::Kind::BFloat16 => {
-                type $name = cuscratch_network::bf16;
+                type $name = cuscratch_kernel::bf16;
                 $body
             }
             tch::Kind::Float => {
@@ -37,22 +37,17 @@ mod map;
 mod norm;
 mod pool;
 
-pub use convolution::ConvOptions;
-pub(crate) use convolution::Direction;
-use cuscratch_alloc::Result;
-pub use map::KernelMap;
-pub use norm::{AllReduce, NormOptions};
+use cuscratch_network as network;
+pub use norm::AllReduce;
 use tch::{Kind, Tensor};
 
-use crate::call::OrError;
+use crate::TorchBuffer;
 
 const KINDS: &[Kind] = &[Kind::Float, Kind::Half, Kind::BFloat16, Kind::Double];
 
-/// Autograd follows the conversion.
-fn converted(tensor: &Tensor, kind: Kind) -> Result<Tensor> {
-    if tensor.kind() == kind {
-        Ok(tensor.shallow_clone())
-    } else {
-        tensor.f_to_kind(kind).or_error()
-    }
-}
+/// A kernel map in torch's memory.
+pub type KernelMap = network::KernelMap<TorchBuffer>;
+/// Settings of [`Ops::conv_with`](crate::Ops::conv_with).
+pub type ConvOptions<'a> = network::ConvOptions<&'a Tensor, NormOptions<'a>>;
+/// Settings of [`Ops::batch_norm`](crate::Ops::batch_norm). Its parameters and statistics are `(C,)`.
+pub type NormOptions<'a> = network::NormOptions<&'a Tensor, &'a Tensor, &'a Tensor, &'a AllReduce>;

@@ -4,13 +4,14 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use cuscratch_alloc::{AnyBuffer, Buffer, Error, Features, Result};
-use cuscratch_network::{self as network, Float, Norm, Running, Statistics};
+use cuscratch_kernel::Float;
+use cuscratch_network::{self as network, NormViews, Statistic, Statistics};
 use tch::{Kind, Tensor};
 
-use super::{KINDS, converted};
-use crate::Ops;
-use crate::call::{Call, Element, Input, tensor};
-use crate::shim::{self, Facts, attach};
+use super::{KINDS, NormOptions};
+use crate::call::{Call, Convert, Input, tensor};
+use crate::shim::{Facts, attach};
+use crate::{Element, Ops};
 
 type SumInPlace = dyn Fn(&mut Tensor) -> Result<()> + Send + Sync;
 
@@ -43,99 +44,11 @@ impl fmt::Debug for AllReduce {
     }
 }
 
-/// Settings of [`Ops::batch_norm`]. By default it only normalizes, by the rows' own statistics.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct NormOptions<'a> {
-    /// The weight and the bias, each `(C,)`.
-    pub affine: Option<[&'a Tensor; 2]>,
-    /// The running mean and variance, each `(C,)` and of the weight's type.
-    pub running: Option<[&'a Tensor; 2]>,
-    /// Whether the running statistics are moved, in place. If not, they are used, and without any the
-    /// rows' own are. The default is true.
-    pub train: bool,
-    /// The share that new statistics get in the running ones. The default is 0.1.
-    pub momentum: f64,
-    /// What is added to the variance. The default is 1e-5.
-    pub eps: f64,
-    /// What is added after the norm. It has the result's shape.
-    pub residual: Option<&'a Tensor>,
-    /// Whether a ReLU comes last.
-    pub relu: bool,
-    /// As [`Norm::with_all_reduce`].
-    pub all_reduce: Option<&'a AllReduce>,
-}
-
-impl Default for NormOptions<'_> {
-    fn default() -> Self {
-        Self {
-            affine: None,
-            running: None,
-            train: true,
-            momentum: 0.1,
-            eps: 1e-5,
-            residual: None,
-            relu: false,
-            all_reduce: None,
-        }
-    }
-}
-
-impl<'a> NormOptions<'a> {
-    /// Sets [`Self::affine`].
-    #[must_use]
-    pub fn with_affine(self, weight: &'a Tensor, bias: &'a Tensor) -> Self {
-        Self { affine: Some([weight, bias]), ..self }
-    }
-
-    /// Sets [`Self::running`] and [`Self::train`].
-    #[must_use]
-    pub fn with_running(self, mean: &'a Tensor, variance: &'a Tensor, train: bool) -> Self {
-        Self { running: Some([mean, variance]), train, ..self }
-    }
-
-    /// Sets [`Self::momentum`].
-    #[must_use]
-    pub fn with_momentum(self, momentum: f64) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// Sets [`Self::eps`].
-    #[must_use]
-    pub fn with_eps(self, eps: f64) -> Self {
-        Self { eps, ..self }
-    }
-
-    /// Sets [`Self::residual`].
-    #[must_use]
-    pub fn with_residual(self, residual: &'a Tensor) -> Self {
-        Self { residual: Some(residual), ..self }
-    }
-
-    /// Sets [`Self::relu`].
-    #[must_use]
-    pub fn with_relu(self, relu: bool) -> Self {
-        Self { relu, ..self }
-    }
-
-    /// Sets [`Self::all_reduce`].
-    #[must_use]
-    pub fn with_all_reduce(self, all_reduce: &'a AllReduce) -> Self {
-        Self { all_reduce: Some(all_reduce), ..self }
-    }
-
-    /// Those of its tensors that gradients reach.
-    fn variables(&self) -> impl Iterator<Item = &'a Tensor> + use<'a> {
-        self.affine.into_iter().flatten().chain(self.residual)
-    }
-
-    /// Into an operator on `inputs`.
-    pub(super) fn can_be_folded(&self, inputs: &[&Tensor]) -> bool {
-        let has_gradient = |tensor: &Tensor| tensor.defined() && tensor.requires_grad();
-        let is_recorded = shim::records_gradients()
-            && inputs.iter().copied().chain(self.variables()).any(has_gradient);
-        self.running.is_some() && !self.train && !is_recorded
-    }
+/// The tensors of a norm that gradients reach.
+pub(super) fn variables<'a>(
+    options: &NormOptions<'a>,
+) -> impl Iterator<Item = &'a Tensor> + use<'a> {
+    options.affine.into_iter().flatten().chain(options.residual)
 }
 
 /// Batch norm.
@@ -147,7 +60,7 @@ impl Ops {
     /// # use cuscratch_torch::{NormOptions, Ops};
     /// # use tch::Tensor;
     /// let (x, skip) = (Tensor::from_slice2(&[[1f32], [3.0]]), Tensor::from_slice2(&[[0.5f32], [0.5]]));
-    /// let options = NormOptions::default().with_eps(0.0).with_residual(&skip).with_relu(true);
+    /// let options = NormOptions::default().with_eps(0.0).with_residual(&skip).with_relu();
     /// assert_eq!(Ops::new().batch_norm(&x, options)?, Tensor::from_slice2(&[[0f32], [1.5]]));
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
@@ -158,7 +71,9 @@ impl Ops {
             (self.clone(), Vec::from_iter([features].into_iter().chain(&variables)));
         attach(&inputs, &inputs, &mut [&mut output], move |backward| {
             let (call, upstream) = backward.single(&ops)?;
-            pass.backward(&call, &backward.saved, upstream)
+            let (features, variables) = (&backward.saved[0], &backward.saved[1..]);
+            let (for_features, others) = pass.backward(&call, features, variables, upstream)?;
+            Ok([for_features].into_iter().chain(others).map(Some).collect())
         })?;
         Ok(output)
     }
@@ -185,10 +100,10 @@ impl NormPass {
         let kind = call.kind_of("features", features, KINDS)?;
         let residual =
             options.residual.map(|given| like_features(call, given, kind)).transpose()?;
-        let options = NormOptions { residual: residual.as_ref(), ..options };
+        let mut options = options;
+        options.residual = residual.as_ref();
         let operands = Operands::new(call, features, &options)?;
-        let (output, statistics) =
-            with_types!((kind, operands.norm.kind), operands.forward(&options))?;
+        let (output, statistics) = with_types!((kind, operands.norm.kind), operands.forward())?;
         let pass = Self {
             statistics,
             all_reduce: options.all_reduce.cloned(),
@@ -197,25 +112,23 @@ impl NormPass {
             eps: options.eps,
             relu: options.relu,
         };
-        Ok((output, options.variables().map(Tensor::shallow_clone).collect(), pass))
+        Ok((output, variables(&options).map(Tensor::shallow_clone).collect(), pass))
     }
 
-    /// The gradient for each of `saved`: the features, and then those other tensors.
+    /// The gradient for the features, and those for the `variables` that the forward pass gave.
     pub(super) fn backward(
         &self,
         call: &Call,
-        saved: &[Tensor],
+        features: &Tensor,
+        variables: &[Tensor],
         upstream: &Tensor,
-    ) -> Result<Vec<Option<Tensor>>> {
-        let options = NormOptions {
-            affine: self.has_affine.then(|| [&saved[1], &saved[2]]),
-            residual: saved.last().filter(|_| self.has_residual),
-            all_reduce: self.all_reduce.as_ref(),
-            eps: self.eps,
-            relu: self.relu,
-            ..NormOptions::default()
-        };
-        let operands = Operands::new(call, &saved[0], &options)?;
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        let mut options = NormOptions::default().with_eps(self.eps);
+        options.affine = self.has_affine.then(|| [&variables[0], &variables[1]]);
+        options.residual = variables.last().filter(|_| self.has_residual);
+        options.all_reduce = self.all_reduce.as_ref();
+        options.relu = self.relu;
+        let operands = Operands::new(call, features, &options)?;
         let kinds = (operands.features.kind, operands.norm.kind);
         with_types!(kinds, operands.backward(&self.statistics, upstream))
     }
@@ -223,7 +136,7 @@ impl NormPass {
 
 fn like_features(call: &Call, residual: &Tensor, kind: Kind) -> Result<Tensor> {
     call.kind_of("residual", residual, KINDS)?;
-    converted(residual, kind)
+    residual.converted(kind)
 }
 
 /// The tensors of [`NormOptions`], with the right shapes and types.
@@ -234,6 +147,7 @@ pub(super) struct NormInputs<'a> {
     running: Option<[Input<'a>; 2]>,
     residual: Option<Input<'a>>,
     train: bool,
+    momentum: f64,
     eps: f64,
     relu: bool,
 }
@@ -246,7 +160,7 @@ impl<'a> NormInputs<'a> {
         value: Kind,
         shape: &[usize],
     ) -> Result<Self> {
-        let &NormOptions { affine, running, residual, train, eps, relu, .. } = options;
+        let &NormOptions { affine, running, residual, train, momentum, eps, relu, .. } = options;
         let (mut kinds, channels) = (KINDS.to_vec(), shape.get(1).copied().unwrap_or(1));
         let mut parameter = |name, tensor: &Tensor| {
             let input = call.input(name, tensor, &kinds)?;
@@ -257,6 +171,11 @@ impl<'a> NormInputs<'a> {
             Ok([parameter(names[0], first)?, parameter(names[1], second)?])
         };
         let affine = affine.map(|tensors| pair(["weight", "bias"], tensors)).transpose()?;
+        for given in running.into_iter().flatten().filter(|_| train) {
+            if !Facts::of("running", given)?.is_plain {
+                return Err(Error::invalid("running", "they must be contiguous to be moved"));
+            }
+        }
         let running =
             running.map(|tensors| pair(["running_mean", "running_var"], tensors)).transpose()?;
         let residual = residual.map(|residual| {
@@ -269,18 +188,24 @@ impl<'a> NormInputs<'a> {
             running,
             residual: residual.transpose()?,
             train,
+            momentum,
             eps,
             relu,
         })
     }
 
-    pub(super) fn views<T: Float, W: Float>(&self) -> Result<Norm<'_, T, W>> {
-        let mut norm = Norm::default().with_eps(self.eps).with_relu(self.relu);
+    pub(super) fn views<T: Float, W: Float>(&self) -> Result<NormViews<'_, T, W>> {
+        let mut norm =
+            network::NormOptions::default().with_eps(self.eps).with_momentum(self.momentum);
+        norm.relu = self.relu;
         if let Some([weight, bias]) = &self.affine {
             norm = norm.with_affine(weight.view()?, bias.view()?);
         }
-        if let Some([mean, variance]) = self.running.as_ref().filter(|_| !self.train) {
-            norm = norm.with_statistics(mean.view()?, variance.view()?);
+        if let Some([mean, variance]) = &self.running {
+            // SAFETY: in training they are the tensors' own memory, which torch lets an operator write.
+            let statistic = |view| unsafe { Statistic::from_view(view, self.train) };
+            norm =
+                norm.with_running(statistic(mean.view()?), statistic(variance.view()?), self.train);
         }
         if let Some(residual) = &self.residual {
             norm = norm.with_residual(residual.view()?);
@@ -294,45 +219,31 @@ struct Operands<'a> {
     features: Input<'a>,
     channels: usize,
     norm: NormInputs<'a>,
-    all_reduce: Option<Box<network::AllReduce<'a>>>,
+    all_reduce: Option<Box<SumTotals<'a>>>,
 }
+
+type SumTotals<'a> = dyn Fn(&mut Buffer<f64, AnyBuffer>) -> Result<()> + Sync + 'a;
 
 impl<'a> Operands<'a> {
     fn new(call: &'a Call, features: &Tensor, options: &NormOptions<'a>) -> Result<Self> {
         let features = call.input("features", features, KINDS)?;
         let channels = features.channels_after(&[features.shape.first().copied().unwrap_or(0)])?;
         let norm = NormInputs::new(call, options, features.kind, &features.shape)?;
-        let all_reduce = options.all_reduce.map(|all_reduce| -> Box<network::AllReduce<'a>> {
+        let all_reduce = options.all_reduce.map(|all_reduce| -> Box<SumTotals<'a>> {
             Box::new(move |totals| all_reduce.sum(call, totals))
         });
         Ok(Self { call, features, channels, norm, all_reduce })
     }
 
-    fn views<T: Float, W: Float>(&self) -> Result<(Features<'_, T>, Norm<'_, T, W>)> {
-        let norm = self.norm.views()?;
-        let norm = self.all_reduce.as_deref().map_or(norm, |sum| norm.with_all_reduce(sum));
+    fn views<T: Float, W: Float>(&self) -> Result<(Features<'_, T>, NormViews<'_, T, W>)> {
+        let mut norm = self.norm.views()?;
+        norm.all_reduce = self.all_reduce.as_deref().map(network::AllReduce);
         Ok((Features::new(self.features.view()?, self.channels), norm))
     }
 
-    fn forward<T: Float + Element, W: Float>(
-        &self,
-        options: &NormOptions<'_>,
-    ) -> Result<(Tensor, Statistics)> {
-        let running =
-            self.norm.running.as_ref().filter(|_| options.train).map(|[mean, variance]| {
-                for given in options.running.into_iter().flatten() {
-                    if !Facts::of("running_mean", given)?.is_plain {
-                        return Err(Error::invalid(
-                            "running",
-                            "they must be contiguous to be moved",
-                        ));
-                    }
-                }
-                // SAFETY: they are the tensors' own memory.
-                Ok(unsafe { Running::from_views(mean.view()?, variance.view()?, options.momentum) })
-            });
+    fn forward<T: Float + Element, W: Float>(&self) -> Result<(Tensor, Statistics)> {
         let (features, norm) = self.views::<T, W>()?;
-        let found = network::batch_norm(&self.call.cx, features, norm, running.transpose()?)?;
+        let found = network::batch_norm(&self.call.cx, features, norm)?;
         Ok((tensor(found.values, &self.features.shape, &[])?, found.statistics))
     }
 
@@ -340,7 +251,7 @@ impl<'a> Operands<'a> {
         &self,
         statistics: &Statistics,
         upstream: &Tensor,
-    ) -> Result<Vec<Option<Tensor>>> {
+    ) -> Result<(Tensor, Vec<Tensor>)> {
         let ((features, norm), shape) = (self.views::<T, W>()?, &self.features.shape);
         let upstream = self.call.input("upstream", upstream, &[self.features.kind])?;
         let found = network::batch_norm_backward(
@@ -354,8 +265,9 @@ impl<'a> Operands<'a> {
         let parameters =
             parameters.into_iter().flatten().map(|of| tensor(of, &[self.channels], &[]));
         let residual = found.residual.map(|of| tensor(of, shape, &[]));
-        let all =
-            [tensor(found.features, shape, &[])].into_iter().chain(parameters).chain(residual);
-        all.map(|gradient| gradient.map(Some)).collect()
+        Ok((
+            tensor(found.features, shape, &[])?,
+            parameters.chain(residual).collect::<Result<_>>()?,
+        ))
     }
 }

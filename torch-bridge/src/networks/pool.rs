@@ -1,11 +1,11 @@
 //! Pooling between grids.
 
-use cuscratch_alloc::{Features, Result};
-use cuscratch_network as network;
+use cuscratch_alloc::{Features, Result, ScratchBuffer};
+use cuscratch_network::{self as network, KernelMap};
 use cuscratch_topology::Reduction;
 use tch::Tensor;
 
-use super::{KINDS, KernelMap};
+use super::KINDS;
 use crate::Ops;
 use crate::call::tensor;
 use crate::shim::attach;
@@ -27,24 +27,24 @@ impl Ops {
     /// ```
     pub fn pool_voxels(
         &self,
-        map: &KernelMap,
+        map: &KernelMap<impl ScratchBuffer>,
         features: &Tensor,
         reduction: Reduction,
     ) -> Result<Tensor> {
-        let call = self.on(map.0.device())?;
+        let call = self.on(map.device())?;
         let given = call.input("features", features, KINDS)?;
-        let channels = given.channels_after(&[map.0.source_rows()])?;
+        let channels = given.channels_after(&[map.source_rows()])?;
         let (mut pooled, pooling) = with_type!(given.kind, T => {
             let rows = Features::new(given.view::<T>()?, channels);
-            let pooled = network::pool(&call.cx, &map.0, rows, reduction)?;
-            (tensor(pooled.values, &[map.0.target_rows()], &given.shape[1..])?, pooled.pooling)
+            let pooled = network::pool(&call.cx, map, rows, reduction)?;
+            (tensor(pooled.values, &[map.target_rows()], &given.shape[1..])?, pooled.pooling)
         });
-        let (ops, map, shape) = (self.clone(), map.clone(), given.shape.clone());
+        let (ops, map, shape) = (self.clone(), map.erase(), given.shape.clone());
         attach(&[features], &[], &mut [&mut pooled], move |backward| {
             let (call, upstream) = backward.single(&ops)?;
             let upstream = call.input("upstream", upstream, KINDS)?;
             let gradient = with_type!(upstream.kind, T => {
-                let rows = network::pool_backward(&call.cx, &map.0, &pooling, upstream.view::<T>()?)?;
+                let rows = network::pool_backward(&call.cx, &map, &pooling, upstream.view::<T>()?)?;
                 tensor(rows, &shape, &[])?
             });
             Ok(vec![Some(gradient)])
@@ -54,15 +54,19 @@ impl Ops {
 
     /// As [`network::unpool`]: `(source rows, C)` from `(target rows, C)` features, which the gradient
     /// reaches.
-    pub fn unpool_voxels(&self, map: &KernelMap, features: &Tensor) -> Result<Tensor> {
-        let call = self.on(map.0.device())?;
+    pub fn unpool_voxels(
+        &self,
+        map: &KernelMap<impl ScratchBuffer>,
+        features: &Tensor,
+    ) -> Result<Tensor> {
+        let call = self.on(map.device())?;
         let given = call.input("features", features, KINDS)?;
-        let channels = given.channels_after(&[map.0.target_rows()])?;
+        let channels = given.channels_after(&[map.target_rows()])?;
         let mut spread = with_type!(given.kind, T => {
-            let rows = network::unpool(&call.cx, &map.0, Features::new(given.view::<T>()?, channels))?;
-            tensor(rows, &[map.0.source_rows()], &given.shape[1..])?
+            let rows = network::unpool(&call.cx, map, Features::new(given.view::<T>()?, channels))?;
+            tensor(rows, &[map.source_rows()], &given.shape[1..])?
         });
-        let (ops, map) = (self.clone(), map.clone());
+        let (ops, map) = (self.clone(), map.erase());
         attach(&[features], &[], &mut [&mut spread], move |backward| {
             Ok(vec![Some(ops.pool_voxels(&map, backward.single(&ops)?.1, Reduction::Sum)?)])
         })?;

@@ -29,7 +29,7 @@ pub struct Sampled {
     pub anchor_counts: Tensor,
     /// `(M,)` int64.
     pub coarse_order: Tensor,
-    /// `(M,)` int64.
+    /// The same tensor as `indices`.
     pub selection_order_indices: Tensor,
 }
 
@@ -39,34 +39,14 @@ impl Ops {
         &self,
         points: impl Into<Batch<'a>>,
         counts: impl Into<Counts<'a>>,
-        options: FpsOptions,
+        options: FpsOptions<'_>,
     ) -> Result<Sampled> {
-        self.sample_points(points.into(), counts.into(), None, options)
-    }
-
-    /// As [`bvh::fps_from`].
-    pub fn fps_from<'a>(
-        &self,
-        points: impl Into<Batch<'a>>,
-        counts: impl Into<Counts<'a>>,
-        starts: &[usize],
-        options: FpsOptions,
-    ) -> Result<Sampled> {
-        self.sample_points(points.into(), counts.into(), Some(starts), options)
-    }
-
-    fn sample_points(
-        &self,
-        points: Batch<'_>,
-        counts: Counts<'_>,
-        starts: Option<&[usize]>,
-        options: FpsOptions,
-    ) -> Result<Sampled> {
+        let (points, counts) = (points.into(), counts.into());
         let call = self.beside("points", points.tensor)?;
         let points = call.cloud("points", points)?;
         match points.width {
-            2 => sample::<2>(&call, &points, counts, starts, options),
-            _ => sample::<3>(&call, &points, counts, starts, options),
+            2 => sample::<2>(&call, &points, counts, options),
+            _ => sample::<3>(&call, &points, counts, options),
         }
     }
 }
@@ -75,13 +55,9 @@ fn sample<const D: usize>(
     call: &Call,
     points: &Rows<'_>,
     counts: Counts<'_>,
-    starts: Option<&[usize]>,
-    options: FpsOptions,
+    options: FpsOptions<'_>,
 ) -> Result<Sampled> {
-    let found = match starts {
-        None => bvh::fps::<D, _, _>(&call.cx, points.ragged()?, counts, options),
-        Some(starts) => bvh::fps_from(&call.cx, points.ragged()?, counts, starts, options),
-    }?;
+    let found = bvh::fps::<D, _, _>(&call.cx, points.ragged()?, counts, options)?;
     let (rows, total) = (&points.leading, found.offsets.total());
     let anchors = &match rows[..] {
         [members, _] if found.offsets.ranges().all(|each| each.len() * members == total) => {
@@ -92,15 +68,16 @@ fn sample<const D: usize>(
         }
         _ => vec![total],
     };
+    let indices = tensor(found.indices, anchors, &[])?;
     Ok(Sampled {
         offsets: found.offsets,
-        indices: tensor(found.indices, anchors, &[])?,
+        selection_order_indices: indices.shallow_clone(),
+        indices,
         points: tensor::<f32>(found.points.cast()?, anchors, &[D])?,
         nearest_anchor: tensor(found.nearest_anchor, rows, &[])?,
         nearest_anchor_dist_sq: tensor(found.nearest_anchor_dist_sq, rows, &[])?,
         anchor_radius: tensor(found.anchor_radius, anchors, &[])?,
         anchor_counts: tensor(found.anchor_counts, anchors, &[])?,
         coarse_order: tensor(found.coarse_order, anchors, &[])?,
-        selection_order_indices: tensor(found.selection_order_indices, anchors, &[])?,
     })
 }

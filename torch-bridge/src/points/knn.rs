@@ -4,7 +4,9 @@ use cuscratch_alloc::Result;
 use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
 use tch::{Kind, Tensor};
 
-use crate::call::{Element, OrError, tensor};
+use crate::Element;
+use crate::call::Convert;
+use crate::call::tensor;
 use crate::{Batch, Bvh, Ops, TorchBuffer};
 
 /// A [`bvh::Nearest`] as tensors, whose leading axes are the queries'. None has a gradient.
@@ -39,7 +41,7 @@ impl Nearest {
             counts: found.counts.map(|all| tensor::<i32>(all.cast()?, leading, &[])).transpose()?,
             truncated: found
                 .truncated
-                .map(|all| tensor(all, leading, &[])?.f_to_kind(Kind::Bool).or_error())
+                .map(|all| tensor(all, leading, &[])?.converted(Kind::Bool))
                 .transpose()?,
         })
     }
@@ -67,7 +69,7 @@ impl Ops {
         let call = self.on(bvh.device())?;
         let queries = call.queries(bvh, queries.into())?;
         with_tree!(&*bvh.tree, tree => {
-            let found = tree.knn(&call.cx, queries.ragged()?, k, options)?;
+            let found = bvh::knn(&call.cx, tree, queries.ragged()?, k, options)?;
             Nearest::new(found, &queries.leading, k)
         })
     }
@@ -76,7 +78,7 @@ impl Ops {
     pub fn knn_of_points(&self, bvh: &Bvh, k: usize, options: KnnOptions) -> Result<Nearest> {
         let call = self.on(bvh.device())?;
         with_tree!(&*bvh.tree, tree => {
-            Nearest::new(tree.knn_of_points(&call.cx, k, options)?, &bvh.leading, k)
+            Nearest::new(bvh::knn_of_points(&call.cx, tree, k, options)?, &bvh.leading, k)
         })
     }
 }

@@ -4,8 +4,9 @@ use cuscratch_alloc::{Error, Features, Offsets, Ragged, Result};
 use cuscratch_bvh::{self as bvh, Branch, Coordinate, MlsOptions, Upstream};
 use tch::{Kind, Tensor};
 
+use crate::Element;
 use crate::batch::Rows;
-use crate::call::{Call, Element, Input, OrError, floats, tensor};
+use crate::call::{Call, Input, OrError, floats, tensor};
 use crate::shim::{Backward, attach};
 use crate::{Batch, Bvh, Ops, TorchBuffer};
 
@@ -35,17 +36,6 @@ impl Ops {
         options: MlsOptions,
     ) -> Result<Interpolated> {
         self.fit(None, &[(bvh, queries.into(), features)], options)
-    }
-
-    /// [`Self::build_bvh`], and then [`Self::interpolate`]. See the [crate]'s example.
-    pub fn mls_interpolate<'a>(
-        &self,
-        points: impl Into<Batch<'a>>,
-        queries: impl Into<Batch<'a>>,
-        features: &Tensor,
-        options: MlsOptions,
-    ) -> Result<Interpolated> {
-        self.interpolate(&self.build_bvh(points)?, queries, features, options)
     }
 
     /// As [`bvh::mls_conditional`]. Each branch has the arguments of [`Self::interpolate`], and the

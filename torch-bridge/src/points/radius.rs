@@ -4,7 +4,8 @@ use cuscratch_alloc::Result;
 use cuscratch_bvh::{self as bvh, RadiusOptions};
 use tch::Tensor;
 
-use crate::call::{Element, flat, tensor};
+use crate::Element;
+use crate::call::{flat, tensor};
 use crate::{Batch, Bvh, Ops, TorchBuffer};
 
 /// A [`bvh::Within`] as tensors, which run through all of a batch's queries. None has a gradient.
@@ -55,7 +56,7 @@ impl Ops {
     /// # use tch::{Tensor, kind::FLOAT_CPU};
     /// # let ops = cuscratch_torch::Ops::new();
     /// let points = Tensor::rand([2, 100, 3], FLOAT_CPU);
-    /// let options = RadiusOptions::default().excluding_self().with_packed_indices();
+    /// let options = RadiusOptions::default().with_exclude_self().with_packed_indices();
     /// let near = ops.radius_search_of_points(&ops.build_bvh(&points)?, 0.2, options)?;
     ///
     /// // The edges of a graph network.

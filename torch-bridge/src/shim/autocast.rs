@@ -39,11 +39,9 @@ impl Drop for Restore {
 /// The type that this thread's autocast computes in on `device`, if it is on.
 pub(crate) fn autocast_kind(device: Device) -> Result<Option<Kind>> {
     let (state, at) = (Autocast::of_thread()?, usize::from(device != Device::Cpu));
-    Ok(match state.scalar_types[at] {
-        ScalarType::F16 if state.is_on[at] => Some(Kind::Half),
-        ScalarType::BF16 if state.is_on[at] => Some(Kind::BFloat16),
-        _ => None,
-    })
+    let is_its_type =
+        |&kind: &Kind| ScalarType::of(kind).is_ok_and(|it| it == state.scalar_types[at]);
+    Ok([Kind::Half, Kind::BFloat16].into_iter().find(is_its_type).filter(|_| state.is_on[at]))
 }
 
 /// Runs `work` under torch's autocast, in which convolutions and matrix products compute in `kind`:
@@ -63,8 +61,7 @@ pub(crate) fn autocast_kind(device: Device) -> Result<Option<Kind>> {
 pub fn autocast<T>(kind: Kind, work: impl FnOnce() -> T) -> Result<T> {
     let outer = Restore(Autocast::of_thread()?);
     let scalar_types = match kind {
-        Kind::Half => [ScalarType::F16; 2],
-        Kind::BFloat16 => [ScalarType::BF16; 2],
+        Kind::Half | Kind::BFloat16 => [ScalarType::of(kind)?; 2],
         Kind::Float => outer.0.scalar_types,
         _ => {
             return Err(Error::invalid("kind", format!("{kind:?} is not BFloat16, Half or Float")));

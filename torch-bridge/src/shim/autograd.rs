@@ -58,6 +58,11 @@ unsafe extern "C" {
     ) -> Status;
 }
 
+/// Whether autograd will want a backward pass for these.
+pub(crate) fn is_recorded(inputs: &[&Tensor]) -> bool {
+    records_gradients() && inputs.iter().any(|input| input.defined() && input.requires_grad())
+}
+
 /// Makes `outputs`, which must be new, depend on `inputs` through `pass`. Torch refuses the
 /// backward pass if one of `saved` has been changed in place by then.
 pub(crate) fn attach(
@@ -66,7 +71,7 @@ pub(crate) fn attach(
     outputs: &mut [&mut Tensor],
     pass: impl Fn(Backward) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
 ) -> Result<()> {
-    if !records_gradients() || !inputs.iter().any(|input| input.requires_grad()) {
+    if !is_recorded(inputs) {
         return Ok(());
     }
     let read = inputs.iter().chain(saved).map(|tensor| tensor.as_ptr().cast_mut());

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char};
 pub use autocast::autocast;
 pub(crate) use autocast::autocast_kind;
 pub use autograd::Backward;
-pub(crate) use autograd::attach;
+pub(crate) use autograd::{attach, is_recorded};
 use cuscratch_alloc::{Error, Result};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
 pub use settings::{allow_tf32, use_deterministic_algorithms};

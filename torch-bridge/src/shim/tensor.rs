@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use cuscratch_alloc::{Device, Error, Result};
-use tch::Tensor;
+use tch::{Kind, Tensor};
 use torch_sys::C_tensor;
 
 use super::{Block, Status};
@@ -15,13 +15,20 @@ use super::{Block, Status};
 pub(crate) struct ScalarType(i8);
 
 impl ScalarType {
-    pub(crate) const U8: Self = Self(0);
-    pub(crate) const I32: Self = Self(3);
-    pub(crate) const I64: Self = Self(4);
-    pub(crate) const F16: Self = Self(5);
-    pub(crate) const F32: Self = Self(6);
-    pub(crate) const F64: Self = Self(7);
-    pub(crate) const BF16: Self = Self(15);
+    /// For the dtypes of results and of conversions.
+    pub(crate) fn of(kind: Kind) -> Result<Self> {
+        Ok(Self(match kind {
+            Kind::Uint8 => 0,
+            Kind::Int => 3,
+            Kind::Int64 => 4,
+            Kind::Half => 5,
+            Kind::Float => 6,
+            Kind::Double => 7,
+            Kind::Bool => 11,
+            Kind::BFloat16 => 15,
+            _ => return Err(Error::invalid("kind", format!("no result has the dtype {kind:?}"))),
+        }))
+    }
 }
 
 /// The same as in `tensor.cpp`.

@@ -28,6 +28,12 @@ impl Band {
         Self { grids: grids.clone(), distances: distances.shallow_clone(), half_width }
     }
 
+    /// As [`BandView::save`].
+    pub fn save(&self, path: impl AsRef<Path>, name: &str) -> Result<()> {
+        let _untracked = tch::no_grad_guard();
+        self.with_view(&Ops::new().on(self.grids.device())?, "band", |band| band.save(path, name))
+    }
+
     fn adopt(band: surface::Band<TorchBuffer>) -> Result<Self> {
         Ok(Self {
             grids: band.grids.into(),
@@ -96,12 +102,6 @@ impl Ops {
         Band::adopt(
             band.with_view(&call, "band", |band| surface::redistance(&call.cx, band, half_width))?,
         )
-    }
-
-    /// As [`BandView::save`].
-    pub fn save_band(&self, band: &Band, path: impl AsRef<Path>, name: &str) -> Result<()> {
-        let _untracked = tch::no_grad_guard();
-        band.with_view(&self.on(band.grids.device())?, "band", |band| band.save(path, name))
     }
 
     fn boolean(

@@ -2,18 +2,20 @@
 
 use cuscratch_alloc::{Offsets, Result};
 use cuscratch_surface::{self as surface, IsoOptions};
-use cuscratch_topology::{AsGrids, Grids, Point};
+use cuscratch_topology::{Grids, Point};
 use tch::{Kind, Tensor};
 
+use crate::Element;
 use crate::Ops;
-use crate::call::{Element, OrError, floats, tensor};
-use crate::shim::{attach, records_gradients};
+use crate::call::Convert;
+use crate::call::{OrError, floats, tensor};
+use crate::shim::{attach, is_recorded};
 
 /// A [`surface::Isosurface`] as tensors. With its offsets, either is a [`Batch`](crate::Batch).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Isosurface {
-    /// `(N, 3)` f32, or f64 from [`Ops::marching_cubes_f64`]. Their gradient reaches the values.
+    /// `(N, 3)` f32, or f64 for f64 values. Their gradient reaches the values.
     pub vertices: Tensor,
     /// `(T, 3)` int64. They count from the first vertex of their own member.
     pub triangles: Tensor,
@@ -24,7 +26,8 @@ pub struct Isosurface {
 }
 
 impl Ops {
-    /// As [`surface::marching_cubes`], of `(V,)` values.
+    /// As [`surface::marching_cubes`], of `(V,)` values. For grids far from the origin, give f64 values,
+    /// which give f64 vertices.
     ///
     /// ```
     /// # use cuscratch_topology::{IndexBox, Transform};
@@ -37,23 +40,13 @@ impl Ops {
     /// assert_eq!(Vec::<f32>::try_from(heights.grad()).unwrap(), [-0.25; 8]);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn marching_cubes(
-        &self,
-        grids: &impl AsGrids,
-        values: &Tensor,
-        level: f64,
-    ) -> Result<Isosurface> {
-        self.march::<f32>(grids.as_grids(), values, level)
-    }
-
-    /// [`Self::marching_cubes`] with f64 vertices, for grids far from the origin.
-    pub fn marching_cubes_f64(
-        &self,
-        grids: &impl AsGrids,
-        values: &Tensor,
-        level: f64,
-    ) -> Result<Isosurface> {
-        self.march::<f64>(grids.as_grids(), values, level)
+    pub fn marching_cubes(&self, grids: &Grids, values: &Tensor, level: f64) -> Result<Isosurface> {
+        if self.on(grids.device())?.kind_of("values", values, &[])? != Kind::Double {
+            return self.march::<f32>(grids, values, level);
+        }
+        // The field is f32, which keeps most digits near 0.
+        let above = values.f_sub(&Tensor::from(level)).or_error()?;
+        self.march::<f64>(grids, &above.converted(Kind::Float)?, 0.0)
     }
 
     fn march<T: Element>(&self, grids: &Grids, values: &Tensor, level: f64) -> Result<Isosurface>
@@ -63,7 +56,7 @@ impl Ops {
         let call = self.on(grids.device())?;
         let (field, mut options) =
             (call.field("values", grids, values)?, IsoOptions::default().with_level(level as f32));
-        options.crossings = records_gradients() && values.requires_grad();
+        options.crossings = is_recorded(&[values]);
         let surface::Isosurface::<[T; 3], _> {
             vertices,
             triangles,
@@ -81,7 +74,7 @@ impl Ops {
                 let (call, upstream) = backward.single(&ops)?;
                 let (values, upstream) = (
                     call.floats("values", &backward.saved[0])?,
-                    call.floats("upstream", &upstream.f_to_kind(Kind::Float).or_error()?)?,
+                    call.floats("upstream", &upstream.converted(Kind::Float)?)?,
                 );
                 let gradient = surface::marching_cubes_backward(
                     &call.cx,
@@ -94,7 +87,7 @@ impl Ops {
         }
         Ok(Isosurface {
             vertices,
-            triangles: triangles.f_to_kind(Kind::Int64).or_error()?,
+            triangles: triangles.converted(Kind::Int64)?,
             vertex_offsets,
             triangle_offsets,
         })

@@ -1,8 +1,9 @@
 //! Rays into a band.
 
 use cuscratch_alloc::Result;
-use cuscratch_surface::{self as surface, RayOptions};
-use cuscratch_topology::AsGrids;
+use cuscratch_bvh::RayOptions;
+use cuscratch_surface as surface;
+use cuscratch_topology::Grids;
 use tch::Tensor;
 
 use crate::call::tensor;
@@ -23,13 +24,12 @@ impl Ops {
     /// or f64. The hits have no gradient, but [`Self::sample`] at them has.
     pub fn cast_rays_at_field<'a>(
         &self,
-        grids: &impl AsGrids,
+        grids: &Grids,
         values: &Tensor,
         origins: impl Into<Batch<'a>>,
         directions: &Tensor,
         options: RayOptions,
     ) -> Result<BandHits> {
-        let grids = grids.as_grids();
         let call = self.on(grids.device())?;
         let (values, origins) =
             (call.field("values", grids, values)?, call.positions("origins", origins.into())?);

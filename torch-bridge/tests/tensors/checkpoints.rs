@@ -132,7 +132,8 @@ fn a_tensor_that_is_left_over_within_the_model_is_an_error() -> Result<()> {
     let make = |blocks: &[&str], bias| -> Result<_> {
         let store = VarStore::new(Device::Cpu);
         for block in blocks {
-            let config = BlockConfig::default().with_bias(bias);
+            let config =
+                if bias { BlockConfig::default().with_bias() } else { BlockConfig::default() };
             layers::residual_block(store.root() / "net" / block, 4, 4, config)?;
         }
         Ok(store)

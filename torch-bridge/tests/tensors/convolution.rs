@@ -68,8 +68,6 @@ fn convolutions_take_other_types_and_refuse_other_shapes(device: Device) -> Resu
         assert_eq!(found.kind(), kind);
         assert_same_function(&found, &expected, &[&x, &weight], 2e-2);
     }
-    let ((sources, targets), centre) = (ops.pairs(&map)?, map.taps().as_slice()[2] as i64);
-    assert_equal(&sources.narrow(0, centre, x.size()[0]), &targets.narrow(0, centre, x.size()[0]));
     assert_fails(ops.conv(&map, &x.narrow(0, 0, 5), &weight), "`features`");
     assert_fails(ops.conv_transpose(&map, &x, &weight), "`weight`");
     assert_fails(ops.conv(&map, &x, &weight.transpose(3, 4)), "`weight`");
@@ -134,7 +132,12 @@ fn random_layers_equal_dense_ones(device: Device) -> Result<()> {
             .constant_pad_nd([cut(2), cut(1), cut(0)].concat())
             .conv_transpose3d(&wide(&weight), Some(wide(&for_x)), s, p, 0, groups, d);
         assert_same_function(
-            &ops.conv_transpose_with(&map, &y, &weight, options.with_bias(&for_x))?,
+            &ops.conv_with(
+                &map,
+                &y,
+                &weight,
+                options.with_bias(&for_x).with_direction(cuscratch_network::Direction::Transposed),
+            )?,
             &sparse(&fine, &up, -REACH)?,
             &[&y, &weight, &for_x],
             tolerance,

@@ -17,20 +17,38 @@ fn wrong_shapes_and_types_are_named(device: Device) -> Result<()> {
     ] {
         assert_fails(ops.build_bvh(&bad), "`points`");
         assert_fails(ops.fps(&bad, 1, FpsOptions::default()), "`points`");
-        assert_fails(ops.mls_interpolate(&points, &bad, &features, options), "`queries`");
+        assert_fails(
+            ops.interpolate(&ops.build_bvh(&points)?, &bad, &features, options),
+            "`queries`",
+        );
     }
     assert_fails(ops.fps(&wide(&points), 1, FpsOptions::default()), "`points`");
-    assert_fails(ops.mls_interpolate(&wide(&points), &points, &features, options), "`queries`");
-    assert_fails(ops.mls_interpolate(&points, &wide(&points), &features, options), "`queries`");
-    for bad in [wide(&features), features.get(0), features.narrow(1, 0, 19)] {
-        assert_fails(ops.mls_interpolate(&points, &points, &bad, options), "`features`");
-    }
-    assert_fails(ops.mls_interpolate(&points, &points.get(0), &features, options), "`queries`");
     assert_fails(
-        ops.mls_interpolate(&points, &points.narrow(2, 0, 2), &features, options),
+        ops.interpolate(&ops.build_bvh(&wide(&points))?, &points, &features, options),
         "`queries`",
     );
-    assert_fails(ops.mls_interpolate(&points, &points, &features, options.with_k(21)), "`k`");
+    assert_fails(
+        ops.interpolate(&ops.build_bvh(&points)?, &wide(&points), &features, options),
+        "`queries`",
+    );
+    for bad in [wide(&features), features.get(0), features.narrow(1, 0, 19)] {
+        assert_fails(
+            ops.interpolate(&ops.build_bvh(&points)?, &points, &bad, options),
+            "`features`",
+        );
+    }
+    assert_fails(
+        ops.interpolate(&ops.build_bvh(&points)?, &points.get(0), &features, options),
+        "`queries`",
+    );
+    assert_fails(
+        ops.interpolate(&ops.build_bvh(&points)?, &points.narrow(2, 0, 2), &features, options),
+        "`queries`",
+    );
+    assert_fails(
+        ops.interpolate(&ops.build_bvh(&points)?, &points, &features, options.with_k(21)),
+        "`k`",
+    );
     assert_fails(ops.build_bvh(&(&points / 0.0f64)), "row 0 of `points` is not finite");
     assert_fails(ops.build_bvh((&points.get(0), &Offsets::uniform(1, 21)?)), "as its offsets say");
     assert_fails(ops.build_bvh(&Tensor::empty([1 << 40, 0, 3], (Kind::Float, device))), "too many");
@@ -60,7 +78,7 @@ fn gpu_and_cpu_tensors_do_not_mix() -> Result<()> {
     let (ops, points) = (Ops::new(), Random::new(2, Device::Cpu).unit(&[20, 3]));
     let on_gpu = points.to(Device::Cuda(0));
     assert_fails(
-        ops.mls_interpolate(&on_gpu, &on_gpu, &points, MlsOptions::default()),
+        ops.interpolate(&ops.build_bvh(&on_gpu)?, &on_gpu, &points, MlsOptions::default()),
         "`features` is on cpu",
     );
     assert_fails(

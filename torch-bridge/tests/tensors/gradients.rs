@@ -55,7 +55,12 @@ fn mls_is_the_same_function_as_in_f64(
     // f64 positions lie where f32 could not tell them apart.
     let place = |at: &Tensor| at.to_kind(kind) + if kind == Kind::Double { 5.4e6 } else { 0.0f64 };
     let (placed, asked) = (place(&points), strided(&place(&queries)));
-    let fit = Ops::new().mls_interpolate(&placed, &asked, &strided(&features), options)?;
+    let fit = Ops::new().interpolate(
+        &Ops::new().build_bvh(&placed)?,
+        &asked,
+        &strided(&features),
+        options,
+    )?;
     let found = [fit.values, fit.field_gradient.unwrap()];
     let both = |[values, slopes]: &[Tensor; 2]| values.unsqueeze(2).sin() * slopes;
     for (found, expected) in found.iter().zip(&expected).chain([(&both(&found), &both(&expected))])
@@ -136,7 +141,8 @@ fn narrow_features_are_summed_in_f32(
     let narrow = features.detach().to_kind(kind).set_requires_grad(true);
     let (singles, heads) = (narrow.to_kind(Kind::Float), points.unsqueeze(2) + 0.01f64);
     let both = |features: &Tensor| -> Result<[Tensor; 2]> {
-        let fit = ops.mls_interpolate(&points, &queries, features, MlsOptions::default())?;
+        let fit =
+            ops.interpolate(&ops.build_bvh(&points)?, &queries, features, MlsOptions::default())?;
         Ok([fit.values, ops.interpolate_displaced(&points, &heads, &features.unsqueeze(2), 4)?])
     };
     for (found, expected) in both(&narrow)?.iter().zip(both(&singles)?) {
@@ -150,7 +156,9 @@ fn narrow_features_are_summed_in_f32(
 #[apply(devices)]
 fn the_graph_behaves_as_torchs_own(device: Device) -> Result<()> {
     let ((points, queries, features), ops) = (scene(device, 3), Ops::new());
-    let fit = |features| ops.mls_interpolate(&points, &queries, features, MlsOptions::default());
+    let fit = |features| {
+        ops.interpolate(&ops.build_bvh(&points)?, &queries, features, MlsOptions::default())
+    };
     assert!(!tch::no_grad(|| fit(&features))?.values.requires_grad());
 
     let loss = fit(&features)?.values.square().sum(None);
@@ -184,27 +192,32 @@ fn scene_in_heads(random: &mut Random, len: i64) -> [Tensor; 3] {
 fn each_head_fits_its_own_features(device: Device) -> Result<()> {
     let (ops, options) = (Ops::new(), MlsOptions::default().with_field_gradient());
     let [points, queries, features] = scene_in_heads(&mut Random::new(4, device), 80);
-    let fit = ops.mls_interpolate(&points, &queries, &features, options)?;
+    let fit = ops.interpolate(&ops.build_bvh(&points)?, &queries, &features, options)?;
     let [values, slopes] = mls_by_heads(&points, &queries, &features);
     assert_same_function(&fit.values, &values, &[&queries, &features], 1e-4);
     assert_same_function(&fit.field_gradient.unwrap(), &slopes, &[&queries, &features], 1e-4);
 
-    let single = ops.mls_interpolate(&points.get(1), &queries.get(1), &features.get(1), options)?;
+    let single = ops.interpolate(
+        &ops.build_bvh(&points.get(1))?,
+        &queries.get(1),
+        &features.get(1),
+        options,
+    )?;
     assert_equal(&single.values, &fit.values.get(1));
     let [packed, asked, given] = [&points, &queries, &features].map(|all| all.flatten(0, 1));
-    let ragged = ops.mls_interpolate(
-        (&packed, &Offsets::uniform(2, 80)?),
+    let ragged = ops.interpolate(
+        &ops.build_bvh((&packed, &Offsets::uniform(2, 80)?))?,
         (&asked, &Offsets::uniform(2, 15)?),
         &given,
         options,
     )?;
     assert_same_function(&ragged.values, &values.flatten(0, 1), &[&queries, &features], 1e-4);
     assert_fails(
-        ops.mls_interpolate(&points, &queries.narrow(2, 0, 3), &features, options),
+        ops.interpolate(&ops.build_bvh(&points)?, &queries.narrow(2, 0, 3), &features, options),
         "the features' heads",
     );
     assert_fails(
-        ops.mls_interpolate(&points, &queries, &features, options.with_heads(2)),
+        ops.interpolate(&ops.build_bvh(&points)?, &queries, &features, options.with_heads(2)),
         "2 heads",
     );
     Ok(())

@@ -1,8 +1,6 @@
 //! The grid operators, against the functions on buffers and against dense tensors.
 
-use cuscratch_topology::{
-    self as topology, Grids, LoadOptions, Mesh, MeshOptions, Pass, PointOptions,
-};
+use cuscratch_topology::{self as topology, Grids, LoadOptions, Mesh, MeshOptions, Pass};
 use cuscratch_vbm::BlockOptions;
 
 use crate::support::*;
@@ -49,16 +47,16 @@ fn passes_equal_those_on_buffers(device: Device) -> Result<()> {
         (ops.conv_grid(&grid, 3, 2)?, Pass::conv(3, 2)),
         (ops.conv_transpose_grid(&grid, 3, 2)?, Pass::conv_transpose(3, 2)),
     ] {
-        assert_same_grids(&found, &*topology::chain(&cx, &grid, &[pass])?);
+        assert_same_grids(&found, &topology::chain(&cx, &grid, &[pass])?);
     }
-    assert_same_grids(&*ops.merge(&[&grid, &other])?, &*topology::merge(&cx, &[&grid, &other])?);
-    assert_same_grids(&*ops.select(&*ops.concat(&[&other, &grid])?, &[3, 4, 5])?, &grid);
+    assert_same_grids(&ops.merge(&[&grid, &other])?, &topology::merge(&cx, &[&grid, &other])?);
+    assert_same_grids(&ops.select(&ops.concat(&[&other, &grid])?, &[3, 4, 5])?, &grid);
     let all = Tensor::full([grid.leaf_count() as i64, 8], -1, (Kind::Int64, device));
-    assert_same_grids(&*ops.prune_leaves(&grid, &all)?, &grid);
+    assert_same_grids(&ops.prune_leaves(&grid, &all)?, &grid);
 
     let ijk = ops.coordinates(&grid)?;
     let keep = ijk.select(1, 0).lt(0);
-    assert_equal(&ops.coordinates(&*ops.prune(&grid, &keep)?)?, &ijk.index(&[Some(keep)]));
+    assert_equal(&ops.coordinates(&ops.prune(&grid, &keep)?)?, &ijk.index(&[Some(keep)]));
     let rows = Tensor::arange(grid.voxel_count() as i64, (Kind::Int64, device));
     assert_equal(&ops.lookup(&grid, (&strided(&ijk), grid.offsets()))?, &rows);
     assert_equal(&ops.lookup_points(&grid, (&wide(&ijk), grid.offsets()))?, &rows);
@@ -70,9 +68,9 @@ fn points_and_meshes_become_grids(device: Device) -> Result<()> {
     let (ops, cx, transform) =
         (Ops::new(), cuscratch_torch::context(device)?, Transform::new(0.125, 0.0)?);
     let points = Random::new(2, device).unit(&[2, 30, 3]);
-    let made = ops.from_points_with(&points, transform, PointOptions::default().with_rows())?;
+    let made = ops.from_points(&points, transform)?;
     assert_equal(
-        &ops.coordinates(&made.grids)?.index(&[made.rows]),
+        &ops.coordinates(&made)?.index(&[Some(ops.lookup_points(&made, &points)?)]),
         &(&points * 8.0f64).round().to_kind(Kind::Int),
     );
 
@@ -91,7 +89,7 @@ fn points_and_meshes_become_grids(device: Device) -> Result<()> {
     let band = ops.from_mesh_with_distances(&vertices, &triangles, transform, options)?;
     assert_eq!(Vec::<f32>::try_from(band.distances)?, expected.distances.to_vec()?);
     assert_same_grids(
-        &*ops.from_mesh(&vertices, &triangles.to_kind(Kind::Int), transform, options)?,
+        &ops.from_mesh(&vertices, &triangles.to_kind(Kind::Int), transform, options)?,
         &expected.grids,
     );
     assert_fails(
@@ -106,20 +104,20 @@ fn a_grid_survives_a_checkpoint_and_a_move(device: Device) -> Result<()> {
     let (ops, grid, mut file) = (Ops::new(), Random::new(3, device).grid(100)?, Vec::new());
     ops.to_bytes(&grid)?.save_to_stream(&mut file)?;
     let restored =
-        ops.from_bytes(&Tensor::load_from_stream(std::io::Cursor::new(file))?, device)?;
+        ops.from_bytes(&Tensor::load_from_stream(std::io::Cursor::new(file))?, device)?.grids;
     let on_cpu = ops.copy_to(&restored, Device::Cpu)?;
     assert_eq!((restored.device(), on_cpu.device()), (grid.device(), cuscratch_alloc::Device::Cpu));
-    assert_same_grids(&*ops.copy_to(&on_cpu, device)?, &grid);
+    assert_same_grids(&ops.copy_to(&on_cpu, device)?, &grid);
     assert_fails(ops.from_bytes(&ops.to_bytes(&grid)?.narrow(0, 0, 5000), device), "grid 0");
 
     let (file, values) = (
         tempfile::NamedTempFile::new()?,
         Random::new(3, device).unit(&[grid.voxel_count() as i64]),
     );
-    ops.save_values(&grid, &file, &values, Default::default())?;
-    assert_same_grids(&*ops.load(&file, device)?, &grid);
+    grid.save_values(&file, &cuscratch_torch::TensorView::new(&values)?, Default::default())?;
+    assert_same_grids(&ops.load(&file, Default::default(), device)?.grids, &grid);
     assert_equal(
-        &ops.load_with(&file, LoadOptions::default().with_values(), device)?.values.unwrap(),
+        &ops.load(&file, LoadOptions::default().with_values(), device)?.values.unwrap(),
         &values,
     );
     Ok(())
@@ -167,10 +165,6 @@ fn a_stencil_is_a_dense_convolution(device: Device) -> Result<()> {
     ops.rebuild_blocks(&mut blocks, &grid)?;
     let sums = ops.stencil(&grid, &blocks, &values, &weights, 0.0)?;
     assert_same_function(&sums, &expected.narrow(0, 100, 800), &[&values], 1e-5);
-    assert_equal(
-        &ops.block_coordinates(&grid, &blocks)?,
-        &ops.coordinates(&grid)?.narrow(0, 100, 800),
-    );
     assert_eq!(ops.leaf_offsets(&grid, &blocks)?.size(), [800, 2]);
     assert_eq!(ops.neighbors(&grid, &blocks, Neighbors::Edge)?.size(), [800, 18]);
     Ok(())

@@ -19,9 +19,9 @@ fn sizes_may_be_i64_and_grids_may_be_fresh_results() -> Result<()> {
     let (ops, grid) = (Ops::new(), Random::new(1, Device::Cpu).grid(100)?);
     let (kernel, stride): (i64, [i64; 3]) = (3, [2, 2, 1]);
     let coarse = ops.coordinates(&ops.conv_grid(&grid, kernel, stride)?)?;
-    assert_equal(&coarse, &ops.coordinates(&*ops.conv_grid(&&grid, 3u32, [2, 2, 1])?)?);
-    assert_fails(ops.coarsen(&grid, -2i64), "is not positive");
-    assert_fails(ops.coarsen(&grid, (1i64 << 32) + 2), "is not positive");
+    assert_equal(&coarse, &ops.coordinates(&ops.conv_grid(&grid, 3u32, [2, 2, 1])?)?);
+    assert_fails(ops.coarsen(&grid, -2i64), "is not from 1 to");
+    assert_fails(ops.coarsen(&grid, (1i64 << 32) + 2), "is not from 1 to");
     assert_fails(ops.conv_grid_with(&grid, ConvGeometry::new(3, 1).with_padding(-1)), "`padding`");
     Ok(())
 }
@@ -40,7 +40,9 @@ fn one_channel_needs_no_axis(device: Device) -> Result<()> {
         (&of_points, &|x| ops.pool(&grid, &points, x, Reduction::Mean)),
         (&of_points, &|x| ops.splat(&grid, &points, x)),
         (&of_points, &|x| {
-            Ok(ops.mls_interpolate(&points, &(&points + 0.01), x, Default::default())?.values)
+            Ok(ops
+                .interpolate(&ops.build_bvh(&points)?, &(&points + 0.01), x, Default::default())?
+                .values)
         }),
         (&of_voxels, &|x| ops.sample(&grid, &points, x)),
         (&of_voxels, &|x| ops.pool_voxels(&map, x, Reduction::Max)),

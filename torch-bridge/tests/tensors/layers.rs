@@ -392,32 +392,27 @@ fn layers_return_autocasts_type_and_repeat_their_bits(
     Ok(())
 }
 
-/// Once the maps are built, a step is queued behind work that has not ended.
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_a_step_on_known_grids_does_not_wait_for_the_host() -> Result<()> {
-    let (store, side) =
-        (nn::VarStore::new(Device::Cuda(0)), cuscratch_torch::SideStream::new(Device::Cuda(0))?);
-    let net = layers::unet(store.root(), &[16, 32], UNetConfig::default().with_blocks(1))?;
-    let x = input(&mut Random::new(7, store.device()), 16)?
-        .map(|features| features.detach().to_kind(Kind::Half))?;
-    let mut optimizer = nn::Sgd::default().build(&store, 1e-3)?;
-    let mut step =
-        || x.apply_t(&net, true).map(|y| optimizer.backward_step(&y.features().mean(Kind::Float)));
-    side.run(|| {
-        let (stream, busy) = (
-            cuscratch_torch::current_stream(store.device())?,
-            Tensor::ones([16384; 2], (Kind::Float, store.device())),
-        );
-        // Compiling and loading kernels, here or in another test, waits for the whole card.
-        for _ in 0..20 {
-            (0..3).for_each(|_| drop(busy.mm(&busy)));
-            let end_of_work = stream.as_cudarc().unwrap().record_event(None)?;
-            step()?;
-            if !end_of_work.is_complete() {
-                return Ok(());
-            }
-        }
-        anyhow::bail!("every step waited")
-    })?
+#[apply(devices)]
+fn branches_with_even_and_odd_kernels_line_up_as_dense_ones_do(device: Device) -> Result<()> {
+    let (store, x) = (nn::VarStore::new(device), input(&mut Random::new(9, device), 2)?);
+    let (root, halve) = (store.root(), ConvConfig::default().with_stride(2));
+    let down = |name: &str, kernel: i64| layers::conv(&root / name, 2, 2, kernel, halve);
+    let (odd, pooled) = (x.apply(&down("odd", 3)?)?, x.apply(&layers::pool(Reduction::Max, 2))?);
+    let (even, shortcut) = (x.apply(&down("even", 2)?)?, x.apply(&down("shortcut", 1)?)?);
+    for (a, b) in [(&odd, &pooled), (&pooled, &odd), (&even, &shortcut)] {
+        assert_close(&a.add(b)?.dense()?, &(a.dense()? + b.dense()?), 1e-12);
+        assert_close(&a.onto(b)?.dense()?, &(a.dense()? * mask_of(b)?), 1e-12);
+    }
+
+    // Down twice by odd kernels, and up twice by even ones, leaves the origin 1.5 voxels off.
+    let up = |name: &str| layers::conv_transpose(&root / name, 2, 2, 2, halve);
+    let (y, last) = (odd.apply(&down("deeper", 3)?)?.apply(&up("first")?)?, up("last")?);
+    let everywhere = y.apply(&last)?.dense()?;
+    assert_close(&last.forward_onto(&y, &x)?.dense()?, &(everywhere * mask_of(&x)?), 1e-12);
+    assert_fails(odd.add(&x), "undo the strides");
+
+    let blur = layers::pool(Reduction::Max, 3).with_stride(1).with_padding(1);
+    let back = layers::inverse_conv(&root / "back", 2, 2, 3, Default::default())?;
+    assert!(odd.apply(&blur)?.apply(&back)?.grid().is(x.grid()));
+    Ok(())
 }

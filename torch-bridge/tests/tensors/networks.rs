@@ -45,7 +45,7 @@ fn pooling_equals_masked_reductions(device: Device) -> Result<()> {
     let (ops, random) = (Ops::new(), &mut Random::new(4, device));
     let (points, features) = (random.unit(&[2, 200, 3]), random.variable(&[2, 200, 3]));
     let grid =
-        ops.dilate(&*ops.from_points(&points, Transform::new(0.3, 0.0)?)?, Neighbors::Face)?;
+        ops.dilate(&ops.from_points(&points, Transform::new(0.3, 0.0)?)?, Neighbors::Face)?;
     let voxels = Tensor::arange(grid.voxel_count() as i64, (Kind::Int64, device)).view([-1, 1, 1]);
     let inside = ops.lookup_points(&grid, &points)?.view([1, -1, 1]).eq_tensor(&voxels);
     let (all, counts) = (wide(&features).view([1, -1, 3]), inside.sum_dim_intlist(1, false, None));
@@ -69,9 +69,9 @@ fn pooling_equals_masked_reductions(device: Device) -> Result<()> {
 fn row_maps_carry_features(device: Device) -> Result<()> {
     let (ops, random) = (Ops::new(), &mut Random::new(5, device));
     let (a, b) = (random.grid(300)?, random.grid(200)?);
-    let (ijk, merged) = (ops.coordinates(&a)?, ops.merge_with_rows(&[&b, &a])?);
-    assert_equal(&ops.coordinates(&merged.grids)?.index_select(0, &merged.rows[1]), &ijk);
-    let pruned = ops.prune_with_rows(&a, &ijk.select(1, 2).gt(0))?;
-    assert_equal(&ijk.index_select(0, &pruned.rows), &ops.coordinates(&pruned.grids)?);
+    let (ijk, merged) = (ops.coordinates(&a)?, ops.merge(&[&b, &a])?);
+    assert_equal(&ops.coordinates(&merged)?.index_select(0, &ops.row_map(&a, &merged)?), &ijk);
+    let pruned = ops.prune(&a, &ijk.select(1, 2).gt(0))?;
+    assert_equal(&ijk.index_select(0, &ops.row_map(&pruned, &a)?), &ops.coordinates(&pruned)?);
     Ok(())
 }

@@ -18,7 +18,7 @@ fn the_norm_equals_torchs_with_a_residual_and_a_relu(device: Device) -> Result<(
             let ours = [(); 2].map(|()| random.unit(&[24]) + 0.1f64);
             let theirs = ours.each_ref().map(wide);
             let options = NormOptions::default().with_affine(&weight, &bias).with_residual(&skip);
-            let options = options.with_running(&ours[0], &ours[1], train).with_relu(true);
+            let options = options.with_running(&ours[0], &ours[1], train).with_relu();
             let found = Ops::new().batch_norm(&strided(&x), options)?;
 
             let [scale, shift] = [&weight, &bias].map(wide);
@@ -42,7 +42,7 @@ fn two_threads_with_an_all_reduce_equal_one_large_batch() -> Result<()> {
         let [x, upstream] = [(); 2].map(|()| random.unit(&[100, 6]).slice(0, rows[0], rows[1], 1));
         let (x, weight) = (x.set_requires_grad(true), random.variable(&[6]));
         let [bias, mean, variance] = [(); 3].map(|()| random.unit(&[6]));
-        let mut options = NormOptions::default().with_affine(&weight, &bias).with_relu(true);
+        let mut options = NormOptions::default().with_affine(&weight, &bias).with_relu();
         options.all_reduce = all_reduce.as_ref();
         let y = Ops::new().batch_norm(&x, options.with_running(&mean, &variance, true))?;
         (&y * upstream).sum(None).f_backward()?;

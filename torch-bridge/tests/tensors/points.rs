@@ -12,8 +12,8 @@ pub(crate) fn nearest(points: &Tensor, queries: &Tensor, k: i64) -> (Tensor, Ten
 
 /// `(B, M, k, C)` from `(B, N, C)` rows and `(B, M, k)` indices.
 pub(crate) fn gathered(rows: &Tensor, indices: &Tensor) -> Tensor {
-    let samples = Tensor::arange(rows.size()[0], (Kind::Int64, rows.device())).view([-1, 1, 1]);
-    rows.index(&[Some(samples), Some(indices.shallow_clone())])
+    let members = Tensor::arange(rows.size()[0], (Kind::Int64, rows.device())).view([-1, 1, 1]);
+    rows.index(&[Some(members), Some(indices.shallow_clone())])
 }
 
 #[apply(devices)]
@@ -98,7 +98,7 @@ fn results_are_ordinary_tensors(device: Device) -> Result<()> {
     let (ops, random) = (Ops::new(), &mut Random::new(4, device));
     let (points, features) = (random.unit(&[40, 3]), random.variable(&[40, 2]));
     let own = MlsOptions::default().with_k(1);
-    let mut values = ops.mls_interpolate(&points, &points, &features, own)?.values;
+    let mut values = ops.interpolate(&ops.build_bvh(&points)?, &points, &features, own)?.values;
     values *= 2;
     assert_same_function(&values, &(&features * 2), &[&features], 1e-6);
 
@@ -107,7 +107,12 @@ fn results_are_ordinary_tensors(device: Device) -> Result<()> {
     assert_equal(&indices.resize_([100_000]).narrow(0, 0, 3), &before);
 
     let none = ops
-        .mls_interpolate(&points, &points.narrow(0, 0, 0), &features, MlsOptions::default())?
+        .interpolate(
+            &ops.build_bvh(&points)?,
+            &points.narrow(0, 0, 0),
+            &features,
+            MlsOptions::default(),
+        )?
         .values;
     assert_eq!((none.size(), none.device()), (vec![0, 2], device));
     none.sum(None).backward();
@@ -120,13 +125,15 @@ fn any_call_can_take_other_scratch(device: Device) -> Result<()> {
     let (pool, random) = (TrackedPool::default(), &mut Random::new(5, device));
     let ops = Ops::new().with_scratch_in::<Tracked<DeviceBuffer>>(pool.clone());
     let (points, features) = (random.unit(&[40, 3]), random.variable(&[40, 2]));
-    let values = ops.mls_interpolate(&points, &points, &features, MlsOptions::default())?.values;
+    let values = ops
+        .interpolate(&ops.build_bvh(&points)?, &points, &features, MlsOptions::default())?
+        .values;
     let forward = pool.usage().allocations;
     values.sum(None).backward();
     assert!(forward > 0 && pool.usage().allocations > forward && pool.usage().current_bytes == 0);
     assert_fails(
-        ops.with_scratch_budget(1).mls_interpolate(
-            &points,
+        ops.with_scratch_budget(1).interpolate(
+            &ops.build_bvh(&points)?,
             &points,
             &features,
             MlsOptions::default(),
@@ -175,13 +182,12 @@ fn a_rebuilt_tree_keeps_its_period(device: Device) -> Result<()> {
         ops.build_bvh_with(&line(&[[0.0; 2]]), BuildOptions::default().with_period([10.0; 3]))?;
     ops.rebuild_bvh(&mut bvh, &line(&[[0.5, 0.0], [5.0, 0.0], [9.5, 0.0]]))?;
     let found =
-        ops.radius_search_of_points(&bvh, 1.0, RadiusOptions::default().excluding_self())?;
+        ops.radius_search_of_points(&bvh, 1.0, RadiusOptions::default().with_exclude_self())?;
     assert_equal(&found.indices, &Tensor::from_slice(&[2i64, 0]).to(device));
-    let started = ops.fps_from(
+    let started = ops.fps(
         &line(&[[0.0; 2], [1.0; 2]]),
         5,
-        &[1],
-        FpsOptions::default().allowing_fewer(),
+        FpsOptions::default().with_allow_fewer().with_start(cuscratch_bvh::Start::Each(&[1])),
     )?;
     assert_equal(&started.indices, &Tensor::from_slice(&[1i64, 0]).to(device));
     Ok(())

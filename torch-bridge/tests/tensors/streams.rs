@@ -23,7 +23,12 @@ fn written_late(values: &Tensor) -> Tensor {
 fn step(points: &Tensor) -> cuscratch_alloc::Result<Tensor> {
     let (ops, queries) =
         (Ops::new().with_value_checks(false), (points + 0.01f64).set_requires_grad(true));
-    let fit = ops.mls_interpolate(points, &queries, &points.square(), MlsOptions::default())?;
+    let fit = ops.interpolate(
+        &ops.build_bvh(points)?,
+        &queries,
+        &points.square(),
+        MlsOptions::default(),
+    )?;
     Ok(Tensor::run_backward(&[fit.values.sum(None)], &[queries], false, false).remove(0))
 }
 
@@ -31,7 +36,7 @@ fn follows_slow_writes(seed: u64) -> Result<()> {
     let (ops, side, points) =
         (Ops::new(), SideStream::new(GPU)?, Random::new(seed, GPU).unit(&[5000, 3]));
     let voxels = |points: &Tensor| ops.from_points(points, Transform::new(0.05, 0.0)?);
-    let (expected, expected_voxels) = (step(&points)?, ops.coordinates(&*voxels(&points)?)?);
+    let (expected, expected_voxels) = (step(&points)?, ops.coordinates(&voxels(&points)?)?);
     assert_ne!(side.run(|| current_stream(GPU))??, current_stream(GPU)?);
     for _ in 0..3 {
         assert_equal(&side.run(|| step(&written_late(&points)))??, &expected);

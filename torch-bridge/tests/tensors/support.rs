@@ -1,14 +1,11 @@
 //! What the tests share.
 
-#[path = "../../../benches/support/random.rs"]
-#[expect(dead_code, reason = "only its numbers are used")]
-mod random;
-
 use std::fmt::Debug;
 
 pub(crate) use anyhow::Result;
 pub(crate) use cuscratch_alloc::Offsets;
 pub(crate) use cuscratch_bvh::{BuildOptions, FpsOptions, KnnOptions, MlsOptions, RadiusOptions};
+use cuscratch_kit::random;
 pub(crate) use cuscratch_topology::{Neighbors, Transform};
 pub(crate) use cuscratch_torch::{Grid, Ops};
 pub(crate) use rstest::rstest;
@@ -32,7 +29,7 @@ impl Random {
     }
 
     pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.0.next() as usize % choices.len()]
+        choices[self.0.bits() as usize % choices.len()]
     }
 
     /// f32 in `[0, 1)`.

@@ -62,12 +62,21 @@ fn rays_and_distances_have_the_gradients_of_their_planes(device: Device) -> Resu
     );
     assert_close(&ops.winding_numbers(&mesh, &origins)?, &near.distances.ones_like(), 0.005);
     assert_equal(
-        &ops.any_hits(&mesh, &origins, &directions, RayOptions::default().between(0.0, 1.0))?,
+        &ops.any_hits(
+            &mesh,
+            &origins,
+            &directions,
+            RayOptions::default().with_t_min(0.0).with_t_max(1.0),
+        )?,
         &hits.t.le(1.0),
     );
 
-    let misses =
-        ops.cast_rays(&mesh, &origins, &directions, RayOptions::default().between(0.0, 0.0))?;
+    let misses = ops.cast_rays(
+        &mesh,
+        &origins,
+        &directions,
+        RayOptions::default().with_t_min(0.0).with_t_max(0.0),
+    )?;
     assert_same_function(&misses.points()?, &origins, &[&origins], 0.0);
     assert_fails(ops.refit_mesh_bvh(&mut mesh, &origins), "its shape is");
     assert_fails(
@@ -84,7 +93,10 @@ fn far_grids_give_f64_vertices_with_gradients_or_an_error(device: Device) -> Res
     let cell = ops.from_dense(&[cell], Transform::new(0.125, FAR)?, device)?;
     let heights = Tensor::from_slice(&[-1f32, 1.0].repeat(4)).to(device).set_requires_grad(true);
     assert_fails(ops.marching_cubes(&cell, &heights, 0.0), "too far from the origin for f32");
-    let floor = ops.marching_cubes_f64(&cell, &heights, 0.0)?.vertices.select(1, 2);
+    let floor = ops
+        .marching_cubes(&cell, &(heights.to_kind(Kind::Double) + 1e9), 1e9)?
+        .vertices
+        .select(1, 2);
     assert_eq!(Vec::<f64>::try_from(&floor)?, [FAR + 0.0625; 4]);
     floor.sum(None).backward();
     assert_eq!(Vec::<f32>::try_from(heights.grad())?, [-0.03125; 8]);

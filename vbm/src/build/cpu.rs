@@ -1,12 +1,12 @@
 use cuscratch_alloc::Result;
 use cuscratch_alloc::internal::fill;
-use cuscratch_topology::Grids;
+use cuscratch_topology::AnyGrids;
 use rayon::prelude::*;
 
 use crate::Blocks;
 use crate::manager::Share;
 
-pub(super) fn write(blocks: &mut Blocks, grids: &Grids) -> Result<()> {
+pub(super) fn write(blocks: &mut Blocks, grids: &AnyGrids) -> Result<()> {
     let Blocks { first_leaf_ids, jump_map, tiling, .. } = blocks;
     // SAFETY: each fill covers exactly its buffer.
     unsafe {

@@ -20,21 +20,25 @@ static BUILD: Program<Kernels> = Program::new("vbm_build", || {
 });
 
 /// The caller must have the blocks to itself.
-pub(super) fn write(stream: &Stream, binding: &Binding<'_>, leaf_hint: usize) -> Result<()> {
+pub(super) fn write(stream: &Stream, binding: &Binding<'_>) -> Result<()> {
     let (blocks, kernels) = (binding.blocks, BUILD.load(stream)?);
     let first_leaf_ids = PtrMut::<u32>::at(blocks.first_leaf_ids.device_ptr());
     let jump_map = PtrMut::<u64>::at(blocks.jump_map.device_ptr());
 
-    // The kernel writes each member's blocks, but not those between members. Fixed blocks show
-    // those to nobody.
+    // The kernel writes each member's blocks, but not those between members. A step on a fixed
+    // capacity spares the launches that would clear those.
     let members = binding.grids.len();
     let written = match members {
-        _ if blocks.is_fixed => blocks.capacity(),
+        _ if binding.grids.is_fixed() => blocks.capacity(),
         1 => blocks.block_count,
         _ => 0,
     };
     let (unwritten, words) = (blocks.capacity() - written, blocks.tiling.words_per_block());
-    let warps = if blocks.rows().is_empty() { 0 } else { leaf_hint / LEAVES_PER_WARP + members };
+    let warps = if blocks.rows().is_empty() {
+        0
+    } else {
+        binding.grids.capacity().leaves / LEAVES_PER_WARP + members
+    };
     // SAFETY: the fills cover the ends of the two arrays. The kernel writes only the blocks in use,
     // which are within the capacity.
     unsafe {

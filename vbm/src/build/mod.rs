@@ -6,13 +6,14 @@ mod cuda;
 use std::marker::PhantomData;
 use std::ops::{Range, RangeInclusive};
 
-use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer, Stream};
-use cuscratch_topology::Grids;
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
+use cuscratch_topology::AnyGrids;
 
 use crate::manager::Tiling;
 use crate::{Binding, BlockManager, Blocks};
 
 const LOG2_WIDTHS: RangeInclusive<u32> = 6..=12;
+const ALL_ROWS: Range<usize> = 0..usize::MAX;
 
 /// Settings of [`build`].
 #[derive(Clone, Debug)]
@@ -21,7 +22,7 @@ pub struct BlockOptions {
     /// A block has 2 to this power of voxels, from 6 to 12. The default is 7. Wider blocks take
     /// less memory, and narrower ones decode faster.
     pub log2_width: u32,
-    /// Cover only these rows of the batch, instead of all.
+    /// Cover only these rows of an ordinary batch, instead of all.
     pub rows: Option<Range<usize>>,
     /// Leave room to rebuild for this many rows, in as many members.
     pub reserved_rows: usize,
@@ -67,16 +68,16 @@ impl BlockOptions {
 /// ```
 pub fn build<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     options: BlockOptions,
 ) -> Result<BlockManager<O>> {
-    let mut blocks = allocate(&cx.erase(), grids, options)?;
-    blocks.rebuild(cx, grids)?;
-    Ok(BlockManager { blocks, buffer_type: PhantomData })
+    let blocks = allocate(&cx.erase(), grids, options)?;
+    let mut manager = BlockManager { blocks, buffer_type: PhantomData };
+    manager.rebuild(cx, grids).map(|()| manager)
 }
 
 /// Blocks that are not built yet.
-pub(crate) fn allocate(cx: &AnyContext, grids: &Grids, options: BlockOptions) -> Result<Blocks> {
+fn allocate(cx: &AnyContext, grids: &AnyGrids, options: BlockOptions) -> Result<Blocks<[(); 0]>> {
     let BlockOptions { log2_width, rows, reserved_rows } = options;
     if !LOG2_WIDTHS.contains(&log2_width) {
         return Err(Error::invalid(
@@ -84,25 +85,19 @@ pub(crate) fn allocate(cx: &AnyContext, grids: &Grids, options: BlockOptions) ->
             format!("{log2_width} is not in {LOG2_WIDTHS:?}"),
         ));
     }
-    if let Some(rows) = rows.as_ref().filter(|r| r.start > r.end || r.end > grids.voxel_count()) {
+    if let Some(rows) = rows.as_ref().filter(|r| r.start > r.end || r.end > grids.rows()) {
         return Err(Error::invalid(
             "rows",
-            format!("{rows:?} is not within {} rows", grids.voxel_count()),
+            format!("{rows:?} is not within {} rows", grids.rows()),
         ));
     }
-    let wanted_rows = rows.unwrap_or(0..usize::MAX);
+    let wanted_rows = rows.unwrap_or(ALL_ROWS);
     let tiling = Tiling { rows: cut(&wanted_rows, grids), log2_width };
-    let reserved = match reserved_rows {
-        0 => 0,
-        rows => rows.div_ceil(1 << log2_width) + grids.len().saturating_sub(1),
-    };
-    let capacity = tiling.block_count(grids).max(reserved);
-    // SAFETY: a rebuild writes every entry before any is read, or they are dropped unread.
+    let capacity = tiling.block_count(grids).max(tiling.most_blocks(reserved_rows, grids.len()));
+    let words = capacity.saturating_mul(tiling.words_per_block());
+    // SAFETY: a rebuild writes every entry that decoding reads, and for an ordinary batch all others.
     let (first_leaf_ids, jump_map) = unsafe {
-        (
-            cx.output().uninit(capacity)?,
-            cx.output().uninit(capacity.saturating_mul(tiling.words_per_block()))?,
-        )
+        (grids.blank_rows(cx.output(), capacity, 0)?, grids.blank_rows(cx.output(), words, 0)?)
     };
     Ok(Blocks {
         first_leaf_ids,
@@ -111,19 +106,19 @@ pub(crate) fn allocate(cx: &AnyContext, grids: &Grids, options: BlockOptions) ->
         tiling,
         block_count: capacity,
         bound_to: None,
-        is_fixed: false,
+        _tail: [],
     })
 }
 
-fn cut(rows: &Range<usize>, grids: &Grids) -> Range<usize> {
-    rows.start.min(grids.voxel_count())..rows.end.min(grids.voxel_count())
+fn cut(rows: &Range<usize>, grids: &AnyGrids) -> Range<usize> {
+    rows.start.min(grids.rows())..rows.end.min(grids.rows())
 }
 
-impl Blocks {
+impl<B: ScratchBuffer> BlockManager<B> {
     /// Builds the blocks again in place, for any batch, and binds them to it. It allocates nothing.
     ///
     /// A range of rows is kept, and cut to the new batch. A batch that needs more blocks than the
-    /// [capacity](Self::capacity) is an [`Error::TooLarge`], and leaves everything as it was.
+    /// [capacity](Blocks::capacity) is an [`Error::TooLarge`], and leaves everything as it was.
     ///
     /// ```
     /// # use cuscratch_alloc::{Context, Stream};
@@ -140,19 +135,12 @@ impl Blocks {
     pub fn rebuild<S: ScratchBuffer, O: ScratchBuffer>(
         &mut self,
         cx: &Context<S, O>,
-        grids: &Grids,
+        grids: &AnyGrids,
     ) -> Result<()> {
-        self.rebuild_with_leaf_hint(cx.stream(), grids, grids.leaf_count())
-    }
-
-    /// The hint only sizes the launch: the kernel takes the true count from the grids.
-    #[doc(hidden)]
-    pub fn rebuild_with_leaf_hint(
-        &mut self,
-        stream: &Stream,
-        grids: &Grids,
-        leaves: usize,
-    ) -> Result<()> {
+        let stream = cx.stream();
+        if grids.is_fixed() && self.wanted_rows != ALL_ROWS {
+            return Err(Error::invalid("rows", "the blocks of a fixed capacity cover all rows"));
+        }
         let tiling = Tiling { rows: cut(&self.wanted_rows, grids), ..self.tiling };
         let block_count = tiling.block_count(grids);
         if block_count > self.capacity() {
@@ -162,12 +150,14 @@ impl Blocks {
         }
         // A batch on the wrong device must fail before anything changes.
         drop(Binding::new(self, grids, stream)?);
-        (self.tiling, self.block_count, self.bound_to) = (tiling, block_count, None);
+        self.blocks.tiling = tiling;
+        self.blocks.block_count = block_count;
+        self.blocks.bound_to = None;
         match stream.queue() {
-            None => cpu::write(self, grids)?,
-            Some(_) => cuda::write(stream, &Binding::new(self, grids, stream)?, leaves)?,
+            None => cpu::write(&mut self.blocks, grids)?,
+            Some(_) => cuda::write(stream, &Binding::new(self, grids, stream)?)?,
         }
-        self.bound_to = Some(grids.id());
+        self.blocks.bound_to = Some(grids.id());
         Ok(())
     }
 }

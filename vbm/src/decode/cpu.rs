@@ -1,6 +1,6 @@
 use bytemuck::{bytes_of, cast_slice_mut};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_topology::Grids;
+use cuscratch_topology::AnyGrids;
 
 use super::Field;
 use crate::binding::for_each_voxel;
@@ -8,11 +8,13 @@ use crate::{AnyArray, Blocks};
 
 pub(super) fn decode(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     field: Field<'_>,
 ) -> Result<AnyArray<u8>> {
-    let mut decoded = cx.output().zeros(blocks.rows().len() * field.row_bytes())?;
+    let bytes = blocks.rows().len() * field.row_bytes();
+    // SAFETY: no kernel reads them.
+    let mut decoded = unsafe { grids.blank_rows(cx.output(), bytes, field.spare())? };
     for_each_voxel(
         grids,
         blocks,

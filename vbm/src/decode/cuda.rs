@@ -44,7 +44,8 @@ pub(super) fn decode(
     let by_runs = Launch::over(stream, rows.div_ceil(ROWS_PER_THREAD as usize), THREADS);
     // SAFETY: the view is bound, and each kernel writes its field for every row.
     unsafe {
-        let decoded = cx.output().uninit(rows * field.row_bytes())?;
+        let decoded =
+            binding.grids.blank_rows(cx.output(), rows * field.row_bytes(), field.spare())?;
         let address = decoded.device_ptr();
         match field {
             Field::LeafOffset => kernels.leaf_offsets(by_runs, view, PtrMut::at(address))?,

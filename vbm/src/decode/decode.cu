@@ -12,7 +12,7 @@ __device__ void decode_runs(const BlockView& view, u32* decoded, KeyOf key_of, F
     // The odd stride keeps the lanes in different banks.
     constexpr u32 RUN = ROWS_PER_THREAD * FIELDS;
     __shared__ u32 staged[WARPS][WARP * (RUN + 1)];
-    const u64 rows = view.end_row - view.first_row, first = thread_index() * ROWS_PER_THREAD;
+    const u64 rows = end_of_rows(view) - view.first_row, first = thread_index() * ROWS_PER_THREAD;
     const u64 first_of_warp = first - lane_index() * ROWS_PER_THREAD;
     if (first_of_warp >= rows) return;
 
@@ -65,7 +65,8 @@ KERNEL __launch_bounds__(THREADS)
 KERNEL __launch_bounds__(THREADS) neighbor_rows(__grid_constant__ const BlockView view,
                                                 __grid_constant__ const Steps steps, i64* rows) {
     __shared__ i64 staged[WARPS][WARP * sizeof(steps.offsets) / sizeof(Coord)];
-    const u64 count = view.end_row - view.first_row, first_of_warp = thread_index() - lane_index();
+    const u64 count = end_of_rows(view) - view.first_row,
+              first_of_warp = thread_index() - lane_index();
     if (first_of_warp >= count) return;
     if (thread_index() < count) {
         const Decoded voxel = vbm::detail::decode(view, view.first_row + thread_index());

@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, Result, ScratchBuffer};
-use cuscratch_topology::{Grids, Neighbors};
+use cuscratch_topology::{AnyGrids, Neighbors};
 
 use crate::{AnyArray, Blocks};
 
@@ -25,7 +25,7 @@ use crate::{AnyArray, Blocks};
 /// ```
 pub fn leaf_offsets<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
 ) -> Result<Buffer<[u32; 2], O>> {
     decode(&cx.erase(), grids, blocks, Field::LeafOffset)?.cast()?.downcast()
@@ -45,7 +45,7 @@ pub fn leaf_offsets<S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn coordinates<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
 ) -> Result<Buffer<[i32; 3], O>> {
     decode(&cx.erase(), grids, blocks, Field::Coordinates)?.cast()?.downcast()
@@ -67,7 +67,7 @@ pub fn coordinates<S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn neighbors<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     neighbors: Neighbors,
 ) -> Result<Buffer<i64, O>> {
@@ -84,6 +84,11 @@ enum Field<'a> {
 }
 
 impl Field<'_> {
+    /// Each byte of a row past the last voxel.
+    fn spare(self) -> u8 {
+        if let Self::Neighbors(_) = self { 0xff } else { 0 }
+    }
+
     fn row_bytes(self) -> usize {
         match self {
             Self::LeafOffset => size_of::<[u32; 2]>(),
@@ -95,7 +100,7 @@ impl Field<'_> {
 
 fn decode(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     field: Field<'_>,
 ) -> Result<AnyArray<u8>> {

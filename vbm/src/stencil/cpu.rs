@@ -2,7 +2,7 @@
 
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_topology::IndexBox;
-use cuscratch_topology::tree::{LEAF_LOG2, Leaf, Mask, Tree};
+use cuscratch_topology::internal::tree::{LEAF_LOG2, Leaf, Mask, Tree};
 
 use super::Weights;
 use crate::binding::for_each_leaf;

@@ -36,13 +36,13 @@ pub(super) fn stencil(
     background: f32,
 ) -> Result<AnyArray<f32>> {
     let (stream, grids, rows) = (cx.stream(), binding.grids, binding.blocks.rows().len());
-    let rows_per_leaf = (grids.voxel_count() / grids.leaf_count().max(1)).max(1);
+    let rows_per_leaf = (grids.rows() / grids.capacity().leaves.max(1)).max(1);
     let rows_per_warp = (rows / ENOUGH_WARPS).clamp(rows_per_leaf, LEAVES_PER_WARP * rows_per_leaf);
     let launch = Launch::over(stream, 32 * rows.div_ceil(rows_per_warp), 32 * WARPS_PER_BLOCK);
     let kernels = STENCIL.load(stream)?;
     // SAFETY: the view is bound, there is a value for every voxel, and every row gets its sum.
     unsafe {
-        let mut sums = grids.blank_rows(cx.output(), rows)?;
+        let mut sums = grids.blank_rows(cx.output(), rows, 0)?;
         kernels.stencil(
             launch,
             binding.view(),

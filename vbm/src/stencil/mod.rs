@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Result, ScratchBuffer, View};
-use cuscratch_topology::Grids;
+use cuscratch_topology::AnyGrids;
 
 use crate::{AnyArray, Blocks};
 
@@ -31,7 +31,7 @@ type Weights = [[[f32; 3]; 3]; 3];
 /// ```
 pub fn stencil<'a, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     values: impl Into<View<'a, f32>>,
     weights: &[[[f32; 3]; 3]; 3],
@@ -42,14 +42,14 @@ pub fn stencil<'a, S: ScratchBuffer, O: ScratchBuffer>(
 
 fn run(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     blocks: &Blocks,
     values: View<'_, f32>,
     weights: &Weights,
     background: f32,
 ) -> Result<AnyArray<f32>> {
-    if values.len() != grids.voxel_count() {
-        let reason = format!("there are {} for {} voxels", values.len(), grids.voxel_count());
+    if values.len() != grids.rows() {
+        let reason = format!("there are {} for {} voxels", values.len(), grids.rows());
         return Err(Error::invalid("values", reason));
     }
     let (binding, values) =

@@ -6,7 +6,7 @@ use cuscratch_alloc::{AnyContext, Result};
 use field::Field;
 use rayon::prelude::*;
 
-use super::{Fields, Job, Start, corners};
+use super::{Fields, Job, corners};
 use crate::blank;
 use crate::lanes::LANES;
 use crate::real::squared_distance;
@@ -45,8 +45,8 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
 }
 
 fn start(job: &Job<'_>, field: &Field<'_>) -> u32 {
-    if let Start::Index(index) = job.start {
-        return job.starts.get(field.member).map_or(index, |&start| start) as u32;
+    if let Some(index) = job.start.index_in(field.member) {
+        return index as u32;
     }
     let [low, high] = corners(field.rows.clone().map(|row| job.points.point(row)));
     let centre = [0, 1, 2].map(|axis| low[axis] * 0.5 + high[axis] * 0.5);

@@ -1,6 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
-use cuscratch_kernel::internal::{Members, sort_pairs};
+use cuscratch_kernel::internal::Members;
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{DeviceJob, source};

@@ -1,5 +1,8 @@
 // Exact sampling, many anchors at a time.
 //
+// A point's *rank* is its distance to the nearest anchor, with ties going to the lower index, and a
+// bucket's *champion* is its point of the highest rank.
+//
 // Ranks only fall, so the sequence of anchors is in descending order of the rank that each has when
 // it is picked. Call the open ball around a point, out to its nearest anchor, its ball. If no point
 // in there outranks it, then no anchor that comes before it can be in there either, and its rank is
@@ -7,8 +10,16 @@
 // own. So each round settles all such champions at once, in any part of the member, and a sort by
 // rank puts them in order afterwards.
 //
-// A histogram of the settled distances gives a floor, under which no point can be among those
-// wanted. The rounds end when one settles nothing.
+// A histogram of the settled distances gives a *floor*: a distance under which no point can be
+// among those wanted. The rounds end when one settles nothing.
+//
+// A round has two phases, with a barrier of the whole grid after each:
+//   1. A champion that settles puts its ball in the inbox of every group of buckets that the ball
+//      touches, and in its member's list of fresh anchors.
+//   2. Each bucket lowers its distances by the balls in its group's inbox or, if that overflowed,
+//      by the member's whole list.
+// The counters of mail come in pairs, chosen by `round % 2`, so that phase 2 can clear the next
+// round's while other warps still read this round's.
 
 constexpr u32 BIN_SHIFT = 31 - BIN_BITS;
 constexpr u32 BINS_PER_LANE = (1 << BIN_BITS) / WARP;
@@ -93,7 +104,7 @@ __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
     return reinterpret_cast<Ball*>(rounds.inboxes) + u64(group) * INBOX;
 }
 
-// Returns whether it did.
+// Makes the bucket's champion an anchor if nothing in its ball outranks it, and returns whether so.
 __device__ bool try_to_settle(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
     const Champion mine = field.champions[bucket];
     const Champion sibling = field.champions[bucket / WARP * WARP + lane_index()];

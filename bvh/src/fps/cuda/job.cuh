@@ -79,7 +79,6 @@ inline __device__ u32 morton_code(float3 point, const Box& box, u32 dimensions) 
 inline __device__ void describe_anchor(const DeviceJob& job, const DeviceFields& fields, u32 member,
                                        u32 anchor, u32 index) {
     store_point(fields.points, anchor, job.points.dimensions, point_in(job, member, index));
-    fields.selection_order[anchor] = index;
     fields.anchor_radius[anchor] = 0;
     fields.anchor_counts[anchor] = 0;
 }

@@ -13,8 +13,8 @@ pub(super) use small::sample_small;
 
 use super::{Fields, Job, MORTON_BITS, Start};
 use crate::AnyArray;
+use crate::DType;
 use crate::members::Points;
-use crate::real::Precision;
 use crate::tree::{self, Tree};
 
 device_struct! {
@@ -40,12 +40,11 @@ device_struct! {
         anchor_radius: PtrMut<f32>,
         anchor_counts: PtrMut<i32>,
         coarse_order: PtrMut<i64>,
-        selection_order: PtrMut<i64>,
     }
 }
 
 pub(super) fn source() -> Source {
-    tree::source(Precision::Single, tree::LEAF_POINTS)
+    tree::source(DType::F32, tree::LEAF_POINTS)
         .declare::<DeviceJob>()
         .declare::<DeviceFields>()
         .constant("MORTON_BITS", MORTON_BITS)
@@ -58,12 +57,13 @@ impl Job<'_> {
     pub(super) fn upload(&self, cx: &AnyContext) -> Result<(DeviceJob, [Staged<u64>; 3])> {
         let (points, point_offsets) = self.points.upload(cx)?;
         let (anchors, anchor_offsets) = Members::upload(cx, self.anchors.as_slice())?;
-        let start = match self.start {
-            Start::Index(index) => index as u32,
-            Start::Center => u32::MAX,
+        let (start, each) = match self.start {
+            Start::Index(index) => (index as u32, &[][..]),
+            Start::Center => (u32::MAX, &[][..]),
+            Start::Each(indices) => (0, indices),
         };
         let anchor_count = self.anchors.total() as u32;
-        let table = upload_words(cx, self.starts.iter().map(|&start| start as u64).collect())?;
+        let table = upload_words(cx, each.iter().map(|&start| start as u64).collect())?;
         let starts = if table.is_empty() { Ptr::NULL } else { (&table).into() };
         Ok((
             DeviceJob { points, anchors, starts, anchor_count, start },
@@ -82,7 +82,6 @@ impl Fields {
             anchor_radius: (&mut self.anchor_radius).into(),
             anchor_counts: (&mut self.anchor_counts).into(),
             coarse_order: (&mut self.coarse_order).into(),
-            selection_order: (&mut self.selection_order).into(),
         }
     }
 }

@@ -13,7 +13,6 @@ fn morton_code(point: &[f32], [low, high]: [[f32; 3]; 2]) -> u32 {
 
 pub(super) fn list_anchors(job: &Job<'_>, fields: &mut Fields) {
     let width = job.points.dimensions;
-    fields.selection_order.host_mut().copy_from_slice(fields.indices.host());
     for (rows, anchors) in job.points.offsets.ranges().zip(job.anchors.ranges()) {
         let indices = &fields.indices.host()[anchors.clone()];
         let points = &mut fields.points.host_mut()[width * anchors.start..width * anchors.end];
@@ -50,7 +49,6 @@ pub(super) fn pack(job: &Job<'_>, fields: &mut Fields) {
     for (rows, anchors) in job.points.offsets.ranges().zip(job.anchors.ranges()) {
         for anchor in anchors.clone() {
             fields.indices.host_mut()[anchor] += rows.start as i64;
-            fields.selection_order.host_mut()[anchor] += rows.start as i64;
             fields.coarse_order.host_mut()[anchor] += anchors.start as i64;
         }
         fields.nearest_anchor.host_mut()[rows]

@@ -1,5 +1,6 @@
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, sort_pairs};
+use cuscratch_kernel::internal::Alarm;
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::blank;

@@ -59,6 +59,6 @@ KERNEL pack_indices(DeviceJob job, DeviceFields fields) {
     fields.nearest_anchor[at] += first_row(job.anchors, member_holding(job.points.members, at));
     if (at >= job.anchor_count) return;
     const u32 member = member_holding(job.anchors, at);
-    fields.indices[at] = fields.selection_order[at] += first_row(job.points.members, member);
+    fields.indices[at] += first_row(job.points.members, member);
     fields.coarse_order[at] += first_row(job.anchors, member);
 }

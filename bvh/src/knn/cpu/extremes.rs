@@ -6,7 +6,7 @@ use crate::knn::extremes::{Zone, scale_log2};
 use crate::knn::{Found, Search};
 use crate::members::member_holding;
 use crate::queries::cpu::Walker;
-use crate::real::{Coordinate, Precision, squared_distance, squared_length};
+use crate::real::{Coordinate, squared_distance, squared_length};
 use crate::tree::{Child, LEAF, narrow, places_of};
 
 /// The search for the points of one zone.
@@ -65,7 +65,7 @@ impl<T: Coordinate> Pass<'_, T> {
 
 pub(super) fn mend<T: Coordinate>(search: &Search<'_, T>, found: &mut Found<T>) {
     let (Search { points, queries, k, .. }, one) = (*search, T::one());
-    let up = T::nearest(2f64.powi(scale_log2(Precision::of::<T>())));
+    let up = T::nearest(2f64.powi(scale_log2(T::DTYPE)));
     let lists = found.indices.host_mut().par_chunks_mut(k);
     let lists = lists.zip(found.squared_distances.host_mut().par_chunks_mut(k)).enumerate();
     lists.for_each(|(row, (indices, distances))| {

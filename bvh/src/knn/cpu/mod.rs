@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::{Found, Search};
 use crate::lanes::LANES;
 use crate::members::member_holding;
-use crate::queries::cpu::{Parts, Query, Turns, Walker};
+use crate::queries::cpu::{Parts, Query, Schedule, Walker};
 use crate::real::Coordinate;
 
 pub(super) fn search<T: Coordinate>(
@@ -41,7 +41,7 @@ pub(super) fn search<T: Coordinate>(
             unsafe { truncated.take(row..row + 1)[0] = (beyond < bound).into() };
         }
     };
-    Turns::new(cx, search.tree, search.queries)?.tasks().for_each(|queries| {
+    Schedule::new(cx, search.tree, search.queries)?.tasks().for_each(|queries| {
         let mut packet = Packet::new(walker, places, bound);
         for queries in queries.chunk_by(|a, b| a.member == b.member).flat_map(|of| of.chunks(LANES))
         {

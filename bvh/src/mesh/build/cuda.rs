@@ -4,9 +4,9 @@ use cuscratch_kernel::internal::{Alarm, AnyProgram, Members, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::Faces;
+use crate::DType;
 use crate::members::Cloud;
 use crate::mesh::tree::{DeviceMesh, LEAF_FACES, MeshTree, layout};
-use crate::real::Precision;
 use crate::tree::{self, DeviceTree, Tree};
 use crate::{AnyArray, blank};
 
@@ -48,7 +48,7 @@ kernels! {
 
 /// By the dimensions.
 static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions| {
-    layout(tree::source(Precision::Single, LEAF_FACES), dimensions)
+    layout(tree::source(DType::F32, LEAF_FACES), dimensions)
         .code("rims.cuh", include_str!("rims.cuh"))
         .code("build.cu", include_str!("build.cu"))
 });
@@ -56,7 +56,7 @@ static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions
 impl MeshTree {
     /// Those that a build loads, for a caller that compiles its own beside them.
     pub fn programs(dimensions: usize) -> Vec<&'static dyn AnyProgram> {
-        let mut programs = Vec::from(crate::build::programs(Precision::Single, LEAF_FACES));
+        let mut programs = Vec::from(crate::build::programs(DType::F32, LEAF_FACES));
         programs.push(BUILD.get(dimensions));
         programs
     }

@@ -6,9 +6,7 @@ mod fit;
 
 use std::marker::PhantomData;
 
-use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Context, Error, Fenced, Offsets, Ragged, Result, ScratchBuffer,
-};
+use cuscratch_alloc::{AnyContext, Context, Error, Fenced, Offsets, Ragged, Result, ScratchBuffer};
 use cuscratch_kernel::internal::Alarm;
 
 use super::probes::check_within_reach;
@@ -76,7 +74,7 @@ impl Faces<'_> {
         if members != given {
             return Err(Error::invalid(
                 "faces",
-                format!("they make {given} samples, and the vertices {members}"),
+                format!("they make {given} members, and the vertices {members}"),
             ));
         }
         if self.offsets.total() > MAX_POINTS {
@@ -103,12 +101,15 @@ impl Faces<'_> {
 }
 
 fn bad_index(row: usize) -> Error {
-    Error::invalid("faces", format!("row {row} has an index past its sample's vertices"))
+    Error::invalid("faces", format!("row {row} has an index past its member's vertices"))
 }
 
 impl MeshTree {
-    /// Its memory is a result. `with_rims`, it also finds the edges whose faces do not cancel there, which
-    /// for a closed mesh are none. Vertices at one place count as one.
+    /// Builds the tree in memory from the context's output.
+    ///
+    /// With `with_rims` it also marks the mesh's *rim*: the edges that its faces run along more
+    /// often in one direction than in the other. A closed mesh has none. Vertices at one place
+    /// count as one.
     pub fn build<const D: usize>(
         cx: &AnyContext,
         vertices: Ragged<'_, [f32; D]>,
@@ -141,8 +142,7 @@ impl MeshTree {
         }
         alarm.seal()?;
 
-        let in_scratch =
-            cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone()).with_value_checks(false);
+        let in_scratch = cx.with_output_in_scratch().with_value_checks(false);
         let cloud = Cloud::new("faces", (&centres, faces.offsets).into(), cx.stream())?;
         let shape = Tree::build_in(&in_scratch, &cloud, Period::none(), LEAF_FACES)?;
         match on_gpu {

@@ -3,7 +3,7 @@ use cuscratch_kernel::internal::Variants;
 use cuscratch_kernel::{PtrMut, kernels};
 
 use super::Found;
-use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
 use crate::mesh::spot;
 use crate::mesh::tree::MeshTree;
 
@@ -26,7 +26,7 @@ static CLOSEST: Variants<usize, Kernels> = Variants::new("closest", |dimensions|
 pub(super) fn find(
     cx: &AnyContext,
     tree: &MeshTree,
-    turns: &Turns<'_>,
+    schedule: &Schedule<'_>,
     found: &mut Found,
 ) -> Result<()> {
     let (kernels, Found { distances, faces, barycentric, points }) =
@@ -34,8 +34,8 @@ pub(super) fn find(
     // SAFETY: the tree and the queries are fenced, and each array has a row for each query.
     unsafe {
         kernels.find_closest(
-            turns.launch,
-            turns.probing,
+            schedule.launch,
+            schedule.probing,
             distances.into(),
             faces.into(),
             barycentric.into(),

@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Ragged, Result, ScratchBuffer};
 
 use super::probes::Probes;
-use super::probes::cuda::Turns;
+use super::probes::cuda::Schedule;
 use super::tree::{MeshBvh, MeshTree};
 use super::winding::{self, Use};
 use crate::members::Cloud;
@@ -104,13 +104,14 @@ fn find(
             barycentric: blank(output, len * tree.dimensions)?,
             points: blank(output, len * tree.dimensions)?,
         };
-        let turns = cx.stream().queue().map(|_| Turns::sorted(cx, probes, alarm)).transpose()?;
-        match &turns {
+        let schedule =
+            cx.stream().queue().map(|_| Schedule::sorted(cx, probes, alarm)).transpose()?;
+        match &schedule {
             None => cpu::find(probes, &mut found),
-            Some(turns) => cuda::find(cx, tree, turns, &mut found)?,
+            Some(schedule) => cuda::find(cx, tree, schedule, &mut found)?,
         }
         winding.map_or(Ok(()), |how| {
-            winding::apply(cx, probes, turns.as_ref(), how, &mut found.distances)
+            winding::apply(cx, probes, schedule.as_ref(), how, &mut found.distances)
         })?;
         Ok(found)
     })

@@ -1,7 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Members, Variants, sort_pairs};
+use cuscratch_kernel::internal::{Alarm, Members, Variants};
+use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::Probes;
@@ -50,14 +51,14 @@ static ORDER: Variants<usize, Kernels> = Variants::new("mesh_order", |dimensions
 });
 
 /// A [`Probing`], the memory that it points to, and a launch with a thread for each probe.
-pub(in crate::mesh) struct Turns<'a> {
+pub(in crate::mesh) struct Schedule<'a> {
     pub(in crate::mesh) probing: Probing,
     pub(in crate::mesh) launch: Launch<'a>,
     _offsets: [Staged<u64>; 2],
     _order: Option<AnyArray<u32>>,
 }
 
-impl<'a> Turns<'a> {
+impl<'a> Schedule<'a> {
     pub(in crate::mesh) fn as_given(
         cx: &'a AnyContext,
         probes: &Probes<'_>,
@@ -84,9 +85,9 @@ impl<'a> Turns<'a> {
         probes: &Probes<'_>,
         alarm: &mut Alarm<'_>,
     ) -> Result<Self> {
-        let mut turns = Self::as_given(cx, probes, alarm)?;
+        let mut schedule = Self::as_given(cx, probes, alarm)?;
         if probes.len() < LEAST_TO_SORT {
-            return Ok(turns);
+            return Ok(schedule);
         }
         let member_bits = probes.points.offsets.members().next_power_of_two().ilog2();
         let morton_bits = MORTON_BITS.min(u32::BITS - member_bits);
@@ -96,16 +97,16 @@ impl<'a> Turns<'a> {
         // SAFETY: the tree and the probes are fenced, and each probe writes its pair.
         unsafe {
             kernels.key_probes(
-                turns.launch,
-                turns.probing,
+                schedule.launch,
+                schedule.probing,
                 morton_bits,
                 (&mut keys).into(),
                 (&mut rows).into(),
             )?
         };
         sort_pairs(cx.scratch(), &mut keys, &mut rows, morton_bits + member_bits)?;
-        turns.probing.order = (&rows).into();
-        Ok(Self { _order: Some(rows), ..turns })
+        schedule.probing.order = (&rows).into();
+        Ok(Self { _order: Some(rows), ..schedule })
     }
 }
 

@@ -33,7 +33,10 @@ pub(super) fn check_within_reach(points: &Cloud<'_>) -> Result<()> {
     points.coordinates.to_vec()?.iter().position(|c| c.abs() > REACH).map_or(Ok(()), |at| {
         Err(Error::invalid(
             points.argument,
-            format!("row {} lies beyond ±{REACH:e}; subtract a nearby origin, or use a larger unit", at / points.dimensions),
+            format!(
+                "row {} lies beyond ±{REACH:e}; subtract a nearby origin, or use a larger unit",
+                at / points.dimensions
+            ),
         ))
     })
 }

@@ -4,7 +4,7 @@ use cuscratch_kernel::{PtrMut, kernels};
 
 use super::{Found, RayOptions, Wanted};
 use crate::mesh::probes::Probes;
-use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
 
 kernels! {
     struct Kernels {
@@ -25,9 +25,9 @@ pub(super) fn cast(
     Found { t, faces, barycentric, flags }: &mut Found,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (kernels, turns) =
-        (RAYS.get(rays.tree.dimensions).load(cx.stream())?, Turns::as_given(cx, rays, alarm)?);
-    let (launch, rays, range) = (turns.launch, turns.probing, [t_min, t_max]);
+    let (kernels, schedule) =
+        (RAYS.get(rays.tree.dimensions).load(cx.stream())?, Schedule::as_given(cx, rays, alarm)?);
+    let (launch, rays, range) = (schedule.launch, schedule.probing, [t_min, t_max]);
     // SAFETY: the tree and the rays are fenced, and what is wanted has a row for each ray.
     unsafe {
         match wanted {

@@ -29,10 +29,16 @@ impl Default for RayOptions {
 }
 
 impl RayOptions {
-    /// Sets [`Self::t_min`] and [`Self::t_max`].
+    /// Sets [`Self::t_min`].
     #[must_use]
-    pub fn between(self, t_min: f32, t_max: f32) -> Self {
-        Self { t_min, t_max }
+    pub fn with_t_min(self, t_min: f32) -> Self {
+        Self { t_min, ..self }
+    }
+
+    /// Sets [`Self::t_max`].
+    #[must_use]
+    pub fn with_t_max(self, t_max: f32) -> Self {
+        Self { t_max, ..self }
     }
 
     #[doc(hidden)]

@@ -4,7 +4,7 @@ use cuscratch_kernel::{PtrMut, kernels};
 
 use super::Use;
 use crate::AnyArray;
-use crate::mesh::probes::cuda::{self as probes, Probing, Turns};
+use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
 use crate::mesh::tree::MeshTree;
 
 kernels! {
@@ -20,7 +20,7 @@ static WIND: Variants<usize, Kernels> = Variants::new("winding", |dimensions| {
 pub(super) fn apply(
     cx: &AnyContext,
     tree: &MeshTree,
-    turns: &Turns<'_>,
+    schedule: &Schedule<'_>,
     how: Use,
     values: &mut AnyArray<f32>,
 ) -> Result<()> {
@@ -28,8 +28,8 @@ pub(super) fn apply(
     // SAFETY: the tree and the queries are fenced, and each query has a value.
     unsafe {
         kernels.wind(
-            turns.launch,
-            turns.probing,
+            schedule.launch,
+            schedule.probing,
             (how == Use::Sign).into(),
             how.radii(),
             values.into(),

@@ -6,7 +6,7 @@ use cuscratch_alloc::{AnyContext, Buffer, Context, Ragged, Result, ScratchBuffer
 use rayon::prelude::*;
 
 use super::probes::Probes;
-use super::probes::cuda::Turns;
+use super::probes::cuda::Schedule;
 use super::tree::{FAR_RADII, MeshBvh, MeshTree};
 use crate::members::Cloud;
 use crate::{AnyArray, blank};
@@ -43,21 +43,22 @@ impl Use {
 fn run(cx: &AnyContext, tree: &MeshTree, queries: &Cloud<'_>) -> Result<AnyArray<f32>> {
     Probes::with(cx, tree, queries, None, |probes, alarm| {
         let mut numbers = blank(cx.output(), probes.len())?;
-        let turns = cx.stream().queue().map(|_| Turns::sorted(cx, probes, alarm)).transpose()?;
-        apply(cx, probes, turns.as_ref(), Use::Number, &mut numbers).map(|()| numbers)
+        let schedule =
+            cx.stream().queue().map(|_| Schedule::sorted(cx, probes, alarm)).transpose()?;
+        apply(cx, probes, schedule.as_ref(), Use::Number, &mut numbers).map(|()| numbers)
     })
 }
 
-/// There are `turns` on a GPU.
+/// There is a `schedule` on a GPU.
 pub(super) fn apply(
     cx: &AnyContext,
     probes: &Probes<'_>,
-    turns: Option<&Turns<'_>>,
+    schedule: Option<&Schedule<'_>>,
     how: Use,
     values: &mut AnyArray<f32>,
 ) -> Result<()> {
-    if let Some(turns) = turns {
-        return cuda::apply(cx, probes.tree, turns, how, values);
+    if let Some(schedule) = schedule {
+        return cuda::apply(cx, probes.tree, schedule, how, values);
     }
     probes.par_iter().zip(values.host_mut()).for_each(|(probe, value)| {
         let number =

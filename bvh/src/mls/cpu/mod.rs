@@ -92,7 +92,7 @@ fn weigh_by<F: Fit, T: Coordinate>(
     }
 }
 
-pub(super) fn pull_queries<T: Coordinate>(
+pub(super) fn query_gradients<T: Coordinate>(
     problem: &Problem<'_, T>,
     rows: &AnyArray<u32>,
     gradients: &Gradients<'_>,

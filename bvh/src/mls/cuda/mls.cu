@@ -1,5 +1,5 @@
 // Each query's fit as a weight for each neighbour, and its derivative. A thread owns a query,
-// except that a thread owns a neighbour in `pull_neighbors`.
+// except that a thread owns a neighbour in `weight_gradients`.
 
 // A query that was not picked has no rows, so its weights are never used.
 KERNEL weigh(__grid_constant__ const Fits fits, f32* values, f32* slopes) {
@@ -19,25 +19,25 @@ KERNEL weigh(__grid_constant__ const Fits fits, f32* values, f32* slopes) {
 }
 
 // The gradient for each neighbour's influence: its features along the upstream gradients.
-KERNEL pull_neighbors(Fits fits, const f32* features, u64 channels, const f32* for_values,
-                      const f32* for_slopes, f64* pulls) {
+KERNEL weight_gradients(Fits fits, const f32* features, u64 channels, const f32* for_values,
+                        const f32* for_slopes, f64* for_weights) {
     const u64 place = thread_index(), query = place / fits.k;
     if (query >= fits.queries.rows || fits.rows[place] == NO_ROW) return;
     features += fits.rows[place] * channels;
-    pulls += place * (1 + fits.slope_parts);
-    pulls[0] = dot_rows(features, for_values + query * channels, channels);
+    for_weights += place * (1 + fits.slope_parts);
+    for_weights[0] = dot_rows(features, for_values + query * channels, channels);
     for (u32 axis = 0; axis < fits.slope_parts; ++axis) {
-        pulls[1 + axis] =
+        for_weights[1 + axis] =
             dot_rows(features, for_slopes + (query * fits.slope_parts + axis) * channels, channels);
     }
 }
 
-KERNEL pull_queries(__grid_constant__ const Fits fits, const f64* pulls, Real* gradients) {
+KERNEL query_gradients(__grid_constant__ const Fits fits, const f64* for_weights, Real* gradients) {
     const u64 query = thread_index();
     if (query >= fits.queries.rows) return;
     const auto upstream = [&](u32 n) {
-        const f64* pull = pulls + (query * fits.k + n) * (1 + fits.slope_parts);
-        const auto part = [&](u32 i) { return i <= fits.slope_parts ? pull[i] : 0; };
+        const f64* gradient = for_weights + (query * fits.k + n) * (1 + fits.slope_parts);
+        const auto part = [&](u32 i) { return i <= fits.slope_parts ? gradient[i] : 0; };
         return Influence{part(0), {part(1), part(2), part(3)}};
     };
     const bool is_picked = fits.rows[query * fits.k] != NO_ROW;

@@ -6,10 +6,11 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 use super::{
     DAMPING_BY_DISTANCE, DAMPING_BY_SPREAD, Gradients, LEAST_PIVOT, MlsFit, Problem, RIDGE, Weights,
 };
+use crate::DType;
 use crate::displaced::HIT;
 use crate::members::{self, Cloud, Points};
 use crate::mesh::tree::vectors_source;
-use crate::real::{AnyReal, Coordinate, Precision};
+use crate::real::{AnyReal, Coordinate};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 128;
@@ -31,21 +32,21 @@ device_struct! {
 kernels! {
     struct Kernels {
         fn weigh(fits: Fits, values: PtrMut<f32>, slopes: PtrMut<f32>);
-        fn pull_neighbors(
+        fn weight_gradients(
             fits: Fits,
             features: Ptr<f32>,
             channels: u64,
             for_values: Ptr<f32>,
             for_slopes: Ptr<f32>,
-            pulls: PtrMut<f64>,
+            for_weights: PtrMut<f64>,
         );
-        fn pull_queries(fits: Fits, pulls: Ptr<f64>, gradients: PtrMut<AnyReal>);
+        fn query_gradients(fits: Fits, for_weights: Ptr<f64>, gradients: PtrMut<AnyReal>);
         fn take_unset(mask: Ptr<u8>, words: u64, width: u64, from: Ptr<u32>, to: PtrMut<u32>);
     }
 }
 
-static MLS: Variants<(Precision, MlsFit), Kernels> = Variants::new("mls", |(precision, fit)| {
-    let base = Blend::source(vectors_source(members::source(precision)))
+static MLS: Variants<(DType, MlsFit), Kernels> = Variants::new("mls", |(dtype, fit)| {
+    let base = Blend::source(vectors_source(members::source(dtype)))
         .declare::<Fits>()
         .code("neighbors.cuh", include_str!("neighbors.cuh"));
     let with_fit = match fit {
@@ -66,7 +67,7 @@ fn kernels_for<T: Coordinate>(
     cx: &AnyContext,
     problem: &Problem<'_, T>,
 ) -> Result<&'static Kernels> {
-    MLS.get((Precision::of::<T>(), problem.options.fit)).load(cx.stream())
+    MLS.get((T::DTYPE, problem.options.fit)).load(cx.stream())
 }
 
 impl Fits {
@@ -106,7 +107,7 @@ pub(super) fn weigh<T: Coordinate>(
     }
 }
 
-pub(super) fn pull_queries<T: Coordinate>(
+pub(super) fn query_gradients<T: Coordinate>(
     cx: &AnyContext,
     problem: &Problem<'_, T>,
     rows: &AnyArray<u32>,
@@ -115,22 +116,27 @@ pub(super) fn pull_queries<T: Coordinate>(
 ) -> Result<()> {
     let (kernels, fits, channels) =
         (kernels_for(cx, problem)?, Fits::new(problem, rows), problem.channels as u64);
-    let mut pulls = blank(cx.scratch(), rows.len() * (1 + problem.slope_parts()))?;
+    let mut for_weights = blank(cx.scratch(), rows.len() * (1 + problem.slope_parts()))?;
     let [per_neighbor, per_query] =
         [rows.len(), problem.queries.len()].map(|n| Launch::over(cx.stream(), n, THREADS));
     // SAFETY: every row is a point's, the gradients' shapes are checked, and the first kernel
-    // writes all the pulls.
+    // writes all of `for_weights`.
     unsafe {
-        kernels.pull_neighbors(
+        kernels.weight_gradients(
             per_neighbor,
             fits,
             (&problem.features).into(),
             channels,
             for_values.into(),
             for_slopes.into(),
-            (&mut pulls).into(),
+            (&mut for_weights).into(),
         )?;
-        kernels.pull_queries(per_query, fits, (&pulls).into(), PtrMut::at(result.device_ptr()))
+        kernels.query_gradients(
+            per_query,
+            fits,
+            (&for_weights).into(),
+            PtrMut::at(result.device_ptr()),
+        )
     }
 }
 
@@ -144,7 +150,7 @@ pub(super) fn take_unset<T: Pod>(
     let words = from.view().cast::<u32>()?.len();
     // SAFETY: the mask is fenced, and both arrays have that many words.
     unsafe {
-        MLS.get((Precision::Single, MlsFit::Damped)).load(cx.stream())?.take_unset(
+        MLS.get((DType::F32, MlsFit::Damped)).load(cx.stream())?.take_unset(
             Launch::over(cx.stream(), words, THREADS),
             Ptr::at(mask.device_ptr()),
             words as u64,
@@ -159,6 +165,6 @@ pub(super) fn take_unset<T: Pod>(
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_mls() {
     for fit in [MlsFit::Damped, MlsFit::Torchbvh] {
-        MLS.assert_compile(Precision::ALL.map(|precision| (precision, fit)));
+        MLS.assert_compile(crate::real::DTYPES.map(|dtype| (dtype, fit)));
     }
 }

@@ -35,7 +35,7 @@ pub(crate) struct Arguments {
 type Drawn = Timed<Vec<Option<[u8; 3]>>>;
 
 fn draw_mesh(runner: &Runner, path: &Path, size: u32) -> Result<Drawn> {
-    let (cx, mesh) = (&runner.cx, CentredMesh::read(path, runner.max_bytes)?);
+    let (cx, mesh) = (&runner.cx, CentredMesh::read(path, runner.cx.max_bytes())?);
     let vertex = |index: u32| Vec3::from(mesh.vertices[index as usize]).as_dvec3();
     let camera = Camera::around(mesh.triangles.as_flattened().iter().copied().map(vertex));
     let origins =

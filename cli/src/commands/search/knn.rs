@@ -38,10 +38,12 @@ impl Search for Arguments {
         mut outputs: Outputs,
     ) -> Result<Report> {
         let timed = runner.time(|cx| {
-            let tree = bvh::build_with(cx, points.ragged(), Default::default())?;
+            let tree = bvh::build(cx, points.ragged())?;
             match queries {
-                Some(queries) => tree.knn(cx, queries.ragged(), self.k, KnnOptions::default()),
-                None => tree.knn_of_points(cx, self.k, KnnOptions::default()),
+                Some(queries) => {
+                    bvh::knn(cx, &tree, queries.ragged(), self.k, KnnOptions::default())
+                }
+                None => bvh::knn_of_points(cx, &tree, self.k, KnnOptions::default()),
             }
         });
         let timed = timed.with_context(|| self.inputs.points.display().to_string())?;

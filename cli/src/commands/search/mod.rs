@@ -75,9 +75,10 @@ impl Inputs {
         let Self { points, queries, offsets, query_offsets, reading } = self;
         let inputs = [queries, offsets, query_offsets].into_iter().flatten().chain([points]);
         let outputs = Outputs::in_folder(folder, S::FIELDS, &Vec::from_iter(inputs))?;
-        let points = Points::new(points, reading.read(points, runner.max_bytes)?)?;
-        let queries =
-            queries.as_ref().map(|it| Points::new(it, reading.read_beside(it, runner.max_bytes)?));
+        let points = Points::new(points, reading.read(points, runner.cx.max_bytes())?)?;
+        let queries = queries
+            .as_ref()
+            .map(|it| Points::new(it, reading.read_beside(it, runner.cx.max_bytes())?));
         let queries = queries.transpose()?;
         queries.iter().try_for_each(|queries| points.check_queries(queries))?;
         let are_singles = points.are_singles() && queries.iter().all(Points::are_singles);

@@ -48,7 +48,7 @@ impl Search for Arguments {
         space.period[..lengths].copy_from_slice(&self.period);
         let (mut options, radius) =
             (RadiusOptions::default().with_squared_distances(), T::nearest(self.radius));
-        (options.exclude_self, options.max_bytes) = (self.exclude_self, runner.max_bytes);
+        options.exclude_self = self.exclude_self;
         let timed = runner.time(|cx| {
             let tree = bvh::build_with(cx, points.ragged(), space)?;
             match queries {

@@ -2,7 +2,6 @@
 
 use anyhow::bail;
 use cuscratch::prelude::*;
-use cuscratch::topology::PointOptions;
 use cuscratch::{AnyBuffer, Result};
 
 use crate::runner::CliContext;
@@ -44,7 +43,6 @@ pub(super) struct Settings {
     pub(super) band: f64,
     pub(super) with_distances: bool,
     pub(super) is_signed: bool,
-    pub(super) max_bytes: Option<usize>,
 }
 
 /// Grids, and their distances if those were asked for.
@@ -89,11 +87,7 @@ impl Group {
         let Self { rows, offsets, transforms } = self;
         let grids = match rows {
             Rows::Voxels(ijk) => topology::from_ijk(cx, (ijk, offsets), transforms)?,
-            Rows::Points(points) => {
-                let mut options = PointOptions::default();
-                options.max_bytes = settings.max_bytes;
-                topology::from_points_with(cx, (points, offsets), transforms, options)?.grids
-            }
+            Rows::Points(points) => topology::from_points(cx, (points, offsets), transforms)?,
             Rows::Meshes(vertices, triangles, triangle_offsets) => {
                 let mesh = Mesh::new((vertices, offsets), (triangles, triangle_offsets))?;
                 let options = MeshOptions::default().with_band(settings.band);

@@ -73,7 +73,7 @@ fn place(text: &str) -> Result<[f64; 3], &'static str> {
 impl Arguments {
     fn read(&self, path: &Path, runner: &Runner) -> Result<Input> {
         let Geometry { positions, triangles, source, .. } =
-            self.reading.read(path, runner.max_bytes)?;
+            self.reading.read(path, runner.cx.max_bytes())?;
         let is_stl = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("stl"));
         let kind = match source.has_integers {
             true => Kind::Voxels,
@@ -127,7 +127,6 @@ fn voxelize(runner: &Runner, inputs: &[Input], arguments: &Arguments) -> Result<
         band: arguments.band,
         with_distances: arguments.distances.is_some(),
         is_signed: arguments.signed,
-        max_bytes: runner.max_bytes,
     };
     let groups = inputs.chunk_by(|a, b| a.kind == b.kind).map(|it| Group::upload(&runner.cx, it));
     let groups = groups.collect::<cuscratch::Result<Vec<_>>>()?;

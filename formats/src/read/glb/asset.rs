@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 use gltf::Glb;
 use gltf::json::accessor::{ComponentType, GenericComponentType};
 use gltf::json::validation::Checked::Valid;

@@ -5,7 +5,7 @@ mod scene;
 
 use std::collections::hash_map::{Entry, HashMap};
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 use gltf::json::mesh::{self, Mode, Semantic};
 use gltf::json::validation::Checked::Valid;
 

@@ -2,7 +2,7 @@
 
 use std::array;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 use serde_json::Value;
 
 use crate::parse::{ensure, fault};

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 use las::point::Format;
 use las::raw::{Header, Vlr};
 use laz::{LasZipDecompressor, LazItem, LazItemRecordBuilder, LazItemType, LazVlr};

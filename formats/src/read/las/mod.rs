@@ -5,7 +5,7 @@
 
 mod compressed;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 use las::point::Format;
 use las::raw::Header;
 use las::{PointData, PointDataBuilder, Transform, Vector};

@@ -1,6 +1,6 @@
 //! The header of a NumPy file, and where its numbers lie.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
 use crate::parse::{Endian, MOST_COLUMNS, Scalar, ensure, fault};

@@ -2,7 +2,7 @@
 
 mod header;
 
-use cuscratch_alloc::{Offsets, Result};
+use cuscratch_base::{Offsets, Result};
 
 use self::header::File;
 use crate::Geometry;
@@ -12,7 +12,9 @@ use crate::parse::{Column, Job, MOST_COLUMNS, Rows, choose_axes, ensure, fault};
 /// likely to hold a point in each column.
 const USUAL_COLUMNS: usize = 16;
 
-/// Numbers of any shape.
+/// Numbers of any shape, from [`read_array`](crate::read_array).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Array {
     /// The length of each axis.
     pub shape: Vec<usize>,

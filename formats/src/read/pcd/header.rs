@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::parse::{MOST_COLUMNS, Scalar, ensure, fault, text};
 

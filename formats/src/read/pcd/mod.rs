@@ -2,7 +2,7 @@
 
 mod header;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use self::header::{Field, Header};
 use crate::Geometry;

@@ -1,6 +1,6 @@
 //! The rows of a PLY file, as text or binary.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use super::header::{Element, Property};
 use crate::parse::text::{self, Line};
@@ -20,7 +20,7 @@ pub(super) trait Body {
     fn rest(self) -> Option<String>;
 }
 
-fn cut_short(element: &Element) -> cuscratch_alloc::Error {
+fn cut_short(element: &Element) -> cuscratch_base::Error {
     fault!("it is cut short: it claims {} of {}", element.count, text::quoted(&element.name))
 }
 

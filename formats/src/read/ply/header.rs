@@ -1,6 +1,6 @@
 //! The header of a PLY file.
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use crate::parse::text::{self, Line};
 use crate::parse::{Endian, MOST_COLUMNS, Scalar, ensure, fault};

@@ -3,7 +3,7 @@
 mod body;
 mod header;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use self::body::{Binary, Body, Text};
 use self::header::{Element, Header};

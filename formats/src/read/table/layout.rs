@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 use super::numbers::is_numeric;
 use super::records::{self, SEPARATORS};

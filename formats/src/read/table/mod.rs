@@ -9,7 +9,7 @@ mod records;
 
 use std::ops::ControlFlow;
 
-use cuscratch_alloc::Result;
+use cuscratch_base::Result;
 
 use self::layout::Layout;
 use self::numbers::{Marks, is_numeric, number};
@@ -93,7 +93,7 @@ impl Table<'_> {
         (numbers == usual || is_free || fields.len() == columns.len()).then_some(shift)
     }
 
-    fn misfit(&self, record: &Record<'_>, job: &Job<'_>) -> cuscratch_alloc::Error {
+    fn misfit(&self, record: &Record<'_>, job: &Job<'_>) -> cuscratch_base::Error {
         let (found, usual) = (record.fields.len(), self.layout.first.len());
         let is_ragged = self.layout.separator == b' ' && job.options.columns.is_none();
         let advice = match is_ragged && found >= 3 {

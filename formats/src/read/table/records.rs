@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use csv::{ReaderBuilder, StringRecord};
-use cuscratch_alloc::{Error, Result};
+use cuscratch_base::{Error, Result};
 
 use super::numbers::is_numeric;
 use crate::parse::{MOST_COLUMNS, fault};

@@ -21,7 +21,14 @@ pub fn sort_program<K: SortKey>() -> &'static dyn AnyProgram {
 }
 
 /// `u32` or `u64`.
-pub trait SortKey: DeviceType + Into<u64> {}
+pub trait SortKey: DeviceType + Into<u64> + sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for u32 {}
+    impl Sealed for u64 {}
+}
 
 impl SortKey for u32 {}
 impl SortKey for u64 {}
@@ -43,6 +50,15 @@ impl<K> Pairs<'_, K> {
 ///
 /// Both buffers must be scratch of the same length, and may be replaced. It takes as much scratch
 /// again, makes one pass for every 8 bits, and does not wait for the host.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// let cx = Context::new(Stream::host()).erase();
+/// let (mut keys, mut values) = (cx.scratch().upload(&[9u32, 4, 9])?, cx.scratch().upload(&[0, 1, 2])?);
+/// cuscratch_kernel::sort_pairs(cx.scratch(), &mut keys, &mut values, 4)?;
+/// assert_eq!(values.to_vec()?, [1, 0, 2]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
 pub fn sort_pairs<K: SortKey>(
     scratch: &Allocator<AnyBuffer>,
     keys: &mut Buffer<K, AnyBuffer>,
@@ -50,8 +66,18 @@ pub fn sort_pairs<K: SortKey>(
     bits: u32,
 ) -> Result<()> {
     let count = keys.len();
-    assert!(values.len() == count && bits as usize <= 8 * size_of::<K>());
-    assert!(keys.stream() == scratch.stream() && values.stream() == scratch.stream());
+    if values.len() != count
+        || keys.stream() != scratch.stream()
+        || values.stream() != scratch.stream()
+    {
+        return Err(Error::invalid(
+            "values",
+            "there must be one for each key, all on the scratch's stream",
+        ));
+    }
+    if bits as usize > 8 * size_of::<K>() {
+        return Err(Error::invalid("bits", format!("a key has fewer than {bits}")));
+    }
     if count > MAX_PAIRS {
         return Err(Error::invalid("keys", format!("{count} are more than {MAX_PAIRS}")));
     }

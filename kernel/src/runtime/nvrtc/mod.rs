@@ -30,12 +30,14 @@ pub fn nvrtc_version() -> Result<(u32, u32)> {
 
 /// How kernels are made for one card.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Toolchain {
-    /// NVRTC's.
+    /// NVRTC's major and minor version.
     pub version: (u32, u32),
     /// Whether the card is newer than that, so that the driver has to finish the kernels.
     pub makes_ptx: bool,
     /// The most that kernels may use.
+    #[doc(hidden)]
     pub architecture: Architecture,
 }
 

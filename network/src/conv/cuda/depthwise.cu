@@ -58,7 +58,7 @@ KERNEL __launch_bounds__(THREADS) sum_channels(__grid_constant__ const Outer job
     };
 
     Sum sums[CHUNK] = {};
-    const Turns turns(job.slots, partial, takers);
+    const PairSteps turns(job.slots, partial, takers);
     const u32 steps = chunk < chunks ? turns.steps : 0;
 #pragma unroll 4
     for (u32 step = 0; step < steps; ++step) {

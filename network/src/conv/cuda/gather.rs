@@ -1,4 +1,4 @@
-//! Carrying values to one side: arrange the weight, and gather.
+//! Gathering values to one side: arrange the weight, and gather.
 
 use bytemuck::Zeroable;
 use cuscratch_alloc::{AnyContext, Result, View};
@@ -14,7 +14,7 @@ use crate::conv::layer::{Layer, Weights};
 use crate::map::Side;
 use crate::norm::Checked;
 
-pub(in crate::conv) fn carry(
+pub(in crate::conv) fn convolve(
     cx: &AnyContext,
     card: Card,
     layer: &Layer<'_>,
@@ -52,15 +52,15 @@ pub(in crate::conv) fn carry(
         result: result.into(),
         ..Gathering::zeroed()
     };
-    let carrying = Carrying { cx, layer, to, values, weights: given, rescalings, job };
+    let product = Product { cx, layer, to, values, weights: given, rescalings, job };
     match layer.is_depthwise() {
-        true => carrying.by_channel(),
-        false => carrying.in_tiles(Tile::to_gather(card, layer, to)),
+        true => product.by_channel(),
+        false => product.in_tiles(Tile::for_gather(card, layer, to)),
     }
 }
 
 /// What both kinds of layer start from. All its memory is fenced, and has the layer's shape.
-struct Carrying<'a> {
+struct Product<'a> {
     cx: &'a AnyContext,
     layer: &'a Layer<'a>,
     to: Side,
@@ -70,7 +70,7 @@ struct Carrying<'a> {
     job: Gathering,
 }
 
-impl Carrying<'_> {
+impl Product<'_> {
     fn in_tiles(self, tile: Tile) -> Result<()> {
         let Self { cx, layer, to, values, weights, rescalings, job } = self;
         let (stream, arrange) = (cx.stream(), ARRANGE.get([layer.value, layer.weight]));

@@ -6,13 +6,13 @@ use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::tile::Tile;
 use super::{THREADS, chunk_source};
-use crate::float::Kind;
+use crate::DType;
 use crate::map::cuda::Plan;
 use crate::norm::cuda::{self as norm, NormParameters};
 
 // A pointer to bytes is one to the program's `Value`, `Weight` or `Sum`.
 device_struct! {
-    /// A weight, as it carries values to one side.
+    /// A weight, as it gathers values to one side.
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(super) struct Weights {
         pub(super) values: Ptr<u8>,
@@ -129,7 +129,7 @@ pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weig
         .code("outer.cu", include_str!("outer.cu"))
 });
 
-pub(super) static DEPTHWISE: Variants<Kind, DepthwiseKernels> =
+pub(super) static DEPTHWISE: Variants<DType, DepthwiseKernels> =
     Variants::new("depthwise", |value| {
         with_slots(with_finish(chunk_source(value)))
             .constant("THREADS", THREADS)
@@ -137,7 +137,7 @@ pub(super) static DEPTHWISE: Variants<Kind, DepthwiseKernels> =
     });
 
 /// By the types of the values and of the weight.
-pub(super) static ARRANGE: Variants<[Kind; 2], ArrangeKernels> =
+pub(super) static ARRANGE: Variants<[DType; 2], ArrangeKernels> =
     Variants::new("conv_arrange", |[value, weight]| {
         with_slots(norm::source(weight.alias(chunk_source(value), "Weight")))
             .constant("THREADS", THREADS)

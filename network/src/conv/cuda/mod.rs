@@ -11,11 +11,12 @@ mod wgmma;
 
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::Source;
-use cuscratch_kernel::internal::{Architecture, Toolchain};
-pub(super) use gather::carry;
-pub(super) use outer::{correlate, sum_rows};
+use cuscratch_kernel::Toolchain;
+use cuscratch_kernel::internal::Architecture;
+pub(super) use gather::convolve;
+pub(super) use outer::{sum_rows, weight_gradient};
 
-use crate::float::Kind;
+use crate::DType;
 use crate::map;
 
 /// The most that one load moves.
@@ -40,7 +41,7 @@ impl Card {
 }
 
 /// What every program here starts with.
-fn chunk_source(value: Kind) -> Source {
+fn chunk_source(value: DType) -> Source {
     value
         .sum()
         .alias(value.alias(map::cuda::source(), "Value"), "Sum")

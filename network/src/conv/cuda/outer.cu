@@ -32,7 +32,7 @@ struct Reader {
           row_chunks(groups * side.chunks),
           chunks_left(side.chunks - first_channel / CHUNK) {}
 
-    __device__ void look_up(const Turns& turns) {
+    __device__ void look_up(const PairSteps& turns) {
         const u64 pair = turns.next_pair + warp_index() * WARP_PAIRS + lane_index() % WARP_PAIRS;
         row = pair < turns.end_pair ? __ldg(side.rows + pair) : NO_NEIGHBOR;
     }
@@ -55,7 +55,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) sum_outer_products(__grid_constant__ c
     const u32 tile = blockIdx.x % tiles, matrix = blockIdx.x / tiles, group = matrix % job.groups;
     const u32 top = tile / across * ROWS, left = tile % across * COLUMNS;
 
-    Turns turns(job.slots, matrix / job.groups, PAIRS);
+    PairSteps turns(job.slots, matrix / job.groups, PAIRS);
     Reader<ROWS> targets(job.target, job.groups, group, top);
     Reader<COLUMNS> sources(job.source, job.groups, group, left);
     targets.look_up(turns), sources.look_up(turns);

@@ -28,7 +28,7 @@ const PARTIALS_PER_THREAD: usize = 8;
 /// Where each tap's pairs start, on the host and on the GPU.
 type Taps<'a> = (&'a [usize], Members);
 
-pub(in crate::conv) fn correlate(
+pub(in crate::conv) fn weight_gradient(
     cx: &AnyContext,
     card: Card,
     layer: &Layer<'_>,
@@ -49,7 +49,7 @@ pub(in crate::conv) fn correlate(
         return by_channel(cx, card, layer, job, taps, result);
     }
 
-    let (stream, tile) = (cx.stream(), Tile::to_correlate(card, layer));
+    let (stream, tile) = (cx.stream(), Tile::for_weight_gradient(card, layer));
     load_together(stream, &[OUTER.get(tile), ARRANGE.get([layer.value, layer.weight])])?;
     let tiles = layer.groups
         * layer.in_group(Side::Target).div_ceil(tile.rows())

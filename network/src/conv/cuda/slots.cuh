@@ -9,11 +9,11 @@ inline __device__ u32 first_slot(const Slots& slots, u32 tap) {
 }
 
 // One partial sum's steps, of `step_pairs` pairs each.
-struct Turns {
+struct PairSteps {
     u64 next_pair, end_pair, stride;
     u32 steps;
 
-    __device__ Turns(const Slots& slots, u32 partial, u32 step_pairs) {
+    __device__ PairSteps(const Slots& slots, u32 partial, u32 step_pairs) {
         const u32 slot = partial % slots.len, segment = partial / slots.len;
         const u32 tap = last_start_at_or_before(slot, slots.taps.len,
                                                 [&](u32 tap) { return first_slot(slots, tap); });

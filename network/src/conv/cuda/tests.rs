@@ -6,21 +6,21 @@ use cuscratch_topology::{self as topology, ConvGeometry, Transform};
 
 use super::jobs::{ARRANGE, DEPTHWISE, GATHER, OUTER};
 use super::tile::Tile;
-use super::{Card, Kind};
+use super::{Card, DType};
 use crate::conv::layer::{Layer, Weights};
-use crate::conv::{carry, correlate, sum_rows};
+use crate::conv::{convolve, sum_rows, weight_gradient};
 use crate::map::{Map, Side};
 use crate::norm::Checked;
-use crate::{AnyArray, ConvMap, conv_map};
+use crate::{AnyArray, KernelMap, kernel_map};
 
 /// One of each width of tile, none of which fills it.
 const CHANNELS: [usize; 5] = [20, 56, 88, 120, 232];
 
 /// A scattered grid of a few tiles' rows, paired with itself.
-fn small_map(cx: &AnyContext) -> Result<ConvMap<AnyBuffer>> {
+fn small_map(cx: &AnyContext) -> Result<KernelMap<AnyBuffer>> {
     let voxels = (0..1000).filter(|i| i * i % 11 < 2).map(|i| [i / 100, i / 10 % 10, i % 10]);
     let grid = topology::from_ijk(cx, &cx.upload(&Vec::from_iter(voxels))?, Transform::IDENTITY)?;
-    conv_map(cx, &grid, &grid, ConvGeometry::new([2, 1, 3], 1))
+    kernel_map(cx, &grid, &grid, ConvGeometry::new([2, 1, 3], 1))
 }
 
 /// Each architecture and precision, with these channels, on a card that the job fills and on one that it
@@ -30,7 +30,8 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
     let cards = [Sm75, Sm80, Sm90a]
         .map(|architecture| [1, 132].map(|multiprocessors| Card { architecture, multiprocessors }));
     for &card in cards.as_flattened() {
-        let precisions = Kind::ALL.map(|kind| (kind, false)).into_iter().chain([(Kind::F32, true)]);
+        let precisions =
+            DType::ALL.map(|kind| (kind, false)).into_iter().chain([(DType::F32, true)]);
         for (value, allows_tf32) in precisions {
             cases.extend(channels.iter().map(|&channels| {
                 let (source_channels, target_channels, weight) = (channels, channels, value);
@@ -51,7 +52,7 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
 }
 
 fn tiles((card, layer): &(Card, Layer<'_>)) -> [Tile; 2] {
-    [Tile::to_gather(*card, layer, Side::Target), Tile::to_correlate(*card, layer)]
+    [Tile::for_gather(*card, layer, Side::Target), Tile::for_weight_gradient(*card, layer)]
 }
 
 /// Those of the [`cases`] for [`CHANNELS`] that have a tile which no earlier one has.
@@ -91,8 +92,8 @@ fn nvrtc_compiles_every_tile() -> Result<()> {
             Sm80 => (12, 0),
             Sm90a => (9, 0),
         };
-        let [gather, outer] = tiles(&case);
-        assert!(GATHER.get(gather).compile(capability)?.starts_with(b"\x7fELF"));
+        let [convolve, outer] = tiles(&case);
+        assert!(GATHER.get(convolve).compile(capability)?.starts_with(b"\x7fELF"));
         assert!(OUTER.get(outer).compile(capability)?.starts_with(b"\x7fELF"));
     }
     Ok(())
@@ -101,13 +102,13 @@ fn nvrtc_compiles_every_tile() -> Result<()> {
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_the_kernels_without_tiles() {
-    DEPTHWISE.assert_compile(Kind::ALL);
+    DEPTHWISE.assert_compile(DType::ALL);
     // Each type on each side. The GPU's tests have all pairs.
-    ARRANGE.assert_compile([0, 1, 2, 3].map(|i| [Kind::ALL[i], Kind::ALL[(i + 2) % 4]]));
+    ARRANGE.assert_compile([0, 1, 2, 3].map(|i| [DType::ALL[i], DType::ALL[(i + 2) % 4]]));
 }
 
 /// Small whole numbers, whose products and sums are exact, so that both back ends round alike.
-fn numbers(cx: &AnyContext, kind: Kind, len: usize, seed: usize) -> Result<AnyArray<u8>> {
+fn numbers(cx: &AnyContext, kind: DType, len: usize, seed: usize) -> Result<AnyArray<u8>> {
     let mut array = Context::new(Stream::host()).output().zeros(len * kind.bytes())?;
     for i in 0..len {
         let hash = (i + seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
@@ -141,10 +142,10 @@ fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<
     };
     let folded = Weights { weight: fence(&weight)?, bias: None, norm: Some(norm) };
     let results = [
-        carry(cx, card, layer, Side::Target, sources.view(), &folded)?,
-        carry(cx, card, layer, Side::Target, sources.view(), &weights)?,
-        carry(cx, card, layer, Side::Source, targets.view(), &weights)?,
-        correlate(cx, card, layer, sources.view(), targets.view())?,
+        convolve(cx, card, layer, Side::Target, sources.view(), &folded)?,
+        convolve(cx, card, layer, Side::Target, sources.view(), &weights)?,
+        convolve(cx, card, layer, Side::Source, targets.view(), &weights)?,
+        weight_gradient(cx, card, layer, sources.view(), targets.view())?,
         sum_rows(cx, card, layer, Side::Target, targets.view())?,
     ];
     results.iter().map(AnyArray::to_vec).collect()
@@ -176,7 +177,8 @@ fn gpu_tiles_of_every_architecture_equal_the_twin() -> Result<()> {
 fn gpu_depthwise_layers_of_every_pair_of_types_equal_the_twin() -> Result<()> {
     assert_equals_the_twin(|map| {
         let (card, layer) = cases(map, &[36])[0];
-        let pairs = Kind::ALL.into_iter().flat_map(|value| Kind::ALL.map(|weight| (value, weight)));
+        let pairs =
+            DType::ALL.into_iter().flat_map(|value| DType::ALL.map(|weight| (value, weight)));
         let layers = pairs.map(|(value, weight)| Layer { value, weight, ..layer });
         layers.flat_map(|layer| [36, 3].map(|groups| (card, Layer { groups, ..layer }))).collect()
     })

@@ -5,8 +5,8 @@ use cuscratch_kernel::Source;
 use cuscratch_kernel::internal::Architecture::{self, Sm75, Sm80, Sm90a};
 
 use super::{Card, chunk_source, wgmma};
+use crate::DType;
 use crate::conv::layer::Layer;
-use crate::float::Kind;
 use crate::map::Side;
 use crate::map::cuda::PLACES_STEP;
 
@@ -18,7 +18,7 @@ const ENOUGH_BLOCKS: usize = 2;
 enum Engine {
     Fma,
     Mma,
-    /// With the steps that a product may go on for.
+    /// With the number of steps for which a product may still run while the next is started.
     Wgmma {
         lag: u32,
     },
@@ -35,11 +35,82 @@ enum Step {
     Across { pairs: usize },
 }
 
+/// A row of the table for `gather.cu`.
+///
+/// Both tables were tuned on an H200. To tune them for another card, change a row, and time the layers
+/// of that width with the `conv` benchmark. A block's shared memory is [`Tile::shared_bytes`].
+struct GatherTuning {
+    engine: Engine,
+    /// Of a block. Each owns `warp_rows` rows of the tile, in all its columns.
+    warps: usize,
+    warp_rows: usize,
+    /// How much of each row one step multiplies.
+    line_bytes: usize,
+    /// The steps that shared memory holds, so that all but one can be on their way.
+    stages: usize,
+    /// How many blocks a multiprocessor should hold, which bounds their registers.
+    blocks: usize,
+}
+
+/// A row of the table for `outer.cu`, whose tiles are square.
+struct OuterTuning {
+    engine: Engine,
+    warp_rows: usize,
+    /// How many pairs one step multiplies.
+    pairs: usize,
+    stages: usize,
+    blocks: usize,
+}
+
+impl GatherTuning {
+    /// `cores` is the architecture, if its tensor cores multiply. With `is_short`, tiles of the full
+    /// height would leave some multiprocessors idle; those of half the height also have fewer taps.
+    #[rustfmt::skip]
+    fn of(cores: Option<Architecture>, columns: usize, value: DType, is_short: bool) -> Self {
+        let (waiting, overlapped) = (Wgmma { lag: 0 }, Wgmma { lag: 1 });
+        match (cores, columns) {
+            (Some(Sm90a), 64 | 128) if is_short
+                               => Self { engine: overlapped, warps: 4, warp_rows: 16, line_bytes: 128, stages: 4, blocks: 2 },
+            (Some(Sm90a), 32)  => Self { engine: waiting,    warps: 4, warp_rows: 32, line_bytes: 64,  stages: 2, blocks: 8 },
+            (Some(Sm90a), 64)  => Self { engine: waiting,    warps: 4, warp_rows: 32, line_bytes: 128, stages: 2, blocks: 4 },
+            (Some(Sm90a), 96)  => Self { engine: overlapped, warps: 4, warp_rows: 32, line_bytes: 64,  stages: 4, blocks: 3 },
+            (Some(Sm90a), 128) => Self { engine: overlapped, warps: 8, warp_rows: 16, line_bytes: 128, stages: 3, blocks: 2 },
+            (Some(Sm90a), _)   => Self { engine: overlapped, warps: 8, warp_rows: 16, line_bytes: 128, stages: 4, blocks: 1 },
+            (Some(_), 32)      => Self { engine: Mma,        warps: 4, warp_rows: 32, line_bytes: 64,  stages: 3, blocks: 6 },
+            (Some(_), 64)      => Self { engine: Mma,        warps: 4, warp_rows: 32, line_bytes: 128, stages: 2, blocks: 3 },
+            (Some(_), _)       => Self { engine: Mma,        warps: 4, warp_rows: 32, line_bytes: 64,  stages: 3, blocks: 2 },
+            (None, _) if value == DType::F64
+                               => Self { engine: Fma,        warps: 4, warp_rows: 32, line_bytes: 128, stages: 3, blocks: 2 },
+            (None, 32)         => Self { engine: Fma,        warps: 1, warp_rows: 32, line_bytes: 128, stages: 2, blocks: 12 },
+            (None, _)          => Self { engine: Fma,        warps: 2, warp_rows: 32, line_bytes: 128, stages: 2, blocks: 6 },
+        }
+    }
+}
+
+impl OuterTuning {
+    /// Hopper's instruction cannot transpose TF32, and takes no fewer than 64 rows.
+    #[rustfmt::skip]
+    fn of(cores: Option<Architecture>, columns: usize, is_half: bool) -> Self {
+        let waiting = Wgmma { lag: 0 };
+        match (cores, columns) {
+            (Some(Sm90a), 64) if is_half  => Self { engine: waiting, warp_rows: 16, pairs: 64, stages: 3, blocks: 4 },
+            (Some(Sm90a), 128) if is_half => Self { engine: waiting, warp_rows: 16, pairs: 64, stages: 3, blocks: 2 },
+            (Some(_), 32) if is_half      => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 16 },
+            (Some(_), 64) if is_half      => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 8 },
+            (Some(_), _) if is_half       => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 2 },
+            (Some(_), 32)                 => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 8 },
+            (Some(_), _)                  => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 4 },
+            (None, 32)                    => Self { engine: Fma,     warp_rows: 32, pairs: 16, stages: 3, blocks: 8 },
+            (None, _)                     => Self { engine: Fma,     warp_rows: 32, pairs: 32, stages: 2, blocks: 6 },
+        }
+    }
+}
+
 /// One variant of `gather.cu` or `outer.cu`. None for an older card than Hopper takes more than
 /// Turing's 64 KiB of shared memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tile {
-    value: Kind,
+    value: DType,
     is_turing: bool,
     engine: Engine,
     warps: usize,
@@ -54,10 +125,10 @@ pub(super) struct Tile {
 /// Whether the layer's products run on tensor cores.
 fn has_tensor_cores(layer: &Layer<'_>, architecture: Architecture) -> bool {
     match layer.value {
-        Kind::F16 => true,
-        Kind::Bf16 => architecture >= Sm80,
-        Kind::F32 => architecture >= Sm80 && layer.allows_tf32,
-        Kind::F64 => false,
+        DType::F16 => true,
+        DType::Bf16 => architecture >= Sm80,
+        DType::F32 => architecture >= Sm80 && layer.allows_tf32,
+        DType::F64 => false,
     }
 }
 
@@ -70,8 +141,8 @@ fn width_for(channels: usize, widest: usize) -> usize {
 }
 
 impl Tile {
-    /// For carrying values to the side `to`.
-    pub(super) fn to_gather(card: Card, layer: &Layer<'_>, to: Side) -> Self {
+    /// For gathering values to the side `to`.
+    pub(super) fn for_gather(card: Card, layer: &Layer<'_>, to: Side) -> Self {
         let (value, outputs) = (layer.value, layer.in_group(to));
         let cores = has_tensor_cores(layer, card.architecture).then_some(card.architecture);
         let widest = match cores {
@@ -90,49 +161,26 @@ impl Tile {
         if is_small && columns == widest && columns > 32 {
             columns /= 2;
         }
-        // Tiles of half the height reach the multiprocessors that would stay idle, and have fewer taps.
-        let leaves_some_idle = blocks(columns) < card.multiprocessors;
-        let (engine, warps, warp_rows, line_bytes, stages, blocks) = match (cores, columns) {
-            (Some(Sm90a), 64 | 128) if leaves_some_idle => (Wgmma { lag: 1 }, 4, 16, 128, 4, 2),
-            (Some(Sm90a), 32) => (Wgmma { lag: 0 }, 4, 32, 64, 2, 8),
-            (Some(Sm90a), 64) => (Wgmma { lag: 0 }, 4, 32, 128, 2, 4),
-            (Some(Sm90a), 96) => (Wgmma { lag: 1 }, 4, 32, 64, 4, 3),
-            (Some(Sm90a), 128) => (Wgmma { lag: 1 }, 8, 16, 128, 3, 2),
-            (Some(Sm90a), _) => (Wgmma { lag: 1 }, 8, 16, 128, 4, 1),
-            (Some(_), 32) => (Mma, 4, 32, 64, 3, 6),
-            (Some(_), 64) => (Mma, 4, 32, 128, 2, 3),
-            (Some(_), _) => (Mma, 4, 32, 64, 3, 2),
-            (None, _) if value == Kind::F64 => (Fma, 4, 32, 128, 3, 2),
-            (None, 32) => (Fma, 1, 32, 128, 2, 12),
-            (None, _) => (Fma, 2, 32, 128, 2, 6),
-        };
+        let is_short = blocks(columns) < card.multiprocessors;
+        let GatherTuning { engine, warps, warp_rows, line_bytes, stages, blocks } =
+            GatherTuning::of(cores, columns, value, is_short);
         // TF32's rows go through registers, which a product that went on would still be reading.
         let engine =
-            if value == Kind::F32 && cores == Some(Sm90a) { Wgmma { lag: 0 } } else { engine };
+            if value == DType::F32 && cores == Some(Sm90a) { Wgmma { lag: 0 } } else { engine };
         let (is_turing, step) = (card.architecture == Sm75, Step::Along { line_bytes });
         Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
     }
 
-    /// For the weight's gradient. These tiles are square.
-    pub(super) fn to_correlate(card: Card, layer: &Layer<'_>) -> Self {
+    /// For the weight's gradient.
+    pub(super) fn for_weight_gradient(card: Card, layer: &Layer<'_>) -> Self {
         let (value, channels) =
             (layer.value, layer.in_group(Side::Source).max(layer.in_group(Side::Target)));
         let cores = has_tensor_cores(layer, card.architecture).then_some(card.architecture);
         let is_half = value.bytes() == 2;
         let widest = if cores.is_some() && is_half { 128 } else { 256 / value.sum().bytes() };
         let columns = width_for(channels, widest);
-        // Hopper's instruction cannot transpose TF32, and takes no fewer than 64 rows.
-        let (engine, warp_rows, pairs, stages, blocks) = match (cores, is_half, columns) {
-            (Some(Sm90a), true, 64) => (Wgmma { lag: 0 }, 16, 64, 3, 4),
-            (Some(Sm90a), true, 128) => (Wgmma { lag: 0 }, 16, 64, 3, 2),
-            (Some(_), true, 32) => (Mma, 32, 32, 3, 16),
-            (Some(_), true, 64) => (Mma, 32, 32, 3, 8),
-            (Some(_), true, _) => (Mma, 32, 32, 3, 2),
-            (Some(_), false, 32) => (Mma, 32, 32, 3, 8),
-            (Some(_), false, _) => (Mma, 32, 32, 3, 4),
-            (None, _, 32) => (Fma, 32, 16, 3, 8),
-            (None, _, _) => (Fma, 32, 32, 2, 6),
-        };
+        let OuterTuning { engine, warp_rows, pairs, stages, blocks } =
+            OuterTuning::of(cores, columns, is_half);
         let (is_turing, warps, step) =
             (card.architecture == Sm75, columns / warp_rows, Step::Across { pairs });
         Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
@@ -166,7 +214,7 @@ impl Tile {
     }
 
     pub(super) fn rounds_to_tf32(&self) -> bool {
-        self.value == Kind::F32 && self.engine != Fma
+        self.value == DType::F32 && self.engine != Fma
     }
 
     /// All of a program but its kernel.

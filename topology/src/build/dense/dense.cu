@@ -5,7 +5,8 @@ struct Gather {
 
     IndexBox voxels;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord) : voxels(rule.input.boxes[member]) {}
+    __device__ Gather(const DeviceStep& step, u32 member, Coord)
+        : voxels(step.input.boxes[member]) {}
 
     __device__ Mask operator()(Coord at) const { return mask_within(voxels, at); }
 };

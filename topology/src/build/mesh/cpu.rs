@@ -12,15 +12,15 @@ use super::triangle::{Triangle, Vector};
 use super::{EDGE_TOLERANCE, Surface, Survey};
 use crate::engine::cpu::{Stroke, bin};
 use crate::engine::{Limit, build_with};
-use crate::grid::positions::sealed::Kind;
 use crate::tree::{LEAF_LOG2, Mask, slot_of};
 use crate::{AnyArray, Coord, Grids};
+use cuscratch_kernel::DType;
 
 pub(super) fn rasterize(
     cx: &AnyContext,
     surface: &Surface<'_>,
     sidecar: Option<&Allocator<AnyBuffer>>,
-) -> Result<(Grids, AnyArray<f32>)> {
+) -> Result<(crate::AnyBatch, AnyArray<f32>)> {
     surface.admit(&survey(surface), cx)?;
     let limit = Limit::of_machine(cx);
     let count = |members: Range<usize>| {
@@ -52,8 +52,8 @@ pub(super) fn rasterize(
 
 fn vertex(surface: &Surface<'_>, row: usize) -> Vector {
     let bytes = surface.mesh.vertices.host();
-    match surface.mesh.kind {
-        Kind::F32 => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
+    match surface.mesh.dtype {
+        DType::F32 => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
         _ => bytemuck::cast_slice(bytes)[row],
     }
 }

@@ -3,16 +3,16 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::{Mailbox, fill};
 use cuscratch_alloc::{Allocator, AnyBuffer, AnyContext, Result};
-use cuscratch_kernel::internal::exclusive_sum;
+use cuscratch_kernel::exclusive_sum;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{EDGE_TOLERANCE, SEARCH_MARGIN, Surface, Survey};
+use crate::AnyArray;
 use crate::engine::cuda::{Scatter, Table, bin, load_scatter, table_source};
 use crate::engine::{Forecast, Limit, build_with};
-use crate::grid::positions::sealed::Kind;
 use crate::tree::{Directory, Leaf};
-use crate::{AnyArray, Grids};
 use cuscratch_alloc::internal::Staged;
+use cuscratch_kernel::DType;
 
 /// From a leaf's centre to its outermost voxel centres, along an axis.
 const LEAF_HALF_WIDTH: f64 = 3.5;
@@ -103,7 +103,7 @@ pub(super) fn rasterize(
     cx: &AnyContext,
     surface: &Surface<'_>,
     sidecar: Option<&Allocator<AnyBuffer>>,
-) -> Result<(Grids, AnyArray<f32>)> {
+) -> Result<(crate::AnyBatch, AnyArray<f32>)> {
     let (stream, kernels, mesh) = (cx.stream(), load_scatter(cx.stream(), &MESH)?, surface.mesh);
     let spans = Staged::new(cx.scratch(), spans(surface))?;
     let mut first_strips = cx.scratch().zeros::<u64>(mesh.triangles.len() + 1)?;
@@ -114,7 +114,7 @@ pub(super) fn rasterize(
         first_strips: (&mut first_strips).into(),
         band: surface.band,
         members: surface.transforms.len() as u32,
-        single_precision: (mesh.kind == Kind::F32).into(),
+        single_precision: (mesh.dtype == DType::F32).into(),
         strips_per_warp: 0,
     };
     let survey = wait_for_survey(cx, kernels, surface, meshes, &mut first_strips)?;
@@ -177,7 +177,7 @@ fn wait_for_survey(
     meshes: Meshes,
     first_strips: &mut AnyArray<u64>,
 ) -> Result<Survey> {
-    let queue = cx.stream().queue().expect("this back end has a CUDA stream");
+    let queue = cx.stream().gpu_queue()?;
     let mut mailbox = Mailbox::new(queue, size_of::<Survey>())?;
     let mut state = cx.scratch().zeros::<Survey>(2)?;
     let survey = PtrMut::from(&mut state);

@@ -19,9 +19,9 @@ use cuscratch_alloc::{
 use cuscratch_kernel::device_struct;
 
 use crate::engine::{Limit, Reach};
-use crate::grid::positions::sealed::Kind;
 use crate::tree::{Leaf, LowerNode};
-use crate::{AnyArray, GridBatch, Grids, Point, Transform};
+use crate::{AnyArray, GridBatch, Point, Transform};
+use cuscratch_kernel::DType;
 
 /// A voxel this much past the band still counts, so that one exactly on its edge is in, whatever
 /// the rounding. Faces that lie on voxel centres put whole layers there.
@@ -35,7 +35,7 @@ const SEARCH_MARGIN: f64 = 1e-2;
 #[derive(Clone, Debug)]
 pub struct Mesh<'a> {
     vertices: View<'a, u8>,
-    kind: Kind,
+    dtype: DType,
     triangles: View<'a, [u32; 3]>,
     vertex_offsets: Cow<'a, Offsets>,
     triangle_offsets: Cow<'a, Offsets>,
@@ -60,17 +60,17 @@ impl<'a> Mesh<'a> {
         }
         Ok(Self {
             vertices: vertices.cast()?,
-            kind: P::KIND,
+            dtype: P::DTYPE,
             triangles,
             vertex_offsets,
             triangle_offsets,
         })
     }
 
-    /// The bytes of the vertices, whether they are f64, and their offsets.
+    /// The bytes of the vertices, their type, and their offsets.
     #[doc(hidden)]
-    pub fn vertices(&self) -> (View<'a, u8>, bool, &Offsets) {
-        (self.vertices, self.kind == Kind::F64, &self.vertex_offsets)
+    pub fn vertices(&self) -> (View<'a, u8>, DType, &Offsets) {
+        (self.vertices, self.dtype, &self.vertex_offsets)
     }
 
     #[doc(hidden)]
@@ -185,7 +185,7 @@ fn rasterize(
     transforms: &[Transform],
     MeshOptions { band }: MeshOptions,
     sidecar: Option<&Allocator<AnyBuffer>>,
-) -> Result<(Grids, AnyArray<f32>)> {
+) -> Result<(crate::AnyBatch, AnyArray<f32>)> {
     if !(band.is_finite() && band > 0.0) {
         return Err(Error::invalid("band", format!("{band} is not positive and finite")));
     }

@@ -20,12 +20,12 @@ pub(super) fn count<'a>(
 }
 
 pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>) -> Result<()> {
-    let members = 0..target.room.grids.len();
+    let members = 0..target.room.len();
     let (row, fault) = match scatter(cx, cloud, members, Limit::of_machine(cx)) {
         Ok(counted) => return cpu::refill(cx, counted, target),
         Err(first) => first,
     };
-    target.status.troubles.update(|troubles| {
+    target.troubles.update(|troubles| {
         let first = match fault {
             Fault::NonFinite => &mut troubles.non_finite,
             Fault::OutOfRange => &mut troubles.out_of_range,

@@ -79,7 +79,7 @@ pub(super) fn count<'a>(
 }
 
 pub(super) fn refill(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>) -> Result<()> {
-    let (rows, _tables) = cloud.upload(cx, 0..target.room.grids.len())?;
+    let (rows, _tables) = cloud.upload(cx, 0..target.room.len())?;
     refill_by_scatter(cx, &Sweeps::new(cx, rows)?, target)
 }
 

@@ -3,22 +3,23 @@
 use cuscratch_alloc::{AnyContext, Error, Result};
 
 use super::{Cpu, write};
-use crate::IndexBox;
-use crate::engine::refill::{Origin, Target, Troubles};
+use crate::engine::refill::{Target, Troubles};
 use crate::engine::{Backend, Counted, Input, Rule, Step, Union};
+use crate::grid::any::Renewed;
 use crate::tree::Counts;
+use crate::{AnyGrids, IndexBox};
 
 pub(crate) fn refill_by_rule(
     cx: &AnyContext,
     rule: &dyn Rule,
-    origin: Origin<'_>,
+    sources: &[&AnyGrids],
     target: Target<'_>,
 ) -> Result<()> {
-    if origin.status.unwrap_or(target.status).is_void.host()[0] != 0 {
+    if sources.iter().flat_map(|source| &source.fixed).any(|fixed| fixed.is_void.host() != [0]) {
         return empty(cx, target);
     }
-    let members = 0..origin.grids.len();
-    let inputs = vec![Input::Trees(origin.grids, members.clone())];
+    let members = 0..target.room.len();
+    let inputs = sources.iter().map(|source| Input::Trees(source, members.clone())).collect();
     refill(cx, Cpu::count(cx, Step { rule, inputs, members }), target)
 }
 
@@ -40,7 +41,7 @@ pub(crate) fn refill(
         Err(Error::OutOfRange { .. }) => (Troubles::ESCAPED, Counts::default()),
         Err(error) => return Err(error),
     };
-    target.status.troubles.update(|troubles| {
+    target.troubles.update(|troubles| {
         troubles.needed = troubles.needed.max(needed);
         troubles.kinds |= kind;
     });
@@ -49,15 +50,17 @@ pub(crate) fn refill(
 
 /// Makes the target void.
 pub(crate) fn empty(cx: &AnyContext, target: Target<'_>) -> Result<()> {
-    let nothing = vec![IndexBox::EMPTY; target.room.grids.len()];
+    let nothing = vec![IndexBox::EMPTY; target.room.len()];
     let step =
         Step { rule: &Union, inputs: vec![Input::Boxes(&nothing)], members: 0..nothing.len() };
     store(&Cpu::count(cx, step)?, target, true)
 }
 
 fn store(counted: &Counted<'_, Cpu>, target: Target<'_>, is_void: bool) -> Result<()> {
-    let grids = &mut target.room.grids;
-    grids.renew(counted.censuses.clone())?;
-    target.status.is_void.host_mut()[0] = is_void.into();
-    write::write(counted, &grids.layout, &mut grids.buffer)
+    let Renewed { layout, buffer, fixed } = target.room.grids.renew(counted.censuses.clone())?;
+    fixed.is_void.host_mut()[0] = is_void.into();
+    if fixed.watch.is_some() {
+        target.troubles.set_spoilt(is_void);
+    }
+    write::write(counted, layout, buffer)
 }

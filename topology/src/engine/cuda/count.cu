@@ -36,7 +36,7 @@ __device__ void tally(const Table& table, const Slice& slice, const Key& key, u3
 
 // Leaves that turn out empty are unmarked. The blocks of other slices may read the draft meanwhile,
 // but each uses only its own words, and ranks that count from the first of those.
-__device__ void count_slice(const Table& table, const Rule& rule, const Slice& slice) {
+__device__ void count_slice(const Table& table, const DeviceStep& step, const Slice& slice) {
     __shared__ Children children;
     __shared__ u32 leaves, voxels;
     __shared__ IndexBox bounds;
@@ -46,7 +46,7 @@ __device__ void count_slice(const Table& table, const Rule& rule, const Slice& s
     if (threadIdx.x == 0) leaves = 0, voxels = 0, bounds = empty_box();
     __syncthreads();
     if (slice.is_empty(children)) return;
-    const Gather gather(rule, member_of(key), key.at);
+    const Gather gather(step, member_of(key), key.at);
     __syncthreads();
 
     slice.for_each(gather, key.at, children, [&](bool exists, u32, Coord at, const Mask& mask) {
@@ -69,15 +69,15 @@ __device__ void count_slice(const Table& table, const Rule& rule, const Slice& s
 }
 
 KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
-    count(__grid_constant__ const Table table, __grid_constant__ const Rule rule, u32 enough_blocks,
-          u32* report) {
+    count(__grid_constant__ const Table table, __grid_constant__ const DeviceStep step,
+          u32 enough_blocks, u32* report) {
     const u32 drafts = usable_drafts(table), log2 = slices_log2(drafts, enough_blocks);
     const u32 blocks = min(gridDim.x, max(drafts << log2, 1));
     if (blockIdx.x >= blocks) return;
     for (u32 index = blockIdx.x; index < drafts << log2; index += gridDim.x) {
         // The last slice's sums may still be being read.
         if (index != blockIdx.x) __syncthreads();
-        count_slice(table, rule, {index, log2});
+        count_slice(table, step, {index, log2});
     }
     send_report(table, blocks, report);
 }

@@ -3,9 +3,9 @@
 // A LowerNode or a Draft, by the kind of input. Null where there is none.
 using Node = const void*;
 
-inline __device__ Voxels input_at(const Rule& rule, u32 index) {
-    if (index == 0) return rule.input;
-    return rule.more_inputs[index - 1];
+inline __device__ Voxels input_at(const DeviceStep& step, u32 index) {
+    if (index == 0) return step.input;
+    return step.more_inputs[index - 1];
 }
 
 inline __device__ Node find_node(const Voxels& input, u32 member, Coord lower) {

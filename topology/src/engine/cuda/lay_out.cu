@@ -42,19 +42,22 @@ __device__ bool fit(const Counts& counts, const Counts& room) {
            counts.lowers <= room.lowers && counts.uppers <= room.uppers;
 }
 
-// Returns whether the result is void. The first block also notes what went wrong, if anything. If
-// the origin's flag is the result's own, the others may see it before or after, and decide alike.
-__device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
+// Returns whether the result is void. The first block also notes what went wrong, if anything.
+__device__ bool judge(const Table& table, const DeviceStep& step, const Counts& room,
                       const DeviceStatus& status) {
-    const u32* of_origin = status.is_origin_void;
     const Progress progress = *table.progress;
     const bool is_counted = usable_drafts(table) == progress.drafts;
-    const bool is_origin_void = of_origin && load_shared_by_blocks(of_origin);
+    bool is_source_void = false;
+    for (u32 i = 0; i < step.input_count; ++i) {
+        const u32* flag = i == 0 ? step.input.is_void : step.more_inputs[i - 1].is_void;
+        is_source_void |= flag && *flag;
+    }
     Counts total = {};
     bool has_escaped = false;
     for (u64 member = lane_index(); member < table.members; member += WARP) {
         total = total + table.tallies[member].counts;
-        if (of_origin) has_escaped |= escapes(rule.reach, rule.input.trees.members[member].census);
+        if (step.input.trees.bytes)
+            has_escaped |= escapes(step.reach, step.input.trees.members[member].census);
     }
     total = total_of_warp(total);
     has_escaped = __any_sync(ALL_LANES, has_escaped);
@@ -64,7 +67,7 @@ __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
                         : !is_counted       ? UNCOUNTED
                         : !fit(total, room) ? TOO_SMALL
                                             : 0;
-    const bool is_void = has_fault || trouble || is_origin_void;
+    const bool is_void = has_fault || trouble || is_source_void;
     if (thread_index() > 0) return is_void;
     Troubles& noted = *status.troubles;
     if (has_fault) {
@@ -74,7 +77,8 @@ __device__ bool judge(const Table& table, const Rule& rule, const Counts& room,
         noted.kinds |= trouble;
         if (trouble == TOO_SMALL) noted.needed = larger_of_each(noted.needed, total);
     }
-    store_shared_by_blocks(status.is_void, u32(is_void));
+    if (status.is_spoilt && *status.is_void != is_void) *status.is_spoilt = is_void;
+    *status.is_void = is_void;
     return is_void;
 }
 
@@ -99,9 +103,10 @@ __device__ void place_members(const Table& table, bool is_void, Preamble* preamb
 }
 
 // `preambles` are the frame's, which may have no parts.
-KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const Rule rule, Counts room,
-               DeviceStatus status, Preamble* preambles, __grid_constant__ const Frame frame) {
-    if (warp_index() == 0) place_members(table, judge(table, rule, room, status), preambles);
+KERNEL lay_out(__grid_constant__ const Table table, __grid_constant__ const DeviceStep step,
+               Counts room, DeviceStatus status, Preamble* preambles,
+               __grid_constant__ const Frame frame) {
+    if (warp_index() == 0) place_members(table, judge(table, step, room, status), preambles);
     __syncthreads();
     if (blockIdx.x < frame.parts) write_part(frame, blockIdx.x);
 }

@@ -10,7 +10,7 @@ struct Seed {
 };
 
 __device__ u64 seed_count(const Voxels& input) {
-    return input.is_padded ? counts_through(input.trees).leaves : input.seeds;
+    return input.is_void ? counts_through(input.trees).leaves : input.seeds;
 }
 
 __device__ Seed seed_at(const Voxels& input, u64 index, u32 voxels_log2) {
@@ -72,16 +72,16 @@ __device__ bool mark_leaves(const Table& table, Marks& marks, u32 member, const 
     return true;
 }
 
-KERNEL __launch_bounds__(MARK_THREADS, 6) mark(Table table, Rule rule, Split split) {
+KERNEL __launch_bounds__(MARK_THREADS, 6) mark(Table table, DeviceStep step, Split split) {
     __shared__ Marks marks;
     const u32 shares_log2 = split.axes_log2[0] + split.axes_log2[1] + split.axes_log2[2];
-    for (u32 i = 0; i < rule.input_count; ++i) {
-        const Voxels input = input_at(rule, i);
+    for (u32 i = 0; i < step.input_count; ++i) {
+        const Voxels input = input_at(step, i);
         const u64 items = seed_count(input) << (split.voxels_log2 + shares_log2);
         for (u64 first = u64(blockIdx.x) * blockDim.x; first < items; first += thread_count()) {
             const u64 item = min(first + threadIdx.x, items - 1);
             const Seed seed = seed_at(input, item >> shares_log2, split.voxels_log2);
-            const IndexBox voxels = image(rule.reach, seed.voxels);
+            const IndexBox voxels = image(step.reach, seed.voxels);
             const IndexBox leaves =
                 share_of({voxels.min >> LEAF_LOG2, voxels.max >> LEAF_LOG2}, item, split);
             marks.clear(key_of(seed.member, leaves.min >> LOWER_LOG2));

@@ -10,6 +10,7 @@ pub(crate) use bin::{Scatter, bin, load_scatter};
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Result, Stream};
+use cuscratch_kernel::internal::upload_words;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 use frame::Frame;
 pub(crate) use refill::{refill_by_rule, refill_by_scatter};
@@ -38,15 +39,15 @@ device_struct! {
         table: Table,
         leaves: Ptr<Leaf>,
         boxes: Ptr<IndexBox>,
-        /// The number of leaves or boxes.
+        /// The number of leaves or boxes, or for a fixed capacity the most that there can be.
         seeds: u64,
-        /// Whether that is only the most that the trees can have.
-        is_padded: u64,
+        /// Null unless the trees have a fixed capacity.
+        is_void: Ptr<u32>,
     }
 
     /// A [`Step`].
     #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct Rule {
+    pub(crate) struct DeviceStep {
         input: Voxels,
         more_inputs: Ptr<Voxels>,
         input_count: u64,
@@ -66,11 +67,11 @@ device_struct! {
 kernels! {
     /// The kernels that are compiled for each rule.
     pub(crate) struct Kernels {
-        fn count(table: Table, rule: Rule, enough_blocks: u32, report: PtrMut<u32>);
-        fn keep(table: Table, rule: Rule, enough_blocks: u32, leaves: PtrMut<Leaf>);
+        fn count(table: Table, rule: DeviceStep, enough_blocks: u32, report: PtrMut<u32>);
+        fn keep(table: Table, rule: DeviceStep, enough_blocks: u32, leaves: PtrMut<Leaf>);
         fn write(
             table: Table,
-            rule: Rule,
+            rule: DeviceStep,
             enough_blocks: u32,
             preambles: Ptr<Preamble>,
             placements: Ptr<Counts>,
@@ -82,7 +83,7 @@ kernels! {
 
 kernels! {
     struct SharedKernels {
-        fn mark(table: Table, rule: Rule, split: Split);
+        fn mark(table: Table, rule: DeviceStep, split: Split);
         fn allot_leaves(table: Table, leaves: PtrMut<Leaf>, report: PtrMut<u32>);
         fn write_frame(frame: Frame);
     }
@@ -99,7 +100,7 @@ static SHARED: Program<SharedKernels> = Program::new("engine", || {
 
 fn input_source() -> Source {
     table_source()
-        .declare::<Rule>()
+        .declare::<DeviceStep>()
         .code("reach.cuh", include_str!("reach.cuh"))
         .code("input.cuh", include_str!("input.cuh"))
 }
@@ -118,17 +119,17 @@ pub(crate) fn source(file_name: &str, gather: &str) -> Source {
 
 pub(crate) struct Cuda;
 
-/// A step's drafts, its [`Rule`], and the uploads that the rule points to.
+/// A step's drafts, its [`DeviceStep`], and the uploads that the rule points to.
 pub(crate) struct State {
     drafts: Drafts,
-    rule: Rule,
-    _inputs: Option<Staged<Voxels>>,
+    rule: DeviceStep,
+    _inputs: Option<Staged<u64>>,
     _boxes: Option<Staged<IndexBox>>,
 }
 
 impl State {
     fn bare(drafts: Drafts) -> Self {
-        Self { drafts, rule: Rule::zeroed(), _inputs: None, _boxes: None }
+        Self { drafts, rule: DeviceStep::zeroed(), _inputs: None, _boxes: None }
     }
 }
 
@@ -228,7 +229,7 @@ unsafe fn write(
 
 fn seed_count(input: &Input<'_, Cuda>) -> u64 {
     match input {
-        Input::Trees(grids, _) if grids.is_padded => grids.leaf_count() as u64,
+        Input::Trees(grids, _) if grids.is_fixed() => grids.layout.total.leaves,
         Input::Trees(grids, members) => {
             grids.layout.members[members.clone()].iter().map(|member| member.counts().leaves).sum()
         }
@@ -237,7 +238,7 @@ fn seed_count(input: &Input<'_, Cuda>) -> u64 {
     }
 }
 
-type Uploaded = (Rule, Option<Staged<Voxels>>, Option<Staged<IndexBox>>);
+type Uploaded = (DeviceStep, Option<Staged<u64>>, Option<Staged<IndexBox>>);
 
 fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
     let boxes = match step.inputs[0] {
@@ -248,8 +249,8 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
         let blank = Voxels { seeds: seed_count(input), ..Voxels::zeroed() };
         match input {
             Input::Trees(grids, members) => {
-                let is_padded = grids.is_padded.into();
-                Voxels { trees: grids.directory(members.clone()), is_padded, ..blank }
+                let is_void = grids.fixed.as_ref().map_or(Ptr::NULL, |it| (&it.is_void).into());
+                Voxels { trees: grids.directory(members.clone()), is_void, ..blank }
             }
             Input::Loose(loose) => {
                 Voxels { table: loose.drafts.drafts.table, leaves: (&loose.leaves).into(), ..blank }
@@ -260,10 +261,12 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
         }
     };
     let more: Vec<Voxels> = step.inputs[1..].iter().map(describe).collect();
-    let more = (!more.is_empty()).then(|| Staged::new(cx.scratch(), more)).transpose()?;
-    let rule = Rule {
+    let more = (!more.is_empty())
+        .then(|| upload_words(cx, bytemuck::cast_slice(&more).to_vec()))
+        .transpose()?;
+    let rule = DeviceStep {
         input: describe(&step.inputs[0]),
-        more_inputs: more.as_ref().map_or(Ptr::NULL, Ptr::from),
+        more_inputs: more.as_ref().map_or(Ptr::NULL, |words| Ptr::at(words.device_ptr())),
         input_count: step.inputs.len() as u64,
         reach: step.rule.reach(),
         data: step.rule.data(),
@@ -274,7 +277,7 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
 fn mark(
     stream: &Stream,
     drafts: &Drafts,
-    rule: Rule,
+    rule: DeviceStep,
     step: &Step<'_, Cuda>,
     seeds: u64,
 ) -> Result<()> {
@@ -306,7 +309,7 @@ fn mark(
 fn count(
     stream: &Stream,
     drafts: &mut Drafts,
-    rule: Rule,
+    rule: DeviceStep,
     program: &Program<Kernels>,
 ) -> Result<Option<Vec<tree::Census>>> {
     let kernels = program.load(stream)?;
@@ -326,7 +329,7 @@ fn counting_launch<'a>(stream: &'a Stream, drafts: &Drafts) -> (Launch<'a>, u32)
 /// Only the device may know how many drafts there are, so it cuts them itself, by the number of
 /// blocks that comes with the launch.
 fn block_per_slice<'a>(stream: &'a Stream, drafts: &Drafts) -> (Launch<'a>, u32) {
-    let processors = stream.queue().map_or(1, |queue| queue.gpu.info.multiprocessors);
+    let processors = stream.multiprocessors();
     let enough = ENOUGH_BLOCKS_PER_MULTIPROCESSOR * processors;
     let blocks = (MOST_SLICES * drafts.len).min(enough as usize).max(drafts.len).max(1);
     (Launch::new(stream, blocks, PASS_THREADS), enough)

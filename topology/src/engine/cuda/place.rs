@@ -1,8 +1,8 @@
 //! Placing many drafts in their grids, with the shared sort and scan.
 
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{exclusive_sum, sort_pairs};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
+use cuscratch_kernel::{exclusive_sum, sort_pairs};
 
 use super::table::{self, Drafts, Table};
 use crate::AnyArray;

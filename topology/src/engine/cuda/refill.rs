@@ -2,16 +2,19 @@
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_kernel::{Launch, Program, PtrMut, device_struct, kernels};
 
 use super::bin::{DRAFTS_PER_BLOCK, union_of};
 use super::frame::Frame;
 use super::table::{Drafts, Table};
 use super::{
-    Cuda, Rule, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule, write,
+    Cuda, DeviceStep, SHARED, Scatter, State, counting_launch, input_source, mark, upload_rule,
+    write,
 };
-use crate::engine::refill::{Origin, Room, Target, Troubles};
+use crate::AnyGrids;
+use crate::engine::refill::{Room, Target, Troubles};
 use crate::engine::{self, Input, Step};
+use crate::grid::any::Renewed;
 use crate::tree::{Census, Counts, Leaf, Preamble};
 
 /// A rule marks some lower nodes that turn out empty. The table has room for all that it can mark,
@@ -28,11 +31,11 @@ const MOST_REPEATS: usize = 4096;
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct DeviceStatus {
-        /// Null unless the input is trees. It may be the target's own.
-        is_origin_void: Ptr<u32>,
         is_void: PtrMut<u32>,
-        /// In the host's memory, so it is touched only when there is something to note.
+        /// These two are in the host's memory, so they are touched only when there is news.
         troubles: PtrMut<Troubles>,
+        /// The host's copy of `is_void`, or null.
+        is_spoilt: PtrMut<u64>,
     }
 }
 
@@ -40,7 +43,7 @@ kernels! {
     struct Kernels {
         fn lay_out(
             table: Table,
-            rule: Rule,
+            rule: DeviceStep,
             room: Counts,
             status: DeviceStatus,
             preambles: PtrMut<Preamble>,
@@ -60,18 +63,19 @@ static LAY_OUT: Program<Kernels> = Program::new("lay_out", || {
 pub(crate) fn refill_by_rule(
     cx: &AnyContext,
     rule: &dyn engine::Rule,
-    origin: Origin<'_>,
+    sources: &[&AnyGrids],
     target: Target<'_>,
 ) -> Result<()> {
-    let (members, given) = (0..origin.grids.len(), origin.grids.layout.total);
+    let members = 0..target.room.len();
+    let given = sources.iter().fold(Counts::default(), |sum, source| sum + source.layout.total);
     let lowers = u64::from(given.lowers.max(target.capacity().lowers));
     let marks = rule.reach().most_lowers()(given).min(LEAST_MARKS.max(MARKS_PER_LOWER * lowers));
     let drafts = Drafts::new(cx, marks.max(1), members.len())?;
-    let step = Step { rule, inputs: vec![Input::Trees(origin.grids, members.clone())], members };
-    let (rule, ..) = upload_rule(cx, &step)?;
+    let inputs = sources.iter().map(|source| Input::Trees(source, members.clone())).collect();
+    let step = Step { rule, inputs, members };
+    let (rule, _inputs, _boxes) = upload_rule(cx, &step)?;
     mark(cx.stream(), &drafts, rule, &step, given.leaves)?;
-    let is_origin_void = (&origin.status.unwrap_or(target.status).is_void).into();
-    finish(cx, &step, State { rule, ..State::bare(drafts) }, is_origin_void, target)
+    finish(cx, &step, State { drafts, rule, _inputs, _boxes }, target)
 }
 
 pub(crate) fn refill_by_scatter<S: Scatter>(
@@ -80,7 +84,7 @@ pub(crate) fn refill_by_scatter<S: Scatter>(
     target: Target<'_>,
 ) -> Result<()> {
     const { assert!(S::EXACT) };
-    let (stream, room, members) = (cx.stream(), target.capacity(), target.room.grids.len());
+    let (stream, room, members) = (cx.stream(), target.capacity(), target.room.len());
     let mut drafts = Drafts::new(cx, (SLACK * u64::from(room.lowers)).max(1), members)?;
     drafts.table.leaf_room = SLACK * room.leaves;
     let (table, leaf_room) = (drafts.table, drafts.table.leaf_room as usize);
@@ -95,28 +99,22 @@ pub(crate) fn refill_by_scatter<S: Scatter>(
     };
     let step = union_of(drafts.clone(), leaves, 0..members);
     let (rule, ..) = upload_rule(cx, &step)?;
-    finish(cx, &step, State { rule, ..State::bare(drafts) }, Ptr::NULL, target)
+    finish(cx, &step, State { rule, ..State::bare(drafts) }, target)
 }
 
 /// Counts the marked drafts, lays the members out, and writes them.
-fn finish(
-    cx: &AnyContext,
-    step: &Step<'_, Cuda>,
-    state: State,
-    is_origin_void: Ptr<u32>,
-    target: Target<'_>,
-) -> Result<()> {
+fn finish(cx: &AnyContext, step: &Step<'_, Cuda>, state: State, target: Target<'_>) -> Result<()> {
     let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
-    let Target { room: Room { grids, preambles }, status } = target;
+    let Target { room: Room { grids, preambles }, troubles } = target;
+    let Renewed { layout, buffer, fixed } = grids.renew(vec![Census::EMPTY; step.members.len()])?;
+    let (troubles, is_spoilt) = troubles.device_ptrs();
     let status = DeviceStatus {
-        is_origin_void,
-        is_void: (&mut status.is_void).into(),
-        troubles: PtrMut::at(status.troubles.device_ptr()),
+        is_void: (&mut fixed.is_void).into(),
+        troubles: PtrMut::at(troubles),
+        is_spoilt: if fixed.watch.is_some() { PtrMut::at(is_spoilt) } else { PtrMut::NULL },
     };
-    grids.renew(vec![Census::EMPTY; grids.len()])?;
     let (counting, enough) = counting_launch(stream, &state.drafts);
-    let frame =
-        Frame::new(step.members.clone(), room.uppers, preambles, &grids.layout, &mut grids.buffer);
+    let frame = Frame::new(step.members.clone(), room.uppers, preambles, layout, buffer);
     // SAFETY: the step's inputs and the target are fenced, there is a preamble for each member, and
     // `lay_out` keeps them within the room.
     unsafe {

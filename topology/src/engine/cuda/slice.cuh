@@ -4,7 +4,7 @@
 //
 //   struct Gather {
 //       static constexpr u32 BLOCKS;                    // to fit a multiprocessor at once
-//       Gather(const Rule&, u32 member, Coord lower);   // called by the whole block
+//       Gather(const DeviceStep&, u32 member, Coord lower);   // called by the whole block
 //       Mask operator()(Coord leaf) const;              // any leaf of that lower node
 //   };
 //

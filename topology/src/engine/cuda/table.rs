@@ -205,7 +205,7 @@ impl Drafts {
         stream: &Stream,
         launch: impl FnOnce(Table, PtrMut<u32>) -> Result<()>,
     ) -> Result<Report> {
-        let queue = stream.queue().expect("this back end has a CUDA stream");
+        let queue = stream.gpu_queue()?;
         let bytes = (1 + self.table.members as usize) * size_of::<Tally>();
         let mut mailbox = Mailbox::new(queue, bytes)?;
         launch(self.table, PtrMut::at(mailbox.device_ptr()))?;

@@ -1,5 +1,6 @@
 // The last phase of a pass: gather every leaf again, and keep it loose or write it into its tree.
 
+// A loose leaf is in no tree and has no index yet, so its `first_index` holds its member instead.
 __device__ void store_leaf(Leaf* leaf, Coord at, const Mask& mask, u64 first_index) {
     const IndexBox bounds = bounds_of(mask, at << LEAF_LOG2);
     u32 extent_and_flags = u32(HAS_BOUNDS) << 24;
@@ -25,15 +26,15 @@ __device__ void store_leaf(Leaf* leaf, Coord at, const Mask& mask, u64 first_ind
 
 // The leaves must have been allotted.
 KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
-    keep(__grid_constant__ const Table table, __grid_constant__ const Rule rule, u32 enough_blocks,
-         Leaf* leaves) {
+    keep(__grid_constant__ const Table table, __grid_constant__ const DeviceStep step,
+         u32 enough_blocks, Leaf* leaves) {
     __shared__ Children children;
     const Slice slice(blockIdx.x, slices_log2(marked_drafts(table), enough_blocks));
     if (slice.draft >= marked_drafts(table)) return;
     const Key key = table.keys[slice.draft];
     if (warp_index() == 0) children.load(table.drafts[slice.draft]);
     leaves += table.drafts[slice.draft].first_leaf;
-    const Gather gather(rule, member_of(key), key.at);
+    const Gather gather(step, member_of(key), key.at);
     __syncthreads();
     slice.for_each(gather, key.at, children,
                    [&](bool exists, u32 rank, Coord at, const Mask& mask) {
@@ -104,8 +105,9 @@ __device__ void write_lower(LowerNode* lower, const Slice& slice, const Children
 
 // `enough_blocks` must be as in counting. `placements` may be null.
 KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
-    write(__grid_constant__ const Table table, __grid_constant__ const Rule rule, u32 enough_blocks,
-          const Preamble* preambles, const Counts* placements, u8* batch, u16* leaf_sizes) {
+    write(__grid_constant__ const Table table, __grid_constant__ const DeviceStep step,
+          u32 enough_blocks, const Preamble* preambles, const Counts* placements, u8* batch,
+          u16* leaf_sizes) {
     __shared__ Children children;
     __shared__ Counts before;
     const u32 drafts = marked_drafts(table);
@@ -124,7 +126,7 @@ KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
     u8* grid = batch + member.offset;
     __syncthreads();
     if (!placements) place_by_comparing(table, drafts, summary, before);
-    const Gather gather(rule, summary.member, key.at);
+    const Gather gather(step, summary.member, key.at);
     __syncthreads();
 
     LowerNode* lower = reinterpret_cast<LowerNode*>(grid + lowers_offset(counts)) + before.lowers;

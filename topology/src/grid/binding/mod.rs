@@ -5,7 +5,7 @@ use cuscratch_alloc::cudarc::driver::DeviceRepr;
 use cuscratch_alloc::{Fenced, Result, Stream};
 use cuscratch_kernel::{Ptr, Source, device_struct};
 
-use crate::{Grids, tree};
+use crate::{AnyGrids, tree};
 
 device_struct! {
     /// The kernel argument that the functions of [`source`] read. Its fields are not public API.
@@ -40,14 +40,14 @@ unsafe impl DeviceRepr for GridView {}
 /// ```
 ///
 /// `base` is [`Source::new`], or `vbm::source()` to go from rows to voxels and their neighbours too.
-/// A kernel takes a [`GridView`], from [`Grids::bind`]. `examples/mpm` is a whole program.
+/// A kernel takes a [`GridView`], from [`AnyGrids::bind`]. `examples/mpm` is a whole program.
 pub fn source(base: Source) -> Source {
     base.with_namespace("topology::detail", tree::source())
         .declare::<GridView>()
         .code("topology.cuh", include_str!("topology.cuh"))
 }
 
-/// Keeps a batch safe to read on one stream. Made by [`Grids::bind`].
+/// Keeps a batch safe to read on one stream. Made by [`AnyGrids::bind`].
 #[must_use]
 pub struct GridBinding<'a> {
     view: GridView,
@@ -61,8 +61,9 @@ impl GridBinding<'_> {
     }
 }
 
-impl Grids {
-    /// Readies the batch for kernels on `stream`. See [`source`].
+impl AnyGrids {
+    /// Readies the batch for kernels on `stream`. See [`source`]. The view of a batch of fixed
+    /// capacity is the same after every rebuild.
     pub fn bind<'a>(&'a self, stream: &'a Stream) -> Result<GridBinding<'a>> {
         let directory = self.directory(0..self.len());
         let view = GridView {

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result, Stream, View};
 use cuscratch_kernel::internal::{Members, upload_words};
-use cuscratch_kernel::{Ptr, Source, device_struct};
+use cuscratch_kernel::{DType, Ptr, Source, device_struct};
 pub(crate) use placed::Placed;
 use rayon::prelude::*;
 
@@ -18,17 +18,27 @@ use crate::{Coord, Transform};
 const ROWS_PER_RUN: usize = 1024;
 
 /// A position in the world: `[f32; 3]` or `[f64; 3]`.
-pub trait Point: sealed::Row {}
+pub trait Point: sealed::Row {
+    /// The type of its coordinates.
+    const DTYPE: DType;
+}
 
-impl Point for [f32; 3] {}
-impl Point for [f64; 3] {}
+impl Point for [f32; 3] {
+    const DTYPE: DType = DType::F32;
+}
+
+impl Point for [f64; 3] {
+    const DTYPE: DType = DType::F64;
+}
 
 pub(crate) mod sealed {
+    use cuscratch_kernel::DType;
+
+    /// How a row names its voxel.
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub enum Kind {
         Ijk,
-        F32,
-        F64,
+        Point(DType),
     }
 
     pub trait Row: bytemuck::Pod {
@@ -40,11 +50,11 @@ pub(crate) mod sealed {
     }
 
     impl Row for [f32; 3] {
-        const KIND: Kind = Kind::F32;
+        const KIND: Kind = Kind::Point(DType::F32);
     }
 
     impl Row for [f64; 3] {
-        const KIND: Kind = Kind::F64;
+        const KIND: Kind = Kind::Point(DType::F64);
     }
 }
 
@@ -57,6 +67,14 @@ impl Kind {
 
     fn argument(self) -> &'static str {
         if self == Self::Ijk { "ijk" } else { "points" }
+    }
+
+    /// For kernels.
+    fn code(self) -> u32 {
+        match self {
+            Self::Ijk => u32::MAX,
+            Self::Point(dtype) => dtype as u32,
+        }
     }
 }
 
@@ -114,8 +132,8 @@ impl Rows {
 pub(crate) fn source(base: Source) -> Source {
     Members::source(base)
         .declare::<Rows>()
-        .constant("ROWS_OF_IJK", Kind::Ijk as u32)
-        .constant("ROWS_OF_F32", Kind::F32 as u32)
+        .constant("ROWS_OF_IJK", Kind::Ijk.code())
+        .constant("ROWS_OF_F32", Kind::Point(DType::F32).code())
         .code("positions.cuh", include_str!("positions.cuh"))
 }
 
@@ -168,7 +186,7 @@ impl<'a> Positions<'a> {
             end: entries[transforms.len()] as u64,
             frame: frame(&transforms[0]),
             frames: if is_shared { Ptr::NULL } else { Ptr::at(frames.device_ptr()) },
-            kind: self.kind as u64,
+            kind: self.kind.code().into(),
         };
         Ok((rows, [offsets, frames]))
     }
@@ -209,8 +227,10 @@ impl<'a> Positions<'a> {
                 let (rows, of) = (first..ends[1].min(first + ROWS_PER_RUN), transforms[member]);
                 let voxels = match kind {
                     Kind::Ijk => Some(bytemuck::cast_slice(bytes)[rows].to_vec()),
-                    Kind::F32 => of.to_voxels::<f32>(&bytemuck::cast_slice(bytes)[rows]),
-                    Kind::F64 => of.to_voxels::<f64>(&bytemuck::cast_slice(bytes)[rows]),
+                    Kind::Point(DType::F32) => {
+                        of.to_voxels::<f32>(&bytemuck::cast_slice(bytes)[rows])
+                    }
+                    Kind::Point(_) => of.to_voxels::<f64>(&bytemuck::cast_slice(bytes)[rows]),
                 };
                 (member, voxels)
             })
@@ -229,7 +249,7 @@ impl<'a> Positions<'a> {
 #[inline]
 fn point_at(bytes: &[u8], kind: Kind, row: usize) -> [f64; 3] {
     match kind {
-        Kind::F64 => bytemuck::cast_slice(bytes)[row],
+        Kind::Point(DType::F64) => bytemuck::cast_slice(bytes)[row],
         _ => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
     }
 }

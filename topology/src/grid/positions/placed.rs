@@ -7,18 +7,19 @@ use cuscratch_kernel::internal::{Alarm, NO_ROW, find_non_finite};
 
 use super::Positions;
 use super::sealed::{Kind, Row};
-use crate::Grids;
+use crate::AnyGrids;
+use cuscratch_kernel::DType;
 
 /// Rows with as many members as their grids, and their type hidden.
 pub(crate) struct Placed<'a> {
-    pub(crate) grids: &'a Grids,
+    pub(crate) grids: &'a AnyGrids,
     bytes: View<'a, u8>,
     kind: Kind,
     offsets: Cow<'a, Offsets>,
 }
 
 impl<'a> Placed<'a> {
-    pub(crate) fn new<R: Row>(grids: &'a Grids, rows: Ragged<'a, R>) -> Result<Self> {
+    pub(crate) fn new<R: Row>(grids: &'a AnyGrids, rows: Ragged<'a, R>) -> Result<Self> {
         let (rows, offsets) = rows.split()?;
         grids.check_members(&offsets)?;
         R::KIND.check(grids.transforms(), "grids")?;
@@ -52,7 +53,7 @@ impl<'a> Placed<'a> {
         cx: &AnyContext,
         work: impl FnOnce(&Positions<'_>, &mut Alarm<'_>) -> Result<T>,
     ) -> Result<T> {
-        for (argument, len) in [("grids", self.grids.voxel_count()), ("points", self.len())] {
+        for (argument, len) in [("grids", self.grids.rows()), ("points", self.len())] {
             if len >= NO_ROW as usize {
                 return Err(Error::invalid(
                     argument,
@@ -67,7 +68,7 @@ impl<'a> Placed<'a> {
 
     fn find_non_finite(&self) -> Result<()> {
         match self.kind {
-            Kind::F64 => find_non_finite::<f64>("points", self.bytes.cast()?, 3),
+            Kind::Point(DType::F64) => find_non_finite::<f64>("points", self.bytes.cast()?, 3),
             _ => find_non_finite::<f32>("points", self.bytes.cast()?, 3),
         }
     }

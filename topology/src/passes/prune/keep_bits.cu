@@ -7,10 +7,10 @@ struct Gather {
     const LowerNode* node;
     const u64* keep;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : tree(rule.input.trees, member),
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : tree(step.input.trees, member),
           node(tree.find_lower(lower)),
-          keep(reinterpret_cast<const u64*>(rule.data) + 8 * tree.member->before.leaves) {}
+          keep(reinterpret_cast<const u64*>(step.data) + 8 * tree.member->before.leaves) {}
 
     // Only leaves of the input are marked, so the leaf exists.
     __device__ Mask operator()(Coord at) const {

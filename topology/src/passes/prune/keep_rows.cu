@@ -7,8 +7,8 @@ struct Gather {
     const LowerNode* node;
     const u8* keep;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : tree(rule.input.trees, member), node(tree.find_lower(lower)), keep(rule.data) {}
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : tree(step.input.trees, member), node(tree.find_lower(lower)), keep(step.data) {}
 
     // Only leaves of the input are marked, so the leaf exists.
     __device__ Mask operator()(Coord at) const {

@@ -3,18 +3,18 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer, View,
-};
+use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer, View};
 use cuscratch_kernel::{Program, Ptr};
 
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
+use crate::engine::refill::{Target, by_rule};
 use crate::engine::{self, Input, Rule, SinglePass};
 use crate::tree::Mask;
-use crate::{Coord, GridBatch, Grids, row_map};
+use crate::{AnyBatch, AnyGrids, Coord, GridBatch, Grids};
 
-/// The voxels whose byte in `keep`, one for each row, is not zero. One pass.
+/// The voxels whose byte in `keep`, one for each row, is not zero. One pass. The
+/// [`row_map`](crate::row_map) from the result to `grids` gives the row that each had.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -35,24 +35,16 @@ pub fn prune<'a, S: ScratchBuffer, O: ScratchBuffer>(
     run(&cx.erase(), grids, &Keep::Rows(*keep)).map(GridBatch::new)
 }
 
-/// The result of [`prune_with_rows`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Pruned<O: ScratchBuffer = DeviceBuffer> {
-    /// The voxels that were kept.
-    pub grids: GridBatch<O>,
-    /// For each of them, the row that it had.
-    pub rows: Buffer<i64, O>,
-}
-
-/// [`prune`], and the [`row_map`] from the result to `grids`.
-pub fn prune_with_rows<'a, S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    grids: &Grids,
-    keep: impl Into<View<'a, u8>>,
-) -> Result<Pruned<O>> {
-    let kept = prune(cx, grids, keep)?;
-    Ok(Pruned { rows: row_map(cx, &kept, grids)?, grids: kept })
+/// [`prune`] into a batch of fixed capacity, which must be fenced, as must the source.
+pub(crate) fn refill(
+    cx: &AnyContext,
+    source: &AnyGrids,
+    keep: View<'_, u8>,
+    target: Target<'_>,
+) -> Result<()> {
+    let keep = keep.fence("keep", cx.stream())?;
+    check_len(keep.len(), source.rows(), "rows")?;
+    by_rule(cx, &Keep::Rows(*keep), &[source], target)
 }
 
 /// The voxels whose bit in `keep`, which has a mask for each leaf, is set. One pass.
@@ -84,7 +76,7 @@ fn check_len(len: usize, expected: usize, of: &str) -> Result<()> {
     (len == expected).then_some(()).ok_or_else(error)
 }
 
-fn run(cx: &AnyContext, grids: &Grids, rule: &Keep<'_>) -> Result<Grids> {
+fn run(cx: &AnyContext, grids: &Grids, rule: &Keep<'_>) -> Result<AnyBatch> {
     let _fence = grids.fence("grids", cx.stream())?;
     engine::build(cx, &SinglePass { rule, batches: &[grids] }, grids.transforms().to_vec())
 }

@@ -6,11 +6,11 @@ struct Gather {
     Region region;
     const LowerNode *own, *other = nullptr;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : region(*reinterpret_cast<const Region*>(rule.data)),
-          own(Tree(rule.input.trees, member).find_lower(lower)) {
-        if (rule.input_count > 1) {
-            other = Tree(rule.more_inputs[0].trees, member).find_lower(lower);
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : region(*reinterpret_cast<const Region*>(step.data)),
+          own(Tree(step.input.trees, member).find_lower(lower)) {
+        if (step.input_count > 1) {
+            other = Tree(step.more_inputs[0].trees, member).find_lower(lower);
         } else {
             // With no second input, nothing lies in it, and all that lies outside it is kept.
             region.flips = ~0ull;

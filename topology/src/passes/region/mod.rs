@@ -3,15 +3,17 @@
 mod cuda;
 
 use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 use cuscratch_kernel::internal::upload_words;
 use cuscratch_kernel::{Program, Ptr, device_struct};
 
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
+use crate::engine::refill::{Target, by_rule};
 use crate::engine::{self, Input, Rule, SinglePass};
 use crate::tree::Mask;
-use crate::{Coord, GridBatch, Grids, IndexBox};
+use crate::{AnyBatch, AnyGrids, Coord, GridBatch, Grids, IndexBox};
 
 const EVERYWHERE: IndexBox = IndexBox::new([i32::MIN; 3], [i32::MAX; 3]);
 
@@ -76,23 +78,38 @@ device_struct! {
     }
 }
 
-fn run(cx: &AnyContext, batches: &[&Grids], region: Region) -> Result<Grids> {
+fn run(cx: &AnyContext, batches: &[&Grids], region: Region) -> Result<AnyBatch> {
     let (stream, transforms) = (cx.stream(), batches[0].transforms());
     let mut fences = vec![batches[0].fence("grids", stream)?];
     if let Some(other) = batches.get(1) {
         other.check_transforms(transforms, "other")?;
         fences.push(other.fence("other", stream)?);
     }
-    let words = stream.queue().map(|_| upload_words(cx, bytemuck::cast_slice(&[region]).to_vec()));
-    let words = words.transpose()?;
-    let on_device = words.as_ref().map_or(Ptr::NULL, |words| Ptr::at(words.device_ptr()));
-    let rule = &KeepWithin { region, on_device };
+    let rule = &KeepWithin::new(cx, region)?;
     engine::build(cx, &SinglePass { rule, batches }, transforms.to_vec())
+}
+
+/// [`clip`] into a batch of fixed capacity, which must be fenced, as must the source.
+pub(crate) fn refill(
+    cx: &AnyContext,
+    source: &AnyGrids,
+    bounds: IndexBox,
+    target: Target<'_>,
+) -> Result<()> {
+    by_rule(cx, &KeepWithin::new(cx, Region { bounds, flips: 0 })?, &[source], target)
 }
 
 struct KeepWithin {
     region: Region,
-    on_device: Ptr<u8>,
+    /// The same, if the pass runs on a GPU.
+    on_gpu: Option<Staged<u64>>,
+}
+
+impl KeepWithin {
+    fn new(cx: &AnyContext, region: Region) -> Result<Self> {
+        let upload = |_| upload_words(cx, bytemuck::cast_slice(&[region]).to_vec());
+        Ok(Self { region, on_gpu: cx.stream().queue().map(upload).transpose()? })
+    }
 }
 
 impl Rule for KeepWithin {
@@ -112,6 +129,6 @@ impl Rule for KeepWithin {
     }
 
     fn data(&self) -> Ptr<u8> {
-        self.on_device
+        self.on_gpu.as_ref().map_or(Ptr::NULL, |words| Ptr::at(words.device_ptr()))
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn assemble(
     let kernels = ASSEMBLE.load(cx.stream())?;
     let orders = picks.iter().enumerate().map(|(index, pick)| Order {
         preamble: layout.preamble(index),
-        grid: Ptr::at(pick.grids.bytes().device_ptr() + pick.member.offset),
+        grid: Ptr::at(pick.grids.buffer.view().device_ptr() + pick.member.offset),
         leaf_sizes: pick
             .grids
             .directory(0..0)

@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
 
 use crate::tree::{Layout, Member};
-use crate::{GridBatch, Grids, Transform};
+use crate::{AnyBatch, AnyGrids, GridBatch, Grids, Transform};
 
 /// A batch of the given members, in that order. A member may be named more than once.
 ///
@@ -49,15 +49,15 @@ pub fn concat<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     batches: &[&Grids],
 ) -> Result<GridBatch<O>> {
-    let _fences = Grids::fence_all(batches, cx.stream())?;
+    let _fences = AnyGrids::fence_all(batches, cx.stream())?;
     let picks = batches
         .iter()
         .flat_map(|&grids| (0..grids.len()).map(move |index| Pick::new(grids, index)));
     assemble(&cx.erase(), &Vec::from_iter(picks)).map(GridBatch::new)
 }
 
-/// An ordinary copy of padded grids, which must be fenced. `members` is their directory.
-pub(crate) fn unpadded(cx: &AnyContext, grids: &Grids, members: &[Member]) -> Result<Grids> {
+/// An ordinary copy of grids of fixed capacity, which must be fenced. `members` is their directory.
+pub(crate) fn unpadded(cx: &AnyContext, grids: &AnyGrids, members: &[Member]) -> Result<AnyBatch> {
     let picks = members.iter().zip(grids.transforms());
     assemble(
         cx,
@@ -67,24 +67,24 @@ pub(crate) fn unpadded(cx: &AnyContext, grids: &Grids, members: &[Member]) -> Re
 
 /// One member of a fenced batch.
 struct Pick<'a> {
-    grids: &'a Grids,
+    grids: &'a AnyGrids,
     member: &'a Member,
     transform: &'a Transform,
 }
 
 impl<'a> Pick<'a> {
-    fn new(grids: &'a Grids, index: usize) -> Self {
+    fn new(grids: &'a AnyGrids, index: usize) -> Self {
         Self { grids, member: &grids.layout.members[index], transform: &grids.transforms()[index] }
     }
 }
 
 /// A grid holds only relative offsets, so all but its header can be copied as it is.
-fn assemble(cx: &AnyContext, picks: &[Pick<'_>]) -> Result<Grids> {
+fn assemble(cx: &AnyContext, picks: &[Pick<'_>]) -> Result<AnyBatch> {
     let transforms = picks.iter().map(|pick| *pick.transform).collect();
     let layout = Layout::new(picks.iter().map(|pick| pick.member.census), transforms)?;
     let buffer = match cx.stream().queue() {
         None => cpu::assemble(cx, picks, &layout)?,
         Some(_) => cuda::assemble(cx, picks, &layout)?,
     };
-    Grids::new(buffer, layout)
+    AnyBatch::from_parts(buffer, layout)
 }

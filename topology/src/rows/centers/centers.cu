@@ -1,10 +1,9 @@
 // The centre of every row's voxel. A warp owns a leaf, and a lane every 32nd number of its rows.
 // Nothing is fused, so that the bits are the host's.
 
-KERNEL place_centers(Directory batch, u64 leaves, const Placement* placements, u32 is_double,
-                     u8* centers) {
+KERNEL place_centers(Directory batch, const Placement* placements, u32 is_double, u8* centers) {
     __shared__ u16 lists[LEAVES_PER_BLOCK][LEAF_VOXELS];
-    if (thread_index() / WARP >= leaves) return;
+    if (thread_index() / WARP >= counts_through(batch).leaves) return;
     const auto [member, leaf] = leaf_of_batch(batch, thread_index() / WARP);
     u16* list = lists[warp_index()];
     const u32 count = list_voxels(leaf->mask, list);

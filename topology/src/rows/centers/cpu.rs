@@ -1,9 +1,9 @@
 use bytemuck::Pod;
 
-use crate::Grids;
+use crate::AnyGrids;
 use crate::tree::{LEAF_LOG2, child_at, set_bits};
 
-pub(super) fn place<T: Pod + Send>(grids: &Grids, centers: &mut [u8], round: fn(f64) -> T) {
+pub(super) fn place<T: Pod + Send>(grids: &AnyGrids, centers: &mut [u8], round: fn(f64) -> T) {
     grids.for_each_leaf(
         bytemuck::cast_slice_mut(centers),
         1,

@@ -1,10 +1,11 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::upload_words;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Grids, Transform};
+use crate::{AnyArray, AnyGrids, Transform};
 
 const LEAVES_PER_BLOCK: u32 = 8;
 
@@ -22,7 +23,6 @@ kernels! {
     struct Kernels {
         fn place_centers(
             batch: Directory,
-            leaves: u64,
             placements: Ptr<Placement>,
             is_double: u32,
             centers: PtrMut<u8>,
@@ -38,8 +38,8 @@ static CENTERS: Program<Kernels> = Program::new("centers", || {
 
 pub(super) fn place(
     cx: &AnyContext,
-    grids: &Grids,
-    is_double: bool,
+    grids: &AnyGrids,
+    dtype: DType,
     centers: &mut AnyArray<u8>,
 ) -> Result<()> {
     let placement = |of: &Transform| Placement {
@@ -49,15 +49,14 @@ pub(super) fn place(
     };
     let placements = Vec::from_iter(grids.transforms().iter().map(placement));
     let placements = upload_words(cx, bytemuck::cast_slice(&placements).to_vec())?;
-    let (batch, leaves) = (grids.directory(0..grids.len()), grids.leaf_count());
+    let (batch, leaves) = (grids.directory(0..grids.len()), grids.capacity().leaves);
     // SAFETY: the grids are fenced, each member has a placement, and their leaves write every row.
     unsafe {
         CENTERS.load(cx.stream())?.place_centers(
             Launch::over(cx.stream(), 32 * leaves, 32 * LEAVES_PER_BLOCK),
             batch,
-            leaves as u64,
             Ptr::at(placements.device_ptr()),
-            is_double.into(),
+            (dtype == DType::F64).into(),
             centers.into(),
         )
     }

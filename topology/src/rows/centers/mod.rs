@@ -4,17 +4,18 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Result, ScratchBuffer};
-use cuscratch_kernel::internal::blank;
 
-use crate::grid::positions::sealed::Kind;
-use crate::{AnyArray, Grids, MemberInfo, Point};
+use crate::tree::Member;
+use crate::{AnyArray, AnyGrids, Point, Transform};
+use cuscratch_kernel::DType;
 
 /// The centre of each row's voxel, as [`Transform::to_world`](crate::Transform::to_world) gives it.
 ///
 /// Asking for f32 is an error where that could move a centre by a hundredth of a voxel, which is from
 /// about 168,000 voxels from the world's origin on.
 ///
-/// It takes 120 bytes of scratch for each member, and does not wait for the host.
+/// It takes 120 bytes of scratch for each member. It waits for the host only to check f32 for a batch of
+/// fixed capacity, unless value checks are off.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -27,33 +28,36 @@ use crate::{AnyArray, Grids, MemberInfo, Point};
 /// ```
 pub fn voxel_centers<P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
 ) -> Result<Buffer<P, O>> {
-    run(&cx.erase(), grids, P::KIND == Kind::F64)?.cast()?.downcast()
+    run(&cx.erase(), grids, P::DTYPE)?.cast()?.downcast()
 }
 
-/// Fails unless f32 will do for positions in these grids. `what` names those.
-pub fn check_fits_f32(grids: &Grids, what: &str) -> Result<()> {
-    let fits = |member: MemberInfo| member.bounds.is_none_or(|all| member.transform.fits_f32(all));
-    grids.members().position(|member| !fits(member)).map_or(Ok(()), |member| {
-        let reason =
-            format!("member {member} is too far from the origin for f32 {what}; ask for f64");
+/// Fails unless f32 will do for positions in these grids. `remedy` says how to ask for f64.
+pub fn check_fits_f32(grids: &AnyGrids, remedy: &str) -> Result<()> {
+    let fits = |(member, transform): (&Member, &Transform)| {
+        member.census.bounds.is_empty() || transform.fits_f32(member.census.bounds)
+    };
+    let members = grids.download_members()?;
+    members.iter().zip(grids.transforms()).position(|it| !fits(it)).map_or(Ok(()), |member| {
+        let reason = format!("member {member} is too far from the origin for f32; {remedy}");
         Err(Error::invalid("grids", reason))
     })
 }
 
-fn run(cx: &AnyContext, grids: &Grids, is_double: bool) -> Result<AnyArray<u8>> {
-    if !is_double {
-        check_fits_f32(grids, "centres")?;
-    }
+fn run(cx: &AnyContext, grids: &AnyGrids, dtype: DType) -> Result<AnyArray<u8>> {
     let _fence = grids.fence("grids", cx.stream())?;
-    let row_bytes = if is_double { size_of::<[f64; 3]>() } else { size_of::<[f32; 3]>() };
-    let mut centers = blank(cx.output(), grids.voxel_count() * row_bytes)?;
+    if dtype == DType::F32 && (cx.checks_values() || !grids.is_fixed()) {
+        check_fits_f32(grids, "ask for f64 centres")?;
+    }
+    let row_bytes = 3 * dtype.bytes();
+    // SAFETY: the leaves write the rows of their voxels.
+    let mut centers = unsafe { grids.blank_rows(cx.output(), grids.rows() * row_bytes, 0)? };
     match cx.stream().queue() {
         _ if centers.is_empty() => {}
-        None if is_double => cpu::place(grids, centers.host_mut(), |c| c),
+        None if dtype == DType::F64 => cpu::place(grids, centers.host_mut(), |c| c),
         None => cpu::place(grids, centers.host_mut(), |c| c as f32),
-        Some(_) => cuda::place(cx, grids, is_double, &mut centers)?,
+        Some(_) => cuda::place(cx, grids, dtype, &mut centers)?,
     }
     Ok(centers)
 }

@@ -1,10 +1,10 @@
 // The voxel of every row. A warp owns a leaf: it lists the leaf's voxels, and then writes their
 // coordinates as one run of numbers, a number to a lane.
 
-KERNEL coordinates(Directory batch, u64 leaves, Coord* voxels) {
+KERNEL coordinates(Directory batch, Coord* voxels) {
     __shared__ u16 lists[LEAVES_PER_BLOCK][LEAF_VOXELS];
     const u64 index = thread_index() / WARP;
-    if (index >= leaves) return;
+    if (index >= counts_through(batch).leaves) return;
     const auto [member, leaf] = leaf_of_batch(batch, index);
     u16* list = lists[warp_index()];
     const u32 count = list_voxels(leaf->mask, list);

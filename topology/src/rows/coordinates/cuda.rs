@@ -2,13 +2,13 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Coord, Grids};
+use crate::{AnyArray, AnyGrids, Coord};
 
 const LEAVES_PER_BLOCK: u32 = 8;
 
 kernels! {
     struct Kernels {
-        fn coordinates(batch: Directory, leaves: u64, voxels: PtrMut<Coord>);
+        fn coordinates(batch: Directory, voxels: PtrMut<Coord>);
     }
 }
 
@@ -18,18 +18,13 @@ static COORDINATES: Program<Kernels> = Program::new("coordinates", || {
         .code("coordinates.cu", include_str!("coordinates.cu"))
 });
 
-pub(super) fn coordinates(cx: &AnyContext, grids: &Grids) -> Result<AnyArray<Coord>> {
-    let (kernels, leaves) = (COORDINATES.load(cx.stream())?, grids.leaf_count());
+pub(super) fn coordinates(cx: &AnyContext, grids: &AnyGrids) -> Result<AnyArray<Coord>> {
+    let (kernels, leaves) = (COORDINATES.load(cx.stream())?, grids.capacity().leaves);
     let launch = Launch::over(cx.stream(), 32 * leaves, 32 * LEAVES_PER_BLOCK);
     // SAFETY: the grids are fenced, and their leaves write every row.
     unsafe {
-        let mut voxels = cx.output().uninit(grids.voxel_count())?;
-        kernels.coordinates(
-            launch,
-            grids.directory(0..grids.len()),
-            leaves as u64,
-            (&mut voxels).into(),
-        )?;
+        let mut voxels = grids.blank_rows(cx.output(), grids.rows(), 0)?;
+        kernels.coordinates(launch, grids.directory(0..grids.len()), (&mut voxels).into())?;
         Ok(voxels)
     }
 }

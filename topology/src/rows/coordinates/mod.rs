@@ -5,7 +5,7 @@ mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, Result, ScratchBuffer};
 
-use crate::{AnyArray, Coord, Grids};
+use crate::{AnyArray, AnyGrids, Coord};
 
 /// The voxel of each row. It takes no scratch, and does not wait for the host.
 ///
@@ -19,12 +19,12 @@ use crate::{AnyArray, Coord, Grids};
 /// ```
 pub fn coordinates<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
 ) -> Result<Buffer<[i32; 3], O>> {
     run(&cx.erase(), grids)?.downcast()
 }
 
-fn run(cx: &AnyContext, grids: &Grids) -> Result<AnyArray<Coord>> {
+fn run(cx: &AnyContext, grids: &AnyGrids) -> Result<AnyArray<Coord>> {
     let _fence = grids.fence("grids", cx.stream())?;
     match cx.stream().queue() {
         None => cpu::coordinates(cx, grids),

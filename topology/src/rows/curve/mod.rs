@@ -4,9 +4,10 @@ mod cpu;
 mod cuda;
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{AnyBuffer, AnyContext, Buffer, Context, Error, Result, ScratchBuffer};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Result, ScratchBuffer};
 use cuscratch_kernel::device_struct;
-use cuscratch_kernel::internal::{blank, sort_pairs};
+use cuscratch_kernel::internal::blank;
+use cuscratch_kernel::sort_pairs;
 
 use crate::{AnyArray, Grids, IndexBox, coordinates};
 
@@ -91,7 +92,7 @@ fn run(cx: &AnyContext, grids: &Grids, curve: Curve) -> Result<AnyArray<i64>> {
         return Err(Error::invalid("grids", "they have 2^30 voxels or more"));
     }
     let is_on_gpu = cx.stream().queue().is_some();
-    let voxels = coordinates(&cx.with_output_in::<AnyBuffer>(cx.scratch().pool().clone()), grids)?;
+    let voxels = coordinates(&cx.with_output_in_scratch(), grids)?;
     let (mut keys, mut order) = (blank(cx.scratch(), rows)?, blank(cx.scratch(), rows)?);
     for digits in sorts(grids, curve) {
         match is_on_gpu {

@@ -76,11 +76,11 @@ pub(super) fn inject(
     let warps_per_leaf =
         (format.words as usize).div_ceil(ROW_WORDS_PER_WARP).min(MOST_WARPS_PER_LEAF);
     let launch =
-        Launch::over(cx.stream(), 32 * warps_per_leaf * to.leaf_count(), 32 * WARPS_PER_BLOCK);
+        Launch::over(cx.stream(), 32 * warps_per_leaf * to.capacity().leaves, 32 * WARPS_PER_BLOCK);
     // SAFETY: the inputs are fenced, `values` has a row for each voxel of `from`, and the leaves of
     // `to` write every row of the result.
     unsafe {
-        let mut carried = to.blank_rows(cx.output(), bytes)?;
+        let mut carried = to.blank_rows(cx.output(), bytes, 0)?;
         kernels.inject(
             launch,
             from.directory(0..from.len()),

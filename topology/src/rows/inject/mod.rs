@@ -6,7 +6,7 @@ mod cuda;
 use bytemuck::Pod;
 use cuscratch_alloc::{AnyContext, Buffer, Context, Features, Result, ScratchBuffer, View};
 
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 /// The size of the widest element.
 const MAX_FILL_BYTES: usize = 64;
@@ -29,13 +29,13 @@ const MAX_FILL_BYTES: usize = 64;
 /// ```
 pub fn inject<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    from: &Grids,
-    to: &Grids,
+    from: &AnyGrids,
+    to: &AnyGrids,
     features: Features<'_, T>,
     fill: T,
 ) -> Result<Buffer<T, O>> {
     const { assert!(size_of::<T>() > 0 && size_of::<T>() <= MAX_FILL_BYTES) };
-    let values = features.fence("features", from.voxel_count(), cx.stream())?;
+    let values = features.fence("features", from.rows(), cx.stream())?;
     let row_bytes = features.channels().saturating_mul(size_of::<T>());
     let injection =
         Injection { from, to, values: values.cast()?, row_bytes, fill: bytemuck::bytes_of(&fill) };
@@ -44,8 +44,8 @@ pub fn inject<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
 
 #[derive(Clone, Copy)]
 struct Injection<'a> {
-    from: &'a Grids,
-    to: &'a Grids,
+    from: &'a AnyGrids,
+    to: &'a AnyGrids,
     values: View<'a, u8>,
     row_bytes: usize,
     /// One element.
@@ -56,7 +56,7 @@ fn run(cx: &AnyContext, injection: Injection<'_>) -> Result<AnyArray<u8>> {
     let (Injection { from, to, row_bytes, .. }, stream) = (injection, cx.stream());
     to.check_transforms(from.transforms(), "to")?;
     let _fences = [from.fence("from", stream)?, to.fence("to", stream)?];
-    match (to.voxel_count().saturating_mul(row_bytes), stream.queue()) {
+    match (to.rows().saturating_mul(row_bytes), stream.queue()) {
         (0, _) => cx.output().zeros(0),
         (bytes, None) => cpu::inject(cx, injection, bytes),
         (bytes, Some(_)) => cuda::inject(cx, injection, bytes),

@@ -2,11 +2,11 @@ use cuscratch_alloc::{AnyContext, Result};
 use rayon::prelude::*;
 
 use crate::grid::positions::Positions;
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 pub(super) fn lookup(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     cloud: &Positions<'_>,
 ) -> Result<AnyArray<i64>> {
     let mut rows = cx.output().zeros::<i64>(cloud.len())?;

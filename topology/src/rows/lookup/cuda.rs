@@ -3,7 +3,7 @@ use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
 use crate::grid::positions::{self, Positions, Rows};
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 const THREADS: u32 = 256;
 
@@ -19,7 +19,7 @@ static LOOKUP: Program<Kernels> = Program::new("lookup", || {
 
 pub(super) fn lookup(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     cloud: &Positions<'_>,
 ) -> Result<AnyArray<i64>> {
     let (kernels, all) = (LOOKUP.load(cx.stream())?, 0..grids.len());

@@ -6,7 +6,7 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Buffer, Context, Ragged, Result, ScratchBuffer};
 
 use crate::grid::positions::Placed;
-use crate::{AnyArray, Grids, Point};
+use crate::{AnyArray, AnyGrids, Point};
 
 /// The row of each voxel of `ijk` in its member's grid, or -1 where it is not active.
 ///
@@ -23,7 +23,7 @@ use crate::{AnyArray, Grids, Point};
 /// ```
 pub fn lookup<'a, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     ijk: impl Into<Ragged<'a, [i32; 3]>>,
 ) -> Result<Buffer<i64, O>> {
     run(&cx.erase(), &Placed::new(grids, ijk.into())?)?.downcast()
@@ -42,7 +42,7 @@ pub fn lookup<'a, S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn lookup_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
 ) -> Result<Buffer<i64, O>> {
     run(&cx.erase(), &Placed::new(grids, points.into())?)?.downcast()

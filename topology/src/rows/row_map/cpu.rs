@@ -1,7 +1,7 @@
-use crate::Grids;
+use crate::AnyGrids;
 use crate::tree::set_bits;
 
-pub(super) fn map_rows(from: &Grids, to: &Grids, rows: &mut [i64]) {
+pub(super) fn map_rows(from: &AnyGrids, to: &AnyGrids, rows: &mut [i64]) {
     from.for_each_leaf(rows, 1, |member, leaf, rows| {
         let tree = to.tree(member);
         let twin = tree.find_leaf(leaf.at());

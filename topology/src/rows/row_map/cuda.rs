@@ -2,13 +2,13 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, PtrMut, kernels};
 
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 const THREADS: u32 = 256;
 
 kernels! {
     struct Kernels {
-        fn map_rows(from: Directory, to: Directory, leaves: u64, rows: PtrMut<i64>);
+        fn map_rows(from: Directory, to: Directory, rows: PtrMut<i64>);
     }
 }
 
@@ -17,15 +17,14 @@ static ROW_MAP: Program<Kernels> =
 
 pub(super) fn map_rows(
     cx: &AnyContext,
-    from: &Grids,
-    to: &Grids,
+    from: &AnyGrids,
+    to: &AnyGrids,
     rows: &mut AnyArray<i64>,
 ) -> Result<()> {
-    let (launch, leaves) =
-        (Launch::over(cx.stream(), 32 * from.leaf_count(), THREADS), from.leaf_count() as u64);
+    let launch = Launch::over(cx.stream(), 32 * from.capacity().leaves, THREADS);
     let [from, to] = [from, to].map(|grids| grids.directory(0..grids.len()));
     // SAFETY: both are fenced and have the same members, and there is a row for each of `from`.
-    unsafe { ROW_MAP.load(cx.stream())?.map_rows(launch, from, to, leaves, rows.into()) }
+    unsafe { ROW_MAP.load(cx.stream())?.map_rows(launch, from, to, rows.into()) }
 }
 
 #[test]

@@ -4,11 +4,10 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, Result, ScratchBuffer};
-use cuscratch_kernel::internal::blank;
 
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
-/// For each row of `from`, the row of the same voxel in `to`, or -1 where that is not active.
+/// For each row of `from`, the row of the same voxel in `to`, or -1 where either lacks it.
 ///
 /// The batches must have as many members, with transforms that
 /// [agree](crate::Transform::agrees_with). It takes no scratch, and does not wait for the host.
@@ -24,16 +23,17 @@ use crate::{AnyArray, Grids};
 /// ```
 pub fn row_map<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    from: &Grids,
-    to: &Grids,
+    from: &AnyGrids,
+    to: &AnyGrids,
 ) -> Result<Buffer<i64, O>> {
     run(&cx.erase(), from, to)?.downcast()
 }
 
-fn run(cx: &AnyContext, from: &Grids, to: &Grids) -> Result<AnyArray<i64>> {
+fn run(cx: &AnyContext, from: &AnyGrids, to: &AnyGrids) -> Result<AnyArray<i64>> {
     to.check_transforms(from.transforms(), "to")?;
     let _fences = [from.fence("from", cx.stream())?, to.fence("to", cx.stream())?];
-    let mut rows = blank(cx.output(), from.voxel_count())?;
+    // SAFETY: the leaves write the rows of their voxels.
+    let mut rows = unsafe { from.blank_rows(cx.output(), from.rows(), 0xff)? };
     match cx.stream().queue() {
         None => cpu::map_rows(from, to, rows.host_mut()),
         Some(_) => cuda::map_rows(cx, from, to, &mut rows)?,

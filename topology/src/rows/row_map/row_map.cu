@@ -1,7 +1,7 @@
 // Each voxel's row in another grid. A warp owns a leaf, and finds its twin once.
 
-KERNEL map_rows(Directory from, Directory to, u64 leaves, i64* rows) {
-    if (thread_index() / WARP >= leaves) return;
+KERNEL map_rows(Directory from, Directory to, i64* rows) {
+    if (thread_index() / WARP >= counts_through(from).leaves) return;
     const auto [member, leaf] = leaf_of_batch(from, thread_index() / WARP);
     const Tree other(to, member);
     const Leaf* twin = other.find_leaf(leaf->min >> LEAF_LOG2);

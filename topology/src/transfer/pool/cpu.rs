@@ -2,10 +2,15 @@ use cuscratch_kernel::internal::{NO_ROW, fetch_ahead};
 use rayon::prelude::*;
 
 use super::Pooling;
-use crate::Grids;
+use crate::AnyGrids;
 use crate::grid::positions::Positions;
 
-pub(super) fn assign(grids: &Grids, cloud: &Positions<'_>, rows: &mut [u32], counts: &mut [u32]) {
+pub(super) fn assign(
+    grids: &AnyGrids,
+    cloud: &Positions<'_>,
+    rows: &mut [u32],
+    counts: &mut [u32],
+) {
     cloud.par_rows(0..grids.len()).zip(&mut *rows).for_each(|((member, _, voxel), row)| {
         let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
         *row = found.map_or(NO_ROW, |found| found as u32);

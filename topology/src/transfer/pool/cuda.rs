@@ -5,7 +5,7 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 use super::Pooling;
 use crate::grid::positions::{self, Positions, Rows};
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 const THREADS: u32 = 256;
 
@@ -50,7 +50,7 @@ fn over(cx: &AnyContext, len: usize) -> (Launch<'_>, u64) {
 
 pub(super) fn assign(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     cloud: &Positions<'_>,
     rows: &mut AnyArray<u32>,
     counts: &mut AnyArray<u32>,

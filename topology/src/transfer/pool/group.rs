@@ -5,7 +5,7 @@ use cuscratch_kernel::internal::{Groups, blank};
 
 use super::assign;
 use crate::grid::positions::Placed;
-use crate::{Grids, Point};
+use crate::{AnyGrids, Point};
 
 /// The result of [`group_points`].
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub struct Grouped<O: ScratchBuffer = DeviceBuffer> {
 /// ```
 pub fn group_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
 ) -> Result<Grouped<O>> {
     let groups = group(&cx.erase(), &Placed::new(grids, points.into())?)?;
@@ -45,7 +45,7 @@ pub fn group_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 }
 
 fn group(cx: &AnyContext, points: &Placed<'_>) -> Result<Groups> {
-    let (len, voxels) = (points.len(), points.grids.voxel_count());
+    let (len, voxels) = (points.len(), points.grids.rows());
     points.checked(cx, |cloud, alarm| {
         let (mut rows, mut counts) = (blank(cx.scratch(), len)?, cx.scratch().zeros(voxels)?);
         assign(cx, points.grids, cloud, &mut rows, &mut counts, alarm)?;

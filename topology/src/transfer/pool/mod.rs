@@ -14,11 +14,10 @@ use cuscratch_kernel::internal::{Alarm, Blend, blank};
 
 pub use self::group::{Grouped, group_points};
 use crate::grid::positions::{Placed, Positions};
-use crate::{AnyArray, Grids, Point};
+use crate::{AnyArray, AnyGrids, Point};
 
 /// How a voxel's points are combined, channel by channel. A voxel with none gets zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Reduction {
     /// A GPU adds by atomics, unless the context asks for [`Determinism`](cuscratch_alloc::Determinism).
     Sum,
@@ -83,7 +82,7 @@ impl fmt::Debug for Pooling {
 /// ```
 pub fn pool<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
     reduction: Reduction,
@@ -109,7 +108,7 @@ fn forward(
     features: Features<'_>,
     reduction: Reduction,
 ) -> Result<(AnyArray<f32>, AnyArray<u32>, Pooling)> {
-    let (voxels, channels, len) = (points.grids.voxel_count(), features.channels(), points.len());
+    let (voxels, channels, len) = (points.grids.rows(), features.channels(), points.len());
     let features = features.fence("features", len, cx.stream())?;
     points.checked(cx, |cloud, alarm| {
         let mut values = cx.output().zeros(voxels.saturating_mul(channels))?;
@@ -138,7 +137,7 @@ fn forward(
 /// Finds each point's row, and counts the points of each. No later kernel may raise the alarm.
 fn assign(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     cloud: &Positions<'_>,
     rows: &mut AnyArray<u32>,
     counts: &mut AnyArray<u32>,

@@ -5,8 +5,8 @@ use std::array;
 use cuscratch_kernel::internal::{Blend, NO_ROW};
 use rayon::prelude::*;
 
-use super::{Basis, FRACTIONS, Pull, SampleOptions, Taps};
-use crate::Grids;
+use super::{Backward, Basis, FRACTIONS, SampleOptions, Taps};
+use crate::AnyGrids;
 use crate::grid::positions::Positions;
 use crate::tree::{LEAF_LOG2, slot_of};
 
@@ -27,7 +27,7 @@ impl<const WIDTH: usize> Footprint<WIDTH> {
 
     /// Its weights can be derived by the first `parts[0]` parts, and again by the first `parts[1]`.
     fn new(
-        grids: &Grids,
+        grids: &AnyGrids,
         (member, point): (usize, [f64; 3]),
         options: SampleOptions,
         parts: [usize; 2],
@@ -61,7 +61,7 @@ impl<const WIDTH: usize> Footprint<WIDTH> {
         [tap / WIDTH / WIDTH, tap / WIDTH % WIDTH, tap % WIDTH]
     }
 
-    fn find_rows(grids: &Grids, member: usize, first: [f64; 3]) -> [u32; MOST_TAPS] {
+    fn find_rows(grids: &AnyGrids, member: usize, first: [f64; 3]) -> [u32; MOST_TAPS] {
         let (tree, mut rows, mut last) = (grids.tree(member), [NO_ROW; MOST_TAPS], None);
         for (tap, row) in rows[..Self::TAPS].iter_mut().enumerate() {
             let at: [f64; 3] = array::from_fn(|i| first[i] + Self::steps(tap)[i] as f64);
@@ -124,9 +124,9 @@ impl<const WIDTH: usize> Footprint<WIDTH> {
     }
 }
 
-pub(super) fn weigh(grids: &Grids, cloud: &Positions<'_>, taps: &mut Taps) {
+pub(super) fn weigh(grids: &AnyGrids, cloud: &Positions<'_>, taps: &mut Taps) {
     fn run<const WIDTH: usize>(
-        grids: &Grids,
+        grids: &AnyGrids,
         cloud: &Positions<'_>,
         Taps { rows, weights, options }: &mut Taps,
     ) {
@@ -170,10 +170,14 @@ pub(super) fn add_background(
     );
 }
 
-pub(super) fn pull(pull: &Pull<'_>, cloud: &Positions<'_>, gradients: &mut [[f32; 3]]) {
-    fn run<const WIDTH: usize>(pull: &Pull<'_>, cloud: &Positions<'_>, gradients: &mut [[f32; 3]]) {
-        let (&Pull { grids, channels, options, .. }, features) = (pull, pull.features.host());
-        let (upstream, parts) = (pull.upstream.host(), options.parts());
+pub(super) fn backward(pass: &Backward<'_>, cloud: &Positions<'_>, gradients: &mut [[f32; 3]]) {
+    fn run<const WIDTH: usize>(
+        pass: &Backward<'_>,
+        cloud: &Positions<'_>,
+        gradients: &mut [[f32; 3]],
+    ) {
+        let (&Backward { grids, channels, options, .. }, features) = (pass, pass.features.host());
+        let (upstream, parts) = (pass.upstream.host(), options.parts());
         cloud.par_points().zip(gradients).enumerate().for_each(|(place, (point, gradient))| {
             let around = Footprint::<WIDTH>::new(grids, point, options, [parts, 4]);
             let mut sums = [0.0; 3];
@@ -193,8 +197,8 @@ pub(super) fn pull(pull: &Pull<'_>, cloud: &Positions<'_>, gradients: &mut [[f32
             *gradient = sums.map(|sum| sum as f32);
         });
     }
-    match pull.options.basis {
-        Basis::Linear => run::<2>(pull, cloud, gradients),
-        Basis::Quadratic => run::<3>(pull, cloud, gradients),
+    match pass.options.basis {
+        Basis::Linear => run::<2>(pass, cloud, gradients),
+        Basis::Quadratic => run::<3>(pass, cloud, gradients),
     }
 }

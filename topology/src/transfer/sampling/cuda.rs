@@ -2,10 +2,10 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Blend, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, kernels};
 
-use super::{Basis, FRACTIONS, Pull, SampleOptions, Taps};
+use super::{Backward, Basis, FRACTIONS, SampleOptions, Taps};
 use crate::grid::positions::{self, Positions, Rows};
 use crate::tree::{self, Directory};
-use crate::{AnyArray, Grids};
+use crate::{AnyArray, AnyGrids};
 
 const THREADS: u32 = 128;
 
@@ -20,7 +20,7 @@ kernels! {
             alarm: PtrMut<u32>,
         );
         fn add_background(rows: Ptr<u32>, weights: Ptr<f32>, background: f32, channels: u64, len: u64, sampled: PtrMut<f32>);
-        fn pull_points(
+        fn point_gradients(
             batch: Directory,
             points: Rows,
             normalizes: u32,
@@ -50,7 +50,7 @@ fn kernels_for(cx: &AnyContext, options: SampleOptions) -> Result<&'static Kerne
 
 pub(super) fn weigh(
     cx: &AnyContext,
-    grids: &Grids,
+    grids: &AnyGrids,
     cloud: &Positions<'_>,
     Taps { rows, weights, options }: &mut Taps,
     alarm: &mut Alarm<'_>,
@@ -93,28 +93,28 @@ pub(super) fn add_background(
     }
 }
 
-pub(super) fn pull(
+pub(super) fn backward(
     cx: &AnyContext,
-    pull: &Pull<'_>,
+    pass: &Backward<'_>,
     cloud: &Positions<'_>,
     gradients: &mut AnyArray<[f32; 3]>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (kernels, all) = (kernels_for(cx, pull.options)?, 0..pull.grids.len());
-    let (batch, (points, _tables)) = (pull.grids.directory(all.clone()), cloud.upload(cx, all)?);
+    let (kernels, all) = (kernels_for(cx, pass.options)?, 0..pass.grids.len());
+    let (batch, (points, _tables)) = (pass.grids.directory(all.clone()), cloud.upload(cx, all)?);
     let (features, upstream, channels) =
-        ((&pull.features).into(), (&pull.upstream).into(), pull.channels as u64);
+        ((&pass.features).into(), (&pass.upstream).into(), pass.channels as u64);
     let launch = Launch::over(cx.stream(), cloud.len(), THREADS);
     // SAFETY: the inputs are fenced and their shapes checked, and there is a gradient for each
     // point.
     unsafe {
-        kernels.pull_points(
+        kernels.point_gradients(
             launch,
             batch,
             points,
-            pull.options.background.is_none().into(),
+            pass.options.background.is_none().into(),
             features,
-            pull.options.fill(),
+            pass.options.fill(),
             upstream,
             channels,
             gradients.into(),

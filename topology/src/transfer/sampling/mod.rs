@@ -11,7 +11,7 @@ use cuscratch_kernel::internal::{Alarm, Blend, blank};
 
 pub use self::options::{Basis, SampleOptions};
 use crate::grid::positions::{Placed, Positions};
-use crate::{AnyArray, Grids, Point};
+use crate::{AnyArray, AnyGrids, Point};
 
 /// A point's place between two voxel centres is rounded to one of so many. Dividing by a sum of weights
 /// would otherwise magnify the rounding of a point that is meant to lie on an inactive voxel's centre.
@@ -38,7 +38,7 @@ const FRACTIONS: f64 = (1 << 24) as f64;
 /// ```
 pub fn sample<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
 ) -> Result<Buffer<f32, O>> {
@@ -61,7 +61,7 @@ pub fn sample<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn sample_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
     options: SampleOptions,
@@ -87,7 +87,7 @@ pub fn sample_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn splat<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
 ) -> Result<Buffer<f32, O>> {
@@ -99,7 +99,7 @@ pub fn splat<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// the share of a voxel that is not active is dropped.
 pub fn splat_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
     options: SampleOptions,
@@ -125,7 +125,7 @@ pub fn splat_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// ```
 pub fn sample_backward<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
     upstream: Features<'_>,
@@ -136,13 +136,14 @@ pub fn sample_backward<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
 /// [`sample_backward`] for [`sample_with`]. With no background or one of 0, it serves [`splat_with`] too.
 pub fn sample_backward_with<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     points: impl Into<Ragged<'a, P>>,
     features: Features<'_>,
     upstream: Features<'_>,
     options: SampleOptions,
 ) -> Result<Buffer<[f32; 3], O>> {
-    pull(&cx.erase(), &Placed::new(grids, points.into())?, features, upstream, options)?.downcast()
+    backward(&cx.erase(), &Placed::new(grids, points.into())?, features, upstream, options)?
+        .downcast()
 }
 
 /// For each point, the rows of the voxels around it, and for each part of its result, their weights.
@@ -200,7 +201,7 @@ fn gather(
     options: SampleOptions,
 ) -> Result<AnyArray<f32>> {
     let (values, channels) =
-        (features.fence("features", points.grids.voxel_count(), cx.stream())?, features.channels());
+        (features.fence("features", points.grids.rows(), cx.stream())?, features.channels());
     Taps::with(cx, points, options, |taps| {
         // SAFETY: the features have a row for each voxel.
         let mut sampled = unsafe { taps.blend(channels) }.apply(cx, &values)?;
@@ -224,22 +225,22 @@ fn spread(
         features.channels(),
     );
     Taps::with(cx, points, options, |taps| {
-        let mut sums = cx.output().zeros(points.grids.voxel_count().saturating_mul(channels))?;
+        let mut sums = cx.output().zeros(points.grids.rows().saturating_mul(channels))?;
         // SAFETY: the sums have a row for each voxel.
         unsafe { taps.blend(channels) }.add_transposed(cx, &values, &mut sums).map(|()| sums)
     })
 }
 
 /// The fenced operands of [`sample_backward`].
-struct Pull<'a> {
-    grids: &'a Grids,
+struct Backward<'a> {
+    grids: &'a AnyGrids,
     features: Fenced<'a, f32>,
     upstream: Fenced<'a, f32>,
     channels: usize,
     options: SampleOptions,
 }
 
-fn pull(
+fn backward(
     cx: &AnyContext,
     points: &Placed<'_>,
     features: Features<'_>,
@@ -251,8 +252,8 @@ fn pull(
     if upstream.channels() != channels {
         return Err(Error::invalid("upstream", format!("it does not have {channels} channels")));
     }
-    let features = features.fence("features", grids.voxel_count(), cx.stream())?;
-    let pull = Pull {
+    let features = features.fence("features", grids.rows(), cx.stream())?;
+    let pass = Backward {
         grids,
         features,
         upstream: upstream.fence("upstream", points.len() * options.parts(), cx.stream())?,
@@ -263,8 +264,8 @@ fn pull(
         let mut gradients = blank(cx.output(), cloud.len())?;
         match cx.stream().queue() {
             _ if cloud.len() == 0 => {}
-            None => cpu::pull(&pull, cloud, gradients.host_mut()),
-            Some(_) => cuda::pull(cx, &pull, cloud, &mut gradients, alarm)?,
+            None => cpu::backward(&pass, cloud, gradients.host_mut()),
+            Some(_) => cuda::backward(cx, &pass, cloud, &mut gradients, alarm)?,
         }
         Ok(gradients)
     })

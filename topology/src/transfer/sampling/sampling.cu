@@ -161,9 +161,9 @@ KERNEL add_background(const u32* rows, const f32* weights, f32 background, u64 c
 }
 
 KERNEL __launch_bounds__(THREADS)
-    pull_points(Directory batch, __grid_constant__ const Rows points, u32 normalizes,
-                const f32* features, f32 background, const f32* upstream, u64 channels,
-                Array<f32, 3>* gradients, u32* alarm) {
+    point_gradients(Directory batch, __grid_constant__ const Rows points, u32 normalizes,
+                    const f32* features, f32 background, const f32* upstream, u64 channels,
+                    Array<f32, 3>* gradients, u32* alarm) {
     __shared__ Table table;
     const u64 point = thread_index();
     if (point >= points.end) return;

@@ -1,12 +1,12 @@
 //! Making sparse tensors. A grid has its own order of rows, so features must be moved into it.
 
 use cuscratch_alloc::{Error, Result};
-use cuscratch_topology::{PointOptions, Reduction, Transform};
+use cuscratch_network::internal::Shape;
+use cuscratch_topology::{Reduction, Transform};
 use tch::{Kind, Tensor};
 
-use super::SparseTensor;
+use super::{Site, SparseTensor};
 use crate::call::OrError;
-use crate::layers::site::{Site, box_of, lies_in};
 use crate::{Batch, Grid, Ops, offsets};
 
 const MOST_MEMBERS: i64 = 1 << 20;
@@ -15,7 +15,7 @@ const MOST_MEMBERS: i64 = 1 << 20;
 impl SparseTensor {
     /// From `(V, C)` features that are in the order of the grid's rows already.
     pub fn new(ops: &Ops, grid: &Grid, features: &Tensor) -> Result<Self> {
-        Self::at(Site::new(ops, grid.clone(), None), features.shallow_clone())
+        Self::at(ops, Site::new(grid.clone(), None), features.shallow_clone())
     }
 
     /// From points and their features, which are [pooled](Ops::pool) in each voxel.
@@ -27,9 +27,10 @@ impl SparseTensor {
         reduction: Reduction,
     ) -> Result<Self> {
         let points = points.into();
-        let made = ops.from_points_with(points, transforms, PointOptions::default().with_rows())?;
-        let pooled = ops.with_value_checks(false).pool(&made.grids, points, features, reduction)?;
-        Self::at(Site::new(ops, made.grids, made.rows), pooled)
+        let grid = ops.from_points(points, transforms)?;
+        let rows = ops.lookup_points(&grid, points)?;
+        let pooled = ops.with_value_checks(false).pool(&grid, points, features, reduction)?;
+        Self::at(ops, Site::new(grid, Some(rows.into())), pooled)
     }
 
     /// From voxels in any order, and a row of features for each. A voxel that is named twice is an
@@ -99,7 +100,7 @@ impl SparseTensor {
             given.f_empty_like()?.f_index_copy(0, &rows.f_flatten(0, -1)?, &given)
         };
         let placed = place().or_error()?;
-        Self::at(Site::new(ops, grid, Some(rows)), placed)
+        Self::at(ops, Site::new(grid, Some(rows.into())), placed)
     }
 
     /// The same within a box of these sides from voxel (0, 0, 0), like spconv's `spatial_shape`.
@@ -107,10 +108,7 @@ impl SparseTensor {
     /// Later layers then make only the voxels that a dense layer would have, and [`Self::dense`]
     /// knows its size. Without a shape, grids are unbounded. A voxel outside the box is an error.
     pub fn with_shape(&self, shape: [i64; 3]) -> Result<Self> {
-        if !lies_in(self.grid(), box_of(shape)?) {
-            let reason = format!("some voxels lie outside {shape:?}; `clip` leaves them out");
-            return Err(Error::invalid("shape", reason));
-        }
-        Ok(Self { site: self.site.with_shape(shape), features: self.features.shallow_clone() })
+        Ok(self
+            .followed_by(self.site.with_shape(Shape::new(shape)?)?, self.features.shallow_clone()))
     }
 }

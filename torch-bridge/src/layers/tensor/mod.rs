@@ -6,13 +6,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use cuscratch_alloc::{Error, Result};
+use cuscratch_network::internal::Shape;
 use cuscratch_topology::{IndexBox, Reduction};
+use parking_lot::Mutex;
 use tch::{Kind, Tensor};
 
-use super::site::{Site, box_of};
-use crate::Grid;
-use crate::call::OrError;
+use crate::call::{Call, OrError};
 use crate::shim::attach;
+use crate::{Grid, Ops};
+
+/// Its inputs are the row of each point or voxel that the grid was made from.
+pub(super) type Site = cuscratch_network::internal::Site<Mutex<Tensor>>;
 
 /// `(V, C)` features on a batch of grids, with a row for each voxel.
 ///
@@ -20,14 +24,15 @@ use crate::shim::attach;
 /// [`Self::at_inputs`] gives that order back. It also remembers the grids that strided layers have
 /// left, so that a decoder finds them.
 pub struct SparseTensor {
+    pub(super) ops: Ops,
     pub(super) site: Arc<Site>,
     pub(super) features: Tensor,
 }
 
 impl SparseTensor {
     /// Fails unless `features` fit the site. Those of one channel may lack its axis.
-    pub(super) fn at(site: Arc<Site>, features: Tensor) -> Result<Self> {
-        let (call, rows) = (site.ops.on(site.grid.device())?, site.grid.voxel_count() as i64);
+    pub(super) fn at(ops: &Ops, site: Arc<Site>, features: Tensor) -> Result<Self> {
+        let (call, rows) = (ops.on(site.grid.device())?, site.grid.voxel_count() as i64);
         call.kind_of("features", &features, &[])?;
         let features = match features.size()[..] {
             [len, _] if len == rows => features,
@@ -37,7 +42,16 @@ impl SparseTensor {
                 return Err(Error::invalid("features", reason));
             }
         };
-        Ok(Self { site, features })
+        Ok(Self { ops: ops.clone(), site, features })
+    }
+
+    /// The result of a layer, whose features fit its site.
+    pub(super) fn followed_by(&self, site: Arc<Site>, features: Tensor) -> Self {
+        Self { ops: self.ops.clone(), site, features }
+    }
+
+    pub(super) fn call(&self) -> Result<Call> {
+        self.ops.on(self.grid().device())
     }
 
     /// `(V, C)`.
@@ -52,34 +66,34 @@ impl SparseTensor {
 
     /// The sides of the box that it keeps to, if it was [given one](Self::with_shape).
     pub fn shape(&self) -> Option<[i64; 3]> {
-        self.site.shape
+        self.site.shape.map(Shape::sides)
     }
 
     /// `(V,)` int64: the member of each row.
     pub fn members(&self) -> Result<Tensor> {
-        self.site.ops.row_members(self.grid().offsets(), self.features.device())
+        self.ops.row_members(self.grid().offsets(), self.features.device())
     }
 
     /// `(V, 4)` int32, as spconv has them: each row's member, and then its voxel.
     pub fn indices(&self) -> Result<Tensor> {
-        let (members, voxels) = (self.members()?, self.site.ops.coordinates(self.grid())?);
+        let (members, voxels) = (self.members()?, self.ops.coordinates(self.grid())?);
         let join = || Tensor::f_cat(&[members.f_to_kind(Kind::Int)?.f_unsqueeze(1)?, voxels], 1);
         join().or_error()
     }
 
     /// Another handle to the same features.
     pub fn shallow_clone(&self) -> Self {
-        Self { site: self.site.clone(), features: self.features.shallow_clone() }
+        self.followed_by(self.site.clone(), self.features.shallow_clone())
     }
 
     /// Other features on the same voxels.
     pub fn with_features(&self, features: &Tensor) -> Result<Self> {
-        Self::at(self.site.clone(), features.shallow_clone())
+        Self::at(&self.ops, self.site.clone(), features.shallow_clone())
     }
 
     /// `change` of the features, on the same voxels. That is how tch's own layers apply.
     pub fn map(&self, change: impl FnOnce(&Tensor) -> Tensor) -> Result<Self> {
-        Self::at(self.site.clone(), change(&self.features))
+        Self::at(&self.ops, self.site.clone(), change(&self.features))
     }
 
     /// The features of each point or voxel that this grid was made from, in their order and with
@@ -96,39 +110,26 @@ impl SparseTensor {
 
     /// The features on the voxels of `other`, with zeros where this has none.
     pub fn onto(&self, other: &Self) -> Result<Self> {
-        self.check_same_stride("other", other)?;
         self.moved_to(other.site.clone())
     }
 
-    fn check_same_stride(&self, argument: &'static str, other: &Self) -> Result<()> {
-        let pairs = self.grid().transforms().iter().zip(other.grid().transforms());
-        let mut sizes = pairs.map(|(own, others)| (own.voxel_size(), others.voxel_size()));
-        let differing = sizes.find(|(a, b)| (0..3).any(|i| (a[i] / b[i] - 1.0).abs() > 1e-3));
-        differing.map_or(Ok(()), |(a, b)| {
-            let reason = format!(
-                "voxels of size {a:?} meet some of {b:?}; undo the strides between them with \
-                 `inverse_conv` or `unpool`"
-            );
-            Err(Error::invalid(argument, reason))
-        })
-    }
-
     fn moved_to(&self, site: Arc<Site>) -> Result<Self> {
-        let features = match site.grid.is(self.grid()) {
-            true => self.features.shallow_clone(),
-            false => self.site.ops.inject(self.grid(), &site.grid, &self.features, 0.0)?,
-        };
-        Ok(Self { site, features })
+        if site.grid.is(self.grid()) {
+            return Ok(self.followed_by(site, self.features.shallow_clone()));
+        }
+        let own = self.site.lined_up_with(&site, "other")?;
+        let features = self.ops.inject(&own, &site.grid, &self.features, 0.0)?;
+        Ok(self.followed_by(site, features))
     }
 
     /// Only the rows for which `keep`, which is `(V,)` bool, is true.
     pub fn prune(&self, keep: &Tensor) -> Result<Self> {
-        self.moved_to(self.site.on(self.site.ops.prune(self.grid(), keep)?).into())
+        self.moved_to(self.site.on(self.ops.prune(self.grid(), keep)?).into())
     }
 
     /// Only the voxels in `bounds`.
     pub fn clip(&self, bounds: IndexBox) -> Result<Self> {
-        self.moved_to(self.site.on(self.site.ops.clip(self.grid(), bounds)?).into())
+        self.moved_to(self.site.on(self.ops.clip(self.grid(), bounds)?).into())
     }
 
     /// The sum. On different grids it has the voxels of both, and a missing one counts as zeros.
@@ -149,28 +150,12 @@ impl SparseTensor {
         tensors: &[&Self],
         combine: impl FnOnce(&[Tensor]) -> Result<Tensor, tch::TchError>,
     ) -> Result<Self> {
-        let first =
-            &tensors.first().ok_or_else(|| Error::invalid("tensors", "there are none"))?.site;
-        let site = if tensors.iter().all(|x| x.grid().is(&first.grid)) {
-            first.clone()
-        } else {
-            tensors.iter().try_for_each(|x| tensors[0].check_same_stride("tensors", x))?;
-            let union = first.ops.merge(&Vec::from_iter(tensors.iter().map(|x| &**x.grid())))?;
-            // One that has all the voxels also has its maps.
-            match tensors.iter().find(|x| x.grid().voxel_count() == union.voxel_count()) {
-                Some(whole) => whole.site.clone(),
-                None => {
-                    let mut site = first.on(union);
-                    let widest = |a: [i64; 3], b: [i64; 3]| [0, 1, 2].map(|i| a[i].max(b[i]));
-                    site.shape =
-                        tensors.iter().try_fold([0; 3], |all, x| Some(widest(all, x.shape()?)));
-                    site.into()
-                }
-            }
-        };
+        let first = tensors.first().ok_or_else(|| Error::invalid("tensors", "there are none"))?;
+        let site =
+            Site::union(&first.call()?.cx, &Vec::from_iter(tensors.iter().map(|x| &x.site)))?;
         let moved = tensors.iter().map(|x| Ok(x.moved_to(site.clone())?.features));
         let features = combine(&moved.collect::<Result<Vec<_>>>()?).or_error()?;
-        Ok(Self { site, features })
+        Ok(first.followed_by(site, features))
     }
 
     /// `(B, C)`: the sum, mean or maximum of each member's rows, or zeros if it has none.
@@ -194,21 +179,21 @@ impl SparseTensor {
 
     /// The same voxels, each with its member's row of `(B, C)` features.
     pub fn broadcast(&self, features: &Tensor) -> Result<Self> {
-        let call = self.site.ops.on(self.grid().device())?;
+        let call = self.call()?;
         call.input("features", features, &[])?.last_after(&[self.grid().len()])?;
-        Self::at(self.site.clone(), gather(features, &self.members()?)?)
+        Self::at(&self.ops, self.site.clone(), gather(features, &self.members()?)?)
     }
 
     /// `(B, C, X, Y, Z)` over its [shape](Self::with_shape), with zeros where no voxel is.
     pub fn dense(&self) -> Result<Tensor> {
         let reason =
             "it has no shape; give it one with `with_shape`, or call `to_dense` with a box";
-        self.to_dense(box_of(self.shape().ok_or_else(|| Error::invalid("x", reason))?)?)
+        self.to_dense(self.site.shape.ok_or_else(|| Error::invalid("x", reason))?.bounds())
     }
 
     /// As [`Self::dense`], over any box. Voxels outside it are left out.
     pub fn to_dense(&self, bounds: IndexBox) -> Result<Tensor> {
-        self.site.ops.to_dense(self.grid(), &self.features, bounds)
+        self.ops.to_dense(self.grid(), &self.features, bounds)
     }
 }
 

@@ -60,8 +60,8 @@ struct Gather {
     // The 3 x 3 x 3 lower nodes around the draft.
     const Node* nodes;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : input(rule.input), first_lower(lower + Coord{-1, -1, -1}) {
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : input(step.input), first_lower(lower + Coord{-1, -1, -1}) {
         __shared__ Node found[27];
         const i32 i = blockDim.x - 1 - threadIdx.x;
         if (i < 27)

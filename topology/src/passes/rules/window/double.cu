@@ -14,8 +14,8 @@ struct Gather {
     const Voxels& input;
     Node node;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : input(rule.input), node(find_node(input, member, lower >> 1)) {}
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : input(step.input), node(find_node(input, member, lower >> 1)) {}
 
     // A leaf at the edge of the range may have no parent: what leaves the range is marked there.
     __device__ Mask operator()(Coord at) const {

@@ -7,7 +7,7 @@ struct Gather {
     // The 2 x 2 x 2 lower nodes that shrink into the draft.
     const Node* nodes;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower) : input(rule.input) {
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower) : input(step.input) {
         __shared__ Node found[8];
         const u32 i = blockDim.x - 1 - threadIdx.x;
         if (i < 8) found[i] = find_node(input, member, child_at(lower, i, 1));

@@ -34,8 +34,8 @@ struct Gather {
     // The 2 x 2 x 2 lower nodes that shrink into the draft, and those before them.
     const Node* nodes;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower)
-        : input(rule.input), first_lower((lower << 1) + Coord{-1, -1, -1}) {
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
+        : input(step.input), first_lower((lower << 1) + Coord{-1, -1, -1}) {
         __shared__ Node found[27];
         const i32 i = blockDim.x - 1 - threadIdx.x;
         if (i < 27)

@@ -16,22 +16,22 @@ __device__ u64 product(u64 left, u64 right) {
 struct Gather {
     static constexpr u32 BLOCKS = 2;
 
-    const Rule& rule;
+    const DeviceStep& step;
     u32 member;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord) : rule(rule), member(member) {}
+    __device__ Gather(const DeviceStep& step, u32 member, Coord) : step(step), member(member) {}
 
     __device__ Mask operator()(Coord at) const {
         Mask mask = {};
         const Coord origin = at << LEAF_LOG2;
-        const IndexBox sources = image(inverse(rule.reach), {origin, origin + Coord{7, 7, 7}});
+        const IndexBox sources = image(inverse(step.reach), {origin, origin + Coord{7, 7, 7}});
         if (is_empty(sources)) return mask;
 
         const IndexBox leaves = {sources.min >> LEAF_LOG2, sources.max >> LEAF_LOG2};
-        for_each_leaf_in(rule.input, member, leaves, [&](Coord from, const Leaf& leaf) {
-            const u64 xs = relation(rule.reach.axes[0], from[0], at[0]);
-            const u64 ys = transposed(relation(rule.reach.axes[1], from[1], at[1]));
-            const u64 zs = relation(rule.reach.axes[2], from[2], at[2]);
+        for_each_leaf_in(step.input, member, leaves, [&](Coord from, const Leaf& leaf) {
+            const u64 xs = relation(step.reach.axes[0], from[0], at[0]);
+            const u64 ys = transposed(relation(step.reach.axes[1], from[1], at[1]));
+            const u64 zs = relation(step.reach.axes[2], from[2], at[2]);
             const Mask source = load_mask(leaf.mask);
 #pragma unroll
             for (u32 x = 0; x < 8; ++x) {

@@ -1,18 +1,37 @@
 // Any window that takes a few input leaves for one output leaf.
 //
-// It takes the input by halves of leaves, and joins their planes' rows, then, transposed, their
-// columns, and then the planes themselves. Which ones depends only on a leaf's place along that
-// axis, so a block works them out once, in tables.
+// A window is separable: an output voxel is active if, along each axis, it is related to the place
+// of an active input voxel. So the three axes are done one after another, on whole words. A leaf's
+// mask is 8 planes (x) of 64 bits, each with a byte for a row (y) and a bit for a column (z).
+//
+// Take a window that reaches one voxel up along y and along z, on a plane cut to 4 x 4:
+//
+//      input       1. join rows    2. transpose    3. join rows    4. transpose
+//     . # . .        . # . .         . . . .         . . . .         . # # .
+//     . . . .        . # . .         # # . .         # # . .         . # # .
+//     . . . .        . . . .         . . . .         # # . .         . . . .
+//     . . . .        . . . .         . . . .         . . . .         . . . .
+//
+// Steps 1 and 3 make each row the union of some rows, which is a few byte permutations (`Joining`).
+// Between steps 3 and 4, each output plane becomes the union of some planes, which does x. Which
+// rows and planes join depends only on a leaf's place along that axis in its lower node, so a block
+// works that out once (`Tables`). The input is taken four planes at a time, to save registers.
 
-constexpr u32 PLACES = 1 << LOWER_LOG2, LOWER_SPAN = LEAF_LOG2 + LOWER_LOG2;
+constexpr u32 PLACES = 1 << LOWER_LOG2;
+// A lower node is 2 to this power voxels wide.
+constexpr u32 LOWER_SPAN = LEAF_LOG2 + LOWER_LOG2;
 
-using Half = Array<u64, 4>;
+// Half a leaf: planes 0 to 3, or 4 to 7.
+constexpr u32 HALF_PLANES = 4;
+using Half = Array<u64, HALF_PLANES>;
 
-// Makes each row of a plane the union of some rows of another, by one permutation for each.
+// Makes each row of a plane the union of some rows of another. If row 0 takes {0} and row 1 takes
+// {0, 1}, that is the union of two permutations, which give those rows (0, 1) and (0, 0).
 struct alignas(16) Joining {
+    // All bits of the rows that take any row. The others get nothing.
     u64 reached;
     u32 len;
-    // A nibble for each row.
+    // Nibble i of each is the row that goes to row i, as `__byte_perm` wants it.
     u32 permutations[8];
 
     // Row i of `sources` holds the rows that make row i.
@@ -36,11 +55,11 @@ struct alignas(16) Joining {
 #pragma unroll 1
         for (u32 i = 0; i < len; ++i) {
 #pragma unroll
-            for (u32 x = 0; x < 4; ++x) {
-                const auto rows = [&](u32 first) {
+            for (u32 x = 0; x < HALF_PLANES; ++x) {
+                const auto four_rows = [&](u32 first) {
                     return __byte_perm(from[x], from[x] >> 32, permutations[i] >> 4 * first);
                 };
-                to[x] |= (u64(rows(4)) << 32 | rows(0)) & reached;
+                to[x] |= (u64(four_rows(4)) << 32 | four_rows(0)) & reached;
             }
         }
     }
@@ -62,6 +81,7 @@ struct Tables {
         return PLACES * (axis == 0 ? lower[0] : axis == 1 ? lower[1] : lower[2]) + place;
     }
 
+    // A thread for each axis and place. The rest of their two warps comes along for the shuffle.
     __device__ void find_runs(const Reach& reach, Coord lower) {
         if (threadIdx.x >= 2 * WARP) return;
         const u32 axis = threadIdx.x / PLACES % 3, place = threadIdx.x % PLACES;
@@ -107,16 +127,17 @@ struct Gather {
     const Voxels& input;
     const Tables* tables;
 
-    __device__ Gather(const Rule& rule, u32 member, Coord lower) : input(rule.input) {
+    __device__ Gather(const DeviceStep& step, u32 member, Coord lower) : input(step.input) {
         __shared__ Tables own;
-        own.find_runs(rule.reach, lower);
+        own.find_runs(step.reach, lower);
         __syncthreads();
-        own.relate(rule.reach, lower);
+        own.relate(step.reach, lower);
         own.find_nodes(input, member);
         tables = &own;
     }
 
-    // The input planes from `x` on, in the leaves at `z`, with their rows joined for `place`.
+    // Step 1: the input planes from `x` on, in the leaves at `z`, with their rows joined for
+    // `place`.
     template <class Find>
     __device__ Half rows_at(i32 x, u32 place, i32 z, Find find) const {
         const auto [first, last] = tables->runs[1][place];
@@ -134,7 +155,7 @@ struct Gather {
         return rows;
     }
 
-    // The same with their columns joined too, and transposed.
+    // Steps 2 and 3: the same, transposed, with their columns joined too.
     template <class Find>
     __device__ Half columns_at(i32 x, Coord place, Find find) const {
         const auto [first, last] = tables->runs[2][place[2]];
@@ -154,15 +175,19 @@ struct Gather {
     __device__ Mask operator()(Coord at) const {
         const Coord place = child_at({}, slot_of(at, LOWER_LOG2), LOWER_LOG2);
         const auto [first, last] = tables->runs[0][place[0]];
-        const u32* touched = reinterpret_cast<const u32*>(tables->planes[place[0]]) + first / 4 % 2;
+        // A relation has a byte for each input plane, so each half of a leaf is one u32 of it, and
+        // those of consecutive leaves follow each other. The run may start in a second half.
+        const u32* halves = reinterpret_cast<const u32*>(tables->planes[place[0]]);
+        const u32* touched = halves + first % 8 / HALF_PLANES;
         Mask mask = {};
 #pragma unroll 1
-        for (i32 x = first & ~3; x <= last; x += 4, ++touched) {
+        for (i32 x = first & -i32(HALF_PLANES); x <= last; x += HALF_PLANES, ++touched) {
             const Half columns =
                 with_child_finder(input, [&](auto find) { return columns_at(x, place, find); });
 #pragma unroll
-            for (u32 i = 0; i < 32; ++i) {
-                if (*touched >> i & 1) mask.planes[i % 8] |= columns[i / 8];
+            for (u32 bit = 0; bit < 8 * HALF_PLANES; ++bit) {
+                const u32 from = bit / 8, to = bit % 8;
+                if (*touched >> bit & 1) mask.planes[to] |= columns[from];
             }
         }
 #pragma unroll

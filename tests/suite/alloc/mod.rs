@@ -1,0 +1,4 @@
+//! Buffer types, their adaptors, and streams.
+
+mod allocators;
+mod streams;

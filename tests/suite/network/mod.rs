@@ -1,0 +1,5 @@
+//! The operators of sparse networks.
+
+mod convolution;
+mod norms;
+mod pooling;

@@ -1,0 +1,5 @@
+//! Signed bands, meshing, and rays into a field.
+
+mod band_rays;
+pub(crate) mod bands;
+mod marching;

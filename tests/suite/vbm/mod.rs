@@ -1,0 +1,3 @@
+//! The VoxelBlockManager.
+
+mod blocks;
