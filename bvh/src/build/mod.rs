@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 pub(crate) use cuda::programs;
 use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer};
 use cuscratch_kernel::internal::Alarm;
+use derive_setters::Setters;
 
 use crate::Bvh;
 use crate::members::Cloud;
@@ -39,7 +40,8 @@ pub fn build<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuff
 }
 
 /// Settings of [`build_with`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct BuildOptions {
     /// The length after which space repeats along x, y and z, or infinity where it does not, as by
@@ -53,14 +55,6 @@ pub struct BuildOptions {
 impl Default for BuildOptions {
     fn default() -> Self {
         Self { period: [f64::INFINITY; 3] }
-    }
-}
-
-impl BuildOptions {
-    /// Sets [`Self::period`].
-    #[must_use]
-    pub fn with_period(self, period: [f64; 3]) -> Self {
-        Self { period }
     }
 }
 

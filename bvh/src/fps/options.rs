@@ -2,9 +2,11 @@
 
 use cuscratch_alloc::{Error, Offsets, Result};
 use cuscratch_kernel::internal::check_len;
+use derive_setters::Setters;
 
 /// Settings of [`fps`](crate::fps).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct FpsOptions<'a> {
     /// The first anchor of each member.
@@ -13,35 +15,11 @@ pub struct FpsOptions<'a> {
     pub mode: FpsMode,
     /// Count indices through the whole batch's points, and anchors' numbers through all its anchors,
     /// so that they index packed arrays.
+    #[setters(bool)]
     pub packed_indices: bool,
     /// Let a member with fewer points than its count give all that it has. By default that is an error.
+    #[setters(bool)]
     pub allow_fewer: bool,
-}
-
-impl<'a> FpsOptions<'a> {
-    /// Sets [`Self::start`].
-    #[must_use]
-    pub fn with_start(self, start: Start<'a>) -> Self {
-        Self { start, ..self }
-    }
-
-    /// Sets [`Self::mode`].
-    #[must_use]
-    pub fn with_mode(self, mode: FpsMode) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// Sets [`Self::packed_indices`].
-    #[must_use]
-    pub fn with_packed_indices(self) -> Self {
-        Self { packed_indices: true, ..self }
-    }
-
-    /// Sets [`Self::allow_fewer`].
-    #[must_use]
-    pub fn with_allow_fewer(self) -> Self {
-        Self { allow_fewer: true, ..self }
-    }
 }
 
 /// The first anchor. The default is the point with the index 0.

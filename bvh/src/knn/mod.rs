@@ -9,6 +9,7 @@ use cuscratch_alloc::{
     ScratchBuffer,
 };
 use cuscratch_kernel::internal::Alarm;
+use derive_setters::Setters;
 
 use crate::members::Cloud;
 use crate::queries::{Order, Queries, check_radius, check_sizes};
@@ -20,23 +21,29 @@ use crate::{AnyArray, Bvh, blank};
 pub const MAX_K: usize = 256;
 
 /// Settings of [`knn`] and [`knn_of_points`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct KnnOptions {
     /// Also return the neighbours' positions.
+    #[setters(bool)]
     pub positions: bool,
     /// Answer the queries in the tree's order, which is faster unless they are coherent already. It
     /// is on by default, and changes no result.
     pub sort_queries: bool,
     /// Keep only neighbours whose squared distance is at most `radius * radius`, and count them. It
     /// is rounded to the points' type.
+    #[setters(into)]
     pub radius: Option<f64>,
     /// Leave out the point that is the query. Other points at the same place stay. It is only for
     /// [`knn_of_points`].
+    #[setters(bool)]
     pub exclude_self: bool,
     /// Count indices through the whole batch, so that they index its packed points.
+    #[setters(bool)]
     pub packed_indices: bool,
     /// With a radius: also say which queries have more than `k` points within it.
+    #[setters(bool)]
     pub truncation: bool,
 }
 
@@ -50,44 +57,6 @@ impl Default for KnnOptions {
             packed_indices: false,
             truncation: false,
         }
-    }
-}
-
-impl KnnOptions {
-    /// Sets [`Self::positions`].
-    #[must_use]
-    pub fn with_positions(self) -> Self {
-        Self { positions: true, ..self }
-    }
-
-    /// Sets [`Self::sort_queries`].
-    #[must_use]
-    pub fn with_sort_queries(self, sort_queries: bool) -> Self {
-        Self { sort_queries, ..self }
-    }
-
-    /// Sets [`Self::radius`].
-    #[must_use]
-    pub fn with_radius(self, radius: impl Into<f64>) -> Self {
-        Self { radius: Some(radius.into()), ..self }
-    }
-
-    /// Sets [`Self::exclude_self`].
-    #[must_use]
-    pub fn with_exclude_self(self) -> Self {
-        Self { exclude_self: true, ..self }
-    }
-
-    /// Sets [`Self::packed_indices`].
-    #[must_use]
-    pub fn with_packed_indices(self) -> Self {
-        Self { packed_indices: true, ..self }
-    }
-
-    /// Sets [`Self::truncation`].
-    #[must_use]
-    pub fn with_truncation(self) -> Self {
-        Self { truncation: true, ..self }
     }
 }
 

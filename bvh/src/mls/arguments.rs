@@ -3,6 +3,7 @@
 #[cfg(doc)]
 use super::{mls, mls_backward};
 use cuscratch_alloc::{Buffer, DeviceBuffer, ScratchBuffer, View};
+use derive_setters::Setters;
 
 /// How [`mls`] fits a linear function to a query `q`'s neighbours `p_j`, which have the features `f_j`.
 ///
@@ -31,12 +32,14 @@ pub enum MlsFit {
 }
 
 /// Settings of [`mls`] and [`mls_backward`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct MlsOptions {
     /// The number of neighbours. The default is 8.
     pub k: usize,
     /// Also return the spatial gradient of the fit.
+    #[setters(bool)]
     pub field_gradient: bool,
     /// The default is [`MlsFit::Damped`].
     pub fit: MlsFit,
@@ -48,32 +51,6 @@ pub struct MlsOptions {
 impl Default for MlsOptions {
     fn default() -> Self {
         Self { k: 8, field_gradient: false, fit: MlsFit::Damped, heads: 1 }
-    }
-}
-
-impl MlsOptions {
-    /// Sets [`Self::k`].
-    #[must_use]
-    pub fn with_k(self, k: usize) -> Self {
-        Self { k, ..self }
-    }
-
-    /// Sets [`Self::field_gradient`].
-    #[must_use]
-    pub fn with_field_gradient(self) -> Self {
-        Self { field_gradient: true, ..self }
-    }
-
-    /// Sets [`Self::fit`].
-    #[must_use]
-    pub fn with_fit(self, fit: MlsFit) -> Self {
-        Self { fit, ..self }
-    }
-
-    /// Sets [`Self::heads`].
-    #[must_use]
-    pub fn with_heads(self, heads: usize) -> Self {
-        Self { heads, ..self }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a convolution is given, and its gradients.
 
 use cuscratch_alloc::{Buffer, DeviceBuffer, ScratchBuffer, View};
+use derive_setters::Setters;
 
 use crate::map::Side;
 use crate::{Float, NormViews};
@@ -41,17 +42,20 @@ impl<'a, W: Float> Filter<'a, W> {
 pub type ConvViews<'a, T, W = T> = ConvOptions<View<'a, W>, NormViews<'a, T, W>>;
 
 /// Settings of a convolution. Its type parameters say what holds the arrays: [views](ConvViews) or tensors.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct ConvOptions<Parameter, Norm> {
     /// The default is forward.
     pub direction: Direction,
     /// What is added to each channel of the result.
+    #[setters(into)]
     pub bias: Option<Parameter>,
     /// The number of groups of channels that do not mix. The default is 1. A depthwise layer, in which
     /// each channel is a group, has kernels of its own.
     pub groups: usize,
     /// Let a GPU multiply f32 features on its tensor cores, which keep only 10 bits of each mantissa.
+    #[setters(bool)]
     pub tf32: bool,
     /// A batch norm of the result.
     ///
@@ -67,40 +71,9 @@ impl<P, N> Default for ConvOptions<P, N> {
     }
 }
 
-impl<Parameter, Norm> ConvOptions<Parameter, Norm> {
-    /// Sets [`Self::direction`].
-    #[must_use]
-    pub fn with_direction(self, direction: Direction) -> Self {
-        Self { direction, ..self }
-    }
-
-    /// Sets [`Self::bias`].
-    #[must_use]
-    pub fn with_bias(self, bias: impl Into<Parameter>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
-    }
-
-    /// Sets [`Self::groups`].
-    #[must_use]
-    pub fn with_groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// Sets [`Self::tf32`].
-    #[must_use]
-    pub fn with_tf32(self) -> Self {
-        Self { tf32: true, ..self }
-    }
-
-    /// Sets [`Self::norm`].
-    #[must_use]
-    pub fn with_norm(self, norm: Norm) -> Self {
-        Self { norm: Some(norm), ..self }
-    }
-}
-
 /// Which gradients a backward pass computes. By default, all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct Wanted {
     /// That of the features.
@@ -114,26 +87,6 @@ pub struct Wanted {
 impl Default for Wanted {
     fn default() -> Self {
         Self { features: true, weight: true, bias: true }
-    }
-}
-
-impl Wanted {
-    /// Sets [`Self::features`].
-    #[must_use]
-    pub fn with_features(self, features: bool) -> Self {
-        Self { features, ..self }
-    }
-
-    /// Sets [`Self::weight`].
-    #[must_use]
-    pub fn with_weight(self, weight: bool) -> Self {
-        Self { weight, ..self }
-    }
-
-    /// Sets [`Self::bias`].
-    #[must_use]
-    pub fn with_bias(self, bias: bool) -> Self {
-        Self { bias, ..self }
     }
 }
 

@@ -1,27 +1,35 @@
 //! What a batch norm is given.
 
+use derive_setters::Setters;
+
 /// Settings of a batch norm. Its type parameters say what holds the arrays: [views](crate::NormViews) or tensors.
 ///
 /// Each channel becomes `(x - mean) / sqrt(variance + eps) * weight + bias`. A residual is added to that,
 /// and a ReLU comes last. By default it only normalizes, by the rows' own statistics.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct NormOptions<Parameter, Statistic, Rows, AllReduce> {
     /// The weight and the bias of each channel.
+    #[setters(skip)]
     pub affine: Option<[Parameter; 2]>,
     /// The running mean and variance of each channel, of the weight's type. As in torch, the variance is
     /// the unbiased one, and fewer than two rows move neither.
+    #[setters(skip)]
     pub running: Option<[Statistic; 2]>,
     /// Whether the running statistics are moved towards the rows' own, in place, as by default. If not,
     /// they are used in the place of those.
+    #[setters(skip)]
     pub train: bool,
     /// The share that new statistics get in the running ones, from 0 to 1. The default is 0.1.
     pub momentum: f64,
     /// What is added to the variance. The default is 1e-5.
     pub eps: f64,
     /// What is added after the norm. It has the result's shape.
+    #[setters(into)]
     pub residual: Option<Rows>,
     /// Whether a ReLU comes last.
+    #[setters(bool)]
     pub relu: bool,
     /// With one, the rows' statistics span all processes. Each must make the same calls in the same order,
     /// even one that has no rows. Either pass calls it once, and the forward one twice for f64 features.
@@ -59,35 +67,5 @@ impl<Parameter, Statistic, Rows, AllReduce> NormOptions<Parameter, Statistic, Ro
         train: bool,
     ) -> Self {
         Self { running: Some([mean.into(), variance.into()]), train, ..self }
-    }
-
-    /// Sets [`Self::momentum`].
-    #[must_use]
-    pub fn with_momentum(self, momentum: f64) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// Sets [`Self::eps`].
-    #[must_use]
-    pub fn with_eps(self, eps: f64) -> Self {
-        Self { eps, ..self }
-    }
-
-    /// Sets [`Self::residual`].
-    #[must_use]
-    pub fn with_residual(self, residual: impl Into<Rows>) -> Self {
-        Self { residual: Some(residual.into()), ..self }
-    }
-
-    /// Sets [`Self::relu`].
-    #[must_use]
-    pub fn with_relu(self) -> Self {
-        Self { relu: true, ..self }
-    }
-
-    /// Sets [`Self::all_reduce`].
-    #[must_use]
-    pub fn with_all_reduce(self, all_reduce: AllReduce) -> Self {
-        Self { all_reduce: Some(all_reduce), ..self }
     }
 }

@@ -21,32 +21,21 @@ use cuscratch_kernel::exclusive_sum;
 use cuscratch_topology::internal::check_fits_f32;
 use cuscratch_topology::internal::tree::Mask;
 use cuscratch_topology::{Grids, Point};
+use derive_setters::Setters;
 
 use crate::field::Field;
 use crate::{AnyArray, blank};
 
 /// Settings of [`marching_cubes`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct IsoOptions {
     /// Values below it are inside. The default is 0.
     pub level: f32,
     /// Also return what [`marching_cubes_backward`] needs.
+    #[setters(bool)]
     pub crossings: bool,
-}
-
-impl IsoOptions {
-    /// Sets [`Self::level`].
-    #[must_use]
-    pub fn with_level(self, level: f32) -> Self {
-        Self { level, ..self }
-    }
-
-    /// Sets [`Self::crossings`].
-    #[must_use]
-    pub fn with_crossings(self) -> Self {
-        Self { crossings: true, ..self }
-    }
 }
 
 /// The result of [`marching_cubes`]: a mesh for each member, with vertices of the type `P`.

@@ -74,7 +74,7 @@ fn a_bad_or_extreme_geometry_is_refused_or_right(stream: Stream) -> Result<()> {
     let grids = build(&cx, &[[[0; 3], [i32::MAX, 0, 0]].into()])?;
     for (geometry, message) in [
         (plain.with_dilation([1, 0, 1]), "`dilation`: [1, 0, 1] is not from 1 to"),
-        (plain.with_dilation(1 << 31), "would span 2^32 voxels"),
+        (plain.with_dilation(1u32 << 31), "would span 2^32 voxels"),
         (ConvGeometry::new(0, 1), "`kernel`"),
     ] {
         assert_fails(topology::conv_grid_with(&cx, &grids, geometry), message);

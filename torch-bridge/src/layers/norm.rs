@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use cuscratch_alloc::{Error, Result};
 use cuscratch_network::internal::check_channels;
+use derive_setters::Setters;
 use tch::Tensor;
 use tch::nn::{Init, Path};
 
@@ -12,7 +13,8 @@ use crate::call::OrError;
 use crate::{AllReduce, NormOptions};
 
 /// Settings of [`batch_norm`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct BatchNormConfig {
     /// What is added to the variance. The default is 1e-5.
@@ -29,32 +31,6 @@ impl Default for BatchNormConfig {
     fn default() -> Self {
         let NormOptions { eps, momentum, .. } = NormOptions::default();
         Self { eps, momentum, affine: true, all_reduce: None }
-    }
-}
-
-impl BatchNormConfig {
-    /// Sets [`Self::eps`].
-    #[must_use]
-    pub fn with_eps(self, eps: f64) -> Self {
-        Self { eps, ..self }
-    }
-
-    /// Sets [`Self::momentum`].
-    #[must_use]
-    pub fn with_momentum(self, momentum: f64) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// Sets [`Self::affine`].
-    #[must_use]
-    pub fn with_affine(self, affine: bool) -> Self {
-        Self { affine, ..self }
-    }
-
-    /// Sets [`Self::all_reduce`].
-    #[must_use]
-    pub fn with_all_reduce(self, all_reduce: AllReduce) -> Self {
-        Self { all_reduce: Some(all_reduce), ..self }
     }
 }
 

@@ -8,6 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
 use cuscratch_topology::AnyGrids;
+use derive_setters::Setters;
 
 use crate::manager::Tiling;
 use crate::{Binding, BlockManager, Blocks};
@@ -16,7 +17,8 @@ const LOG2_WIDTHS: RangeInclusive<u32> = 6..=12;
 const ALL_ROWS: Range<usize> = 0..usize::MAX;
 
 /// Settings of [`build`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct BlockOptions {
     /// A block has 2 to this power of voxels, from 6 to 12. The default is 7. Wider blocks take
@@ -31,26 +33,6 @@ pub struct BlockOptions {
 impl Default for BlockOptions {
     fn default() -> Self {
         Self { log2_width: 7, rows: None, reserved_rows: 0 }
-    }
-}
-
-impl BlockOptions {
-    /// Sets [`Self::log2_width`].
-    #[must_use]
-    pub fn with_log2_width(self, log2_width: u32) -> Self {
-        Self { log2_width, ..self }
-    }
-
-    /// Sets [`Self::rows`].
-    #[must_use]
-    pub fn with_rows(self, rows: Range<usize>) -> Self {
-        Self { rows: Some(rows), ..self }
-    }
-
-    /// Sets [`Self::reserved_rows`].
-    #[must_use]
-    pub fn with_reserved_rows(self, reserved_rows: usize) -> Self {
-        Self { reserved_rows, ..self }
     }
 }
 

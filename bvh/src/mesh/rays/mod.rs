@@ -6,6 +6,7 @@ mod cuda;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result, ScratchBuffer, View,
 };
+use derive_setters::Setters;
 
 use super::probes::Probes;
 use super::tree::{MeshBvh, MeshTree};
@@ -13,7 +14,8 @@ use crate::members::Cloud;
 use crate::{AnyArray, blank};
 
 /// The part of each ray that counts: `origin + t * direction`, from `t_min` to `t_max`, both included.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct RayOptions {
     /// 0 or more. The default is 0.
@@ -29,18 +31,6 @@ impl Default for RayOptions {
 }
 
 impl RayOptions {
-    /// Sets [`Self::t_min`].
-    #[must_use]
-    pub fn with_t_min(self, t_min: f32) -> Self {
-        Self { t_min, ..self }
-    }
-
-    /// Sets [`Self::t_max`].
-    #[must_use]
-    pub fn with_t_max(self, t_max: f32) -> Self {
-        Self { t_max, ..self }
-    }
-
     #[doc(hidden)]
     pub fn check(self) -> Result<()> {
         let Self { t_min, t_max } = self;

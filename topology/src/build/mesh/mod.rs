@@ -22,6 +22,7 @@ use crate::engine::{Limit, Reach};
 use crate::tree::{Leaf, LowerNode};
 use crate::{AnyArray, GridBatch, Point, Transform};
 use cuscratch_kernel::DType;
+use derive_setters::Setters;
 
 /// A voxel this much past the band still counts, so that one exactly on its edge is in, whatever
 /// the rounding. Faces that lie on voxel centres put whole layers there.
@@ -80,7 +81,8 @@ impl<'a> Mesh<'a> {
 }
 
 /// Settings of [`from_mesh`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_")]
 #[non_exhaustive]
 pub struct MeshOptions {
     /// How far from a triangle a voxel's centre may be, in voxels. The default is 3.
@@ -90,15 +92,6 @@ pub struct MeshOptions {
 impl Default for MeshOptions {
     fn default() -> Self {
         Self { band: 3.0 }
-    }
-}
-
-impl MeshOptions {
-    /// Sets [`Self::band`].
-    #[must_use]
-    pub fn with_band(mut self, band: f64) -> Self {
-        self.band = band;
-        self
     }
 }
 

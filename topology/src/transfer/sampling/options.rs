@@ -1,6 +1,7 @@
 //! What a caller can choose about sampling and splatting.
 
 use cuscratch_alloc::{Error, Result};
+use derive_setters::Setters;
 
 /// How a point's weight is shared among the voxels around it. Both reproduce a linear field where
 /// all of those are active.
@@ -26,7 +27,8 @@ impl Basis {
 }
 
 /// Settings of [`sample_with`](crate::sample_with) and [`splat_with`](crate::splat_with).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Setters)]
+#[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct SampleOptions {
     /// The default is trilinear.
@@ -36,28 +38,11 @@ pub struct SampleOptions {
     /// weights are divided by their sum.
     pub background: Option<f32>,
     /// Give each point four rows: its values, and their derivatives along x, y and z, in the world's units.
+    #[setters(bool)]
     pub gradient: bool,
 }
 
 impl SampleOptions {
-    /// Sets [`Self::basis`].
-    #[must_use]
-    pub fn with_basis(self, basis: Basis) -> Self {
-        Self { basis, ..self }
-    }
-
-    /// Sets [`Self::background`].
-    #[must_use]
-    pub fn with_background(self, background: f32) -> Self {
-        Self { background: Some(background), ..self }
-    }
-
-    /// Sets [`Self::gradient`].
-    #[must_use]
-    pub fn with_gradient(self) -> Self {
-        Self { gradient: true, ..self }
-    }
-
     /// The number of rows for each point.
     pub(super) fn parts(self) -> usize {
         if self.gradient { 4 } else { 1 }
