@@ -59,7 +59,7 @@ struct Record {
     /// It is also told whether the notice still has its owner.
     explain: Box<dyn Fn(Words, bool) -> Error + Send + Sync>,
     has_owner: AtomicBool,
-    /// Whether a wait has failed with it since it was last taken.
+    /// Whether a wait has failed with it since it was last posted.
     is_reported: AtomicBool,
 }
 
@@ -128,7 +128,9 @@ impl Watch {
     }
 }
 
+/// For work that will write the notice, or give results that depend on it.
 fn post(record: &Arc<Record>, place: Place) {
+    record.is_reported.store(false, Relaxed);
     let mut posted = POSTED.lock();
     if !posted.iter().any(|(at, other)| *at == place && Arc::ptr_eq(other, record)) {
         posted.push((place, record.clone()));
@@ -204,7 +206,6 @@ impl<T: Pod> Notice<T> {
         stream.queue().map_or(Ok(()), Queue::synchronize)?;
         let words = self.record.load();
         self.record.store([0; WORDS]);
-        self.record.is_reported.store(false, Relaxed);
         Ok(decode(words))
     }
 }

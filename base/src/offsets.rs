@@ -77,6 +77,19 @@ impl Offsets {
         self.0.len() - 1
     }
 
+    /// Fails, naming `argument`, unless these make as many members as `owner` has.
+    #[doc(hidden)]
+    pub fn check_members(&self, argument: &'static str, owner: &str, members: usize) -> Result<()> {
+        let reason = match self.members() {
+            given if given == members => return Ok(()),
+            1 => format!(
+                "they make 1 member, and {owner} has {members}; pass a batch with its offsets"
+            ),
+            given => format!("they make {given} members, and {owner} has {members}"),
+        };
+        Err(Error::invalid(argument, reason))
+    }
+
     /// The number of rows of all members.
     pub fn total(&self) -> usize {
         self.0[self.members()]

@@ -65,14 +65,7 @@ impl<'a, T: Coordinate> Queries<'a, T> {
 
 /// Fails unless the queries make as many members as a tree with these offsets.
 pub(crate) fn check_members<T: Coordinate>(queries: &Cloud<'_, T>, tree: &Offsets) -> Result<()> {
-    let (members, given) = (tree.members(), queries.offsets.members());
-    let error = || {
-        Error::invalid(
-            queries.argument,
-            format!("they make {given} members, and the tree has {members}"),
-        )
-    };
-    (members == given).then_some(()).ok_or_else(error)
+    queries.offsets.check_members(queries.argument, "the tree", tree.members())
 }
 
 /// Fails unless each member that has queries has `needed` points.

@@ -4,8 +4,7 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Fenced, Offsets, Ragged, Result,
-    ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Fenced, Offsets, Ragged, Result, ScratchBuffer, View,
 };
 use cuscratch_bvh::RayOptions;
 use cuscratch_kernel::DType;
@@ -82,13 +81,8 @@ fn run(
     field: &Field<'_>,
     rays: &Rays<'_>,
 ) -> Result<(AnyArray<f32>, AnyArray<[f32; 3]>)> {
-    let (members, len) = (rays.offsets.members(), rays.offsets.total());
-    if members != field.grids.len() {
-        return Err(Error::invalid(
-            "origins",
-            format!("they make {members} members for {} grids", field.grids.len()),
-        ));
-    }
+    let len = rays.offsets.total();
+    rays.offsets.check_members("origins", "the batch of grids", field.grids.len())?;
     rays.options.check()?;
     let (mut alarm, mut t, mut normals) =
         (Alarm::new(cx)?, blank(cx.output(), len)?, blank(cx.output(), len)?);

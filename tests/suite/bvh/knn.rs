@@ -370,7 +370,7 @@ fn bad_queries_are_named(stream: Stream) -> Result<()> {
         "member 1 has 3 points",
     );
     assert_fails(ask(&[one.clone(), bad], 1, options), "row 2 of `queries` is not finite");
-    assert_fails(ask(std::slice::from_ref(&one), 1, options), "1 members, and the tree has 2");
+    assert_fails(ask(std::slice::from_ref(&one), 1, options), "1 member, and the tree has 2");
     let many = [vec![[0.0; 2]; 20_000], vec![[f32::NAN; 2]]];
     assert_fails(ask(&many, 1, options), "row 20000 of `queries` is not finite");
     let both = [one.clone(), one];

@@ -397,7 +397,7 @@ fn bad_meshes_and_probes_are_named(stream: Stream) -> Result<()> {
 
     let (mut tree, pair) = (spoiled(|_| ()).tree(cx)?, Offsets::uniform(2, 1)?);
     let (good, bad) = (cx.upload(&[[0.5; 3]; 2])?, cx.upload(&[[0.5; 3], [f32::INFINITY; 3]])?);
-    assert_fails(bvh::closest_points(cx, &tree, &good), "members");
+    assert_fails(bvh::closest_points(cx, &tree, &good), "1 member");
     assert_fails(bvh::signed_distances(cx, &tree, (&bad, &pair)), "row 1 of `queries`");
     assert_fails(bvh::cast_rays(cx, &tree, (&good, &pair), &bad, options), "row 1 of `directions`");
     assert_fails(

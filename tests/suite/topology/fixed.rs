@@ -166,6 +166,19 @@ fn waits_fail_with_an_overflow_until_it_is_taken(stream: Stream) -> Result<()> {
     assert_fails(rows.to_vec(), "has overflowed");
     drop(fixed);
     assert_eq!(rows.to_vec()?, [-1, -1]);
+
+    // Results that are made after that are told of anew.
+    let (rows, fixed) = overflowed()?;
+    assert_fails(rows.to_vec(), "has overflowed");
+    let later = topology::coordinates(&cx, &fixed)?;
+    drop(fixed);
+    assert_fails(later.to_vec(), "it has been dropped since");
+
+    // An overflow that has been taken still says how much to grow.
+    let (_, mut fixed) = overflowed()?;
+    let needed = fixed.take_overflow()?.unwrap().needed.unwrap();
+    assert!(fixed.take_overflow()?.is_none() && fixed.grow(&cx)?);
+    assert!(fixed.rows() >= needed.rows && !fixed.grow(&cx)?);
     Ok(())
 }
 
@@ -260,7 +273,10 @@ fn wrong_arguments_are_refused_and_change_nothing(stream: Stream) -> Result<()> 
     let mut blocks = vbm::build(cx, &fixed, BlockOptions::default())?;
     fill(cx, &mut fixed, &members)?;
 
-    assert_fails(fixed.rebuild_from_ijk(cx, &cx.upload(&[[0; 3]])?), "1 members for 4 grids");
+    assert_fails(
+        fixed.rebuild_from_ijk(cx, &cx.upload(&[[0; 3]])?),
+        "1 member, and the batch of grids has 4",
+    );
     assert_fails(
         fixed.rebuild_by(cx, &other, Pass::refine(2)),
         "the transforms that the pass gives",

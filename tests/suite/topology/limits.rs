@@ -296,7 +296,7 @@ fn bad_arguments_are_named() -> Result<()> {
         "`features`",
     );
     assert_fails(topology::select(&cx, &pair, &[0, 2]), "entry 1 is 2");
-    assert_fails(topology::lookup(&cx, &pair, &[[0; 3]]), "1 members for 2 grids");
+    assert_fails(topology::lookup(&cx, &pair, &[[0; 3]]), "1 member, and the batch of grids has 2");
     assert_fails(topology::from_ijk(&cx, &[[0; 3]], [Transform::IDENTITY; 2]), "2 for 1 members");
     Ok(())
 }

@@ -57,6 +57,8 @@ use crate::{AnyGrids, Coord, IndexBox, Pass, Point, Transform};
 pub struct FixedBatch<O: ScratchBuffer = DeviceBuffer> {
     room: Room,
     troubles: Notice<Troubles>,
+    /// The last overflow that was taken, until the batch has grown.
+    unmet: Option<Overflow>,
     buffer_type: PhantomData<O>,
 }
 
@@ -97,7 +99,7 @@ impl<O: ScratchBuffer> FixedBatch<O> {
         let troubles = Notice::new(cx.stream(), explain)?;
         let mut room = Room::new(&cx, cx.output(), transforms, counts, Some(troubles.watch()))?;
         room.upload_headers()?;
-        let mut batch = Self { room, troubles, buffer_type: PhantomData };
+        let mut batch = Self { room, troubles, unmet: None, buffer_type: PhantomData };
         batch.clear(&cx).map(|()| batch)
     }
 

@@ -43,16 +43,18 @@ impl Troubles {
 
 impl<O: ScratchBuffer> FixedBatch<O> {
     /// Waits for the host, and says whether any rebuild since the last call did not fit. That then no
-    /// longer makes waits fail. Other batches do not make this wait fail.
+    /// longer makes waits fail, so discard what was computed from it. Other batches do not make this wait fail.
     ///
     /// If one met a bad point, or left the range of coordinates, this fails with the error that the
     /// ordinary operator would have given. A batch whose last rebuild failed is refused until the next.
     pub fn take_overflow(&mut self) -> Result<Option<Overflow>> {
-        self.troubles.take(self.room.stream())?.overflow(self.layout.total)
+        let overflow = self.troubles.take(self.room.stream())?.overflow(self.layout.total)?;
+        self.unmet = overflow.or(self.unmet);
+        Ok(overflow)
     }
 
-    /// [Takes](Self::take_overflow) any overflow, and then becomes an empty batch with half as much
-    /// room again as was needed. Returns whether it grew, and so moved in memory.
+    /// [Takes](Self::take_overflow) any overflow, unless you have, and then becomes an empty batch with
+    /// half as much room again as was needed. Returns whether it grew, and so moved in memory.
     ///
     /// Call it on each batch of a step that has failed, and take the step again.
     ///
@@ -67,7 +69,7 @@ impl<O: ScratchBuffer> FixedBatch<O> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn grow<S: ScratchBuffer>(&mut self, cx: &Context<S, O>) -> Result<bool> {
-        let Some(Overflow { needed }) = self.take_overflow()? else {
+        let Some(Overflow { needed }) = self.take_overflow()?.or(self.unmet) else {
             if self.troubles.watch().is_spoilt() {
                 self.clear(&cx.erase())?;
             }

@@ -163,7 +163,9 @@ impl AnyGrids {
     }
 
     pub(crate) fn void_error() -> Error {
-        Error::overflow("its last rebuild failed, or that of its source; `grow` it, and rebuild it")
+        Error::overflow(
+            "its last rebuild failed, or that of its source, for want of room or for a bad point; `grow` it, and rebuild it",
+        )
     }
 
     /// [`Self::fence`] for each of `batches`.
@@ -176,11 +178,7 @@ impl AnyGrids {
 
     /// Fails unless `offsets` make as many members.
     pub(crate) fn check_members(&self, offsets: &Offsets) -> Result<()> {
-        if offsets.members() == self.len() {
-            return Ok(());
-        }
-        let reason = format!("they make {} members for {} grids", offsets.members(), self.len());
-        Err(Error::invalid("offsets", reason))
+        offsets.check_members("offsets", "the batch of grids", self.len())
     }
 
     /// [`Self::check_transforms`], with what to do about transforms that differ.

@@ -13,7 +13,11 @@ pub(super) const OLD_MAGIC: [u8; 8] = *b"NanoVDB0";
 pub(super) fn read<T: Pod>(bytes: &[u8], at: usize) -> Parsed<T> {
     let value = bytes.get(at..).and_then(|rest| rest.get(..size_of::<T>()));
     value.map(bytemuck::pod_read_unaligned).ok_or_else(|| {
-        format!("it is cut short, or an offset is damaged: byte {at} is past its {}", bytes.len())
+        format!(
+            "it is cut short, or an offset is damaged: {} bytes from {at} on are not within its {}",
+            size_of::<T>(),
+            bytes.len()
+        )
     })
 }
 

@@ -67,7 +67,7 @@ pub(crate) fn refill(
     plan(pass, &mut stages)?;
     let transforms = source.transforms().iter().map(|from| pass.transform(from));
     let remedy = "make it with the transforms that the pass gives an ordinary batch";
-    room.check_transforms_or(&transforms.collect::<Result<Vec<_>>>()?, "self", remedy)?;
+    room.check_transforms_or(&transforms.collect::<Result<Vec<_>>>()?, "source", remedy)?;
     for covers in stages.iter().filter_map(|stage| stage.covers) {
         Limit::of_machine(cx).admit(covers.least_result(1).grid_bytes())?;
     }

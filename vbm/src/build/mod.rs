@@ -127,7 +127,7 @@ impl<B: ScratchBuffer> BlockManager<B> {
         let block_count = tiling.block_count(grids);
         if block_count > self.capacity() {
             let bytes = |blocks: usize| (blocks * (4 + 8 * tiling.words_per_block())) as u64;
-            let hint = "build new blocks, or reserve more rows";
+            let hint = "these blocks have too few rows; build new ones, or reserve more rows";
             return Err(Error::too_large(bytes(block_count), bytes(self.capacity()), hint));
         }
         // A batch on the wrong device must fail before anything changes.
