@@ -10,7 +10,7 @@
 //! use cuscratch_bvh::{self as bvh, KnnOptions};
 //!
 //! let cx = Context::new(Stream::host());
-//! let tree = bvh::build(&cx, &cx.upload(&[[0.0, 0.0], [1.0, 0.0], [5.0, 0.0]])?)?;
+//! let tree = bvh::build(&cx, &cx.upload(&[[0.0f32, 0.0], [1.0, 0.0], [5.0, 0.0]])?)?;
 //! let nearest = bvh::knn(&cx, &tree, &cx.upload(&[[4.0, 0.0]])?, 2, KnnOptions::default())?;
 //! assert_eq!(nearest.indices.to_vec()?, [2, 1]);
 //! assert_eq!(nearest.squared_distances.to_vec()?, [1.0, 9.0]);

@@ -98,8 +98,8 @@ impl<const D: usize, B: ScratchBuffer, T: Coordinate> Bvh<D, B, T> {
     /// ```
     /// # use cuscratch_alloc::{Context, Stream};
     /// # let cx = Context::new(Stream::host());
-    /// let mut tree = cuscratch_bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0]])?;
-    /// tree.rebuild(&cx, &[[0.0, 0.5], [1.0, 0.5]])?;
+    /// let mut tree = cuscratch_bvh::build(&cx, &[[0.0f32, 0.0], [1.0, 0.0]])?;
+    /// tree.rebuild(&cx, &[[0.0f32, 0.5], [1.0, 0.5]])?;
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn rebuild<'a, S: ScratchBuffer, O: ScratchBuffer>(

@@ -147,7 +147,7 @@ pub fn gather_neighbor_values_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(
 /// # use cuscratch_alloc::{Context, Stream};
 /// # use cuscratch_bvh::{self as bvh, Heads};
 /// # let cx = Context::new(Stream::host());
-/// let tree = bvh::build(&cx, &[[0.0, 0.0], [2.0, 0.0]])?;
+/// let tree = bvh::build(&cx, &[[0.0f32, 0.0], [2.0, 0.0]])?;
 /// let shape = Heads::new(tree.offsets(), 1, 1, 2)?;
 /// let result = bvh::interpolate_displaced(&cx, &tree, &shape, &[[1.0, 0.0], [2.0, 0.0]], &[4.0, 8.0])?;
 /// assert_eq!(result.values.to_vec()?, [6.0, 8.0]);

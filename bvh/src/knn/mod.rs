@@ -109,7 +109,7 @@ pub fn knn<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer
 /// # use cuscratch_alloc::{Context, Stream};
 /// # use cuscratch_bvh::{self as bvh, KnnOptions};
 /// # let cx = Context::new(Stream::host());
-/// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [5.0, 0.0]])?;
+/// let tree = bvh::build(&cx, &[[0.0f32, 0.0], [1.0, 0.0], [5.0, 0.0]])?;
 /// let options = KnnOptions::default().with_exclude_self().with_radius(2.0);
 /// assert_eq!(bvh::knn_of_points(&cx, &tree, 1, options)?.indices.to_vec()?, [1, 0, -1]);
 /// # Ok::<(), cuscratch_alloc::Error>(())

@@ -45,7 +45,7 @@ impl<const D: usize, T: Coordinate> std::fmt::Debug for Branch<'_, D, T> {
 /// # use cuscratch_alloc::{Context, Features, Stream};
 /// # use cuscratch_bvh::{self as bvh, Branch, MlsOptions};
 /// # let cx = Context::new(Stream::host());
-/// let (here, there) = (bvh::build(&cx, &[[0.0, 0.0]])?, bvh::build(&cx, &[[5.0, 5.0]])?);
+/// let (here, there) = (bvh::build(&cx, &[[0.0f32, 0.0]])?, bvh::build(&cx, &[[5.0, 5.0]])?);
 /// let branches = [
 ///     Branch::new(&here, &[[0.0, 0.0], [f32::NAN; 2]], Features::new(&[1.0], 1)),
 ///     Branch::new(&there, &[[f32::NAN; 2], [5.0, 5.0]], Features::new(&[2.0], 1)),

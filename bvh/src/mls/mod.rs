@@ -41,7 +41,7 @@ const LEAST_PIVOT: f64 = 1e-13;
 /// # use cuscratch_alloc::{Context, Features, Stream};
 /// # use cuscratch_bvh::{self as bvh, MlsOptions};
 /// # let cx = Context::new(Stream::host());
-/// let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
+/// let tree = bvh::build(&cx, &[[0.0f32, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
 /// let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
 /// let fit = bvh::mls(&cx, &tree, &[[0.3, 0.6]], ten_x, MlsOptions::default().with_k(4))?;
 /// assert!((fit.values.to_vec()?[0] - 3.0).abs() < 1e-3);
@@ -70,7 +70,7 @@ pub fn mls<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer
 /// # use cuscratch_alloc::{Context, Features, Stream};
 /// # use cuscratch_bvh::{self as bvh, MlsOptions, Upstream};
 /// # let cx = Context::new(Stream::host());
-/// # let tree = bvh::build(&cx, &[[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
+/// # let tree = bvh::build(&cx, &[[0.0f32, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])?;
 /// # let ten_x = Features::new(&[0.0, 10.0, 0.0, 10.0], 1);
 /// let (queries, options) = ([[0.3, 0.6]], MlsOptions::default().with_k(4));
 /// let fit = bvh::mls(&cx, &tree, &queries, ten_x, options)?;
