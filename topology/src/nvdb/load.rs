@@ -56,7 +56,7 @@ impl<O: ScratchBuffer> GridBatch<O> {
         Self::load_with(cx, path, LoadOptions::default())
     }
 
-    /// [`Self::load`] with options. See [`Grids::save_values`] for an example.
+    /// [`Self::load`] with options. See [`save_values`](crate::Grids::save_values) for an example.
     pub fn load_with<S: ScratchBuffer>(
         cx: &Context<S, O>,
         path: impl AsRef<Path>,
@@ -70,7 +70,7 @@ impl<O: ScratchBuffer> GridBatch<O> {
         options.read(&cx.erase(), &bytes, Some(path))?.downcast()
     }
 
-    /// As [`Self::load`], from a file's bytes or from those of [`Grids::to_bytes`].
+    /// As [`Self::load`], from a file's bytes or from those of [`to_bytes`](crate::Grids::to_bytes).
     pub fn from_bytes<S: ScratchBuffer>(cx: &Context<S, O>, bytes: &[u8]) -> Result<Loaded<O>> {
         Self::from_bytes_with(cx, bytes, LoadOptions::default())
     }
