@@ -170,15 +170,15 @@ fn waits_fail_with_an_overflow_until_it_is_taken(stream: Stream) -> Result<()> {
     // Results that are made after that are told of anew.
     let (rows, fixed) = overflowed()?;
     assert_fails(rows.to_vec(), "has overflowed");
-    let later = topology::coordinates(&cx, &fixed)?;
+    let later = topology::coordinates(cx, &fixed)?;
     drop(fixed);
     assert_fails(later.to_vec(), "it has been dropped since");
 
     // An overflow that has been taken still says how much to grow.
     let (_, mut fixed) = overflowed()?;
     let needed = fixed.take_overflow()?.unwrap().needed.unwrap();
-    assert!(fixed.take_overflow()?.is_none() && fixed.grow(&cx)?);
-    assert!(fixed.rows() >= needed.rows && !fixed.grow(&cx)?);
+    assert!(fixed.take_overflow()?.is_none() && fixed.grow(cx)?);
+    assert!(fixed.rows() >= needed.rows && !fixed.grow(cx)?);
     Ok(())
 }
 
