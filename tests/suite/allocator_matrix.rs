@@ -26,9 +26,12 @@ static EXPECTED: LazyLock<Vec<Snapshot>> = LazyLock::new(|| {
 
 fn every_operator(cx: &AnyContext) -> Result<()> {
     let inputs = Inputs::new(&Context::new(cx.stream().clone()), POINTS, 1)?;
+    let mut differences = Vec::new();
     for ((name, run), expected) in OPERATORS.iter().zip(&*EXPECTED) {
-        run(cx, &inputs)?.snapshot()?.check_against(expected).context(*name)?;
+        let found = run(cx, &inputs).context(*name)?.snapshot()?;
+        differences.extend(found.check_against(expected).err().map(|why| format!("{name}: {why}")));
     }
+    assert!(differences.is_empty(), "{differences:#?}");
     Ok(())
 }
 

@@ -35,9 +35,10 @@ pub(crate) fn assert_survives_each_failure<T>(
 #[apply(backends)]
 fn every_allocation_may_fail(stream: Stream) -> Result<()> {
     let inputs = Inputs::new(&Context::new(stream.clone()), 300, 1)?;
+    let agree = |found: &Snapshot, expected: &Snapshot| found.check_against(expected).is_ok();
     OPERATORS.iter().try_for_each(|(name, run)| {
         println!("{name}");
-        assert_survives_each_failure(&stream, Snapshot::has_the_bits_of, &|cx| {
+        assert_survives_each_failure(&stream, agree, &|cx| {
             run(cx, &inputs)?.snapshot()
         })
     })

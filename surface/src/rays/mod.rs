@@ -36,7 +36,8 @@ pub struct Hits<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
-/// # use cuscratch_surface::{self as surface, RayOptions};
+/// # use cuscratch_bvh::RayOptions;
+/// # use cuscratch_surface as surface;
 /// # use cuscratch_topology::{self as topology, IndexBox, Transform};
 /// # let cx = Context::new(Stream::host());
 /// let cell = topology::from_dense(&cx, &[IndexBox::new([0; 3], [1; 3])], Transform::IDENTITY)?;

@@ -256,7 +256,8 @@ pub const OPERATORS: &[(&str, Operator)] = &[
     ("closest_points", |cx, i| {
         let tree = bvh::build_mesh(cx, &i.vertices, &i.triangles)?;
         let found = bvh::closest_points(cx, &tree, &i.points)?;
-        let backward = bvh::distances_backward(cx, &tree, &i.points, &found, &i.of_points)?;
+        // That of half the squared distance, whose rounding does not grow near the surface.
+        let backward = bvh::distances_backward(cx, &tree, &i.points, &found, &found.distances)?;
         Outputs::rounded(found.distances)?.and_rounded(backward.queries)
     }),
     ("signed_distances", |cx, i| {

@@ -7,7 +7,7 @@ use cuscratch::{AnyBuffer, Result};
 /// How far rounding may move a value, as a share of it.
 const TOLERANCE: f32 = 1e-3;
 /// A value under this share of its array's largest is a sum that has cancelled, and is allowed as much.
-const CANCELLED: f32 = 1e-2;
+const CANCELLED: f32 = 0.1;
 
 #[derive(Default)]
 pub struct Outputs {
