@@ -38,9 +38,7 @@ fn every_allocation_may_fail(stream: Stream) -> Result<()> {
     let agree = |found: &Snapshot, expected: &Snapshot| found.check_against(expected).is_ok();
     OPERATORS.iter().try_for_each(|(name, run)| {
         println!("{name}");
-        assert_survives_each_failure(&stream, agree, &|cx| {
-            run(cx, &inputs)?.snapshot()
-        })
+        assert_survives_each_failure(&stream, agree, &|cx| run(cx, &inputs)?.snapshot())
     })
 }
 

@@ -9,18 +9,23 @@ struct Contact {
     float3 point;
 };
 
-// Out of line, since it is rare and takes many registers.
+// Both are out of line, since they are rare and take many registers.
+__device__ __noinline__ f32 precise_squared(const Facet* facet, float3 query) {
+    return precise_spot(corners_of(*facet), query).squared;
+}
 __device__ __noinline__ Contact precise_contact(const Facet* facet, float3 query) {
     const Spot<double3> spot = precise_spot(corners_of(*facet), query);
     return {f32(spot.squared), f32(spot.u), f32(spot.v), narrowed(widened(query) - spot.rest)};
 }
 
+// The walk wants only the distance, and is faster with a call that returns no more.
+template <bool IS_WHOLE>
 __device__ Contact contact_with(const Facet* facet, float3 query) {
     const Corners at = corners_of(load_constant(facet));
     const float3 ab = at[1] - at[0], ac = at[2] - at[0], to_query = query - at[0];
     const Spot<float3> spot = nearest_spot(ab, ac, to_query);
     if (spot.squared < CLOSE_SHARE * CLOSE_SHARE * fmaxf(dot(ab, ab), dot(to_query, to_query)))
-        return precise_contact(facet, query);
+        return IS_WHOLE ? precise_contact(facet, query) : Contact{precise_squared(facet, query)};
     return {spot.squared, spot.u, spot.v, at[0] + ab * spot.u + ac * spot.v};
 }
 
@@ -43,13 +48,13 @@ struct Nearest : Solitary {
 
     __device__ void scan(u32 first, u32 count) {
         for (u32 at = first; at < first + count; ++at) {
-            const f32 squared = contact_with(mesh.facets + at, query).squared;
+            const f32 squared = contact_with<false>(mesh.facets + at, query).squared;
             if (squared < bound) bound = squared, place = at;
         }
     }
 };
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, 9)
     find_closest(__grid_constant__ const Probing probing, f32* distances, i64* faces,
                  f32* barycentric, f32* points) {
     if (thread_index() >= probing.rows) return;
@@ -59,7 +64,8 @@ KERNEL __launch_bounds__(THREADS)
 
     const bool is_found = nearest.place != NO_FACE;
     const Facet* facet = probing.mesh.facets + (is_found ? nearest.place : 0);
-    const Contact contact = is_found ? contact_with(facet, probe.point) : Contact{unbounded()};
+    const Contact contact =
+        is_found ? contact_with<true>(facet, probe.point) : Contact{unbounded()};
     distances[probe.row] = sqrtf(contact.squared);
     faces[probe.row] = is_found ? i64(facet->index) : -1;
     store_row(barycentric, probe.row,

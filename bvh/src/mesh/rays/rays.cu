@@ -118,7 +118,8 @@ struct Ray : Solitary {
     }
 };
 
-KERNEL __launch_bounds__(THREADS, 9)
+// With more blocks, the call of `precise_time` would spill registers in the walk.
+KERNEL __launch_bounds__(THREADS, 8)
     nearest_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, f32* t, i64* faces,
                  f32* barycentric) {
     if (thread_index() >= rays.rows) return;

@@ -37,8 +37,14 @@ inline __device__ Chunk load_chunk(const Chunk* chunk) {
 }
 
 // Tensor cores cut an f32 down to TF32, which shrinks every product. This rounds it, as cuBLAS
-// does: it adds half of the last place that is kept, and leaves the cutting to them.
+// does. Hopper has one instruction for that. Before it, half of the last place that is kept is
+// added, and the cutting is left to the tensor cores.
 inline __device__ u32 rounded_for_tf32(u32 bits) {
     const f32 value = __uint_as_float(bits);
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits;
+#else
     return isfinite(value) ? bits + 0x1000 : bits;
+#endif
 }
