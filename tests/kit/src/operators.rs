@@ -256,8 +256,11 @@ pub const OPERATORS: &[(&str, Operator)] = &[
     ("closest_points", |cx, i| {
         let tree = bvh::build_mesh(cx, &i.vertices, &i.triangles)?;
         let found = bvh::closest_points(cx, &tree, &i.points)?;
-        // That of half the squared distance, whose rounding does not grow near the surface.
-        let backward = bvh::distances_backward(cx, &tree, &i.points, &found, &found.distances)?;
+        // Where two faces tie in f32, the back ends may name either, so the gradient is for the first.
+        let first = cx.scratch().zeros::<i64>(i.points.len())?;
+        let contacts =
+            bvh::Contacts::new(found.distances.view(), first.view(), found.barycentric.view());
+        let backward = bvh::distances_backward(cx, &tree, &i.points, contacts, &i.of_points)?;
         Outputs::rounded(found.distances)?.and_rounded(backward.queries)
     }),
     ("signed_distances", |cx, i| {

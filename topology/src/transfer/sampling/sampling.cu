@@ -122,7 +122,7 @@ struct Footprint {
 __device__ void store_table(const Table& table, u64 points, u32* to, u32 pitch) {
     const u64 first = thread_index() - lane_index();
     __syncwarp();
-#pragma unroll
+#pragma unroll 3
     for (u32 round = 0; round < TAPS; ++round) {
         const u32 at = round * WARP + lane_index(), point = at / TAPS, tap = at % TAPS;
         if (first + point < points)
@@ -131,8 +131,9 @@ __device__ void store_table(const Table& table, u64 points, u32* to, u32 pitch) 
     __syncwarp();
 }
 
-KERNEL __launch_bounds__(THREADS) weigh_taps(Directory batch, __grid_constant__ const Rows points,
-                                             u32 normalizes, u32* rows, f32* weights, u32* alarm) {
+KERNEL __launch_bounds__(THREADS, 6)
+    weigh_taps(Directory batch, __grid_constant__ const Rows points, u32 normalizes, u32* rows,
+               f32* weights, u32* alarm) {
     __shared__ Table table;
     u32* own = table[threadIdx.x];
     const Footprint around(batch, points, min(thread_index(), points.end - 1), normalizes, own,
