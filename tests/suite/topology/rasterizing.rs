@@ -155,7 +155,7 @@ fn bad_meshes_are_quick_errors(stream: Stream) -> Result<()> {
     );
     assert_fails(
         Mesh::new(&[[0.0f32; 3]], (&[[0; 3]], &Offsets::new([0, 0, 1])?)),
-        "2 members, and the vertices 1",
+        "2 members, and `vertices` has 1",
     );
     assert!(scratch.usage().peak_bytes < 1 << 20);
     Ok(())

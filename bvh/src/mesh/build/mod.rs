@@ -70,13 +70,7 @@ struct Faces<'a> {
 
 impl Faces<'_> {
     fn check(&self, vertices: &Cloud<'_>) -> Result<()> {
-        let (members, given) = (vertices.offsets.members(), self.offsets.members());
-        if members != given {
-            return Err(Error::invalid(
-                "faces",
-                format!("they make {given} members, and the vertices {members}"),
-            ));
-        }
+        self.offsets.check_members("faces", "`vertices`", vertices.offsets.members())?;
         if self.offsets.total() > MAX_POINTS {
             return Err(Error::invalid("faces", format!("a batch has at most {MAX_POINTS}")));
         }

@@ -51,11 +51,7 @@ impl<'a> Mesh<'a> {
     ) -> Result<Self> {
         let (vertices, vertex_offsets) = vertices.into().split()?;
         let (triangles, triangle_offsets) = triangles.into().split()?;
-        let (members, other) = (triangle_offsets.members(), vertex_offsets.members());
-        if members != other {
-            let reason = format!("they make {members} members, and the vertices {other}");
-            return Err(Error::invalid("triangles", reason));
-        }
+        triangle_offsets.check_members("triangles", "`vertices`", vertex_offsets.members())?;
         if triangles.len() >= u32::MAX as usize {
             return Err(Error::invalid("triangles", "a batch has fewer than 2^32 - 1"));
         }
