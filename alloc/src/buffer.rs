@@ -95,7 +95,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
     /// For the CPU back end, whose buffers are all on the host.
     #[doc(hidden)]
     pub fn host(&self) -> &[T] {
-        self.view().host()
+        self.as_host_slice().expect("the CPU back end was given device memory")
     }
 
     /// For the CPU back end, whose buffers are all on the host.

@@ -123,12 +123,6 @@ impl<'a, T: Pod> View<'a, T> {
         }
     }
 
-    /// For the CPU back end, whose inputs have been checked to be on the host.
-    #[doc(hidden)]
-    pub fn host(&self) -> &'a [T] {
-        self.as_host_slice().expect("the CPU back end was given device memory")
-    }
-
     /// Copies the elements to the host, waiting for their stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let bytes = self.len * size_of::<T>();
@@ -206,7 +200,7 @@ impl<'a, T: Pod> View<'a, T> {
     {
         let home = self.home.stream()?;
         stream.wait_for(&home)?;
-        Ok(Fenced { view: self, home, stream })
+        Ok(Fenced { view: self, order: Order { memory: self.home, home, stream } })
     }
 }
 
@@ -214,8 +208,30 @@ impl<'a, T: Pod> View<'a, T> {
 #[must_use]
 pub struct Fenced<'a, T> {
     view: View<'a, T>,
+    order: Order<'a>,
+}
+
+/// When it drops, the memory's home stream waits for the one that has read it.
+struct Order<'a> {
+    memory: Home<'a>,
     home: Stream,
     stream: &'a Stream,
+}
+
+impl<'a, T: Pod> Fenced<'a, T> {
+    /// The same fence, around the elements' bytes.
+    #[doc(hidden)]
+    pub fn into_bytes(self) -> Fenced<'a, u8> {
+        let Self { view: View { address, len, home, .. }, order } = self;
+        let view = View { address, len: len * size_of::<T>(), home, elements: PhantomData };
+        Fenced { view, order }
+    }
+
+    /// For the CPU back end. An input gets there only through its fence, which has refused any other device.
+    #[doc(hidden)]
+    pub fn host(&self) -> &'a [T] {
+        self.as_host_slice().expect("it is fenced on the host's stream")
+    }
 }
 
 impl<'a, T> Deref for Fenced<'a, T> {
@@ -226,11 +242,11 @@ impl<'a, T> Deref for Fenced<'a, T> {
     }
 }
 
-impl<T> Drop for Fenced<'_, T> {
+impl Drop for Order<'_> {
     fn drop(&mut self) {
         // A wait fails only with the device, which the stream's next call reports.
         let _ = self.home.wait_for(self.stream);
-        if let Home::Cudarc(memory) = self.view.home {
+        if let Home::Cudarc(memory) = self.memory {
             memory.touch();
         }
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Staged;
-use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Ragged, Result, Stream, View};
+use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Ragged, Result, Stream};
 use cuscratch_kernel::internal::{Alarm, Members, find_non_finite};
 use cuscratch_kernel::{Ptr, Source, device_struct};
 
@@ -29,9 +29,9 @@ device_struct! {
     }
 }
 
-/// The rows whose byte in a fenced mask is set, or those whose byte is not.
+/// The rows whose byte in a mask is set, or those whose byte is not.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Picked<'a>(pub(crate) Option<(View<'a, u8>, bool)>);
+pub(crate) struct Picked<'a>(pub(crate) Option<(&'a Fenced<'a, u8>, bool)>);
 
 impl Picked<'_> {
     /// On the host.
@@ -48,7 +48,7 @@ impl Picked<'_> {
 
     pub(crate) fn on_device(&self) -> Choice {
         self.0.map_or(Choice::zeroed(), |(mask, wanted)| Choice {
-            mask: Ptr::at(mask.device_ptr()),
+            mask: mask.into(),
             wanted: wanted.into(),
         })
     }

@@ -76,3 +76,21 @@ fn small_results_are_held_to_their_own_scale() -> Result<()> {
     assert!(of([0.0; 2])?.check_against(&small).is_err());
     of([1.0005e-6, 2e-6])?.check_against(&small)
 }
+
+/// The CPU back end reads an input only through its fence, so none can reach it from a GPU.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_inputs_are_an_error_on_the_host() -> Result<()> {
+    let (inputs, host) =
+        (Inputs::new(&Context::new(gpu()), POINTS, 1)?, Context::new(Stream::host()));
+    let mut refusals = 0;
+    for (name, run) in OPERATORS {
+        match run(&host.erase(), &inputs) {
+            Err(Error::DeviceMismatch { .. }) => refusals += 1,
+            // Some start from a box or from bytes.
+            other => drop(other.context(*name)?),
+        }
+    }
+    assert!(refusals + 4 >= OPERATORS.len(), "{refusals} refusals");
+    Ok(())
+}

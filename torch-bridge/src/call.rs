@@ -140,9 +140,10 @@ impl Input<'_> {
     }
 
     pub(crate) fn check_shape(&self, expected: &[usize]) -> Result<()> {
-        (self.shape == expected)
-            .then_some(())
-            .ok_or_else(|| self.wrong_shape(format!("{expected:?}")))
+        if self.shape != expected {
+            return Err(self.wrong_shape(format!("{expected:?}")));
+        }
+        Ok(())
     }
 
     /// The size of the last axis, if the others are `leading`.

@@ -34,8 +34,10 @@ pub fn check_conformance<B: ScratchBuffer>(pool: &B::Pool, stream: &Stream) -> R
 }
 
 fn require<B>(holds: bool, breach: &str) -> Result<()> {
-    let error = || Error::Allocator(anyhow::anyhow!("{}: {breach}", type_name::<B>()));
-    holds.then_some(()).ok_or_else(error)
+    if !holds {
+        return Err(Error::Allocator(anyhow::anyhow!("{}: {breach}", type_name::<B>())));
+    }
+    Ok(())
 }
 
 fn live_buffers_keep_their_bytes<B: ScratchBuffer>(allocator: &Allocator<B>) -> Result<()> {

@@ -144,7 +144,7 @@ fn backward(
         check_len("nearest", indices.len(), &[own.len()])?;
         let indices = indices.fence("nearest", cx.stream())?;
         let (points, queries, picked) = (&*other.offsets, &*own.offsets, Picked::default());
-        let neighbors = Neighbors { indices: *indices, k: 1, points, queries, heads: 1, picked };
+        let neighbors = Neighbors { indices: &indices, k: 1, points, queries, heads: 1, picked };
         let pass = Backward { own, other, rows: neighbors.rows(cx, &mut alarm)?, upstream, side };
         let [for_own, for_other] =
             gradients.get_disjoint_mut([side, 1 - side]).expect("they differ");

@@ -5,7 +5,7 @@ mod cpu;
 mod cuda;
 
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Fenced, Offsets, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
@@ -44,11 +44,13 @@ impl Heads {
     }
 
     fn check_tree(&self, offsets: &Offsets) -> Result<()> {
-        let error = || Error::invalid("shape", "its offsets are not the tree's");
-        (*offsets == self.points).then_some(()).ok_or_else(error)
+        if *offsets != self.points {
+            return Err(Error::invalid("shape", "its offsets are not the tree's"));
+        }
+        Ok(())
     }
 
-    fn neighbors<'a>(&'a self, indices: View<'a, i64>) -> Neighbors<'a> {
+    fn neighbors<'a>(&'a self, indices: &'a Fenced<'a, i64>) -> Neighbors<'a> {
         Neighbors {
             indices,
             k: self.k,
@@ -178,7 +180,9 @@ pub fn interpolate_displaced<'a, const D: usize, S: ScratchBuffer, O: ScratchBuf
         &mut alarm,
     )?;
     alarm.seal()?;
-    let rows = shape.neighbors(found.indices.view()).rows(cx, &mut Alarm::off())?;
+    let indices = found.indices.view().fence("indices", cx.stream())?;
+    let rows = shape.neighbors(&indices).rows(cx, &mut Alarm::off())?;
+    drop(indices);
     let weights = weights(cx, found.squared_distances.view(), shape.k)?;
     // SAFETY: the rows are made for this shape, which the values were checked to have.
     let values = unsafe { shape.blend(&rows, Some(&weights)) }.apply(cx, &values)?;
@@ -198,10 +202,9 @@ pub fn interpolate_displaced_backward<'a, S: ScratchBuffer, O: ScratchBuffer>(
     squared_distances: impl Into<View<'a, f32>>,
     upstream: impl Into<View<'a, f32>>,
 ) -> Result<Buffer<f32, O>> {
-    let (cx, distances) =
-        (&cx.erase(), squared_distances.into().fence("squared_distances", cx.stream())?);
+    let (cx, distances) = (&cx.erase(), squared_distances.into());
     check_len("squared_distances", distances.len(), &[shape.points.total(), shape.heads, shape.k])?;
-    let weights = weights(cx, *distances, shape.k)?;
+    let weights = weights(cx, distances, shape.k)?;
     backward(cx, shape, indices.into(), Some(&weights), upstream.into())?.downcast()
 }
 
@@ -235,17 +238,17 @@ fn with_rows<T>(
 ) -> Result<T> {
     check_len("indices", indices.len(), &[shape.points.total(), shape.heads, shape.k])?;
     let (indices, mut alarm) = (indices.fence("indices", cx.stream())?, Alarm::new(cx)?);
-    let neighbors = shape.neighbors(*indices);
+    let neighbors = shape.neighbors(&indices);
     let result = work(&neighbors.rows(cx, &mut alarm)?)?;
     alarm.wait(|| neighbors.find_bad_index()).map(|()| result)
 }
 
-/// The distances must be fenced.
 fn weights(cx: &AnyContext, squared_distances: View<'_, f32>, k: usize) -> Result<AnyArray<f32>> {
+    let squared_distances = squared_distances.fence("squared_distances", cx.stream())?;
     let mut weights = blank(cx.scratch(), squared_distances.len())?;
     match cx.stream().queue() {
         None => cpu::weights(squared_distances.host(), k, weights.host_mut()),
-        Some(_) => cuda::weights(cx, squared_distances, k, &mut weights)?,
+        Some(_) => cuda::weights(cx, *squared_distances, k, &mut weights)?,
     }
     Ok(weights)
 }

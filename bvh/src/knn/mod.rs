@@ -170,8 +170,10 @@ impl<T: Coordinate> Search<'_, T> {
 }
 
 pub(crate) fn check_k(k: usize) -> Result<()> {
-    let error = || Error::invalid("k", format!("{k} is not from 1 to {MAX_K}"));
-    (1..=MAX_K).contains(&k).then_some(()).ok_or_else(error)
+    if !(1..=MAX_K).contains(&k) {
+        return Err(Error::invalid("k", format!("{k} is not from 1 to {MAX_K}")));
+    }
+    Ok(())
 }
 
 /// The indices are a result, and the rest comes from `allocator`. The caller must wait for `alarm`.

@@ -1,6 +1,8 @@
 //! Fits in which a mask picks, for each query, one of two sets of points, queries and features.
 
-use cuscratch_alloc::{AnyContext, Context, Error, Features, Ragged, Result, ScratchBuffer, View};
+use cuscratch_alloc::{
+    AnyContext, Context, Error, Features, Fenced, Ragged, Result, ScratchBuffer, View,
+};
 use cuscratch_kernel::internal::check_len;
 
 use super::{Fitted, Interpolated, MlsGradients, MlsOptions, Problem, Upstream, cpu, cuda};
@@ -63,10 +65,10 @@ pub fn mls_conditional<'a, const D: usize, T: Coordinate, S: ScratchBuffer, O: S
     let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
     let in_scratch = cx.with_output_in_scratch();
     let [mut chosen, others] =
-        for_each_branch(cx, *mask, branches, options, |is_first, problem| {
+        for_each_branch(cx, &mask, branches, options, |is_first, problem| {
             problem.forward(if is_first { cx } else { &in_scratch })
         })?;
-    chosen.take_unset(cx, *mask, &others)?;
+    chosen.take_unset(cx, &mask, &others)?;
     chosen.typed(options)
 }
 
@@ -87,14 +89,14 @@ pub fn mls_conditional_backward<
 ) -> Result<[MlsGradients<D, O, T>; 2]> {
     let (cx, mask) = (&cx.erase(), mask.into().fence("mask", cx.stream())?);
     let options = MlsOptions { field_gradient: upstream.field_gradient.is_some(), ..options };
-    for_each_branch(cx, *mask, branches, options, |_, problem| {
+    for_each_branch(cx, &mask, branches, options, |_, problem| {
         MlsGradients::new(problem.backward(cx, upstream)?)
     })
 }
 
 fn for_each_branch<const D: usize, T: Coordinate, R>(
     cx: &AnyContext,
-    mask: View<'_, u8>,
+    mask: &Fenced<'_, u8>,
     [first, second]: [Branch<'_, D, T>; 2],
     options: MlsOptions,
     work: impl Fn(bool, &Problem<'_, T>) -> Result<R>,
@@ -120,7 +122,7 @@ fn for_each_branch<const D: usize, T: Coordinate, R>(
 
 impl Fitted {
     /// Replaces the rows whose byte is not set by those of `others`.
-    fn take_unset(&mut self, cx: &AnyContext, mask: View<'_, u8>, others: &Self) -> Result<()> {
+    fn take_unset(&mut self, cx: &AnyContext, mask: &Fenced<'_, u8>, others: &Self) -> Result<()> {
         take_unset(cx, mask, &others.values, &mut self.values)?;
         take_unset(cx, mask, &others.slopes, &mut self.slopes)?;
         take_unset(cx, mask, &others.indices, &mut self.indices)
@@ -129,14 +131,14 @@ impl Fitted {
 
 fn take_unset<T: bytemuck::Pod>(
     cx: &AnyContext,
-    mask: View<'_, u8>,
+    mask: &Fenced<'_, u8>,
     from: &AnyArray<T>,
     to: &mut AnyArray<T>,
 ) -> Result<()> {
     match cx.stream().queue() {
         _ if to.is_empty() => {}
         None => cpu::take_unset(mask.host(), from.host(), to.host_mut()),
-        Some(_) => cuda::take_unset(cx, mask, from, to)?,
+        Some(_) => cuda::take_unset(cx, **mask, from, to)?,
     }
     Ok(())
 }

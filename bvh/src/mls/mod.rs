@@ -11,7 +11,7 @@ mod cuda;
 pub use arguments::{Interpolated, MlsFit, MlsGradients, MlsOptions, Upstream};
 pub use conditional::{Branch, mls_conditional, mls_conditional_backward};
 use cuscratch_alloc::{
-    AnyContext, Context, Error, Features, Fenced, Ragged, Result, ScratchBuffer, View,
+    AnyContext, Context, Error, Features, Fenced, Ragged, Result, ScratchBuffer,
 };
 use cuscratch_kernel::internal::{Alarm, Blend, check_len};
 
@@ -172,7 +172,7 @@ impl<'a, T: Coordinate> Problem<'a, T> {
         if self.options.field_gradient { self.points.dimensions } else { 0 }
     }
 
-    fn neighbors<'s>(&'s self, indices: View<'s, i64>) -> Neighbors<'s> {
+    fn neighbors<'s>(&'s self, indices: &'s Fenced<'s, i64>) -> Neighbors<'s> {
         Neighbors {
             indices,
             k: self.options.k,
@@ -214,8 +214,10 @@ impl<'a, T: Coordinate> Problem<'a, T> {
             search(cx, self.tree, queries, k, KnnOptions::default(), cx.scratch(), &mut alarm)?
                 .indices;
         alarm.seal()?;
-        let weights =
-            self.weights(cx, self.neighbors(indices.view()).rows(cx, &mut Alarm::off())?)?;
+        let rows = self
+            .neighbors(&indices.view().fence("indices", cx.stream())?)
+            .rows(cx, &mut Alarm::off())?;
+        let weights = self.weights(cx, rows)?;
         let [values, slopes] = self.blends(&weights).map(|blend| blend.apply(cx, &self.features));
         alarm.wait(|| queries.find_non_finite())?;
         Ok(Fitted { values: values?, slopes: slopes?, indices })
@@ -236,7 +238,7 @@ impl<'a, T: Coordinate> Problem<'a, T> {
             [upstream.values.fence("upstream", stream)?, slopes.fence("field_gradient", stream)?];
         let (indices, mut alarm) = (upstream.indices.fence("indices", stream)?, Alarm::new(cx)?);
 
-        let neighbors = self.neighbors(*indices);
+        let neighbors = self.neighbors(&indices);
         let weights = self.weights(cx, neighbors.rows(cx, &mut alarm)?)?;
         let mut for_features = cx.output().zeros(self.features.len())?;
         for (blend, gradient) in self.blends(&weights).iter().zip(&gradients) {

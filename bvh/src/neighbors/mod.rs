@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Error, Offsets, Result, View};
+use cuscratch_alloc::{AnyContext, Error, Fenced, Offsets, Result};
 use cuscratch_kernel::internal::Alarm;
 
 use crate::members::{Picked, member_holding};
@@ -12,7 +12,7 @@ use crate::{AnyArray, blank};
 /// Neighbours' indices, and how they name rows of features.
 #[derive(Clone, Copy)]
 pub(crate) struct Neighbors<'a> {
-    pub(crate) indices: View<'a, i64>,
+    pub(crate) indices: &'a Fenced<'a, i64>,
     pub(crate) k: usize,
     pub(crate) points: &'a Offsets,
     pub(crate) queries: &'a Offsets,
@@ -31,8 +31,8 @@ impl Neighbors<'_> {
         Some(((points[0] + index) * self.heads + query % self.heads) as u32)
     }
 
-    /// The row for each index, in scratch. A bad one raises `alarm`, and gets row 0. The indices
-    /// must be fenced, and all rows must be countable in 32 bits.
+    /// The row for each index, in scratch. A bad one raises `alarm`, and gets row 0. All rows
+    /// must be countable in 32 bits.
     pub(crate) fn rows(&self, cx: &AnyContext, alarm: &mut Alarm<'_>) -> Result<AnyArray<u32>> {
         let mut rows = blank(cx.scratch(), self.indices.len())?;
         match cx.stream().queue() {

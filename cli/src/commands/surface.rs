@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use cuscratch::surface::{IsoOptions, marching_cubes};
 
-use crate::input::{Field, GridFlags};
+use crate::input::{FloatFile, GridFlags};
 use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
 use crate::runner::Runner;
@@ -30,8 +30,8 @@ pub(super) fn run(
     Arguments { input, output, level, grids }: &Arguments,
 ) -> Result<Report> {
     let outputs = Outputs::new(&[output], &[input])?;
-    let (Field { grid, values }, options) =
-        (Field::read(runner, grids, input, *level)?, IsoOptions::default().with_level(*level));
+    let (FloatFile { grid, values }, options) =
+        (FloatFile::read(runner, grids, input, *level)?, IsoOptions::default().with_level(*level));
     let timed = runner.time(|cx| marching_cubes::<[f64; 3], _, _>(cx, &grid, &values, options));
     let timed = timed.with_context(|| input.display().to_string())?;
 

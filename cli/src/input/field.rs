@@ -10,12 +10,12 @@ use cuscratch::topology::LoadOptions;
 use super::GridFlags;
 use crate::runner::Runner;
 
-pub(crate) struct Field {
+pub(crate) struct FloatFile {
     pub(crate) grid: GridBatch<AnyBuffer>,
     pub(crate) values: Buffer<f32, AnyBuffer>,
 }
 
-impl Field {
+impl FloatFile {
     /// The file's first float grid. It must have values on both sides of `level`.
     pub(crate) fn read(
         runner: &Runner,

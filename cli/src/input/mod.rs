@@ -13,7 +13,7 @@ use clap::Args;
 use cuscratch::formats::{self, Geometry, ReadOptions};
 use cuscratch::topology::{GridBatch, LoadOptions, Loaded};
 use cuscratch::{Context, Error, ScratchBuffer};
-pub(crate) use field::Field;
+pub(crate) use field::FloatFile;
 pub(crate) use mesh::CentredMesh;
 pub(crate) use points::{Points, features};
 

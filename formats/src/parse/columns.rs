@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cuscratch_base::{Error, Result};
 
-use super::job::Job;
+use super::job::Reading;
 use super::scalar::Scalar;
 use super::text::quoted;
 use crate::Attribute;
@@ -55,7 +55,7 @@ fn find(names: &[&str], wanted: &str) -> Option<usize> {
 }
 
 /// The columns that have the names of the option `columns`, or else x, y and z.
-pub(crate) fn find_axes(names: &[&str], job: &Job<'_>) -> Option<[usize; 3]> {
+pub(crate) fn find_axes(names: &[&str], job: &Reading<'_>) -> Option<[usize; 3]> {
     let find_all = |[x, y, z]: [&str; 3]| Some([find(names, x)?, find(names, y)?, find(names, z)?]);
     let asked = job.options.columns.as_ref().map(|asked| asked.each_ref().map(|name| name.trim()));
     asked.and_then(find_all).or_else(|| find_all(["x", "y", "z"]))
@@ -70,7 +70,7 @@ fn listed(names: &[&str]) -> String {
 pub(crate) fn choose_axes(
     columns: &[Column],
     guess: Option<[usize; 3]>,
-    job: &mut Job<'_>,
+    job: &mut Reading<'_>,
 ) -> Result<[usize; 3]> {
     let names = Vec::from_iter(columns.iter().map(|column| &*column.name));
     if let Some(asked) = &job.options.columns {

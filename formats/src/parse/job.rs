@@ -9,14 +9,14 @@ const DEFAULT_LIMIT_BYTES_PER_BYTE: u64 = 64;
 
 /// Whatever grows with the file grows through this, so that no claim in a header and no lack of
 /// memory can abort the program.
-pub(crate) struct Job<'a> {
+pub(crate) struct Reading<'a> {
     pub(crate) options: &'a ReadOptions,
     pub(crate) warnings: Vec<String>,
     limit: u64,
     taken: u64,
 }
 
-impl<'a> Job<'a> {
+impl<'a> Reading<'a> {
     pub(crate) fn new(options: &'a ReadOptions, file_bytes: usize) -> Self {
         let default = DEFAULT_LIMIT_BYTES + DEFAULT_LIMIT_BYTES_PER_BYTE * file_bytes as u64;
         let limit = options.max_bytes.map_or(default, |bytes| bytes as u64);

@@ -8,7 +8,7 @@ mod scalar;
 pub(crate) mod text;
 
 pub(crate) use columns::{Column, MOST_COLUMNS, choose_axes, find_axes};
-pub(crate) use job::Job;
+pub(crate) use job::Reading;
 pub(crate) use polygons::Polygons;
 pub(crate) use rows::Rows;
 pub(crate) use scalar::{Endian, Scalar, bytes_at};

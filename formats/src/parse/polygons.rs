@@ -4,7 +4,7 @@ use cuscratch_base::{Error, Result};
 use earcut::Earcut;
 use earcut::utils3d::project3d_to_2d;
 
-use super::job::Job;
+use super::job::Reading;
 use crate::Geometry;
 
 /// The time to cut a polygon grows with the square of its corners.
@@ -20,19 +20,19 @@ pub(crate) struct Polygons {
 
 impl Polygons {
     /// Adds a corner to the current face. An index that cannot be one is past any vertices.
-    pub(crate) fn add(&mut self, index: f64, job: &mut Job<'_>) -> Result<()> {
+    pub(crate) fn add(&mut self, index: f64, job: &mut Reading<'_>) -> Result<()> {
         let is_index = index >= 0.0 && index.fract() == 0.0;
         job.push(&mut self.corners, if is_index { index as u32 } else { u32::MAX })
     }
 
-    pub(crate) fn end_face(&mut self, job: &mut Job<'_>) -> Result<()> {
+    pub(crate) fn end_face(&mut self, job: &mut Reading<'_>) -> Result<()> {
         job.push(&mut self.ends, self.corners.len())
     }
 
     pub(crate) fn add_face(
         &mut self,
         indices: impl IntoIterator<Item = f64>,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         indices.into_iter().try_for_each(|index| self.add(index, job))?;
         self.end_face(job)
@@ -42,7 +42,7 @@ impl Polygons {
     pub(crate) fn add_strip(
         &mut self,
         indices: impl IntoIterator<Item = f64>,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         let (mut a, mut b, mut len) = (0.0, 0.0, 0usize);
         for c in indices {
@@ -56,7 +56,7 @@ impl Polygons {
     }
 
     /// Gives `geometry` its triangles. A concave polygon keeps its shape.
-    pub(crate) fn cut(self, mut geometry: Geometry, job: &mut Job<'_>) -> Result<Geometry> {
+    pub(crate) fn cut(self, mut geometry: Geometry, job: &mut Reading<'_>) -> Result<Geometry> {
         let (Geometry { positions, triangles, .. }, mut cutter) =
             (&mut geometry, Cutter::default());
         let (mut start, mut short) = (0, 0usize);

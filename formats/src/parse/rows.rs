@@ -3,7 +3,7 @@
 use cuscratch_base::Result;
 
 use super::columns::{Column, group};
-use super::job::Job;
+use super::job::Reading;
 use super::scalar::Scalar;
 use super::text::{Line, not_a_number};
 use crate::{Attribute, Geometry, Source};
@@ -24,7 +24,7 @@ struct Gathered {
 }
 
 impl Rows {
-    pub(crate) fn new(columns: &[Column], axes: [usize; 3], job: &Job<'_>) -> Self {
+    pub(crate) fn new(columns: &[Column], axes: [usize; 3], job: &Reading<'_>) -> Self {
         let groups = if job.options.skip_attributes { Vec::new() } else { group(columns, axes) };
         let gathered = groups.into_iter().map(|(name, all)| Gathered {
             attribute: Attribute::new(name, all.len(), Vec::new()),
@@ -41,7 +41,7 @@ impl Rows {
     }
 
     /// Makes room for `count` more rows, or refuses them all at once.
-    pub(crate) fn reserve(&mut self, count: usize, job: &mut Job<'_>) -> Result<()> {
+    pub(crate) fn reserve(&mut self, count: usize, job: &mut Reading<'_>) -> Result<()> {
         let width = 3 + self.gathered.iter().map(|each| each.columns.len()).sum::<usize>();
         job.admit(count.saturating_mul(width * size_of::<f64>()) as u64)?;
         job.reserve(&mut self.positions, count)?;
@@ -53,7 +53,11 @@ impl Rows {
     }
 
     /// Adds a row. `value` is asked only for the columns that are used.
-    pub(crate) fn push(&mut self, value: impl Fn(usize) -> f64, job: &mut Job<'_>) -> Result<()> {
+    pub(crate) fn push(
+        &mut self,
+        value: impl Fn(usize) -> f64,
+        job: &mut Reading<'_>,
+    ) -> Result<()> {
         if self.len() == self.reserved {
             self.reserve(1, job)?;
         }
@@ -69,7 +73,7 @@ impl Rows {
         &mut self,
         count: usize,
         value: impl Fn(usize, usize) -> f64,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         self.reserve(count, job)?;
         (0..count).try_for_each(|row| self.push(|column| value(row, column), job))
@@ -80,7 +84,7 @@ impl Rows {
     pub(crate) fn push_parsed(
         &mut self,
         number: impl Fn(usize) -> Option<f64>,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<Option<usize>> {
         self.push(|column| number(column).unwrap_or(f64::NAN), job)?;
         let is_in_doubt = self.positions[self.len() - 1].iter().any(|c| c.is_nan());
@@ -93,7 +97,7 @@ impl Rows {
         &mut self,
         line: Line<'_>,
         words: &[&str],
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         let word = |column: usize| words.get(column).copied().unwrap_or_default();
         match self.push_parsed(|column| word(column).parse().ok(), job)? {

@@ -3,13 +3,13 @@
 use cuscratch_base::Result;
 
 use crate::Geometry;
-use crate::parse::{Column, Endian, Job, Rows, Scalar, ensure};
+use crate::parse::{Column, Endian, Reading, Rows, Scalar, ensure};
 
-pub(super) fn read_kitti(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read_kitti(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     read(bytes, "KITTI", &["x", "y", "z", "intensity"], 1.0, job)
 }
 
-pub(super) fn read_nuscenes(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read_nuscenes(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     read(bytes, "nuScenes", &["x", "y", "z", "intensity", "ring"], 255.0, job)
 }
 
@@ -18,7 +18,7 @@ fn read(
     owner: &str,
     names: &[&str],
     brightest: f64,
-    job: &mut Job<'_>,
+    job: &mut Reading<'_>,
 ) -> Result<Geometry> {
     let (width, size) = (names.len(), Scalar::F32.size());
     let count = bytes.len() / (width * size);

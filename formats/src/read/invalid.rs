@@ -3,14 +3,14 @@
 use cuscratch_base::{Offsets, Result};
 
 use crate::Geometry;
-use crate::parse::{Job, ensure};
+use crate::parse::{Reading, ensure};
 
 fn is_valid(position: &[f64; 3]) -> bool {
     position.iter().all(|c| c.is_finite())
 }
 
 /// Leaves them out if the options say so, and else fails on the first.
-pub(super) fn remove(geometry: &mut Geometry, job: &mut Job<'_>) -> Result<()> {
+pub(super) fn remove(geometry: &mut Geometry, job: &mut Reading<'_>) -> Result<()> {
     let Geometry { positions, triangles, attributes, source } = geometry;
     for (row, _) in positions.iter().enumerate().filter(|(_, position)| !is_valid(position)) {
         ensure!(

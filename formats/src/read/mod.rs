@@ -18,7 +18,7 @@ use std::path::Path;
 use cuscratch_base::{Error, Result};
 pub use npy::Array;
 
-use crate::parse::{Job, ensure, fault};
+use crate::parse::{Reading, ensure, fault};
 use crate::{Geometry, ReadOptions, extension};
 
 /// Reads a cloud or a mesh.
@@ -71,7 +71,7 @@ pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8], options: &ReadOptions) -
 
 /// Reads a `.npy` file of numbers, of any shape.
 pub fn read_array(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Array> {
-    parse_file(path.as_ref(), |bytes| npy::array(bytes, &mut Job::new(options, bytes.len())))
+    parse_file(path.as_ref(), |bytes| npy::array(bytes, &mut Reading::new(options, bytes.len())))
 }
 
 fn parse_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
@@ -88,7 +88,7 @@ fn naming(path: &Path, error: Error) -> Error {
 
 #[derive(Clone, Copy)]
 struct Format {
-    read: fn(&[u8], &mut Job<'_>) -> Result<Geometry>,
+    read: fn(&[u8], &mut Reading<'_>) -> Result<Geometry>,
     has_columns: bool,
 }
 
@@ -117,7 +117,7 @@ impl Format {
 
     fn parse(self, bytes: &[u8], options: &ReadOptions) -> Result<Geometry> {
         ensure!(!bytes.is_empty(), "it is empty");
-        let mut job = Job::new(options, bytes.len());
+        let mut job = Reading::new(options, bytes.len());
         if options.columns.is_some() && !self.has_columns {
             job.warn("the option `columns` does not apply to its format");
         }

@@ -3,10 +3,10 @@
 use cuscratch_base::Result;
 
 use crate::parse::text::{self, Line};
-use crate::parse::{Column, Job, Polygons, Rows, ensure};
+use crate::parse::{Column, Polygons, Reading, Rows, ensure};
 use crate::{Attribute, Geometry};
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let (text, mut model) = (text::decode(bytes), Model::new(job));
     let mut lines = text::lines_without_comments(&text);
     while let Some(line) = lines.next() {
@@ -47,7 +47,7 @@ fn index(word: &str, known: usize) -> Option<f64> {
 }
 
 impl Model {
-    fn new(job: &Job<'_>) -> Self {
+    fn new(job: &Reading<'_>) -> Self {
         let columns = ["x", "y", "z", "red", "green", "blue"].map(|name| Column::new(name, None));
         Self {
             vertices: Rows::new(&columns, [0, 1, 2], job),
@@ -57,7 +57,7 @@ impl Model {
         }
     }
 
-    fn add(&mut self, line: Line<'_>, job: &mut Job<'_>) -> Result<()> {
+    fn add(&mut self, line: Line<'_>, job: &mut Reading<'_>) -> Result<()> {
         let mut words = line.words();
         match words.next() {
             Some("v") => {
@@ -84,7 +84,7 @@ impl Model {
         }
     }
 
-    fn finish(self, job: &mut Job<'_>) -> Result<Geometry> {
+    fn finish(self, job: &mut Reading<'_>) -> Result<Geometry> {
         let mut mesh = self.vertices.finish();
         ensure!(!mesh.positions.is_empty(), "it has no vertices");
         if self.has_vertex_normals && self.normals.len() == 3 * mesh.positions.len() {

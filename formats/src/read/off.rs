@@ -4,9 +4,9 @@ use cuscratch_base::Result;
 
 use crate::Geometry;
 use crate::parse::text::{self, Line};
-use crate::parse::{Column, Job, Polygons, Rows, ensure, fault};
+use crate::parse::{Column, Polygons, Reading, Rows, ensure, fault};
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let text = text::decode(bytes);
     let mut lines = text::lines_without_comments(&text);
     let mut next = || lines.next().ok_or_else(|| fault!("it is cut short"));

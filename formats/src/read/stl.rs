@@ -3,7 +3,7 @@
 use cuscratch_base::Result;
 
 use crate::Geometry;
-use crate::parse::{Endian, Job, Polygons, Scalar, bytes_at, ensure, fault, text};
+use crate::parse::{Endian, Polygons, Reading, Scalar, bytes_at, ensure, fault, text};
 
 const COUNT_AT: usize = 80;
 const FACETS_AT: usize = 84;
@@ -13,7 +13,7 @@ const SAMPLE_BYTES: usize = 512;
 /// A count from here up is no exporter's slip, and shows that the file is something else.
 const ABSURD_COUNT: usize = 1_000_000_000;
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let stated = bytes_at(bytes, COUNT_AT).map(|count| u32::from_le_bytes(count) as usize);
     let is_exact = stated.is_some_and(|count| FACETS_AT + FACET_BYTES * count == bytes.len());
     // A binary header may start with `solid` too.
@@ -27,7 +27,7 @@ pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
     }
 }
 
-fn read_binary(body: &[u8], stated: usize, job: &mut Job<'_>) -> Result<Geometry> {
+fn read_binary(body: &[u8], stated: usize, job: &mut Reading<'_>) -> Result<Geometry> {
     let (facets, rest) = body.as_chunks::<FACET_BYTES>();
     let is_whole = rest.is_empty() && !facets.is_empty();
     ensure!(
@@ -57,7 +57,7 @@ fn read_binary(body: &[u8], stated: usize, job: &mut Job<'_>) -> Result<Geometry
     Ok(mesh)
 }
 
-fn read_text(text: &str, job: &mut Job<'_>) -> Result<Geometry> {
+fn read_text(text: &str, job: &mut Reading<'_>) -> Result<Geometry> {
     let (mut mesh, mut polygons) = (Geometry::default(), Polygons::default());
     let (mut corners, mut has_ended) = (0usize, false);
     for line in text::lines(text.trim_end_matches('\0'), 1) {

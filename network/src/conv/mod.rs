@@ -7,7 +7,9 @@ mod layer;
 
 pub use arguments::{ConvGradients, ConvOptions, ConvViews, Direction, Filter, Wanted};
 use cuda::Card;
-use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Features, Result, ScratchBuffer, View};
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, Error, Features, Fenced, Result, ScratchBuffer, View,
+};
 use cuscratch_kernel::internal::blank;
 use layer::{Layer, Weights};
 
@@ -99,7 +101,7 @@ fn forward<T: Float, W: Float>(
         }
         weights.norm = Some(norm);
     }
-    convolve(cx, Card::of(cx)?, &layer, to, values.cast()?, &weights)?.cast()
+    convolve(cx, Card::of(cx)?, &layer, to, &values.into_bytes(), &weights)?.cast()
 }
 
 fn backward<T: Float, W: Float, O: ScratchBuffer>(
@@ -122,7 +124,7 @@ fn backward<T: Float, W: Float, O: ScratchBuffer>(
     let upstream =
         Features::new(upstream, filter.outputs).fence("upstream", map.rows(to), stream)?;
     let (values, upstream, has_bias) =
-        (values.cast()?, upstream.cast()?, weights.bias.take().is_some());
+        (&values.into_bytes(), &upstream.into_bytes(), weights.bias.take().is_some());
 
     let card = Card::of(cx)?;
     let (sources, targets) = to.pick((upstream, values), (values, upstream));
@@ -142,7 +144,7 @@ fn convolve(
     card: Option<Card>,
     layer: &Layer<'_>,
     to: Side,
-    values: View<'_, u8>,
+    values: &Fenced<'_, u8>,
     weights: &Weights<'_>,
 ) -> Result<AnyArray<u8>> {
     let bytes = layer.map.rows(to) * layer.channels(to) * layer.value.bytes();
@@ -150,7 +152,7 @@ fn convolve(
     match card {
         _ if bytes == 0 => {}
         None => cpu::convolve(cx, layer, to, values.host(), weights, result.host_mut())?,
-        Some(card) => cuda::convolve(cx, card, layer, to, values, weights, &mut result)?,
+        Some(card) => cuda::convolve(cx, card, layer, to, **values, weights, &mut result)?,
     }
     Ok(result)
 }
@@ -160,15 +162,15 @@ fn weight_gradient(
     cx: &AnyContext,
     card: Option<Card>,
     layer: &Layer<'_>,
-    sources: View<'_, u8>,
-    targets: View<'_, u8>,
+    sources: &Fenced<'_, u8>,
+    targets: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
     let bytes = layer.matrix_len() * layer.map.taps() * layer.weight.bytes();
     let mut result = blank(cx.output(), bytes)?;
     match card {
         _ if bytes == 0 => {}
         None => cpu::weight_gradient(cx, layer, sources.host(), targets.host(), result.host_mut())?,
-        Some(card) => cuda::weight_gradient(cx, card, layer, sources, targets, &mut result)?,
+        Some(card) => cuda::weight_gradient(cx, card, layer, **sources, **targets, &mut result)?,
     }
     Ok(result)
 }
@@ -179,13 +181,13 @@ fn sum_rows(
     card: Option<Card>,
     layer: &Layer<'_>,
     side: Side,
-    values: View<'_, u8>,
+    values: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
     let mut result = blank(cx.output(), layer.channels(side) * layer.weight.bytes())?;
     match card {
         _ if result.is_empty() => {}
         None => cpu::sum_rows(cx, layer, side, values.host(), result.host_mut())?,
-        Some(card) => cuda::sum_rows(cx, card, layer, side, values, &mut result)?,
+        Some(card) => cuda::sum_rows(cx, card, layer, side, **values, &mut result)?,
     }
     Ok(result)
 }

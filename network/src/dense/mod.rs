@@ -5,7 +5,9 @@ mod cuda;
 
 use bytemuck::Pod;
 use cuscratch_alloc::internal::host_memory;
-use cuscratch_alloc::{AnyContext, Buffer, Context, Error, Features, Result, ScratchBuffer, View};
+use cuscratch_alloc::{
+    AnyContext, Buffer, Context, Error, Features, Fenced, Result, ScratchBuffer, View,
+};
 use cuscratch_kernel::internal::check_len;
 use cuscratch_topology::{self as topology, Grids, IndexBox};
 
@@ -37,7 +39,7 @@ pub fn to_dense<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Buffer<T, O>> {
     let values = features.fence("features", grids.voxel_count(), cx.stream())?;
     let shape = Shape::new::<T>(grids, features.channels(), bounds);
-    copy(&cx.erase(), shape, Direction::ToDense, values.cast()?)?.cast()?.downcast()
+    copy(&cx.erase(), shape, Direction::ToDense, &values.into_bytes())?.cast()?.downcast()
 }
 
 /// A row for each voxel, from a tensor as [`to_dense`] makes it. One outside the box gets zeros.
@@ -51,7 +53,7 @@ pub fn features_from_dense<'a, T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     let (dense, shape) =
         (dense.into().fence("dense", cx.stream())?, Shape::new::<T>(grids, channels, bounds));
     check_len("dense", dense.len(), &shape.of_dense())?;
-    copy(&cx.erase(), shape, Direction::ToRows, dense.cast()?)?.cast()?.downcast()
+    copy(&cx.erase(), shape, Direction::ToRows, &dense.into_bytes())?.cast()?.downcast()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +87,7 @@ fn copy(
     cx: &AnyContext,
     shape: Shape<'_>,
     direction: Direction,
-    values: View<'_, u8>,
+    values: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
     let lengths = match direction {
         Direction::ToDense => &shape.of_dense()[..],
@@ -102,7 +104,7 @@ fn copy(
     match cx.stream().queue() {
         _ if bytes == 0 || values.is_empty() => {}
         None => cpu::copy(shape, direction, voxels.host(), values.host(), result.host_mut()),
-        Some(_) => cuda::copy(cx, shape, direction, &voxels, values, &mut result)?,
+        Some(_) => cuda::copy(cx, shape, direction, &voxels, **values, &mut result)?,
     }
     Ok(result)
 }

@@ -241,7 +241,7 @@ pub(super) fn find_gradients(
     are_of_rows: bool,
     found: &mut Gradients,
 ) -> Result<()> {
-    let sweep = Sweep::new(cx, norm, saved.values, Some(saved.upstream), are_of_rows)?;
+    let sweep = Sweep::new(cx, norm, **saved.values, Some(**saved.upstream), are_of_rows)?;
     let (Sweep { kernels, launch, job, .. }, moments) =
         (&sweep, Ptr::at(saved.moments.device_ptr()));
     let for_affine =

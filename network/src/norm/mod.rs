@@ -14,7 +14,7 @@ use std::fmt;
 use checked::Averages;
 pub(crate) use checked::Checked;
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Fenced, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::blank;
 pub use options::NormOptions;
@@ -84,7 +84,8 @@ pub fn batch_norm<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
     let norm = Checked::new(options, rows, features.channels(), stream)?;
     let values = features.fence("features", rows, stream)?;
     let averages = norm.averages(options, stream)?;
-    let (result, statistics) = forward(&cx.erase(), &norm, values.cast()?, averages.as_ref())?;
+    let (result, statistics) =
+        forward(&cx.erase(), &norm, &values.into_bytes(), averages.as_ref())?;
     Ok(Normalized { values: result.cast()?.downcast()?, statistics })
 }
 
@@ -101,7 +102,8 @@ pub fn batch_norm_backward<'a, T: Float, W: Float, S: ScratchBuffer, O: ScratchB
     let norm = Checked::new(options, rows, channels, stream)?;
     let values = features.fence("features", rows, stream)?;
     let upstream = Features::new(upstream, channels).fence("upstream", rows, stream)?;
-    let found = backward(&cx.erase(), &norm, values.cast()?, statistics, upstream.cast()?)?;
+    let found =
+        backward(&cx.erase(), &norm, &values.into_bytes(), statistics, &upstream.into_bytes())?;
     Ok(NormGradients {
         features: found.features.cast()?.downcast()?,
         residual: found.residual.map(|found| found.cast()?.downcast()).transpose()?,
@@ -134,7 +136,7 @@ impl Origin {
 fn forward(
     cx: &AnyContext,
     norm: &Checked<'_>,
-    values: View<'_, u8>,
+    values: &Fenced<'_, u8>,
     averages: Option<&Averages<'_>>,
 ) -> Result<(AnyArray<u8>, Statistics)> {
     // Nothing is allocated once the running statistics have moved.
@@ -142,7 +144,7 @@ fn forward(
     let mut moments = blank(cx.output(), norm.channels)?;
     let are_of_rows = norm.given.is_none();
     if cx.stream().queue().is_some() {
-        cuda::normalize(cx, norm, values, averages, &mut moments, &mut result)?;
+        cuda::normalize(cx, norm, **values, averages, &mut moments, &mut result)?;
     } else {
         let of_rows = are_of_rows.then(|| cpu::sum_values(cx, norm, values.host())).transpose()?;
         cpu::settle(norm, of_rows.as_ref(), averages, moments.host_mut());
@@ -154,9 +156,9 @@ fn forward(
 /// What a backward pass reads beside the norm.
 #[derive(Clone, Copy)]
 struct Saved<'a> {
-    values: View<'a, u8>,
-    moments: View<'a, [f64; 2]>,
-    upstream: View<'a, u8>,
+    values: &'a Fenced<'a, u8>,
+    moments: &'a Fenced<'a, [f64; 2]>,
+    upstream: &'a Fenced<'a, u8>,
 }
 
 type Gradients = NormGradients<u8, u8, cuscratch_alloc::AnyBuffer>;
@@ -164,15 +166,15 @@ type Gradients = NormGradients<u8, u8, cuscratch_alloc::AnyBuffer>;
 fn backward(
     cx: &AnyContext,
     norm: &Checked<'_>,
-    values: View<'_, u8>,
+    values: &Fenced<'_, u8>,
     statistics: &Statistics,
-    upstream: View<'_, u8>,
+    upstream: &Fenced<'_, u8>,
 ) -> Result<Gradients> {
     if statistics.moments.len() != norm.channels {
         return Err(Error::invalid("statistics", "they are of another number of channels"));
     }
     let moments = statistics.moments.view().fence("statistics", cx.stream())?;
-    let saved = Saved { values, moments: *moments, upstream };
+    let saved = Saved { values, moments: &moments, upstream };
     let of_channels = || blank(cx.output(), norm.channels * norm.weight.bytes());
     let mut found = Gradients {
         features: blank(cx.output(), values.len())?,

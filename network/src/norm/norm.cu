@@ -7,11 +7,11 @@
 constexpr u32 TILE_CHANNELS = WARP * PIECE;
 static_assert(TILE_CHANNELS <= THREADS, "a thread for each of the block's channels");
 
-struct Share {
+struct OwnColumn {
     u32 pieces, piece, part, first_channel;
     u64 first_row, stride;
 
-    __device__ explicit Share(const Job& job) : pieces(job.channels / PIECE) {
+    __device__ explicit OwnColumn(const Job& job) : pieces(job.channels / PIECE) {
         const u32 tiles = gridDim.x / job.parts, takers = THREADS / job.width;
         const u32 first_piece = blockIdx.x % tiles * job.width;
         piece = first_piece + threadIdx.x % job.width;
@@ -29,7 +29,7 @@ struct Row {
 
 // Calls `use(index of the piece, row)` for the thread's rows.
 template <class Use>
-__device__ void for_each_row(const Job& job, const Share& share, Use use) {
+__device__ void for_each_row(const Job& job, const OwnColumn& share, Use use) {
     for (u64 first = share.first_row; first < job.rows; first += IN_FLIGHT * share.stride) {
         const auto index_of = [&](u64 row) { return row * share.pieces + share.piece; };
         Row rows[IN_FLIGHT] = {};
@@ -51,7 +51,7 @@ __device__ void for_each_row(const Job& job, const Share& share, Use use) {
 
 // Gives a thread `make(channel)` for each channel of its piece. Each is made once in a block.
 template <class T, class Make>
-__device__ void load_channels(const Job& job, const Share& share, T (&own)[PIECE], Make make) {
+__device__ void load_channels(const Job& job, const OwnColumn& share, T (&own)[PIECE], Make make) {
     __shared__ T made[PIECE][WARP];
     const u32 channel = share.first_channel + threadIdx.x;
     if (threadIdx.x < job.width * PIECE)
@@ -63,7 +63,7 @@ __device__ void load_channels(const Job& job, const Share& share, T (&own)[PIECE
 }
 
 // Adds the threads' two sums for each channel, and stores them as the block's part.
-__device__ void store_partials(const Job& job, const Share& share, f64 (&sums)[PIECE][2],
+__device__ void store_partials(const Job& job, const OwnColumn& share, f64 (&sums)[PIECE][2],
                                f64* partials) {
     __shared__ f64 of_warps[THREADS / WARP][2 * PIECE][WARP + 1];
 #pragma unroll
@@ -121,7 +121,7 @@ inline __device__ f64 origin_of(const Job& job, u32 channel) {
 // in `Sum`, and so from its own first value.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     sum_values(__grid_constant__ const Job job, f64* partials) {
-    const Share share(job);
+    const OwnColumn share(job);
     Piece first = {};
     Sum gaps[PIECE] = {}, squares[PIECE] = {};
     u32 count = 0;
@@ -147,7 +147,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
 // The sums of the gradients, and of their products with the normalized values.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     sum_gradients(__grid_constant__ const Job job, const f64* moments, f64* partials) {
-    const Share share(job);
+    const OwnColumn share(job);
     Channel channels[PIECE];
     load_channels(job, share, channels,
                   [&](u32 at) { return Channel(job.parameters, at, moments_at(moments, at)); });
@@ -199,7 +199,7 @@ struct Totals {
 
     // Called by the whole block. If it does the adding itself, the first part's blocks also store
     // the gradients.
-    __device__ Totals(const Job& job, const Share& share, const Sums& given,
+    __device__ Totals(const Job& job, const OwnColumn& share, const Sums& given,
                       const ForAffine& for_affine)
         : sums(given.values), rows(job.rows) {
         if (!given.are_partial) {
@@ -248,7 +248,7 @@ __device__ Moments settle(const Job& job, u32 channel, const Totals& totals, con
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     normalize_rows(__grid_constant__ const Job job, Sums sums,
                    __grid_constant__ const Moving moving, f64* moments, u8* result) {
-    const Share share(job);
+    const OwnColumn share(job);
     const Totals totals(job, share, sums, {});
     Channel channels[PIECE];
     load_channels(job, share, channels, [&](u32 at) {
@@ -279,7 +279,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
         Channel channel;
         Sum level, slope;
     };
-    const Share share(job);
+    const OwnColumn share(job);
     const Totals totals(job, share, sums, for_affine);
     Retraced channels[PIECE];
     load_channels(job, share, channels, [&](u32 at) {

@@ -43,7 +43,7 @@ fn prepare<'a>(
     to: Side,
     result: &mut AnyArray<u8>,
 ) -> Result<(&'static Kernels, Launch<'a>, Job)> {
-    let piece = Piece::of(task.value, task.channels, [task.values]);
+    let piece = Piece::of(task.value, task.channels, [**task.values]);
     let pieces = task.channels / piece.len;
     let job = Job {
         plan: task.map.neighbors(to).plan(task.map.taps()),

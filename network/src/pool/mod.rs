@@ -6,7 +6,7 @@ mod cuda;
 use std::fmt;
 
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Fenced, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::blank;
 use cuscratch_topology::Reduction;
@@ -41,7 +41,7 @@ struct Task<'a> {
     reduction: Reduction,
     value: DType,
     channels: usize,
-    values: View<'a, u8>,
+    values: &'a Fenced<'a, u8>,
 }
 
 /// For each voxel of the map's target: the sum, mean or maximum over the active voxels of the source
@@ -72,7 +72,7 @@ pub fn pool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Pooled<T, O>> {
     let (map, channels) = (&*map.map, features.channels());
     let values = features.fence("features", map.rows(Side::Source), cx.stream())?;
-    let task = Task { map, reduction, value: T::DTYPE, channels, values: values.cast()? };
+    let task = Task { map, reduction, value: T::DTYPE, channels, values: &values.into_bytes() };
     let (values, pooling) = reduce(&cx.erase(), task)?;
     Ok(Pooled { values: values.cast()?.downcast()?, pooling })
 }
@@ -89,7 +89,7 @@ pub fn pool_backward<'a, T: Float, S: ScratchBuffer, O: ScratchBuffer>(
         return Err(Error::invalid("pooling", "it was made with another map"));
     }
     let upstream = Features::new(upstream, channels).fence("upstream", targets, cx.stream())?;
-    let task = Task { map, reduction, value: T::DTYPE, channels, values: upstream.cast()? };
+    let task = Task { map, reduction, value: T::DTYPE, channels, values: &upstream.into_bytes() };
     spread(&cx.erase(), task, Some(record))?.cast()?.downcast()
 }
 
@@ -104,8 +104,13 @@ pub fn unpool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Buffer<T, O>> {
     let (map, channels) = (&*map.map, features.channels());
     let values = features.fence("features", map.rows(Side::Target), cx.stream())?;
-    let task =
-        Task { map, reduction: Reduction::Sum, value: T::DTYPE, channels, values: values.cast()? };
+    let task = Task {
+        map,
+        reduction: Reduction::Sum,
+        value: T::DTYPE,
+        channels,
+        values: &values.into_bytes(),
+    };
     spread(&cx.erase(), task, None)?.cast()?.downcast()
 }
 

@@ -1,9 +1,9 @@
 //! Picks anchors one at a time. Each member is a task.
 
-mod field;
+mod member;
 
 use cuscratch_alloc::{AnyContext, Result};
-use field::Field;
+use member::Member;
 use rayon::prelude::*;
 
 use super::{Fields, Job, corners};
@@ -26,7 +26,7 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
             - first_slot(&tree.offsets, member, tree.leaf_points);
         let (claims, ranks) =
             (claims.split_off_mut(..len.div_ceil(LANES))?, ranks.split_off_mut(..slots)?);
-        let field = Field::new(tree, job.points, member, claims, ranks);
+        let field = Member::new(tree, job.points, member, claims, ranks);
         let results = (numbers.split_off_mut(..len)?, distances.split_off_mut(..len)?);
         Some((field, picks.split_off_mut(..anchors.len())?, results)).filter(|_| len > 0)
     }));
@@ -44,7 +44,7 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
     Ok(())
 }
 
-fn start(job: &Job<'_>, field: &Field<'_>) -> u32 {
+fn start(job: &Job<'_>, field: &Member<'_>) -> u32 {
     if let Some(index) = job.start.index_in(field.member) {
         return index as u32;
     }

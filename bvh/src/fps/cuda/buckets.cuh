@@ -26,16 +26,16 @@ struct alignas(16) Ball {
     }
 };
 
-static_assert(sizeof(Ball) == sizeof(*Field::fresh));
+static_assert(sizeof(Ball) == sizeof(*Bucketed::fresh));
 
 inline __device__ u32 warp_number() { return thread_index() / WARP; }
 inline __device__ u32 warp_count() { return thread_count() / WARP; }
-inline __device__ u32 first_bucket(const Field& field, u32 member) {
+inline __device__ u32 first_bucket(const Bucketed& field, u32 member) {
     return first_row(field.groups, member) * WARP;
 }
 
 // The anchors that a member gains in one round. It gains at most one from each bucket.
-inline __device__ Ball* fresh_anchors(const Field& field, u32 member) {
+inline __device__ Ball* fresh_anchors(const Bucketed& field, u32 member) {
     return reinterpret_cast<Ball*>(field.fresh) + first_bucket(field, member);
 }
 
@@ -44,7 +44,7 @@ struct Resident {
     Packed point = {{}, NO_INDEX};
     f32 distance = PICKED;
 
-    __device__ Resident(const Field& field, const Bounds& bucket) {
+    __device__ Resident(const Bucketed& field, const Bounds& bucket) {
         if (lane_index() >= bucket.rows) return;
         point = field.points[bucket.first_row + lane_index()];
         distance = field.distances[bucket.first_row + lane_index()];
@@ -52,7 +52,7 @@ struct Resident {
 };
 
 // Stores the distances and their champion, and returns the bits of its distance.
-inline __device__ i32 elect(const Field& field, u32 bucket, u32 member, const Bounds& bounds,
+inline __device__ i32 elect(const Bucketed& field, u32 bucket, u32 member, const Bounds& bounds,
                             const Resident& resident) {
     const u32 lane = lane_index();
     if (lane < bounds.rows) field.distances[bounds.first_row + lane] = resident.distance;
@@ -90,7 +90,7 @@ struct Outline {
 };
 
 // Retires the champion if it was picked, and lowers the distances to `anchors`. Returns as `elect`.
-inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champion& champion,
+inline __device__ i32 update_bucket(const Bucketed& field, u32 bucket, const Champion& champion,
                                     const Ball* anchors, u32 len) {
     const Bounds bounds = field.bucket_bounds[bucket];
     Resident resident(field, bounds);
@@ -130,7 +130,7 @@ inline __device__ i32 update_bucket(const Field& field, u32 bucket, const Champi
 }
 
 // All buckets of a group report in the same round, which outranks what the group had.
-inline __device__ void report_to_group(const Field& field, u32 bucket, u32 round, i32 farthest) {
+inline __device__ void report_to_group(const Bucketed& field, u32 bucket, u32 round, i32 farthest) {
     if (lane_index() > 0) return;
     atomicMax(&field.group_states[bucket / WARP].farthest, u64(round) << 32 | max(farthest, 0));
 }
@@ -143,7 +143,7 @@ inline __device__ void store_bounds(Bounds* bounds, Box box, u32 first_row = 0, 
 }
 
 // Starts the field off with each member's first anchor.
-KERNEL fill_buckets(DeviceJob job, Field field, const u64* starts) {
+KERNEL fill_buckets(DeviceJob job, Bucketed field, const u64* starts) {
     const u32 bucket = warp_number();
     if (bucket >= field.buckets) return;
     const u32 member = member_holding(field.groups, bucket / WARP),

@@ -57,7 +57,7 @@ device_struct! {
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Field {
+    struct Bucketed {
         points: Ptr<Packed>,
         distances: PtrMut<f32>,
         champions: PtrMut<Champion>,
@@ -92,10 +92,10 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn fill_buckets(job: DeviceJob, field: Field, starts: Ptr<u64>);
+        fn fill_buckets(job: DeviceJob, field: Bucketed, starts: Ptr<u64>);
         fn join_bounds(parts: Ptr<Bounds>, len: u32, wholes: PtrMut<Bounds>);
-        fn settle_anchors(job: DeviceJob, field: Field, rounds: Rounds);
-        fn key_by_rank(job: DeviceJob, field: Field, keys: PtrMut<u64>, indices: PtrMut<u32>);
+        fn settle_anchors(job: DeviceJob, field: Bucketed, rounds: Rounds);
+        fn key_by_rank(job: DeviceJob, field: Bucketed, keys: PtrMut<u64>, indices: PtrMut<u32>);
         fn take_highest(job: DeviceJob, sorted: Ptr<u32>, indices: PtrMut<i64>);
     }
 }
@@ -118,7 +118,7 @@ fn with_field<T>(
     job: &Job<'_>,
     tree: &Tree,
     starts: &AnyArray<u64>,
-    work: impl FnOnce(&Kernels, DeviceJob, Field) -> Result<T>,
+    work: impl FnOnce(&Kernels, DeviceJob, Bucketed) -> Result<T>,
 ) -> Result<T> {
     let (scratch, kernels) = (cx.scratch(), BUCKETS.load(cx.stream())?);
     let groups_in = |len: usize| if len > SMALL_MEMBER { len.div_ceil(FAN * FAN) } else { 0 };
@@ -131,7 +131,7 @@ fn with_field<T>(
     let mut bounds = blank(scratch, buckets + groups + groups.div_ceil(FAN))?;
     let (mut group_states, mut control) = (scratch.zeros(groups)?, scratch.zeros(1)?);
     let bucket_bounds = PtrMut::from(&mut bounds);
-    let field = Field {
+    let field = Bucketed {
         points: (&tree.packed).into(),
         distances: (&mut distances).into(),
         champions: (&mut champions).into(),

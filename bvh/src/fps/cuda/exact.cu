@@ -35,7 +35,7 @@ __device__ bool any_lane(bool wanted, Test test) {
 
 // For each region that `ball` touches, tries `test(group, is_touched)` with a group for each lane.
 template <class Test>
-__device__ bool any_region(const Field& field, u32 member, const Ball& ball, Test test) {
+__device__ bool any_region(const Bucketed& field, u32 member, const Ball& ball, Test test) {
     const u32 first = first_row(field.groups, member), end = first_row(field.groups, member + 1);
     for (u32 base = first / WARP; base * WARP < end; base += WARP) {
         const u32 region = base + lane_index();
@@ -60,7 +60,7 @@ struct Candidate {
                           rank_of(distance, index) > rank && ball.holds(vector(position)));
     }
 
-    __device__ bool loses_in_group(const Field& field, u32 group) const {
+    __device__ bool loses_in_group(const Bucketed& field, u32 group) const {
         const Champion rival = field.champions[group * WARP + lane_index()];
         const Bounds bounds = field.bucket_bounds[group * WARP + lane_index()];
         if (loses_to(rival.position, rival.distance, rival.index)) return true;
@@ -85,7 +85,7 @@ struct Candidate {
         return false;
     }
 
-    __device__ bool loses_anywhere(const Field& field, u32 member) const {
+    __device__ bool loses_anywhere(const Bucketed& field, u32 member) const {
         return any_region(field, member, ball, [&](u32 group, bool is_near) {
             const bool may_win =
                 is_near && i32(field.group_states[group].farthest) >= bits_of(ball.reach);
@@ -96,7 +96,7 @@ struct Candidate {
     }
 };
 
-__device__ Tally& tally_of(const Field& field, const Rounds& rounds, u32 member) {
+__device__ Tally& tally_of(const Bucketed& field, const Rounds& rounds, u32 member) {
     return rounds.tallies[first_row(field.groups, member) / GROUPS_PER_TALLY];
 }
 
@@ -105,7 +105,7 @@ __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
 }
 
 // Makes the bucket's champion an anchor if nothing in its ball outranks it, and returns whether so.
-__device__ bool try_to_settle(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
+__device__ bool try_to_settle(const Bucketed& field, const Rounds& rounds, u32 bucket, u32 round) {
     const Champion mine = field.champions[bucket];
     const Champion sibling = field.champions[bucket / WARP * WARP + lane_index()];
     const Candidate candidate = {{vector(mine.position), mine.distance},
@@ -130,7 +130,7 @@ __device__ bool try_to_settle(const Field& field, const Rounds& rounds, u32 buck
     return true;
 }
 
-__device__ void read_mail(const Field& field, const Rounds& rounds, u32 bucket, u32 round) {
+__device__ void read_mail(const Bucketed& field, const Rounds& rounds, u32 bucket, u32 round) {
     const u32 group = bucket / WARP;
     const Champion champion = field.champions[bucket];
     u32 len = field.group_states[group].mail[round % 2];
@@ -173,7 +173,7 @@ __device__ void raise_floor(Tally& tally, u32 wanted, u32 round) {
 }
 
 KERNEL __launch_bounds__(EXACT_THREADS, 1)
-    settle_anchors(DeviceJob job, Field field, Rounds rounds) {
+    settle_anchors(DeviceJob job, Bucketed field, Rounds rounds) {
     GridBarrier barrier = {&field.control->arrivals};
     for (u32 round = 1;; ++round) {
         bool is_busy = false;
@@ -197,7 +197,7 @@ KERNEL __launch_bounds__(EXACT_THREADS, 1)
 }
 
 // A thread owns a point. Keys go in the order of the indices, which a stable sort keeps among ties.
-KERNEL key_by_rank(DeviceJob job, Field field, u64* keys, u32* indices) {
+KERNEL key_by_rank(DeviceJob job, Bucketed field, u64* keys, u32* indices) {
     const u32 place = thread_index();
     if (place >= job.points.rows) return;
     const u32 member = member_holding(job.points.members, place), index = field.points[place].index;

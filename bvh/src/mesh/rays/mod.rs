@@ -34,10 +34,13 @@ impl RayOptions {
     #[doc(hidden)]
     pub fn check(self) -> Result<()> {
         let Self { t_min, t_max } = self;
-        let error = || {
-            Error::invalid("t_min", format!("{t_min} is not from 0 to `t_max`, which is {t_max}"))
-        };
-        (0.0 <= t_min && t_min <= t_max).then_some(()).ok_or_else(error)
+        if !(0.0 <= t_min && t_min <= t_max) {
+            return Err(Error::invalid(
+                "t_min",
+                format!("{t_min} is not from 0 to `t_max`, which is {t_max}"),
+            ));
+        }
+        Ok(())
     }
 }
 

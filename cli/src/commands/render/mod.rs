@@ -11,7 +11,7 @@ use cuscratch::prelude::*;
 use glam::{DVec3, Vec3};
 
 use self::camera::Camera;
-use crate::input::{self, CentredMesh, Field, GridFlags};
+use crate::input::{self, CentredMesh, FloatFile, GridFlags};
 use crate::output::{Outputs, picture_path};
 use crate::report::Report;
 use crate::runner::{Runner, Timed};
@@ -60,7 +60,7 @@ fn draw_mesh(runner: &Runner, path: &Path, size: u32) -> Result<Drawn> {
 }
 
 fn draw_band(runner: &Runner, flags: &GridFlags, path: &Path, size: u32) -> Result<Drawn> {
-    let (cx, Field { grid, values }) = (&runner.cx, Field::read(runner, flags, path, 0.0)?);
+    let (cx, FloatFile { grid, values }) = (&runner.cx, FloatFile::read(runner, flags, path, 0.0)?);
     let camera = Camera::around(
         topology::voxel_centers::<[f64; 3], _, _>(cx, &grid)?
             .to_vec()?

@@ -12,11 +12,11 @@ use gltf::json::validation::Checked::Valid;
 use self::asset::{Asset, Numbers, part};
 use self::scene::Placement;
 use crate::Geometry;
-use crate::parse::{Column, Job, Polygons, Rows, ensure, fault};
+use crate::parse::{Column, Polygons, Reading, Rows, ensure, fault};
 
 const COLUMNS: [&str; 9] = ["x", "y", "z", "nx", "ny", "nz", "red", "green", "blue"];
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let asset = Asset::open(bytes)?;
     let (instances, mut meshes) = (scene::instances(&asset.root)?, HashMap::new());
     for &(index, _) in &instances {
@@ -81,7 +81,7 @@ impl Primitive<'_> {
         &self,
         placement: &Placement,
         rows: &mut Rows,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         (0..self.positions.count).try_for_each(|row| {
             let vectors = [
@@ -99,7 +99,7 @@ impl Primitive<'_> {
         first: usize,
         placement: &Placement,
         polygons: &mut Polygons,
-        job: &mut Job<'_>,
+        job: &mut Reading<'_>,
     ) -> Result<()> {
         let (count, places): (_, fn(usize) -> [usize; 3]) = match self.mode {
             Mode::Triangles => (self.corners() / 3, |i| [3 * i, 3 * i + 1, 3 * i + 2]),

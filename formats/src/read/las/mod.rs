@@ -12,12 +12,12 @@ use las::{PointData, PointDataBuilder, Transform, Vector};
 
 use self::compressed::Unpacker;
 use crate::Geometry;
-use crate::parse::{Column, Job, Rows, Scalar, ensure, fault};
+use crate::parse::{Column, Reading, Rows, Scalar, ensure, fault};
 
 /// So many bytes of points are decoded at a time.
 const BATCH_BYTES: usize = 1 << 18;
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     ensure!(bytes.starts_with(b"LASF"), "it does not start as LAS does");
     let header = Header::read_from(bytes).map_err(|_| fault!("it is cut short in its header"))?;
     let (format, count) = (format(&header)?, count(&header));

@@ -6,7 +6,7 @@ use cuscratch_base::{Offsets, Result};
 
 use self::header::File;
 use crate::Geometry;
-use crate::parse::{Column, Job, MOST_COLUMNS, Rows, choose_axes, ensure, fault};
+use crate::parse::{Column, MOST_COLUMNS, Reading, Rows, choose_axes, ensure, fault};
 
 /// An array with more columns than this, and with as few rows as a point has values, is more
 /// likely to hold a point in each column.
@@ -24,7 +24,7 @@ pub struct Array {
     pub has_integers: bool,
 }
 
-pub(super) fn array(bytes: &[u8], job: &mut Job<'_>) -> Result<Array> {
+pub(super) fn array(bytes: &[u8], job: &mut Reading<'_>) -> Result<Array> {
     let (file, mut values) = (File::open(bytes)?, Vec::new());
     ensure!(!file.has_records, "its elements are records, not numbers");
     let len = file.shape.iter().copied().fold(1, usize::saturating_mul);
@@ -33,7 +33,7 @@ pub(super) fn array(bytes: &[u8], job: &mut Job<'_>) -> Result<Array> {
     Ok(Array { values, has_integers: file.cells[0].scalar.is_integer(), shape: file.shape })
 }
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let file = File::open(bytes)?;
     let misshapen = || fault!("its shape is {:?}, not (N, D) or (B, N, D)", file.shape);
     let (leading, mut columns) = match (file.has_records, &file.shape[..]) {

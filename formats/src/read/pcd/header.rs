@@ -9,7 +9,7 @@ use crate::parse::{MOST_COLUMNS, Scalar, ensure, fault, text};
 const KEYS: [&str; 8] = ["FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "POINTS"];
 
 pub(super) struct Header<'a> {
-    pub(super) fields: Vec<Field>,
+    pub(super) fields: Vec<Declared>,
     pub(super) points: usize,
     /// The word after `DATA`.
     pub(super) storage: String,
@@ -17,13 +17,13 @@ pub(super) struct Header<'a> {
     pub(super) body: &'a [u8],
 }
 
-pub(super) struct Field {
+pub(super) struct Declared {
     pub(super) name: String,
     pub(super) scalar: Scalar,
     pub(super) count: usize,
 }
 
-impl Field {
+impl Declared {
     pub(super) fn bytes(&self) -> usize {
         self.count * self.scalar.size()
     }
@@ -68,14 +68,14 @@ impl Entries {
     }
 
     /// Old files give names alone, of single f32.
-    fn fields(&self) -> Result<Vec<Field>> {
+    fn fields(&self) -> Result<Vec<Declared>> {
         let names = self.0.get("FIELDS").or(self.0.get("COLUMNS"));
         let field = |(at, name): (usize, &String)| {
             let kind = self.word("TYPE", at)?.unwrap_or("F").to_lowercase();
             let scalar = Scalar::new(&kind, self.number("SIZE", at)?.unwrap_or(4) as u64);
             let unknown = || fault!("the type of {} is unknown", text::quoted(name));
             let count = self.number("COUNT", at)?.unwrap_or(1).max(1);
-            Ok(Field { name: name.clone(), scalar: scalar.ok_or_else(unknown)?, count })
+            Ok(Declared { name: name.clone(), scalar: scalar.ok_or_else(unknown)?, count })
         };
         let names = names.ok_or_else(|| fault!("it has no `FIELDS` line"))?;
         let fields = names.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?;

@@ -4,21 +4,23 @@ mod header;
 
 use cuscratch_base::Result;
 
-use self::header::{Field, Header};
+use self::header::{Declared, Header};
 use crate::Geometry;
-use crate::parse::{Column, Endian, Job, Rows, Scalar, bytes_at, choose_axes, ensure, fault, text};
+use crate::parse::{
+    Column, Endian, Reading, Rows, Scalar, bytes_at, choose_axes, ensure, fault, text,
+};
 
 /// Three bytes of LZF repeat at most 264.
 const MOST_LZF_RATIO: usize = 88;
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     // Only text can have been saved in another encoding.
     let edited = bytes.first().is_some_and(|byte| !byte.is_ascii()).then(|| text::decode(bytes));
     let header = Header::read(edited.as_ref().map_or(bytes, |text| text.as_bytes()))?;
     let (cells, columns): (Vec<_>, Vec<_>) = cells(&header.fields).into_iter().unzip();
     let mut rows = Rows::new(&columns, choose_axes(&columns, None, job)?, job);
 
-    let (points, point_bytes) = (header.points, header.fields.iter().map(Field::bytes).sum());
+    let (points, point_bytes) = (header.points, header.fields.iter().map(Declared::bytes).sum());
     let due = points.saturating_mul(point_bytes);
     match (&*header.storage, &edited) {
         ("ascii", _) => read_text(&header, &cells, &mut rows, job)?,
@@ -76,9 +78,9 @@ impl Cell {
     }
 }
 
-fn cells(fields: &[Field]) -> Vec<(Cell, Column)> {
+fn cells(fields: &[Declared]) -> Vec<(Cell, Column)> {
     let (mut cells, mut field_at, mut word) = (Vec::new(), 0, 0);
-    for field @ Field { name, scalar, count } in fields {
+    for field @ Declared { name, scalar, count } in fields {
         let (field_bytes, scalar) = (field.bytes(), *scalar);
         let first = Cell { field_at, field_bytes, at: 0, scalar, word, is_channel: false };
         if matches!(&**name, "rgb" | "rgba") && scalar.size() == 4 && *count == 1 {
@@ -100,7 +102,7 @@ fn read_text(
     header: &Header<'_>,
     cells: &[Cell],
     rows: &mut Rows,
-    job: &mut Job<'_>,
+    job: &mut Reading<'_>,
 ) -> Result<()> {
     let (text, points) = (text::decode(header.body), header.points);
     let width: usize = header.fields.iter().map(|field| field.count).sum();
@@ -125,7 +127,7 @@ fn read_text(
 }
 
 /// The data follow their two sizes, packed and unpacked.
-fn unpack(body: &[u8], due: usize, job: &mut Job<'_>) -> Result<Vec<u8>> {
+fn unpack(body: &[u8], due: usize, job: &mut Reading<'_>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if due == 0 {
         return Ok(bytes);

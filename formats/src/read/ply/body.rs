@@ -4,14 +4,14 @@ use cuscratch_base::Result;
 
 use super::header::{Element, Property};
 use crate::parse::text::{self, Line};
-use crate::parse::{Endian, Job, Rows, Scalar, fault};
+use crate::parse::{Endian, Reading, Rows, Scalar, fault};
 
 pub(super) trait Body {
     /// Moves on to the next row, which belongs to `element`.
     fn advance(&mut self, element: &Element) -> Result<()>;
 
     /// Adds the row to the vertices.
-    fn add_to(&self, rows: &mut Rows, job: &mut Job<'_>) -> Result<()>;
+    fn add_to(&self, rows: &mut Rows, job: &mut Reading<'_>) -> Result<()>;
 
     /// The items of one of the row's lists. One that is no number is NaN.
     fn list(&self, property: usize) -> impl Iterator<Item = f64>;
@@ -61,7 +61,7 @@ impl<'a, L: Iterator<Item = Line<'a>>> Body for Text<'a, L> {
         Ok(())
     }
 
-    fn add_to(&self, rows: &mut Rows, job: &mut Job<'_>) -> Result<()> {
+    fn add_to(&self, rows: &mut Rows, job: &mut Reading<'_>) -> Result<()> {
         rows.push_words(self.line, &self.words, job)
     }
 
@@ -107,7 +107,7 @@ impl Body for Binary<'_> {
         Ok(())
     }
 
-    fn add_to(&self, rows: &mut Rows, job: &mut Job<'_>) -> Result<()> {
+    fn add_to(&self, rows: &mut Rows, job: &mut Reading<'_>) -> Result<()> {
         let value = |property: usize| match self.values[property] {
             (scalar, bytes) if bytes.len() == scalar.size() => scalar.read(bytes, self.endian),
             _ => f64::NAN,

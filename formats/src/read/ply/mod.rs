@@ -8,9 +8,9 @@ use cuscratch_base::Result;
 use self::body::{Binary, Body, Text};
 use self::header::{Element, Header};
 use crate::Geometry;
-use crate::parse::{Column, Job, Polygons, Rows, choose_axes, ensure, fault, text};
+use crate::parse::{Column, Polygons, Reading, Rows, choose_axes, ensure, fault, text};
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     // Any other start can only be that of text, as an editor saved it.
     let is_ply = |bytes: &[u8]| bytes.get(..3).is_some_and(|it| it.eq_ignore_ascii_case(b"ply"));
     let edited = (!is_ply(bytes)).then(|| text::decode(bytes));
@@ -28,7 +28,7 @@ pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
     }
 }
 
-fn gather(header: &Header<'_>, mut body: impl Body, job: &mut Job<'_>) -> Result<Geometry> {
+fn gather(header: &Header<'_>, mut body: impl Body, job: &mut Reading<'_>) -> Result<Geometry> {
     let elements = &header.elements;
     let vertex = elements.iter().position(|element| element.name == "vertex");
     let vertex = vertex.ok_or_else(|| fault!("it has no `vertex` element"))?;
@@ -64,7 +64,7 @@ fn gather(header: &Header<'_>, mut body: impl Body, job: &mut Job<'_>) -> Result
     polygons.cut(rows.finish(), job)
 }
 
-fn vertices(element: &Element, job: &mut Job<'_>) -> Result<Rows> {
+fn vertices(element: &Element, job: &mut Reading<'_>) -> Result<Rows> {
     let columns = Vec::from_iter(element.properties.iter().map(|property| {
         let name = if property.length.is_none() { &*property.name } else { "" };
         Column::new(name, property.scalar)

@@ -6,7 +6,7 @@ use cuscratch_base::{Error, Result};
 
 use super::numbers::is_numeric;
 use super::records::{self, SEPARATORS};
-use crate::parse::{Column, Job, choose_axes, fault, find_axes, text};
+use crate::parse::{Column, Reading, choose_axes, fault, find_axes, text};
 
 /// The first row must be among so many records and bytes.
 const SAMPLE_RECORDS: usize = 10_000;
@@ -108,7 +108,7 @@ impl Sample {
     }
 
     /// The last line above the rows that names x, y and z, or else one that is as wide as they are.
-    fn header(&self, job: &Job<'_>) -> Option<&Entry> {
+    fn header(&self, job: &Reading<'_>) -> Option<&Entry> {
         let row = self.rows().next();
         let above = || self.entries.iter().rev().filter(|it| row.is_none_or(|row| it.at < row.at));
         let is_named = |entry: &&Entry| {
@@ -145,7 +145,7 @@ impl Sample {
 
 impl Layout {
     /// The separator is the one that makes the most rows of three numbers or more.
-    pub(super) fn of(text: &str, job: &mut Job<'_>) -> Result<Self> {
+    pub(super) fn of(text: &str, job: &mut Reading<'_>) -> Result<Self> {
         let samples = SEPARATORS.into_iter().rev().map(|separator| Sample::new(text, separator));
         let score = |sample: &Sample| match sample.rows().count() {
             0 => (0, sample.header(job).is_some() || sample.fault.is_some()),

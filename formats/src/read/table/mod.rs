@@ -15,9 +15,9 @@ use self::layout::Layout;
 use self::numbers::{Marks, is_numeric, number};
 use self::records::{Record, fault_at};
 use crate::Geometry;
-use crate::parse::{Job, Rows, text};
+use crate::parse::{Reading, Rows, text};
 
-pub(super) fn read(bytes: &[u8], job: &mut Job<'_>) -> Result<Geometry> {
+pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let text = text::decode(bytes);
     let text = text.trim_end_matches(text::END_OF_FILE);
     let layout = Layout::of(text, job)?;
@@ -43,7 +43,7 @@ fn leading_words(fields: &[impl AsRef<str>]) -> usize {
 }
 
 impl Table<'_> {
-    fn add(&mut self, record: &Record<'_>, job: &mut Job<'_>) -> Result<()> {
+    fn add(&mut self, record: &Record<'_>, job: &mut Reading<'_>) -> Result<()> {
         let (&Record { fields, at, is_comment }, Layout { start, header, axes, .. }) =
             (record, &self.layout);
         // Files that were joined repeat their header, and a `.pts` has a count for each scan.
@@ -76,7 +76,7 @@ impl Table<'_> {
 
     /// How far the row's columns lie from the first row's, if it fits. Labels at either end may
     /// have separators in them. Named columns need not agree past the position, as COLMAP's do not.
-    fn shift(&self, fields: &[&str], job: &Job<'_>) -> Option<isize> {
+    fn shift(&self, fields: &[&str], job: &Reading<'_>) -> Option<isize> {
         let Layout { first, axes, separator, columns, .. } = &self.layout;
         if fields.len() == first.len() {
             return Some(0);
@@ -93,7 +93,7 @@ impl Table<'_> {
         (numbers == usual || is_free || fields.len() == columns.len()).then_some(shift)
     }
 
-    fn misfit(&self, record: &Record<'_>, job: &Job<'_>) -> cuscratch_base::Error {
+    fn misfit(&self, record: &Record<'_>, job: &Reading<'_>) -> cuscratch_base::Error {
         let (found, usual) = (record.fields.len(), self.layout.first.len());
         let is_ragged = self.layout.separator == b' ' && job.options.columns.is_none();
         let advice = match is_ragged && found >= 3 {
@@ -105,7 +105,7 @@ impl Table<'_> {
         fault_at(self.text, record.at, reason)
     }
 
-    fn finish(self, job: &mut Job<'_>) -> Result<Geometry> {
+    fn finish(self, job: &mut Reading<'_>) -> Result<Geometry> {
         if let Some((field, at)) = self.marks.doubt() {
             return Err(fault_at(self.text, at, text::not_a_number(&field)));
         }

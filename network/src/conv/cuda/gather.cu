@@ -29,11 +29,11 @@ struct Cursor {
 };
 
 // Which part of the result a block owns.
-struct Share {
+struct OwnTile {
     u32 first_place, group, first_column;
     const Chunk* matrices;
 
-    __device__ explicit Share(const Gathering& job) {
+    __device__ explicit OwnTile(const Gathering& job) {
         const u32 slices = job.groups * job.column_tiles, slice = blockIdx.x % slices;
         first_place = blockIdx.x / slices * ROWS;
         group = slice / job.column_tiles;
@@ -69,7 +69,7 @@ __device__ void copy_matrix(const Chunk* matrix, Tile tile) {
 }
 
 // Adds the taps from `32 * word` on.
-__device__ void add_taps(const Gathering& job, const Share& share, u32 word, Sums& sums) {
+__device__ void add_taps(const Gathering& job, const OwnTile& share, u32 word, Sums& sums) {
     const Plan& plan = job.plan;
     const u32 place = lane_index() * MASK_ROWS % ROWS;
     const u32 mask = tap_mask(plan, word, share.first_place + place);
@@ -107,7 +107,7 @@ __device__ void add_taps(const Gathering& job, const Share& share, u32 word, Sum
 
 // The matrices' columns are ordered so that a lane's sums make whole chunks of a row.
 template <bool IS_RESCALED>
-__device__ void store(const Gathering& job, const Share& share, const u32 (&rows)[2 * ROW_BLOCKS],
+__device__ void store(const Gathering& job, const OwnTile& share, const u32 (&rows)[2 * ROW_BLOCKS],
                       Sums& sums) {
 #pragma unroll
     for (u32 j = 0; j < COLUMN_BLOCKS; j += CHUNK / 2) {
@@ -124,7 +124,7 @@ __device__ void store(const Gathering& job, const Share& share, const u32 (&rows
 }
 
 KERNEL __launch_bounds__(THREADS, BLOCKS) gather_products(__grid_constant__ const Gathering job) {
-    const Share share(job);
+    const OwnTile share(job);
     u32 rows[2 * ROW_BLOCKS];
 #pragma unroll
     for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i)

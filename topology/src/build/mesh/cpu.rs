@@ -51,7 +51,7 @@ pub(super) fn rasterize(
 }
 
 fn vertex(surface: &Surface<'_>, row: usize) -> Vector {
-    let bytes = surface.mesh.vertices.host();
+    let bytes = surface.vertices.host();
     match surface.mesh.dtype {
         DType::F32 => bytemuck::cast_slice::<_, [f32; 3]>(bytes)[row].map(f64::from),
         _ => bytemuck::cast_slice(bytes)[row],
@@ -73,7 +73,7 @@ fn corners<'a>(
             let point = vertex(surface, vertices[0] + index);
             array::from_fn(|i| (point[i] - transform.origin()[i]) / transform.voxel_size()[i])
         };
-        let indices = mesh.triangles.host()[row].map(|index| index as usize);
+        let indices = surface.triangles.host()[row].map(|index| index as usize);
         let good = indices.iter().all(|&index| index < vertices[1] - vertices[0]);
         (row, good.then(|| indices.map(corner)))
     })

@@ -108,8 +108,8 @@ pub(super) fn rasterize(
     let spans = Staged::new(cx.scratch(), spans(surface))?;
     let mut first_strips = cx.scratch().zeros::<u64>(mesh.triangles.len() + 1)?;
     let mut meshes = Meshes {
-        vertices: Ptr::at(mesh.vertices.device_ptr()),
-        triangles: Ptr::at(mesh.triangles.device_ptr()),
+        vertices: (&surface.vertices).into(),
+        triangles: (&surface.triangles).into(),
         spans: (&spans).into(),
         first_strips: (&mut first_strips).into(),
         band: surface.band,

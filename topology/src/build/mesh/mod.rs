@@ -188,7 +188,8 @@ fn rasterize(
 /// A fenced mesh, and how to rasterize it.
 struct Surface<'a> {
     mesh: &'a Mesh<'a>,
-    _fences: (Fenced<'a, u8>, Fenced<'a, [u32; 3]>),
+    vertices: Fenced<'a, u8>,
+    triangles: Fenced<'a, [u32; 3]>,
     transforms: Vec<Transform>,
     band: f64,
     with_distances: bool,
@@ -225,9 +226,9 @@ impl<'a> Surface<'a> {
             let reason = format!("the voxels of member {member} are not cubes");
             return Err(Error::invalid("transforms", reason));
         }
-        let fences =
-            (mesh.vertices.fence("vertices", stream)?, mesh.triangles.fence("triangles", stream)?);
-        Ok(Self { mesh, _fences: fences, transforms, band, with_distances })
+        let vertices = mesh.vertices.fence("vertices", stream)?;
+        let triangles = mesh.triangles.fence("triangles", stream)?;
+        Ok(Self { mesh, vertices, triangles, transforms, band, with_distances })
     }
 
     /// Fails on a fault, or if the band is too large to be worth starting on.

@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer, View};
+use cuscratch_alloc::{AnyContext, Context, Error, Fenced, Result, ScratchBuffer, View};
 use cuscratch_kernel::{Program, Ptr};
 
 use crate::engine::cpu::Cpu;
@@ -32,7 +32,7 @@ pub fn prune<'a, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<GridBatch<O>> {
     let keep = keep.into().fence("keep", cx.stream())?;
     check_len(keep.len(), grids.voxel_count(), "voxels")?;
-    run(&cx.erase(), grids, &Keep::Rows(*keep)).map(GridBatch::new)
+    run(&cx.erase(), grids, &Keep::Rows(keep)).map(GridBatch::new)
 }
 
 /// [`prune`] into a batch of fixed capacity, which must be fenced, as must the source.
@@ -44,7 +44,7 @@ pub(crate) fn refill(
 ) -> Result<()> {
     let keep = keep.fence("keep", cx.stream())?;
     check_len(keep.len(), source.rows(), "rows")?;
-    by_rule(cx, &Keep::Rows(*keep), &[source], target)
+    by_rule(cx, &Keep::Rows(keep), &[source], target)
 }
 
 /// The voxels whose bit in `keep`, which has a mask for each leaf, is set. One pass.
@@ -68,12 +68,14 @@ pub fn prune_leaves<'a, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<GridBatch<O>> {
     let keep = keep.into().fence("keep", cx.stream())?;
     check_len(keep.len(), grids.leaf_count(), "leaves")?;
-    run(&cx.erase(), grids, &Keep::Bits(*keep)).map(GridBatch::new)
+    run(&cx.erase(), grids, &Keep::Bits(keep)).map(GridBatch::new)
 }
 
 fn check_len(len: usize, expected: usize, of: &str) -> Result<()> {
-    let error = || Error::invalid("keep", format!("it has {len} entries for {expected} {of}"));
-    (len == expected).then_some(()).ok_or_else(error)
+    if len != expected {
+        return Err(Error::invalid("keep", format!("it has {len} entries for {expected} {of}")));
+    }
+    Ok(())
 }
 
 fn run(cx: &AnyContext, grids: &Grids, rule: &Keep<'_>) -> Result<AnyBatch> {
@@ -82,8 +84,8 @@ fn run(cx: &AnyContext, grids: &Grids, rule: &Keep<'_>) -> Result<AnyBatch> {
 }
 
 enum Keep<'a> {
-    Rows(View<'a, u8>),
-    Bits(View<'a, [u64; 8]>),
+    Rows(Fenced<'a, u8>),
+    Bits(Fenced<'a, [u64; 8]>),
 }
 
 impl Rule for Keep<'_> {

@@ -16,7 +16,7 @@ pub(super) fn assemble(
     let grids =
         runs_of(buffer.host_mut(), layout.members.iter().map(|member| member.byte_range().len()));
     grids.into_par_iter().zip(picks).enumerate().for_each(|(index, (grid, pick))| {
-        grid.copy_from_slice(&pick.grids.buffer.view().host()[pick.member.byte_range()]);
+        grid.copy_from_slice(&pick.grids.buffer.host()[pick.member.byte_range()]);
         grid[..size_of::<Header>()].copy_from_slice(bytes_of(&layout.preamble(index).header));
     });
     layout.write_tail(buffer.host_mut(), 0..picks.len());

@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use bytemuck::Pod;
-use cuscratch_alloc::{AnyContext, Buffer, Context, Features, Result, ScratchBuffer, View};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Features, Fenced, Result, ScratchBuffer};
 
 use crate::{AnyArray, AnyGrids};
 
@@ -35,10 +35,10 @@ pub fn inject<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     fill: T,
 ) -> Result<Buffer<T, O>> {
     const { assert!(size_of::<T>() > 0 && size_of::<T>() <= MAX_FILL_BYTES) };
-    let values = features.fence("features", from.rows(), cx.stream())?;
+    let values = features.fence("features", from.rows(), cx.stream())?.into_bytes();
     let row_bytes = features.channels().saturating_mul(size_of::<T>());
     let injection =
-        Injection { from, to, values: values.cast()?, row_bytes, fill: bytemuck::bytes_of(&fill) };
+        Injection { from, to, values: &values, row_bytes, fill: bytemuck::bytes_of(&fill) };
     run(&cx.erase(), injection)?.cast()?.downcast()
 }
 
@@ -46,7 +46,7 @@ pub fn inject<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
 struct Injection<'a> {
     from: &'a AnyGrids,
     to: &'a AnyGrids,
-    values: View<'a, u8>,
+    values: &'a Fenced<'a, u8>,
     row_bytes: usize,
     /// One element.
     fill: &'a [u8],

@@ -60,7 +60,7 @@ fn rank(distance: f32, index: u32) -> i64 {
 }
 
 /// One member.
-pub(super) struct Field<'a> {
+pub(super) struct Member<'a> {
     root: u32,
     /// The member's own, and the number of their first.
     nodes: &'a [Node<f32>],
@@ -74,7 +74,7 @@ pub(super) struct Field<'a> {
     ranks: &'a mut [[i64; 2]],
 }
 
-impl<'a> Field<'a> {
+impl<'a> Member<'a> {
     pub(super) fn new(
         tree: &'a Tree,
         cloud: &'a Cloud<'a>,
