@@ -7,7 +7,7 @@ use std::f32::consts::PI;
 use cuscratch::AnyBuffer;
 use cuscratch::bvh::{Closest, RayOptions};
 use cuscratch::prelude::*;
-use cuscratch::surface::{IsoOptions, Isosurface};
+use cuscratch::surface::{Band, IsoOptions, Isosurface};
 use cuscratch_kit::data;
 use cuscratch_kit::random::Random;
 use cuscratch_kit::solid::{Solid, wide};
@@ -34,6 +34,7 @@ fn main() -> anyhow::Result<()> {
         let (bench, name, mesh) =
             (&mut bench, &format!("{case}/{op}"), if case == "bunny1m" { &fine } else { &bunny });
         let measured = match op.split_once('_') {
+            _ if case == "fandisk" => on_band(bench, name, op),
             None => build(bench, name, mesh),
             Some(("rays", kind)) => cast(bench, name, mesh, rays(kind)),
             Some(("band", _)) => {
@@ -221,4 +222,63 @@ fn march(bench: &mut Bench, name: &str, case: &str) -> Timing {
             );
         },
     ))
+}
+
+/// An operator on the signed band of the fandisk.
+fn on_band(bench: &mut Bench, name: &str, op: &str) -> Timing {
+    const VOXEL_SIZE: f64 = 0.005;
+    let (cx, given) = (&bench.cx.clone(), Solid::from(data::mesh("fandisk.obj")));
+    let (vertices, triangles) = (cx.upload(&given.vertices)?, cx.upload(&given.triangles)?);
+    let (mesh, transform) = (Mesh::new(&vertices, &triangles)?, Transform::new(VOXEL_SIZE, 0.0)?);
+    let band = &surface::signed_band(cx, &mesh, transform, MeshOptions::default())?;
+    let has_its_volume = |found: &Isosurface<[f32; 3], _>| {
+        let volume: f64 = Solid::members(found).unwrap()[0]
+            .faces()
+            .map(|[a, b, c]| a.dot(b.cross(c)) / 6.0)
+            .sum();
+        assert!((volume / given.closed_volume() - 1.0).abs() < 1e-3);
+    };
+    // The corners of the mesh are on its surface.
+    let lies_at = |distance: f32| {
+        let vertices = &vertices;
+        move |found: &Band<AnyBuffer>| {
+            let sampled = surface::sample(cx, found, vertices).unwrap().distances.to_vec().unwrap();
+            assert!(sampled.iter().all(|it| (it + distance).abs() < VOXEL_SIZE as f32));
+        }
+    };
+    Ok(match op {
+        "marching_cubes" => {
+            let march = |cx: &_| {
+                surface::marching_cubes(cx, &band.grids, &band.distances, IsoOptions::default())
+            };
+            bench.measure(name, march, has_its_volume)
+        }
+        "sharp_mesh" => bench.measure(name, |cx| surface::sharp_mesh(cx, band), has_its_volume),
+        "redistance" => bench.measure(name, |cx| surface::redistance(cx, band, 3.0), lies_at(0.0)),
+        "offset" => bench.measure(
+            name,
+            |cx| surface::offset(cx, band, 0.1),
+            lies_at(3.0 * VOXEL_SIZE as f32),
+        ),
+        "sample1m" => {
+            let points = queries(&given, "near");
+            let stored = cx.upload(&points)?;
+            bench.measure(
+                name,
+                |cx| surface::sample(cx, band, &stored),
+                |found| {
+                    let distances = found.distances.to_vec().unwrap();
+                    for row in checked(0..points.len()) {
+                        let expected = given.distance(wide(points[row])).min(3.0 * VOXEL_SIZE);
+                        assert!((f64::from(distances[row].abs()) - expected).abs() < VOXEL_SIZE);
+                    }
+                },
+            )
+        }
+        _ => bench.measure(
+            name,
+            |cx| topology::components(cx, &band.grids, Neighbors::Face),
+            |found| assert_eq!(found.offsets.total(), 1),
+        ),
+    })
 }

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Parser;
 use cuscratch::prelude::*;
-use cuscratch::surface::{Band, IsoOptions, Isosurface};
+use cuscratch::surface::{Band, Isosurface};
 use cuscratch_formats::{self as formats, Geometry};
 
-/// Turns any mesh, or a boolean of two, into one closed mesh. Small holes and overlaps do no harm.
+/// Turns any mesh, or a boolean of two, into one closed mesh with sharp edges.
 #[derive(Parser)]
 struct Arguments {
     input: PathBuf,
@@ -67,8 +67,7 @@ fn main() -> Result<()> {
         band = surface::offset(&cx, &band, distance)?;
     }
 
-    let found: Isosurface<[f64; 3]> =
-        surface::marching_cubes(&cx, &band.grids, &band.distances, IsoOptions::default())?;
+    let found: Isosurface<[f64; 3]> = surface::sharp_mesh(&cx, &band)?;
     formats::write(
         &arguments.output,
         &Geometry::new(found.vertices.to_vec()?, found.triangles.to_vec()?),

@@ -24,6 +24,8 @@ pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
     pub(crate) address: u64,
     len: usize,
     pub(crate) stream: Stream,
+    /// Cleared by whatever may write the elements.
+    mark: Option<u64>,
     elements: PhantomData<T>,
 }
 
@@ -45,7 +47,14 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         }
         let memory = (bytes > 0).then(|| B::create(bytes, pool, stream)).transpose()?;
         let address = memory.as_ref().map_or(ALIGNMENT as u64, B::device_ptr);
-        let buffer = Self { memory, address, len, stream: stream.clone(), elements: PhantomData };
+        let buffer = Self {
+            memory,
+            address,
+            len,
+            stream: stream.clone(),
+            mark: None,
+            elements: PhantomData,
+        };
         if address == 0 || !address.is_multiple_of(ALIGNMENT as u64) {
             let name = type_name::<B>();
             let cause = anyhow::anyhow!("{name} gave {address:#x}: null, or not 256-byte aligned");
@@ -87,6 +96,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
 
     /// The elements, if they are in host memory.
     pub fn as_host_slice_mut(&mut self) -> Option<&mut [T]> {
+        self.mark = None;
         // SAFETY: a buffer of the host stream is aligned host memory, and the borrow is exclusive.
         let elements = || unsafe { slice::from_raw_parts_mut(self.address as *mut T, self.len) };
         self.stream.queue().is_none().then(elements)
@@ -113,6 +123,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
     /// [`Graph`](crate::Graph) is given new input. Waits for the host if either side is on it.
     pub fn copy_from<'a>(&mut self, source: impl Into<View<'a, T>>) -> Result<()> {
         let source = source.into();
+        self.mark = None;
         if source.len() != self.len {
             return Err(Error::invalid(
                 "source",
@@ -141,6 +152,18 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         self.stream.wait_for(&home)
     }
 
+    /// What [`Self::set_mark`] has set, unless the elements have been borrowed for writing since.
+    #[doc(hidden)]
+    pub fn mark(&self) -> Option<u64> {
+        self.mark
+    }
+
+    /// For one who keeps facts about the elements, and must know whether they still hold.
+    #[doc(hidden)]
+    pub fn set_mark(&mut self, mark: Option<u64>) {
+        self.mark = mark;
+    }
+
     /// Gives up the memory, which the caller must then release. `None` if there are no bytes.
     #[doc(hidden)]
     pub fn into_memory(mut self) -> Option<B> {
@@ -154,7 +177,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         let view = self.view().cast::<U>()?;
         let (address, len) = (view.device_ptr(), view.len());
         let (memory, stream) = (self.memory.take(), self.stream.clone());
-        Ok(Buffer { memory, address, len, stream, elements: PhantomData })
+        Ok(Buffer { memory, address, len, stream, mark: None, elements: PhantomData })
     }
 }
 
@@ -171,7 +194,14 @@ impl<T: Pod> Buffer<T, AnyBuffer> {
             }
         };
         let stream = self.stream.clone();
-        Ok(Buffer { memory, address: self.address, len: self.len, stream, elements: PhantomData })
+        Ok(Buffer {
+            memory,
+            address: self.address,
+            len: self.len,
+            stream,
+            mark: None,
+            elements: PhantomData,
+        })
     }
 }
 

@@ -12,10 +12,11 @@ unsafe impl<'a, 'b: 'a, T, B: ScratchBuffer> PushKernelArg<&'b Buffer<T, B>> for
 }
 
 // SAFETY: as above.
-unsafe impl<'a, 'b: 'a, T, B: ScratchBuffer> PushKernelArg<&'b mut Buffer<T, B>>
+unsafe impl<'a, 'b: 'a, T: bytemuck::Pod, B: ScratchBuffer> PushKernelArg<&'b mut Buffer<T, B>>
     for LaunchArgs<'a>
 {
     fn arg(&mut self, buffer: &'b mut Buffer<T, B>) -> &mut Self {
+        buffer.set_mark(None);
         self.arg(&buffer.address)
     }
 }

@@ -69,6 +69,8 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::mesh::nearest::Contact;
+    pub use crate::mesh::orient::{DeviceRim, Rim};
     pub use crate::mesh::tree::{
         Bounds, DeviceMesh, Disc, Facet, MeshTree, Moments, source as mesh_source, vectors_source,
     };

@@ -7,6 +7,7 @@ mod output;
 mod progress;
 mod report;
 mod runner;
+mod solid;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;

@@ -55,9 +55,11 @@ pub mod internal {
     pub use crate::primitives::blank::blank;
     pub use crate::primitives::blend::{Blend, NO_ROW};
     pub use crate::primitives::checks::{Alarm, check_len, find_non_finite, on_host};
+    pub use crate::primitives::forest::Forest;
     pub use crate::primitives::groups::Groups;
-    pub use crate::primitives::ragged::{Members, upload_words};
+    pub use crate::primitives::ragged::{Members, upload_words, wait_for_starts};
     pub use crate::primitives::sort::sort_program;
+    pub use crate::primitives::table::{ItemSlot, ItemTable, scrambled};
     pub use crate::runtime::launch::Function;
     pub use crate::runtime::program::{Kernels, Module, assert_compiles};
     pub use crate::runtime::target::Architecture;

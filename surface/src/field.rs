@@ -3,15 +3,17 @@
 use cuscratch_kernel::DType;
 use std::array;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of};
 use cuscratch_alloc::internal::Staged;
 use cuscratch_alloc::{AnyContext, Fenced, Result, Stream, View};
 use cuscratch_bvh::internal::vectors_source;
-use cuscratch_kernel::internal::{check_len, upload_words};
-use cuscratch_kernel::{Ptr, Source, device_struct};
+use cuscratch_kernel::internal::{check_len, find_non_finite, upload_words};
+use cuscratch_kernel::{Launch, Ptr, Source, device_struct};
 use cuscratch_topology::internal::tree::{self, Directory, Leaf, Mask, set_bits};
 use cuscratch_topology::{Grids, Transform};
 use glam::{DMat3, DVec3};
+
+use crate::Coord;
 
 device_struct! {
     /// A [`Field`].
@@ -59,9 +61,12 @@ impl Placement {
         cx: &AnyContext,
         transforms: &[Transform],
     ) -> Result<(Ptr<Self>, Staged<u64>)> {
-        let all = Vec::from_iter(transforms.iter().map(Self::of));
-        let table = upload_words(cx, bytemuck::cast_slice(&all).to_vec())?;
-        Ok((Ptr::at(table.device_ptr()), table))
+        upload_table(cx, &Vec::from_iter(transforms.iter().map(Self::of)))
+    }
+
+    /// By a step among the voxels.
+    pub(crate) fn moved_by(self, step: DVec3) -> Self {
+        Self { origin: (self.origin() + self.steps() * step).into(), ..self }
     }
 
     pub(crate) fn origin(&self) -> DVec3 {
@@ -73,9 +78,32 @@ impl Placement {
         DMat3::from_cols_array_2d(&self.steps)
     }
 
+    /// On the host: writes a place in the world as a row of three f32 or f64.
+    pub(crate) fn store(&self, index: DVec3, row: &mut [u8]) {
+        let position = self.origin() + self.steps() * index;
+        match row.len() {
+            24 => row.copy_from_slice(bytes_of(&position)),
+            _ => row.copy_from_slice(bytes_of(&position.as_vec3())),
+        }
+    }
+
     pub(crate) fn inverse(&self) -> DMat3 {
         DMat3::from_cols_array_2d(&self.inverse).transpose()
     }
+}
+
+/// Along the voxels' longest side, for each member.
+pub(crate) fn voxel_sizes(grids: &Grids) -> Vec<f64> {
+    grids.transforms().iter().map(|it| it.voxel_size().into_iter().fold(0.0, f64::max)).collect()
+}
+
+/// A small table in scratch, such as one with an entry for each member. It must outlive the launches.
+pub(crate) fn upload_table<T: Pod>(
+    cx: &AnyContext,
+    entries: &[T],
+) -> Result<(Ptr<T>, Staged<u64>)> {
+    let table = upload_words(cx, bytemuck::pod_collect_to_vec(entries))?;
+    Ok((Ptr::at(table.device_ptr()), table))
 }
 
 /// On the host: a row of three f32 or f64.
@@ -83,6 +111,18 @@ pub(crate) fn load_position(rows: &[u8], dtype: DType, row: usize) -> DVec3 {
     match dtype {
         DType::F64 => bytemuck::cast_slice::<_, [f64; 3]>(rows)[row].into(),
         _ => bytemuck::cast_slice::<_, [f32; 3]>(rows)[row].map(f64::from).into(),
+    }
+}
+
+/// Fails on the first row of three f32 or f64 that is not finite. On a GPU it copies them all, so it is for errors.
+pub(crate) fn check_positions(
+    argument: &'static str,
+    rows: &Fenced<'_, u8>,
+    dtype: DType,
+) -> Result<()> {
+    match dtype {
+        DType::F64 => find_non_finite::<f64>(argument, rows.cast()?, 3),
+        _ => find_non_finite::<f32>(argument, rows.cast()?, 3),
     }
 }
 
@@ -117,9 +157,21 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A warp for each leaf.
+    pub(crate) fn by_leaf<'s>(&self, stream: &'s Stream, threads: u32) -> Launch<'s> {
+        Launch::over(stream, 32 * self.grids.leaf_count(), threads)
+    }
+
+    /// On the host: each leaf of the batch, with its member.
+    pub(crate) fn leaves(&self) -> Vec<(usize, &'a Leaf)> {
+        let grids = self.grids;
+        let of_member = |member| grids.tree(member).leaves.iter().map(move |leaf| (member, leaf));
+        (0..grids.len()).flat_map(of_member).collect()
+    }
+
     /// On the host.
-    pub(crate) fn value_in(&self, member: usize, leaf: &Leaf, offset: usize) -> Option<f32> {
-        Some(self.values.host()[self.grids.tree(member).first_row(leaf) + leaf.rank_of(offset)?])
+    pub(crate) fn value_at(&self, member: usize, voxel: Coord) -> Option<f32> {
+        Some(self.values.host()[self.grids.tree(member).find_row(voxel)?])
     }
 
     /// On the host: the active voxels of a leaf whose value passes `test`.

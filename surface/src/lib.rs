@@ -1,4 +1,4 @@
-//! From meshes to signed distance and back: narrow bands, their booleans and offsets, marching cubes, and rays.
+//! From meshes to signed distance and back: narrow bands, their booleans and offsets, meshing, and rays.
 //!
 //! ```
 //! use cuscratch_alloc::{Context, Stream};
@@ -19,13 +19,19 @@
 
 mod band;
 mod combine;
+mod faces;
 mod field;
 mod finite;
+mod flaws;
 mod marching;
+mod outline;
 mod rays;
 mod redistance;
+mod sample;
+mod sharp;
 mod sides;
 mod sign;
+mod signed;
 
 pub use band::{Band, BandView};
 pub use combine::{difference, intersection, union};
@@ -34,7 +40,15 @@ use cuscratch_kernel::internal::blank;
 pub use marching::{Crossings, IsoOptions, Isosurface, marching_cubes, marching_cubes_backward};
 pub use rays::{Hits, cast_rays};
 pub use redistance::{offset, redistance};
-pub use sign::signed_band;
+pub use sample::{Samples, sample};
+pub use sharp::sharp_mesh;
+pub use signed::signed_band;
+
+/// Shared between the cuscratch crates. Not part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::band::Interior;
+}
 
 /// A voxel, or a node counted in units of its own width.
 type Coord = [i32; 3];

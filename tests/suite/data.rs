@@ -231,5 +231,38 @@ fn large_closed_meshes_come_back_with_their_volume(
     let (cx, members) = (&Context::new(stream).erase(), [Solid::from(mesh(name)).normalized()]);
     let band = Solids::upload(cx, &members)?.band(cx, 1.0 / 256.0)?;
     crate::surface::bands::assert_volumes(cx, &band, &[members[0].closed_volume()], 0.005);
+    crate::surface::bands::assert_has_the_unsigned_band(cx, &members, 1.0 / 100.0, 3.0)
+}
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn real_meshes_come_back_closed_even_with_faces_flipped(
+    #[case] stream: Stream,
+    #[values(
+        "spot.obj",
+        "fandisk.obj",
+        "stanford-bunny.obj",
+        "beetle.obj",
+        "1002_tray_bottom.STL"
+    )]
+    name: &str,
+) -> Result<()> {
+    let (cx, random) = (&Context::new(stream).erase(), &mut Random(1));
+    let given = Solid::from(mesh(name)).normalized();
+    let mut flipped = given.loosened();
+    flipped.triangles.iter_mut().filter(|_| random.unit() < 0.05).for_each(|face| face.reverse());
+    let band = Solids::upload(cx, &[given.clone(), flipped])?.band(cx, 1.0 / 96.0)?;
+    let found = crate::surface::solids::sharp(cx, &band)?;
+    found.iter().for_each(Solid::assert_proper);
+    assert!((found[0].closed_volume() / found[1].closed_volume() - 1.0).abs() < 0.01);
+    if name == "fandisk.obj" {
+        crate::surface::sharp::assert_has_corners(
+            &found[1],
+            &given.corners(30f64.to_radians()),
+            0.05 / 96.0,
+        );
+    }
     Ok(())
 }

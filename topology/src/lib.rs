@@ -71,6 +71,7 @@ pub use passes::window::{
     box_dilate, coarsen, conv_grid, conv_grid_with, conv_transpose_grid, refine,
 };
 pub use rows::centers::voxel_centers;
+pub use rows::components::{Components, components};
 pub use rows::coordinates::coordinates;
 pub use rows::curve::{Curve, curve_order};
 pub use rows::inject::inject;
@@ -87,9 +88,9 @@ pub use transfer::sampling::{
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::build::mesh::check_cubes;
     pub use crate::grid::runs::runs_of;
     pub use crate::grid::tree;
-    pub use crate::nvdb::Solid;
     pub use crate::rows::centers::check_fits_f32;
 }
 

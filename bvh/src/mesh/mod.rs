@@ -5,6 +5,8 @@
 pub(crate) mod backward;
 pub(crate) mod build;
 pub(crate) mod closest;
+pub(crate) mod nearest;
+pub(crate) mod orient;
 mod probes;
 pub(crate) mod rays;
 pub(crate) mod spot;

@@ -1,10 +1,9 @@
 //! The nearest point of one face, in f64. The twin of `spot.cuh`.
 
-use cuscratch_kernel::Source;
 use glam::DVec3;
 
 /// A distance below this share of that to the face's first corner is rounding error.
-const ON_FACE: f64 = 1e-15;
+pub(super) const ON_FACE: f64 = 1e-15;
 
 /// On the host, in f64. With the face from [`closest_points`](crate::closest_points), it gives the
 /// distance to a mesh whose vertices f32 cannot hold.
@@ -59,9 +58,4 @@ impl Spot {
         let is_on_it = best.rest.length_squared() < ON_FACE * ON_FACE * to_query.length_squared();
         Self { rest: if is_on_it { DVec3::ZERO } else { best.rest }, ..best }
     }
-}
-
-/// Adds `spot.cuh` to a source that has the tree's layout.
-pub(super) fn source(base: Source) -> Source {
-    base.constant("ON_FACE", ON_FACE).code("spot.cuh", include_str!("spot.cuh"))
 }

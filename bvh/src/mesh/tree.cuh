@@ -8,6 +8,10 @@ inline __device__ Corners corners_of(const Facet& facet) {
     return {xyz(facet.a), xyz(facet.b), xyz(facet.c)};
 }
 
+inline __device__ Corners corners_at(const DeviceMesh& mesh, const Array<u32, 3>& rows) {
+    return {xyz(mesh.vertices[rows[0]]), xyz(mesh.vertices[rows[1]]), xyz(mesh.vertices[rows[2]])};
+}
+
 // The face's normal times its area, or a segment's times its length.
 inline __device__ float3 flux_of(const Corners& at) {
     return DIMENSIONS == 2 ? cross(at[1] - at[0], float3{0, 0, 1})

@@ -15,6 +15,8 @@ use cuscratch_kernel::internal::Members;
 use cuscratch_kernel::{PtrMut, Source, device_struct};
 use glam::Vec3;
 
+use super::orient::Oriented;
+use super::spot::ON_FACE;
 use crate::tree::{first_slot, links};
 use crate::{AnyArray, blank};
 
@@ -38,10 +40,10 @@ device_struct! {
     pub struct Facet {
         pub(super) a: [f32; 3],
         /// In its member.
-        pub(super) index: u32,
+        pub index: u32,
         pub(super) b: [f32; 3],
         /// Bit i is set if the edge from corner i to the next is on the mesh's rim.
-        pub rims: u32,
+        pub(super) rims: u32,
         pub(super) c: [f32; 3],
         pub(super) padding: u32,
     }
@@ -115,6 +117,12 @@ impl Facet {
     pub fn corners(&self) -> [Vec3; 3] {
         [self.a, self.b, self.c].map(Vec3::from)
     }
+
+    /// The ends of its edges that are on the rim.
+    pub fn rim_edges(&self) -> impl Iterator<Item = [Vec3; 2]> {
+        let corners = self.corners();
+        (0..3).filter(|i| self.rims >> i & 1 == 1).map(move |i| [corners[i], corners[(i + 1) % 3]])
+    }
 }
 
 /// The face's normal times its area, or a segment's times its length.
@@ -125,9 +133,11 @@ pub(super) fn flux_of([a, b, c]: [Vec3; 3], dimensions: usize) -> Vec3 {
 /// A tree over the faces of one or more meshes, in buffers of the type `O`. They are triangles if `D` is 3,
 /// and segments if it is 2. Made by [`build_mesh`](crate::build_mesh).
 ///
-/// It holds its own copy of the meshes, about 165 bytes for each face, and serves any number of queries.
+/// It holds its own copy of the meshes, about 165 bytes for each face, and serves any number of queries. The first
+/// call of [`signed_distances`](crate::signed_distances) adds an oriented copy.
 pub struct MeshBvh<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     pub(super) tree: MeshTree,
+    pub(super) oriented: Oriented,
     pub(super) buffer_type: PhantomData<O>,
 }
 
@@ -168,11 +178,14 @@ pub(super) fn layout(base: Source, dimensions: usize) -> Source {
         .code("tree.cuh", include_str!("tree.cuh"))
 }
 
-/// Adds the layout, the walks and the winding number.
+/// Adds the layout, the walks, the nearest face and the winding number.
 pub fn source(base: Source, dimensions: usize) -> Source {
     layout(links(Members::source(base)), dimensions)
         .code("lanes.cuh", include_str!("../queries/lanes.cuh"))
         .code("walk.cuh", include_str!("walk.cuh"))
+        .constant("ON_FACE", ON_FACE)
+        .code("spot.cuh", include_str!("spot.cuh"))
+        .code("nearest.cuh", include_str!("nearest.cuh"))
         .code("winding.cuh", include_str!("winding.cuh"))
 }
 
@@ -206,7 +219,7 @@ impl MeshTree {
     }
 
     /// Makes the whole tree safe to read on `stream` for as long as the guard lives.
-    pub(super) fn fence<'a>(&'a self, stream: &'a Stream) -> Result<Fenced<'a, Facet>> {
+    pub fn fence<'a>(&'a self, stream: &'a Stream) -> Result<Fenced<'a, Facet>> {
         if !self.is_fitted {
             return Err(Error::invalid("tree", "its last refit failed"));
         }

@@ -11,6 +11,7 @@ use crate::console;
 use crate::input::{self, GridFlags, PointFlags};
 use crate::output::Outputs;
 use crate::report::Report;
+use crate::solid::{Measures, Triangles};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -53,11 +54,15 @@ pub(super) fn run(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Rep
     let geometry = points.read(file, max_bytes)?;
     let width = if geometry.source.is_planar { 2 } else { 3 };
     let [min, max] = [0, 1].map(|end| geometry.bounds().map(|ends| ends[end][..width].to_vec()));
-    let report = Report::default()
+    let mut report = Report::default()
         .with("vertices", geometry.positions.len())
         .with("triangles", geometry.triangles.len())
         .with("min", min)
         .with("max", max);
+    if !geometry.triangles.is_empty() {
+        let mesh = Triangles { positions: &geometry.positions, triangles: &geometry.triangles };
+        report = report.and(Measures::of(mesh).report());
+    }
     Ok(match geometry.source.batch {
         Some(batch) => report.with("members", batch.members()),
         None => report,

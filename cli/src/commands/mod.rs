@@ -7,6 +7,7 @@ mod fps;
 mod info;
 mod interpolate;
 mod merge;
+mod remesh;
 mod render;
 mod search;
 mod surface;
@@ -54,7 +55,9 @@ pub(crate) enum Command {
     Interpolate(interpolate::Arguments),
     /// Measure each query's distance to a mesh
     Distance(distance::Arguments),
-    /// Turn a float grid into a mesh by marching cubes
+    /// Turn any mesh, or a boolean of meshes, into a closed one with sharp edges
+    Remesh(remesh::Arguments),
+    /// Turn float grids into a mesh by marching cubes
     Surface(surface::Arguments),
     /// Draw a shaded view of a mesh or a signed band
     Render(render::Arguments),
@@ -77,6 +80,7 @@ impl Command {
             Self::Fps(arguments) => fps::run(&runner()?, &arguments),
             Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
             Self::Distance(arguments) => distance::run(&runner()?, &arguments),
+            Self::Remesh(arguments) => remesh::run(&runner()?, &arguments),
             Self::Surface(arguments) => surface::run(&runner()?, &arguments),
             Self::Render(arguments) => render::run(&runner()?, &arguments),
         }
@@ -98,6 +102,12 @@ fn load(
     let loaded = flags.read(&runner.cx, path, false)?;
     if loaded.has_more {
         outputs.protect(path)?;
+    }
+    if loaded.has_values {
+        console::warn(
+            path,
+            "the output has its voxels, but not its values; `info --values` writes those",
+        );
     }
     Ok(loaded)
 }

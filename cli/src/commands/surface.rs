@@ -9,11 +9,12 @@ use cuscratch::surface::{IsoOptions, marching_cubes};
 use crate::input::{FloatFile, GridFlags};
 use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
-use crate::runner::Runner;
+use crate::runner::{CliContext, Runner};
+use crate::solid::{Joined, Measures};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Its first float grid is read
+    /// All of its float grids are read
     #[arg(value_name = "IN.nvdb")]
     input: PathBuf,
     #[arg(short, long, value_name = "OUT.ply|obj|stl", value_parser = mesh_path)]
@@ -30,20 +31,34 @@ pub(super) fn run(
     Arguments { input, output, level, grids }: &Arguments,
 ) -> Result<Report> {
     let outputs = Outputs::new(&[output], &[input])?;
-    let (FloatFile { grid, values }, options) =
-        (FloatFile::read(runner, grids, input, *level)?, IsoOptions::default().with_level(*level));
-    let timed = runner.time(|cx| marching_cubes::<[f64; 3], _, _>(cx, &grid, &values, options));
-    let timed = timed.with_context(|| input.display().to_string())?;
+    let FloatFile { grid, values, low } = FloatFile::read(runner, grids, input, *level)?;
+    let march = |cx: &CliContext, level| {
+        marching_cubes(cx, &grid, &values, IsoOptions::default().with_level(level))
+    };
+    let timed = runner.time(|cx| march(cx, *level)).with_context(|| input.display().to_string())?;
+    let mesh = Joined::new(&timed.result)?;
+    let measures = Measures::of(mesh.view());
 
-    let (vertices, triangles) = (timed.result.vertices.to_vec()?, timed.result.triangles.to_vec()?);
+    // A surface may well be open. The level is at fault if one deeper in the band is not.
+    let deeper = if low < 0.0 { 0.0 } else { (low + level) / 2.0 };
+    let is_closed_at = |level| -> Result<bool> {
+        let mesh = Joined::new(&march(&runner.cx, level)?)?;
+        Ok(!mesh.triangles.is_empty() && Measures::of(mesh.view()).open_edges == 0)
+    };
+    let is_whole = measures.open_edges == 0 && !mesh.triangles.is_empty();
     ensure!(
-        !triangles.is_empty(),
+        is_whole || *level == deeper || !is_closed_at(deeper)?,
+        "{}: --level {level} is too near the band's edge for a closed mesh; take a wider --band, or \
+         `remesh --offset`",
+        input.display()
+    );
+    ensure!(
+        !mesh.triangles.is_empty(),
         "{}: no eight active voxels around a cell pass {level}; take a wider --band",
         input.display()
     );
-    let report = timed.report(size_of_val(&vertices[..]) + size_of_val(&triangles[..]));
-    let report = report.with("vertices", vertices.len()).with("triangles", triangles.len());
-    outputs.write_mesh(output, vertices, triangles)?;
+    let report = timed.report(mesh.bytes()).and(mesh.report(&measures));
+    outputs.write_mesh(output, mesh.positions, mesh.triangles)?;
     outputs.finish()?;
     Ok(runner.device_report().and(report))
 }

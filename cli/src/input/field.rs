@@ -1,4 +1,4 @@
-//! A float grid whose surface is wanted.
+//! Float grids whose surfaces are wanted.
 
 use std::path::Path;
 
@@ -13,17 +13,19 @@ use crate::runner::Runner;
 pub(crate) struct FloatFile {
     pub(crate) grid: GridBatch<AnyBuffer>,
     pub(crate) values: Buffer<f32, AnyBuffer>,
+    /// The least of the finite values.
+    pub(crate) low: f32,
 }
 
 impl FloatFile {
-    /// The file's first float grid. It must have values on both sides of `level`.
+    /// All of a file's float grids. They must have values on both sides of `level`.
     pub(crate) fn read(
         runner: &Runner,
         flags: &GridFlags,
         path: &Path,
         level: f32,
     ) -> Result<Self> {
-        let options = LoadOptions::default().with_values().with_first_float();
+        let options = LoadOptions::default().with_values().with_only_floats();
         let loaded = flags.read_with(&runner.cx, path, options)?;
         let (values, name) = (loaded.values.context("values were asked for")?, path.display());
         let finite = values.to_vec()?.into_iter().filter(|value| value.is_finite());
@@ -41,6 +43,6 @@ impl FloatFile {
             low < level && level <= high,
             "{name}: its values run from {low} to {high}, and never pass {level}{hint}"
         );
-        Ok(Self { grid: loaded.grids, values })
+        Ok(Self { grid: loaded.grids, values, low })
     }
 }

@@ -24,8 +24,8 @@ pub(crate) struct CentredMesh {
 
 impl CentredMesh {
     pub(crate) fn read(path: &Path, max_bytes: Option<usize>) -> Result<Self> {
-        let Geometry { positions, triangles, .. } = PointFlags::default().read(path, max_bytes)?;
-        ensure!(!triangles.is_empty(), "{}: it has no triangles", path.display());
+        let Geometry { positions, triangles, .. } =
+            PointFlags::default().read_mesh(path, max_bytes)?;
         let centre = DVec3::from(centre_if_far(&positions));
         let exact = Vec::from_iter(positions.into_iter().map(|at| DVec3::from(at) - centre));
         let vertices = exact.iter().map(|at| at.as_vec3().into()).collect();

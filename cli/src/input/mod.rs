@@ -7,7 +7,7 @@ mod points;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub(crate) use centred::{Centred, Centres};
 use clap::Args;
 use cuscratch::formats::{self, Geometry, ReadOptions};
@@ -41,6 +41,13 @@ fn three_names(text: &str) -> Result<[String; 3], &'static str> {
     names.try_into().map_err(|_| "expected three names or numbers, with commas between them")
 }
 
+pub(crate) fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&number: &f64| number.is_normal() && number > 0.0)
+        .ok_or("expected a positive number")
+}
+
 pub(crate) fn is_nvdb(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("nvdb"))
 }
@@ -64,6 +71,13 @@ impl PointFlags {
         let geometry = reading(path, || formats::read_with(path, &options))?;
         geometry.source.warnings.iter().for_each(|warning| console::warn(path, warning));
         Ok(geometry)
+    }
+
+    /// Fails unless it has triangles.
+    pub(crate) fn read_mesh(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
+        let mesh = self.read(path, max_bytes)?;
+        ensure!(!mesh.triangles.is_empty(), "{}: it has no triangles", path.display());
+        Ok(mesh)
     }
 
     /// For a second file, which need not have the columns of the first.

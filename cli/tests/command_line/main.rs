@@ -4,6 +4,7 @@ mod commands;
 mod failures;
 mod files;
 mod outputs;
+mod remesh;
 mod surfaces;
 
 use std::collections::BTreeMap;

@@ -51,13 +51,17 @@ impl<'a> Alarm<'a> {
         self.mailbox.as_mut().map_or(Ok(()), Mailbox::seal)
     }
 
-    /// Waits for the host if values are checked, and then has `find` name the bad one, if any.
-    pub fn wait(mut self, find: impl FnOnce() -> Result<()>) -> Result<()> {
-        let suspect = match &mut self.mailbox {
-            Some(mailbox) => mailbox.wait::<u32>()?[0] != 0,
-            None => self.enabled,
-        };
-        if suspect { find() } else { Ok(()) }
+    /// Waits for the host if values are checked. Without a GPU, they count as suspect.
+    pub fn is_raised(mut self) -> Result<bool> {
+        match &mut self.mailbox {
+            Some(mailbox) => Ok(mailbox.wait::<u32>()?[0] != 0),
+            None => Ok(self.enabled),
+        }
+    }
+
+    /// As [`Self::is_raised`], and then has `find` name the bad value, if any.
+    pub fn wait(self, find: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.is_raised()? { find() } else { Ok(()) }
     }
 }
 

@@ -159,6 +159,7 @@ impl<T> From<PtrMut<T>> for Ptr<T> {
 
 impl<T: Pod, B: ScratchBuffer> From<&mut Buffer<T, B>> for PtrMut<T> {
     fn from(buffer: &mut Buffer<T, B>) -> Self {
+        buffer.set_mark(None);
         Self::at(buffer.device_ptr())
     }
 }

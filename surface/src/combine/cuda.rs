@@ -1,56 +1,65 @@
+use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::upload_words;
-use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
-use cuscratch_topology::internal::tree::Directory;
+use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_topology::internal::tree::{Directory, Mask};
 
 use super::{Formula, Job};
 use crate::AnyArray;
-use crate::field::{self, DeviceField, Field};
+use crate::field::{self, DeviceField, Field, upload_table};
+use crate::sides::{self, DeviceSides, Sides};
 
 const THREADS: u32 = 128;
 
+device_struct! {
+    /// A [`Job`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Combination {
+        voxels: Directory,
+        leaves: u64,
+        fields: [DeviceField; 2],
+        sides: [DeviceSides; 2],
+        limits: Ptr<f32>,
+        signs: [f32; 3],
+        /// [`Formula::First`], which has no sides.
+        is_overlay: u32,
+    }
+}
+
 kernels! {
     struct Kernels {
-        fn combine_bands(
-            voxels: Directory,
-            leaves: u64,
-            fields: [DeviceField; 2],
-            formula: Formula,
-            limits: Ptr<f64>,
-            values: PtrMut<f32>,
-            keep: PtrMut<u8>,
-        );
+        fn combine_bands(job: Combination, values: PtrMut<f32>, keep: PtrMut<Mask>);
     }
 }
 
 static COMBINE: Program<Kernels> = Program::new("combine", || {
-    field::plain_source()
-        .code("sides.cuh", include_str!("../sides.cuh"))
-        .code("combine.cu", include_str!("combine.cu"))
+    sides::source(field::plain_source()).code("combine.cu", include_str!("combine.cu"))
 });
 
 pub(super) fn evaluate(
     cx: &AnyContext,
     job: &Job<'_>,
     values: &mut AnyArray<f32>,
-    keep: &mut AnyArray<u8>,
+    keep: &mut AnyArray<Mask>,
 ) -> Result<()> {
-    let (limits, leaves) = (
-        upload_words(cx, job.limits.iter().map(|limit| limit.to_bits()).collect())?,
-        job.voxels.leaf_count(),
-    );
+    let (limits, _table) = upload_table(cx, &job.limits)?;
+    let overlay = Combination {
+        voxels: job.voxels.directory(0..job.voxels.len()),
+        leaves: keep.len() as u64,
+        fields: job.fields.map(Field::on_device),
+        limits,
+        is_overlay: 1,
+        ..Zeroable::zeroed()
+    };
+    let combination = match job.formula {
+        Formula::Least { signs, sides } => {
+            Combination { signs, sides: sides.map(Sides::on_device), is_overlay: 0, ..overlay }
+        }
+        Formula::First => overlay,
+    };
+    let launch = Launch::over(cx.stream(), 32 * keep.len(), THREADS);
     // SAFETY: all three batches are ordered on the stream and have as many members, and each leaf writes its rows.
     unsafe {
-        COMBINE.load(cx.stream())?.combine_bands(
-            Launch::over(cx.stream(), 32 * leaves, THREADS),
-            job.voxels.directory(0..job.voxels.len()),
-            leaves as u64,
-            job.fields.each_ref().map(Field::on_device),
-            job.formula,
-            Ptr::at(limits.device_ptr()),
-            values.into(),
-            keep.into(),
-        )
+        COMBINE.load(cx.stream())?.combine_bands(launch, combination, values.into(), keep.into())
     }
 }
 

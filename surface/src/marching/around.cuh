@@ -105,6 +105,15 @@ struct Around {
         return along_x | along_y << 8 | along_z << 16 | mixed_cells << 24;
     }
 
+    // Whether one of the four cells around an edge is not valid.
+    __device__ bool is_on_rim(u32 offset, u32 axis) const {
+        const u32 x = offset / 64 + 1, y = offset / 8 % 8 + 1, z = offset % 8 + 1;
+        const u32 back_x = axis != 0, back_y = axis != 1;
+        const u32 cells = all_corners(x, y) & all_corners(x - back_x, y) &
+                          all_corners(x, y - back_y) & all_corners(x - back_x, y - back_y);
+        return !((axis == 2 ? cells : cells & cells << 1) >> z & 1);
+    }
+
     __device__ Case case_of(u32 offset) const {
         const u32 x = offset / 64 + 1, y = offset / 8 % 8 + 1, z = offset % 8 + 1;
         const auto pair = [&](u32 i) {

@@ -8,15 +8,17 @@ use glam::{DVec3, IVec3};
 use rayon::prelude::*;
 
 use super::cases::{CASE_COUNT_SHIFT, CASES, edge_at};
-use super::{Census, Classes, Column, Crossing, Mesh};
+use super::{Census, Classes, Column, Crossing, Cut, Form, Mesh};
 use crate::field::{Field, Placement};
 
-/// Each leaf of the batch, with its member.
-fn leaves_of<'a>(field: &Field<'a>) -> Vec<(usize, &'a Leaf)> {
-    let grids = field.grids;
-    (0..grids.len())
-        .flat_map(|member| grids.tree(member).leaves.iter().map(move |leaf| (member, leaf)))
-        .collect()
+/// The lines at the corners of a column of cells.
+fn four(rows: &[[u32; 10]; 10], x: usize, y: usize) -> [u32; 4] {
+    [rows[x][y], rows[x][y + 1], rows[x + 1][y], rows[x + 1][y + 1]]
+}
+
+/// The cells whose eight corners all have the bit.
+fn all([a, b, c, d]: [u32; 4]) -> u32 {
+    a & b & c & d & (a & b & c & d) >> 1
 }
 
 /// A leaf's voxels, and one more on every side. Coordinates count from its first voxel.
@@ -58,14 +60,27 @@ impl<'a> Around<'a> {
         (number, leaf, slot_of(voxel.map(|c| c as i32), LEAF_LOG2))
     }
 
+    /// The whole cells of a column, and of those before it along x, along y and along both.
+    fn cells_around(&self, column: usize) -> [u32; 4] {
+        let (x, y) = (column / 8 + 1, column % 8 + 1);
+        [(x, y), (x - 1, y), (x, y - 1), (x - 1, y - 1)].map(|(x, y)| all(four(&self.valid, x, y)))
+    }
+
+    /// Whether one of the four cells around an edge is not whole.
+    fn is_on_rim(&self, [x, y, z]: [usize; 3], axis: usize) -> bool {
+        let [own, before_x, before_y, before_both] = self.cells_around(8 * x + y);
+        let and_below = |cells: u32| cells & cells << 1;
+        let whole = [
+            and_below(own & before_y),
+            and_below(own & before_x),
+            own & before_x & before_y & before_both,
+        ];
+        whole[axis] >> (z + 1) & 1 == 0
+    }
+
     fn bits_of(&self, column: usize) -> u32 {
-        let (x, y, Self { valid, inside, .. }) = (column / 8 + 1, column % 8 + 1, self);
-        let four = |rows: &[[u32; 10]; 10], x: usize, y: usize| {
-            [rows[x][y], rows[x][y + 1], rows[x + 1][y], rows[x + 1][y + 1]]
-        };
-        let all = |[a, b, c, d]: [u32; 4]| a & b & c & d & (a & b & c & d) >> 1;
-        let [own, before_x, before_y, before_both] =
-            [(x, y), (x - 1, y), (x, y - 1), (x - 1, y - 1)].map(|(x, y)| all(four(valid, x, y)));
+        let (x, y, inside) = (column / 8 + 1, column % 8 + 1, &self.inside);
+        let [own, before_x, before_y, before_both] = self.cells_around(column);
         let or_below = |cells: u32| cells | cells << 1;
         let bytes = [
             (inside[x][y] ^ inside[x + 1][y]) & or_below(own | before_y),
@@ -92,7 +107,7 @@ pub(super) fn count(
     level: f32,
     Census { classes, columns, starts }: &mut Census,
 ) {
-    let leaves = leaves_of(field);
+    let leaves = field.leaves();
     classes.host_mut().par_iter_mut().zip(&leaves).for_each(|(classes, &(member, leaf))| {
         classes.valid = field.mask_where(member, leaf, f32::is_finite);
         classes.inside = field.mask_where(member, leaf, |value| value < level);
@@ -126,14 +141,15 @@ pub(super) fn firsts(field: &Field<'_>, census: &Census) -> Vec<[u64; 2]> {
 }
 
 pub(super) fn write(field: &Field<'_>, level: f32, census: &Census, mesh: &mut Mesh) {
-    let (leaves, starts, columns) = (leaves_of(field), census.starts.host(), census.columns.host());
+    let (leaves, starts, columns) = (field.leaves(), census.starts.host(), census.columns.host());
     let counts = |first: usize, each: usize| {
         starts[first..]
             .windows(2)
             .take(leaves.len())
             .map(move |ends| each * (ends[1] - ends[0]) as usize)
     };
-    let (vertex_bytes, crossings_each) = (3 * mesh.dtype.bytes(), mesh.crossings.len().min(1));
+    let (vertex_bytes, crossings_each) = (mesh.form.bytes(), mesh.crossings.len().min(1));
+    let form = mesh.form;
     let parts = (
         runs_of(mesh.vertices.host_mut(), counts(0, vertex_bytes)),
         runs_of(mesh.crossings.host_mut(), counts(0, crossings_each)),
@@ -157,13 +173,21 @@ pub(super) fn write(field: &Field<'_>, level: f32, census: &Census, mesh: &mut M
                     tree.first_row(leaf) + leaf.rank_of(offset).expect("the voxel is active")
                 });
                 let [from, to] = rows.map(|row| f64::from(field.values.host()[row]));
-                let mut at = (IVec3::from(leaf.at()) << LEAF_LOG2).as_dvec3()
-                    + DVec3::from(voxel.map(|c| c as f64));
-                at[axis] += (f64::from(level) - from) / (to - from);
-                let at = placement.origin() + placement.steps() * at;
-                match vertex_bytes {
-                    24 => bytemuck::cast_slice_mut(vertices)[place] = at.to_array(),
-                    _ => bytemuck::cast_slice_mut(vertices)[place] = at.as_vec3().to_array(),
+                let start =
+                    (IVec3::from(leaf.at()) << LEAF_LOG2) + IVec3::from(voxel.map(|c| c as i32));
+                let share = (f64::from(level) - from) / (to - from);
+                let row = &mut vertices[place * vertex_bytes..][..vertex_bytes];
+                if form == Form::Cut {
+                    let cut = Cut::new(
+                        start.into(),
+                        axis,
+                        share as f32,
+                        from < to,
+                        around.is_on_rim(voxel, axis),
+                    );
+                    row.copy_from_slice(bytemuck::bytes_of(&cut));
+                } else {
+                    placement.store(start.as_dvec3() + DVec3::AXES[axis] * share, row);
                 }
                 if let Some(crossing) = crossings.get_mut(place) {
                     *crossing = Crossing {

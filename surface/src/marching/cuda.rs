@@ -1,12 +1,11 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::internal::Mailbox;
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::DType;
 use cuscratch_kernel::internal::AnyProgram;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::cases::{CASE_COUNT_SHIFT, CASES, MOST_TRIANGLES};
-use super::{Census, Classes, Column, Crossing, Mesh};
+use super::{Census, Classes, Column, Crossing, Cut, Form, Mesh};
 use crate::field::{self, DeviceField, Field, Placement};
 
 const THREADS: u32 = 128;
@@ -32,7 +31,7 @@ kernels! {
             level: f32,
             placements: Ptr<Placement>,
             vertices: PtrMut<u8>,
-            is_double: u32,
+            form: u32,
             crossings: PtrMut<Crossing>,
             triangles: PtrMut<[u32; 3]>,
         );
@@ -41,7 +40,9 @@ kernels! {
 
 static MARCHING: Program<Kernels> = Program::new("marching", || {
     let cases = CASES.map(|case| format!("{case:#x}")).join(", ");
-    field::plain_source()
+    Cut::source(field::plain_source())
+        .constant("AS_F64", Form::F64 as u32)
+        .constant("AS_CUT", Form::Cut as u32)
         .constant("THREADS", THREADS)
         .constant("CASE_COUNT_SHIFT", CASE_COUNT_SHIFT)
         .constant("MOST_TRIANGLES", MOST_TRIANGLES)
@@ -65,10 +66,6 @@ impl March {
     }
 }
 
-fn by_leaf<'a>(cx: &'a AnyContext, field: &Field<'_>) -> Launch<'a> {
-    Launch::over(cx.stream(), 32 * field.grids.leaf_count(), THREADS)
-}
-
 pub(super) fn count(
     cx: &AnyContext,
     field: &Field<'_>,
@@ -78,8 +75,8 @@ pub(super) fn count(
     let (kernels, march) = (MARCHING.load(cx.stream())?, March::new(field, census));
     // SAFETY: the field is fenced, and the census has a place for each leaf.
     unsafe {
-        kernels.classify(by_leaf(cx, field), march, level)?;
-        kernels.count_pieces(by_leaf(cx, field), march)
+        kernels.classify(field.by_leaf(cx.stream(), THREADS), march, level)?;
+        kernels.count_pieces(field.by_leaf(cx.stream(), THREADS), march)
     }
 }
 
@@ -114,12 +111,12 @@ pub(super) fn write(
     // SAFETY: the mesh has room for what the census has counted.
     unsafe {
         MARCHING.load(cx.stream())?.write_pieces(
-            by_leaf(cx, field),
+            field.by_leaf(cx.stream(), THREADS),
             March::new(field, census),
             level,
             placements,
             (&mut mesh.vertices).into(),
-            (mesh.dtype == DType::F64).into(),
+            mesh.form as u32,
             if mesh.crossings.is_empty() { PtrMut::NULL } else { (&mut mesh.crossings).into() },
             (&mut mesh.triangles).into(),
         )

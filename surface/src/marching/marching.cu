@@ -70,6 +70,14 @@ struct Piece {
     __device__ u32 part() const { return bits % 8; }
 };
 
+struct Passage {
+    Coord start;
+    bool starts_inside;
+    f64 share;
+    // Of the edge's ends.
+    u64 rows[2];
+};
+
 // A warp's work on one leaf.
 struct LeafWriter {
     const March& march;
@@ -102,18 +110,16 @@ struct LeafWriter {
         }
     }
 
-    // Where the field passes `level` on the piece's edge, in the world, and the rows of its ends.
-    __device__ double3 vertex(Piece piece, f32 level, u64 (&rows)[2]) const {
+    // Where the field passes `level` on the piece's edge.
+    __device__ Passage passage(Piece piece, f32 level) const {
         const uint3 step = {piece.part() == 0, piece.part() == 1, piece.part() == 2};
         const uint3 end = voxel_at(piece.offset(), step);
         const Leaf& other = tree.leaves()[around.leaf_holding(end) - tree.member->before.leaves];
-        rows[0] = tree.first_row(*own.leaf) + rank_in_leaf(*own.leaf, piece.offset());
-        rows[1] = tree.first_row(other) + rank_in_leaf(other, offset_of(end));
-        const f64 from = march.field.values[rows[0]];
-        const f64 share = (level - from) / (march.field.values[rows[1]] - from);
+        const u64 first = tree.first_row(*own.leaf) + rank_in_leaf(*own.leaf, piece.offset());
+        const u64 second = tree.first_row(other) + rank_in_leaf(other, offset_of(end));
+        const f64 from = march.field.values[first], to = march.field.values[second];
         const Coord start = child_at(own.leaf->min >> LEAF_LOG2, piece.offset(), LEAF_LOG2);
-        const double3 index = xyz(start) + double3{f64(step.x), f64(step.y), f64(step.z)} * share;
-        return xyz(placement.origin) + combined(placement.steps, index);
+        return {start, from < to, (level - from) / (to - from), {first, second}};
     }
 
     // The number in the batch of the vertex on an edge of the cell at `offset`. It follows those
@@ -142,7 +148,7 @@ struct LeafWriter {
 };
 
 KERNEL __launch_bounds__(THREADS)
-    write_pieces(March march, f32 level, const Placement* placements, u8* vertices, u32 is_double,
+    write_pieces(March march, f32 level, const Placement* placements, u8* vertices, u32 form,
                  Crossing* crossings, Array<u32, 3>* triangles) {
     __shared__ Around arounds[THREADS / WARP];
     __shared__ Piece lists[THREADS / WARP][MOST_TRIANGLES * LEAF_VOXELS];
@@ -168,12 +174,15 @@ KERNEL __launch_bounds__(THREADS)
     around.load(march, own);
     for (u32 at = lane_index(); at < vertices_len; at += WARP) {
         const Piece piece = writer.list[at];
-        u64 rows[2];
-        const double3 vertex = writer.vertex(piece, level, rows);
-        if (is_double) {
-            reinterpret_cast<double3*>(vertices)[first_vertex + at] = vertex;
+        const auto [start, starts_inside, share, rows] = writer.passage(piece, level);
+        if (form == AS_CUT) {
+            const u32 flags = (starts_inside ? STARTS_INSIDE : 0) |
+                              (around.is_on_rim(piece.offset(), piece.part()) ? IS_ON_RIM : 0);
+            reinterpret_cast<Cut*>(vertices)[first_vertex + at] = {
+                start, piece.part() | flags, {}, f32(share)};
         } else {
-            reinterpret_cast<float3*>(vertices)[first_vertex + at] = narrowed(vertex);
+            const double3 index = xyz(start) + xyz(unit_step(piece.part())) * share;
+            store_position(vertices, form == AS_F64, first_vertex + at, writer.placement, index);
         }
         if (crossings)
             crossings[first_vertex + at] = {{u32(rows[0]), u32(rows[1])}, own.member, piece.part()};

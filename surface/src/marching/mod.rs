@@ -7,6 +7,7 @@ mod backward;
 mod cases;
 mod cpu;
 mod cuda;
+mod cuts;
 
 use backward::Crossing;
 pub use backward::{Crossings, marching_cubes_backward};
@@ -21,6 +22,7 @@ use cuscratch_kernel::exclusive_sum;
 use cuscratch_topology::internal::check_fits_f32;
 use cuscratch_topology::internal::tree::Mask;
 use cuscratch_topology::{Grids, Point};
+pub(crate) use cuts::{Cut, Cuts};
 use derive_setters::Setters;
 
 use crate::field::Field;
@@ -71,8 +73,9 @@ pub fn marching_cubes<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     values: impl Into<View<'a, f32>>,
     options: IsoOptions,
 ) -> Result<Isosurface<P, O>> {
+    let field = Field::new("values", grids, values.into(), cx.stream())?;
     let (Mesh { vertices, triangles, crossings, .. }, [vertex_offsets, triangle_offsets]) =
-        run(&cx.erase(), grids, values.into(), options, P::DTYPE)?;
+        run(&cx.erase(), &field, options, Form::of(P::DTYPE, grids)?)?;
     Ok(Isosurface {
         vertices: vertices.cast()?.downcast()?,
         triangles: triangles.downcast()?,
@@ -110,10 +113,33 @@ struct Census {
     starts: AnyArray<u64>,
 }
 
+/// How a vertex is written.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    F32,
+    F64,
+    Cut,
+}
+
+impl Form {
+    /// Fails if f32 is too coarse for the grids.
+    pub(crate) fn of(dtype: DType, grids: &Grids) -> Result<Self> {
+        if dtype == DType::F64 {
+            return Ok(Self::F64);
+        }
+        check_fits_f32(grids, "ask for f64 vertices, on tensors by giving f64 values")?;
+        Ok(Self::F32)
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        [size_of::<[f32; 3]>(), size_of::<[f64; 3]>(), size_of::<Cut>()][self as usize]
+    }
+}
+
 /// The buffers of an [`Isosurface`].
 struct Mesh {
     vertices: AnyArray<u8>,
-    dtype: DType,
+    form: Form,
     triangles: AnyArray<[u32; 3]>,
     /// Empty unless they were asked for.
     crossings: AnyArray<Crossing>,
@@ -121,41 +147,33 @@ struct Mesh {
 
 fn run(
     cx: &AnyContext,
-    grids: &Grids,
-    values: View<'_, f32>,
+    field: &Field<'_>,
     options: IsoOptions,
-    dtype: DType,
+    form: Form,
 ) -> Result<(Mesh, [Offsets; 2])> {
-    let IsoOptions { level, .. } = options;
+    let (grids, level) = (field.grids, options.level);
     if !level.is_finite() {
         return Err(Error::invalid("level", format!("{level} is not finite")));
     }
     if options.crossings && grids.voxel_count() > u32::MAX as usize {
         return Err(Error::invalid("crossings", "they are for fewer than 2^32 voxels"));
     }
-    if dtype == DType::F32 {
-        check_fits_f32(grids, "ask for f64 vertices, on tensors by giving f64 values")?;
-    }
-    let (field, leaves, on_gpu) = (
-        Field::new("values", grids, values, cx.stream())?,
-        grids.leaf_count(),
-        cx.stream().queue().is_some(),
-    );
+    let (leaves, on_gpu) = (grids.leaf_count(), cx.stream().queue().is_some());
     let mut census = Census {
         classes: blank(cx.scratch(), leaves)?,
         columns: blank(cx.scratch(), leaves)?,
         starts: cx.scratch().zeros(2 * leaves + 1)?,
     };
     match on_gpu {
-        false => cpu::count(&field, level, &mut census),
-        true => cuda::count(cx, &field, level, &mut census)?,
+        false => cpu::count(field, level, &mut census),
+        true => cuda::count(cx, field, level, &mut census)?,
     }
     exclusive_sum(cx.scratch(), &mut census.starts)?;
 
     let firsts = if on_gpu {
-        cuda::wait_for_firsts(cx, &field, &census)?
+        cuda::wait_for_firsts(cx, field, &census)?
     } else {
-        cpu::firsts(&field, &census)
+        cpu::firsts(field, &census)
     };
     let offsets =
         |of: usize| Offsets::new(firsts.iter().map(|first| (first[of] - firsts[0][of]) as usize));
@@ -167,14 +185,14 @@ fn run(
         ));
     }
     let mut mesh = Mesh {
-        vertices: blank(cx.output(), vertices.total() * 3 * dtype.bytes())?,
-        dtype,
+        vertices: blank(cx.output(), vertices.total() * form.bytes())?,
+        form,
         triangles: blank(cx.output(), triangles.total())?,
         crossings: blank(cx.output(), if options.crossings { vertices.total() } else { 0 })?,
     };
     match on_gpu {
-        false => cpu::write(&field, level, &census, &mut mesh),
-        true => cuda::write(cx, &field, level, &census, &mut mesh)?,
+        false => cpu::write(field, level, &census, &mut mesh),
+        true => cuda::write(cx, field, level, &census, &mut mesh)?,
     }
     Ok((mesh, [vertices, triangles]))
 }

@@ -3,13 +3,13 @@
 use std::array;
 
 use cuscratch_bvh::RayOptions;
-use cuscratch_topology::internal::tree::Tree;
+use cuscratch_topology::internal::tree::{LEAF_LOG2, LOWER_SPAN, Tree, UPPER_SPAN};
 use glam::{DVec3, DVec4, IVec3, Vec3};
 use rayon::prelude::*;
 
 use super::{HALVINGS, Rays};
+use crate::Coord;
 use crate::field::{Field, Placement, load_position};
-use crate::sides::leaf_or_gap;
 
 /// The values at a cell's corners, by `4 x + 2 y + z`.
 struct Cell([f64; 8]);
@@ -88,7 +88,7 @@ fn trace(
     let (mut cell, mut before, is_upward) =
         (cell_at(at).clamp(first, last), f64::NAN, step.cmpgt(DVec3::ZERO));
     loop {
-        let low_bits = leaf_or_gap(tree, cell.into()).map_or_else(|span| (1 << span) - 1, |_| 0);
+        let low_bits = (1 << empty_span(tree, cell.into())) - 1;
         let far = IVec3::select(is_upward, cell | low_bits, cell & !low_bits);
         let exits = DVec3::select(
             step.cmpeq(DVec3::ZERO),
@@ -147,5 +147,14 @@ pub(super) fn cast(field: &Field<'_>, rays: &Rays<'_>, t: &mut [f32], normals: &
                     });
             },
         );
+    }
+}
+
+/// How many low bits of a coordinate the empty node around `voxel` spans. It is 0 in a leaf.
+fn empty_span(tree: &Tree<'_>, voxel: Coord) -> u32 {
+    let at = |span: u32| voxel.map(|c| c >> span);
+    match tree.find_lower(at(LOWER_SPAN)) {
+        Some(lower) => tree.child(lower, at(LEAF_LOG2)).map_or(LEAF_LOG2, |_| 0),
+        None => tree.find_upper(at(UPPER_SPAN)).map_or(UPPER_SPAN, |_| LOWER_SPAN),
     }
 }

@@ -8,10 +8,10 @@ use cuscratch_alloc::{
 };
 use cuscratch_bvh::RayOptions;
 use cuscratch_kernel::DType;
-use cuscratch_kernel::internal::{Alarm, check_len, find_non_finite};
+use cuscratch_kernel::internal::{Alarm, check_len};
 use cuscratch_topology::{Grids, Point};
 
-use crate::field::Field;
+use crate::field::{Field, check_positions};
 use crate::{AnyArray, blank};
 
 /// The times that the stretch of a cell with a zero in it is halved.
@@ -91,12 +91,9 @@ fn run(
         None => cpu::cast(field, rays, t.host_mut(), normals.host_mut()),
         Some(_) => cuda::cast(cx, field, rays, &mut t, &mut normals, &mut alarm)?,
     }
-    let check = |argument, rows: &Fenced<'_, u8>| match rays.dtype {
-        DType::F64 => find_non_finite::<f64>(argument, rows.cast()?, 3),
-        _ => find_non_finite::<f32>(argument, rows.cast()?, 3),
-    };
     alarm.wait(|| {
-        check("origins", &rays.origins).and_then(|()| check("directions", &rays.directions))
+        check_positions("origins", &rays.origins, rays.dtype)?;
+        check_positions("directions", &rays.directions, rays.dtype)
     })?;
     Ok((t, normals))
 }

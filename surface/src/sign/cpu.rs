@@ -1,40 +1,16 @@
 //! The twin of `leaves.cu` and `voxels.cu`.
 
-use cuscratch_kernel::DType;
 use std::cell::Cell;
 use std::f32::consts::PI;
 
-use cuscratch_alloc::Offsets;
-use cuscratch_bvh::internal::{Bounds, Disc, Facet, MeshTree, Moments, Walker, nearest_along};
+use cuscratch_bvh::internal::{Bounds, Disc, Facet, Moments, Walker, nearest_along};
 use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 use glam::{DVec3, IVec3, Vec3};
-use rayon::prelude::*;
 
-use super::{ALLOWED_DOUBT, LEAF_REACH, MOST_FACES, SEED, SEED_REACH};
-use crate::field::{Placement, load_position};
-
-fn middle_of(grids: &Grids, member: usize) -> DVec3 {
-    let bounds = grids.tree(member).member.census.bounds;
-    ((IVec3::from(bounds.min) >> 1i32) + (IVec3::from(bounds.max) >> 1i32)).as_dvec3()
-}
-
-pub(super) fn localize(
-    grids: &Grids,
-    given: &[u8],
-    dtype: DType,
-    offsets: &Offsets,
-    local: &mut [[f32; 3]],
-) {
-    for (member, rows) in offsets.ranges().enumerate() {
-        let (placement, middle) =
-            (Placement::of(&grids.transforms()[member]), middle_of(grids, member));
-        local[rows.clone()].par_iter_mut().zip(rows).for_each(|(vertex, row)| {
-            let step = load_position(given, dtype, row) - placement.origin();
-            *vertex = (placement.inverse() * step - middle).as_vec3().into();
-        });
-    }
-}
+use super::{
+    ACROSS, ERROR, LEAF_REACH, MOST_FACES, SEED, SEED_REACH, Signing, THRESHOLD, TIE, Winding,
+};
 
 /// What lies behind a face, seen from a seed.
 struct Shadow {
@@ -93,18 +69,12 @@ fn survey(walker: &Walker<'_>, corner: Vec3, seed: Vec3) -> Option<(f32, Vec<Sha
         opens && faces.get() <= MOST_FACES
     };
     walker.sweep(opens, |facet| {
-        let corners @ [a, b, c] = facet.corners();
-        for i in (0..3).filter(|i| facet.rims >> i & 1 == 1) {
-            let (edge, to_seed) = (corners[(i + 1) % 3] - corners[i], seed - corners[i]);
-            drift.set(
-                drift.get()
-                    + drift_from(
-                        edge.length(),
-                        to_seed.distance(edge * nearest_along(edge, to_seed)),
-                        true,
-                    ),
-            );
+        for [from, to] in facet.rim_edges() {
+            let (edge, to_seed) = (to - from, seed - from);
+            let distance = to_seed.distance(edge * nearest_along(edge, to_seed));
+            drift.set(drift.get() + drift_from(edge.length(), distance, true));
         }
+        let [a, b, c] = facet.corners();
         let (low, high) = (a.min(b).min(c), a.max(b).max(c));
         if (low - corner - 3.5).max(corner + 3.5 - high).max_element() <= LEAF_REACH {
             shadows.push(Shadow::new(facet, seed));
@@ -112,30 +82,47 @@ fn survey(walker: &Walker<'_>, corner: Vec3, seed: Vec3) -> Option<(f32, Vec<Sha
         }
     });
     let number = walker.winding_number(seed);
-    let is_settled = drift.get() < (number - number.floor() - 0.5).abs() + ALLOWED_DOUBT;
+    let is_settled = drift.get() + ERROR < (number - number.floor() - 0.5).abs();
     (is_settled && shadows.len() <= MOST_FACES).then_some((number, shadows))
 }
 
-pub(super) fn negate_inside(tree: &MeshTree, grids: &Grids, distances: &mut [f32]) {
-    grids.for_each_leaf(distances, 1, |member, leaf, distances| {
-        let corner =
-            ((IVec3::from(leaf.at()) << LEAF_LOG2).as_dvec3() - middle_of(grids, member)).as_vec3();
-        let (walker, seed) = (Walker::new(tree, member), corner + Vec3::from(SEED));
+pub(super) fn sign(
+    Winding { faces, rim }: Winding<'_>,
+    grids: &Grids,
+    how: Signing,
+    values: &mut [f32],
+) {
+    let is_wanted = |value: &f32| how == Signing::Negate || value.is_nan();
+    grids.for_each_leaf(values, 1, |member, leaf, values| {
+        if !values.iter().any(is_wanted) {
+            return;
+        }
+        let corner = faces.local(member, IVec3::from(leaf.at()) << LEAF_LOG2);
+        let (walker, seed) = (faces.walker(member), corner + Vec3::from(SEED));
         let surveyed = survey(&walker, corner, seed);
-        for (distance, offset) in distances.iter_mut().zip(set_bits(&leaf.mask.planes)) {
-            let voxel = corner + IVec3::from(child_at([0; 3], offset, LEAF_LOG2)).as_vec3();
-            let number = match &surveyed {
-                Some((at_seed, shadows)) => {
-                    at_seed
-                        + shadows
-                            .iter()
-                            .map(|it| it.jump_to((voxel - seed).as_dvec3()))
-                            .sum::<f32>()
-                }
-                None => walker.winding_number(voxel),
-            };
-            if number.abs() > 0.5 {
-                *distance = -*distance;
+        let number_at = |voxel: Vec3| {
+            if let Some((at_seed, shadows)) = &surveyed {
+                let jumps = shadows.iter().map(|it| it.jump_to((voxel - seed).as_dvec3()));
+                return at_seed + jumps.sum::<f32>();
+            }
+            let rough = walker.winding_number(voxel);
+            let is_in_doubt = (rough.abs() - 0.5).abs() < ERROR;
+            let number =
+                if is_in_doubt { rim.refined_winding(member, voxel, rough) } else { rough };
+            if !(THRESHOLD - TIE..=THRESHOLD).contains(&number.abs()) {
+                return number;
+            }
+            let across = Vec3::from(ACROSS);
+            let mean = (walker.winding_number(voxel + across)
+                + walker.winding_number(voxel - across))
+                / 2.0;
+            if mean.abs() > 0.75 { mean } else { number }
+        };
+        for (value, offset) in values.iter_mut().zip(set_bits(&leaf.mask.planes)) {
+            if is_wanted(value) {
+                let step = IVec3::from(child_at([0; 3], offset, LEAF_LOG2)).as_vec3();
+                let depth = THRESHOLD - number_at(corner + step).abs();
+                *value = if how == Signing::Negate { value.copysign(depth) } else { depth };
             }
         }
     });

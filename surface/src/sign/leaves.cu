@@ -1,12 +1,22 @@
-// Negates the distances inside a mesh, with a warp to a leaf. It puts off those that one winding
+// Signs the voxels of a mesh's band, with a warp to a leaf. It puts off those that one winding
 // number does not settle.
 
 // From a leaf's first voxel.
 inline __device__ float3 to_seed() { return {SEED_X, SEED_Y, SEED_Z}; }
 inline __device__ float3 to_middle() { return splat(3.5f); }
 
-// Sets the sign of an unsigned distance. Unlike a load and a store, this waits for nothing.
-__device__ void negate(f32* distance) { atomicOr(reinterpret_cast<u32*>(distance), 1u << 31); }
+__device__ bool is_wanted(const Signs& signs, const f32* value) {
+    return !signs.fills_in || isnan(*value);
+}
+
+__device__ void apply(const Signs& signs, f32* value, f32 number) {
+    if (signs.fills_in) {
+        if (isnan(*value)) *value = THRESHOLD - fabsf(number);
+    } else if (fabsf(number) > THRESHOLD) {
+        // Unlike a load and a store, this waits for nothing.
+        atomicOr(reinterpret_cast<u32*>(value), 1u << 31);
+    }
+}
 
 // The most that `length` of rim, `distance` from a seed, changes the winding number within the
 // leaf.
@@ -74,7 +84,7 @@ struct Survey {
     // Called by the whole warp, once the walk is over.
     __device__ bool settles_every_sign() {
         number = warp_sum(number);
-        return warp_sum(drift) < fabsf(number - floorf(number) - 0.5f) + ALLOWED_DOUBT;
+        return warp_sum(drift) + ERROR < fabsf(number - floorf(number) - 0.5f);
     }
 };
 
@@ -129,16 +139,25 @@ struct Shadow {
     }
 };
 
-KERNEL __launch_bounds__(THREADS, 16)
-    sign_leaves(__grid_constant__ const DeviceMesh mesh, Directory batch, u64 leaves,
-                f32* distances, u32* put_off, u32* put_off_len) {
+KERNEL __launch_bounds__(THREADS, 16) sign_leaves(__grid_constant__ const Signs signs) {
     __shared__ u32 faces[THREADS / WARP][MOST_FACES + WARP];
-    if (thread_index() / WARP >= leaves) return;
-    const LeafOfBatch own = leaf_of_batch(batch, thread_index() / WARP);
-    const float3 corner = corner_of(batch, own), seed = corner + to_seed();
+    if (thread_index() / WARP >= signs.leaves) return;
+    const DeviceMesh& mesh = signs.faces.mesh;
+    const LeafOfBatch own = leaf_of_batch(signs.batch, thread_index() / WARP);
+    const auto values = [&] {
+        return signs.values + Tree(signs.batch, own.member).first_row(*own.leaf);
+    };
+    if (signs.fills_in) {
+        bool has_work = false;
+        for (u32 rank = lane_index(); rank < voxel_count(*own.leaf); rank += WARP)
+            has_work |= is_wanted(signs, values() + rank);
+        if (!__any_sync(ALL_LANES, has_work)) return;
+    }
+    const float3 corner = corner_of(signs.faces, own), seed = corner + to_seed();
     Survey survey = {mesh, corner + to_middle(), seed, {faces[warp_index()]}};
     if (!walk_abreast({root_of(mesh, own.member)}, survey) || !survey.settles_every_sign()) {
-        if (lane_index() == 0) put_off[atomicAdd(put_off_len, 1)] = thread_index() / WARP;
+        if (lane_index() == 0)
+            signs.put_off[atomicAdd(signs.put_off_len, 1)] = thread_index() / WARP;
         return;
     }
 
@@ -157,8 +176,8 @@ KERNEL __launch_bounds__(THREADS, 16)
                 jumps[word] += shadow.jump_to(first_step + step_to(WARP * word));
         }
     }
-    distances += Tree(batch, own.member).first_row(*own.leaf);
+    f32* first = values();
     for_each_word(*own.leaf, [&](u32 word, bool is_active, u32 rank) {
-        if (is_active && fabsf(survey.number + jumps[word]) > 0.5f) negate(distances + rank);
+        if (is_active) apply(signs, first + rank, survey.number + jumps[word]);
     });
 }

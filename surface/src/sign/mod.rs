@@ -3,17 +3,19 @@
 //! The winding number is found once for each leaf, at its *seed*. On the way from there to a voxel,
 //! it jumps by one at each face that is crossed. Between faces it is constant for a closed mesh. For
 //! an open one it drifts, at a rate that the length and the distance of the mesh's rim bound. A leaf
-//! where that drift may decide a sign goes voxel by voxel.
+//! where that drift may decide a sign goes voxel by voxel, and a voxel that is still in doubt gets its exact
+//! number from the rim.
 
 mod cpu;
 mod cuda;
 
-pub(crate) use cuda::programs;
-use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
-use cuscratch_bvh::internal::MeshTree;
-use cuscratch_topology::{self as topology, Grids, Mesh, MeshOptions, Transform};
+pub(crate) use cuda::program;
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_bvh::internal::Rim;
+use cuscratch_topology::Grids;
 
-use crate::{AnyArray, Band, blank};
+use crate::AnyArray;
+use crate::faces::Faces;
 
 /// From a leaf's first voxel. It is near the middle, and on no line or plane that meshes favour.
 const SEED: [f32; 3] = [3.6373, 3.2887, 3.5731];
@@ -21,57 +23,48 @@ const SEED: [f32; 3] = [3.6373, 3.2887, 3.5731];
 const SEED_REACH: f32 = 6.4;
 /// From a leaf's middle to just past its outer voxels.
 const LEAF_REACH: f32 = 3.51;
-/// A sign may be wrong where the winding number is this near a half, beside the number's own error.
-const ALLOWED_DOUBT: f32 = 0.05;
+/// The most that a winding number from the tree is off.
+const ERROR: f32 = 0.05;
+/// A voxel is inside where the winding number's magnitude is above this. It is a little over a half, which is the
+/// value right beside a loose sheet.
+pub(crate) const THRESHOLD: f32 = 0.5001;
+/// Right beside a sheet that lies within a solid, the number is a half too, and one and a half on its other side. So a
+/// voxel that is this little below the threshold takes the mean of the numbers at [`ACROSS`] either way, if that is
+/// nearer to 1.
+const TIE: f32 = 2e-3;
+const ACROSS: [f32; 3] = [0.031, 0.047, 0.059];
 /// A leaf with more faces is faster voxel by voxel.
 const MOST_FACES: usize = 256;
 
-/// [`from_mesh_with_distances`](topology::from_mesh_with_distances), with distances that are negative inside.
-///
-/// Inside is as for [`signed_distances`](cuscratch_bvh::signed_distances). On a closed mesh, a sign is right
-/// wherever the voxel is more than 0.001 voxel, and 1e-6 of the mesh's size, from the surface. On others it is
-/// right wherever the winding number's magnitude is more than 0.1 from a half.
-///
-/// It waits and fails as the unsigned band does. Its scratch also holds a [tree](cuscratch_bvh::build_mesh) over
-/// the triangles, about 300 bytes for each in all. See the [crate]'s example.
-pub fn signed_band<S: ScratchBuffer, O: ScratchBuffer>(
-    cx: &Context<S, O>,
-    mesh: &Mesh<'_>,
-    transforms: impl AsRef<[Transform]>,
-    options: MeshOptions,
-) -> Result<Band<O>> {
-    let any = &cx.erase();
-    let mut band = topology::from_mesh_with_distances(cx, mesh, transforms, options, any.output())?;
-    negate_inside(any, mesh, &band.grids, &mut band.distances)?;
-    Ok(Band { grids: band.grids, distances: band.distances.downcast()?, half_width: options.band })
+/// What becomes of the voxels' values.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Signing {
+    /// They are distances, and those inside are negated.
+    Negate,
+    /// Each NaN becomes [`THRESHOLD`] less the winding number's magnitude, which passes 0 smoothly across a hole.
+    FillIn,
 }
 
-/// The tree counts in voxels from the middle of each member's box, where f32 is finest.
-fn negate_inside(
-    cx: &AnyContext,
-    mesh: &Mesh<'_>,
-    grids: &Grids,
-    distances: &mut AnyArray<f32>,
-) -> Result<()> {
-    if distances.is_empty() {
-        return Ok(());
+/// An oriented mesh, which says what is inside. It is on the context's stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Winding<'a> {
+    pub(crate) faces: &'a Faces,
+    pub(crate) rim: &'a Rim,
+}
+
+impl Winding<'_> {
+    /// The grids and the values must be on the context's stream. It does not wait.
+    pub(crate) fn sign(
+        self,
+        cx: &AnyContext,
+        grids: &Grids,
+        how: Signing,
+        values: &mut AnyArray<f32>,
+    ) -> Result<()> {
+        match cx.stream().queue() {
+            None => cpu::sign(self, grids, how, values.host_mut()),
+            Some(_) => cuda::sign(cx, self, grids, how, values)?,
+        }
+        Ok(())
     }
-    let ((given, dtype, offsets), on_gpu) = (mesh.vertices(), cx.stream().queue().is_some());
-    let (given, mut local) =
-        (given.fence("vertices", cx.stream())?, blank(cx.scratch(), offsets.total())?);
-    match on_gpu {
-        false => cpu::localize(grids, given.host(), dtype, offsets, local.host_mut()),
-        true => cuda::localize(cx, grids, &given, dtype, offsets, &mut local)?,
-    }
-    let tree = MeshTree::build(
-        &cx.with_output_in_scratch().with_value_checks(false),
-        (&local, offsets).into(),
-        mesh.triangles(),
-        true,
-    )?;
-    match on_gpu {
-        false => cpu::negate_inside(&tree, grids, distances.host_mut()),
-        true => cuda::negate_inside(cx, &tree, grids, distances)?,
-    }
-    Ok(())
 }

@@ -40,6 +40,10 @@ pub struct Inputs {
     pub of_points: Buffer<f32>,
     /// It holds all points.
     pub ball: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
+    pub brick: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
+    /// That brick with a hole, and an inverted one that overlaps it. They have a point deep inside, and one far outside.
+    pub broken: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
+    pub deep: Buffer<[f32; 3]>,
     /// Of that ball and of a smaller one.
     bands: [(GridBatch, Buffer<f32>); 2],
 }
@@ -65,7 +69,14 @@ impl Inputs {
             let band = surface::signed_band(&host, &mesh, Self::coarse(), MeshOptions::default())?;
             Ok((band.grids.copy_to(cx)?, cx.upload(&band.distances)?))
         };
+        let brick = Solid::cuboid([0.3; 3], [side + 8.0; 3]);
+        let mut broken =
+            brick.clone().and(Solid::cuboid([4.1; 3], [side + 12.0; 3]).inside_out()).loosened();
+        broken.triangles.swap_remove(0);
         Ok(Self {
+            brick: (cx.upload(&brick.vertices)?, cx.upload(&brick.triangles)?),
+            broken: (cx.upload(&broken.vertices)?, cx.upload(&broken.triangles)?),
+            deep: cx.upload(&[[side / 2.0 + 6.0; 3], [-99.0; 3]])?,
             points: cx.upload(&points)?,
             doubles: cx.upload(&Vec::from_iter(points.iter().map(|at| at.map(f64::from))))?,
             moved: cx.upload(&Vec::from_iter(

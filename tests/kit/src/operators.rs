@@ -273,6 +273,26 @@ pub const OPERATORS: &[(&str, Operator)] = &[
         let mesh = Mesh::new(&i.ball.0, &i.ball.1)?;
         band(surface::signed_band(cx, &mesh, Inputs::coarse(), MeshOptions::default())?)
     }),
+    ("mended_band", |cx, i| {
+        let mesh = Mesh::new(&i.broken.0, &i.broken.1)?;
+        let band = surface::signed_band(cx, &mesh, Inputs::coarse(), MeshOptions::default())?;
+        surface::sharp_mesh::<[f32; 3], _, _>(cx, &band)?;
+        // Rounding decides which triangles of a hole's cover get a tip.
+        Outputs::rounded(surface::sample(cx, &band, &i.deep)?.distances)
+    }),
+    ("sharp_mesh", |cx, i| {
+        let mesh = Mesh::new(&i.brick.0, &i.brick.1)?;
+        let band = surface::signed_band(cx, &mesh, Inputs::coarse(), MeshOptions::default())?;
+        let found = surface::sharp_mesh::<[f32; 3], _, _>(cx, &band)?;
+        Outputs::exact(found.triangles)?.and_rounded(found.vertices)
+    }),
+    ("sample_band", |cx, i| {
+        let found = surface::sample(cx, i.band(1), &i.points)?;
+        Outputs::rounded(found.distances)?.and_rounded(found.gradients)
+    }),
+    ("components", |cx, i| {
+        Outputs::exact(topology::components(cx, &i.kept, Neighbors::Face)?.labels)
+    }),
     ("difference", |cx, i| band(surface::difference(cx, i.band(0), i.band(1))?)),
     ("offset", |cx, i| band(surface::offset(cx, i.band(1), 1.7)?)),
     ("marching_cubes", |cx, i| {

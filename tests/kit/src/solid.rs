@@ -3,7 +3,7 @@
 use cuscratch::surface::{IsoOptions, Isosurface};
 use cuscratch::topology::Grids;
 use cuscratch::{AnyBuffer, AnyContext, Buffer};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::f64::consts::TAU;
 
 use glam::{DVec3, Vec3};
@@ -120,8 +120,15 @@ impl Solid {
         grids: &Grids,
         values: &Buffer<f32, AnyBuffer>,
     ) -> cuscratch::Result<Vec<Self>> {
-        let found: Isosurface<[f32; 3], _> =
-            cuscratch::surface::marching_cubes(cx, grids, values, IsoOptions::default())?;
+        Self::members(&cuscratch::surface::marching_cubes(
+            cx,
+            grids,
+            values,
+            IsoOptions::default(),
+        )?)
+    }
+
+    pub fn members(found: &Isosurface<[f32; 3], AnyBuffer>) -> cuscratch::Result<Vec<Self>> {
         let (vertices, triangles) = (found.vertices.to_vec()?, found.triangles.to_vec()?);
         let members = found.vertex_offsets.ranges().zip(found.triangle_offsets.ranges());
         Ok(members
@@ -146,6 +153,72 @@ impl Solid {
     pub fn opened(mut self, z: f32) -> Self {
         self.triangles.retain(|face| face.iter().all(|&row| self.vertices[row as usize][2] <= z));
         self
+    }
+
+    /// With three vertices of its own for each triangle, as in an STL.
+    pub fn loosened(&self) -> Self {
+        let rows = self.triangles.as_flattened().iter();
+        let vertices = rows.map(|&row| self.vertices[row as usize]).collect();
+        Self {
+            vertices,
+            triangles: (0..self.triangles.len() as u32)
+                .map(|i| [0, 1, 2].map(|j| 3 * i + j))
+                .collect(),
+        }
+    }
+
+    pub fn area(&self) -> f64 {
+        self.faces().map(|[a, b, c]| (b - a).cross(c - a).length() / 2.0).sum()
+    }
+
+    /// The sets of triangles that are connected through their vertices.
+    pub fn parts(&self) -> usize {
+        let mut around = vec![Vec::new(); self.vertices.len()];
+        for face in &self.triangles {
+            face.iter().for_each(|&row| around[row as usize].extend(face));
+        }
+        let empty_part = |first: &usize| {
+            let mut open: Vec<u32> = std::mem::take(&mut around[*first]);
+            let is_new = !open.is_empty();
+            while let Some(row) = open.pop() {
+                open.append(&mut around[row as usize]);
+            }
+            is_new
+        };
+        (0..self.vertices.len()).filter(empty_part).count()
+    }
+
+    /// The vertices at which three or more edges turn by over `angle`.
+    pub fn corners(&self, angle: f64) -> Vec<[f32; 3]> {
+        let (mut normals, mut creases) = (HashMap::new(), vec![0; self.vertices.len()]);
+        for (&[i, j, k], [a, b, c]) in self.triangles.iter().zip(self.faces()) {
+            let normal = (b - a).cross(c - a);
+            for [from, to] in [[i, j], [j, k], [k, i]] {
+                let other = normals.insert([from.min(to), from.max(to)], normal);
+                if other.is_some_and(|other| normal.angle_between(other) > angle) {
+                    creases[from as usize] += 1;
+                    creases[to as usize] += 1;
+                }
+            }
+        }
+        self.vertices
+            .iter()
+            .zip(creases)
+            .filter(|&(_, count)| count >= 3)
+            .map(|(&at, _)| at)
+            .collect()
+    }
+
+    /// Panics if two vertices coincide, or a triangle has no area.
+    #[track_caller]
+    pub fn assert_proper(&self) {
+        let places =
+            HashSet::<_>::from_iter(self.vertices.iter().map(|at| at.map(|c| (c + 0.0).to_bits())));
+        assert_eq!(places.len(), self.vertices.len(), "vertices coincide");
+        assert!(
+            self.faces().all(|[a, b, c]| (b - a).cross(c - a) != DVec3::ZERO),
+            "a triangle has no area"
+        );
     }
 
     /// It is positive if the mesh winds outward. Panics unless each edge has one triangle on either side,

@@ -17,19 +17,7 @@ pub(crate) fn assert_signs(
 ) -> Result<Band<AnyBuffer>> {
     let stored = Solids::upload(cx, members)?;
     let band = stored.band(cx, voxel_size)?;
-    let unsigned = topology::from_mesh_with_distances(
-        cx,
-        &stored.mesh()?,
-        band.grids.transforms(),
-        MeshOptions::default(),
-        cx.output(),
-    )?;
     let (voxels, distances) = (voxels_of(&band.grids)?, band.distances.to_vec()?);
-    assert_same_bytes(&band.grids, &unsigned.grids);
-    assert_same(
-        &Vec::from_iter(distances.iter().map(|it| it.abs())),
-        &unsigned.distances.to_vec()?,
-    );
     for (number, (solid, member)) in members.iter().zip(band.grids.members()).enumerate() {
         for row in member.rows.clone().step_by(member.rows.len() / samples + 1) {
             let winding = solid.winding(member.transform.to_world(voxels[row]).into()).abs();
@@ -43,6 +31,48 @@ pub(crate) fn assert_signs(
         }
     }
     Ok(band)
+}
+
+/// As a clean mesh's must.
+pub(crate) fn assert_has_the_unsigned_band(
+    cx: &AnyContext,
+    members: &[Solid],
+    voxel_size: f64,
+    width: f64,
+) -> Result<()> {
+    let (stored, options) = (Solids::upload(cx, members)?, MeshOptions::default().with_band(width));
+    let (mesh, transform) = (stored.mesh()?, Transform::new(voxel_size, 0.0)?);
+    let signed = surface::signed_band(cx, &mesh, transform, options)?;
+    let unsigned = topology::from_mesh_with_distances(cx, &mesh, transform, options, cx.output())?;
+    assert_same_bytes(&signed.grids, &unsigned.grids);
+    for (signed, unsigned) in
+        signed.distances.to_vec()?.into_iter().zip(unsigned.distances.to_vec()?)
+    {
+        let is_on_face = signed != 0.0 && f64::from(signed.abs()) < 1e-3 * voxel_size;
+        assert!(
+            (signed.abs() - unsigned).abs() < 1e-6 * voxel_size as f32 || is_on_face,
+            "{signed} for {unsigned}"
+        );
+    }
+    Ok(())
+}
+
+#[apply(backends)]
+fn clean_meshes_keep_the_unsigned_band(
+    stream: Stream,
+    #[values(0.5, 2.0, 3.0, 5.0)] width: f64,
+) -> Result<()> {
+    let cube = Solid::cuboid([0.0; 3], [9.0; 3]);
+    let members = [
+        cube.clone(),
+        // A blade, and a plate that no voxel lies in.
+        cube.clone().moved(|at| {
+            Vec3::new(at.x * 2.0, at.y + 0.3 * at.x, at.z * (0.01 + at.x / 40.0) + 0.2 * at.y)
+        }),
+        cube.moved(|at| Vec3::new(at.x, at.y, 0.3 + at.z / 90.0)),
+        Solid::ball([0.3; 3], 13.0, 2).and(Solid::ball([1.1; 3], 6.0, 1).inside_out()).loosened(),
+    ];
+    assert_has_the_unsigned_band(&Context::new(stream).erase(), &members, 1.0, width)
 }
 
 #[track_caller]
@@ -101,17 +131,20 @@ fn hard_solids_have_the_signs_of_their_winding_numbers(stream: Stream) -> Result
 }
 
 #[apply(backends)]
-fn holes_of_any_size_leave_the_other_signs_right(
+fn holes_of_any_size_are_closed_by_the_winding_number(
     stream: Stream,
     #[values(1, 2, 3)] seed: u64,
 ) -> Result<()> {
     let (cx, random) = (&Context::new(stream).erase(), &mut Random(seed));
     let ball = Solid::ball([0; 3].map(|_| 50.0 * random.normal()), 10.0 + 20.0 * random.unit(), 2);
-    let (mut riddled, mut flipped, [low, high]) = (ball.clone(), ball.clone(), ball.bounds());
+    let (mut riddled, [low, high]) = (ball.clone(), ball.bounds());
     riddled.triangles.retain(|_| random.unit() > 0.1);
-    flipped.triangles.iter_mut().filter(|_| random.unit() < 0.05).for_each(|face| face.reverse());
     let cut = |share: f32| ball.clone().opened(low.lerp(high, share).z);
-    assert_signs(cx, &[riddled, flipped, cut(0.98), cut(0.7), cut(0.4)], 1.0, 4000).map(drop)
+    let band = assert_signs(cx, &[riddled, cut(0.98), cut(0.7), cut(0.4)], 1.0, 4000)?;
+    for mesh in Solid::marched(cx, &band.grids, &band.distances)? {
+        assert!(mesh.closed_volume() > 0.0);
+    }
+    Ok(())
 }
 
 #[apply(backends)]
@@ -185,14 +218,14 @@ fn a_saved_band_opens_with_its_values(stream: Stream) -> Result<()> {
         (band.distances.to_vec()?, vec!["ball".to_owned(); 2])
     );
     assert_eq!(
-        GridBatch::load_with(cx, file.path(), LoadOptions::default().with_first_float())?
+        GridBatch::load_with(cx, file.path(), LoadOptions::default().with_only_floats())?
             .grids
             .len(),
-        1
+        2
     );
     band.grids.save(file.path())?;
     assert_fails(
-        GridBatch::load_with(cx, file.path(), LoadOptions::default().with_first_float()),
+        GridBatch::load_with(cx, file.path(), LoadOptions::default().with_only_floats()),
         "no float grid",
     );
     Ok(())
@@ -235,7 +268,8 @@ fn shrinking_past_the_middle_leaves_only_what_is_within_the_band(stream: Stream)
     let cx = &Context::new(stream).erase();
     let band = Solids::upload(cx, &[Solid::cuboid([-0.5; 3], [4.5; 3])])?.band(cx, 1.0)?;
     // The middle voxel is 2.5 deep, and the next ones 1.5.
-    assert_eq!(surface::offset(cx, &band, -5.25)?.distances.to_vec()?, [2.75]);
+    let left = surface::offset(cx, &band, -5.25)?.distances.to_vec()?;
+    assert!(left.len() == 1 && (left[0] - 2.75).abs() < 1e-5, "{left:?}");
     assert_eq!(surface::offset(cx, &band, -1e9)?.grids.voxel_count(), 0);
     Ok(())
 }

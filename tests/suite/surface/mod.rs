@@ -3,3 +3,6 @@
 mod band_rays;
 pub(crate) mod bands;
 mod marching;
+mod open;
+pub(crate) mod sharp;
+pub(crate) mod solids;

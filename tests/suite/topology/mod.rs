@@ -1,6 +1,7 @@
 //! Grids, their rows, and their files.
 
 mod batches;
+mod components;
 mod dilation_and_padding;
 mod files;
 mod fixed;

@@ -15,7 +15,7 @@ use cuscratch_kernel::Ptr;
 use rayon::prelude::*;
 
 use crate::grid::runs::runs_of;
-use crate::tree::{Census, Directory, Layout, Leaf, Member, Tree};
+use crate::tree::{Census, Counts, Directory, Layout, Leaf, Member, Tree};
 use crate::{AnyArray, Transform};
 
 /// An ordinary batch, or one [of fixed capacity](crate::FixedBatch). Both dereference to it.
@@ -247,6 +247,11 @@ impl AnyGrids {
             }
             Ok(rows)
         }
+    }
+
+    /// The nodes of all members.
+    pub fn counts(&self) -> Counts {
+        self.layout.total
     }
 
     pub fn directory(&self, members: Range<usize>) -> Directory {

@@ -57,6 +57,12 @@ impl<O: ScratchBuffer> GridBatch<O> {
         Self { grids: batch.grids, buffer_type: PhantomData }
     }
 
+    /// The inverse of [`Self::erase`], for an operator of another crate whose context has the output `O`.
+    #[doc(hidden)]
+    pub fn from_erased(batch: GridBatch<AnyBuffer>) -> Self {
+        Self::new(batch)
+    }
+
     /// The same batch with its buffer type hidden.
     pub fn erase(self) -> GridBatch<AnyBuffer> {
         AnyBatch::of(self.grids.0)

@@ -7,24 +7,13 @@ use bytemuck::{Zeroable, bytes_of, cast_slice};
 use super::float_nodes::{FloatLeaf, FloatRoot, FloatTile, Statistics};
 use super::shape::FLOAT_TYPE;
 use crate::tree::{
-    Header, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, Mask, RootTile, UPPER_LOG2, UpperNode,
-    child_at, set_bits, tile_order,
+    Header, LEAF_LOG2, LOWER_LOG2, Leaf, LowerNode, RootTile, SideBits, UPPER_LOG2, UPPER_SPAN,
+    UpperNode, child_at, set_bits, tile_order,
 };
 use crate::{Coord, Grids, IndexBox};
 
 const HAS_MIN_MAX: u32 = 1 << 2;
 const LEVEL_SET_CLASS: u32 = 1;
-/// An upper node is 2 to this power voxels wide.
-const TILE_LOG2: u32 = LEAF_LOG2 + LOWER_LOG2 + UPPER_LOG2;
-
-/// Which of the voxels that are not active lie inside a level set.
-pub trait Solid {
-    /// Those of one of the member's leaves. The bits of active voxels do not matter.
-    fn inside_leaf(&self, member: usize, leaf: &Leaf) -> Mask;
-
-    /// One that is in no leaf.
-    fn is_inside(&self, member: usize, voxel: Coord) -> bool;
-}
 
 /// The grids and the values must be on the host.
 pub(super) struct FloatGrid<'a> {
@@ -34,7 +23,7 @@ pub(super) struct FloatGrid<'a> {
     pub(super) name: &'a str,
     pub(super) background: f32,
     /// For a level set, inside which the background is negated.
-    pub(super) solid: Option<&'a dyn Solid>,
+    pub(super) sides: Option<SideBits<'a>>,
 }
 
 /// Bytes from the start of the grid to each of its parts.
@@ -83,7 +72,7 @@ fn of_parents(parents: &[Parent<'_>], children: &[Statistics]) -> Vec<Statistics
 
 impl FloatGrid<'_> {
     fn is_inside(&self, voxel: Coord) -> bool {
-        self.solid.is_some_and(|solid| solid.is_inside(self.member, voxel))
+        self.sides.is_some_and(|sides| sides.is_inside(&self.grids.tree(self.member), voxel))
     }
 
     /// The root's tiles in order, each with whether it has a child. One that has none is wholly inside.
@@ -94,7 +83,7 @@ impl FloatGrid<'_> {
             let [x, y, z] = tile.upper();
             let next = stored.get(at + 1).map(RootTile::upper).filter(|next| next[..2] == [x, y]);
             let between = z + 1..next.map_or(z, |next| next[2]);
-            if !between.is_empty() && self.is_inside([x, y, z + 1].map(|c| c << TILE_LOG2)) {
+            if !between.is_empty() && self.is_inside([x, y, z + 1].map(|c| c << UPPER_SPAN)) {
                 tiles.extend(between.filter_map(|z| Some((tile_order([x, y, z])?, false))));
             }
         }
@@ -115,7 +104,7 @@ impl FloatGrid<'_> {
         let Starts { uppers, lowers, leaves, end } = self.starts(tiles);
         let mut header = self.grids.layout.preamble(self.member).header;
         header.grid.grid_type = FLOAT_TYPE;
-        header.grid.grid_class = if self.solid.is_some() { LEVEL_SET_CLASS } else { 0 };
+        header.grid.grid_class = if self.sides.is_some() { LEVEL_SET_CLASS } else { 0 };
         header.grid.value_count = 0;
         header.grid.bytes = end as u64;
         header.grid.blind_data_offset = end as u64;
@@ -232,7 +221,7 @@ impl FloatGrid<'_> {
 
     fn float_leaf(&self, leaf: &Leaf, statistics: Statistics) -> FloatLeaf {
         let mut values = [self.background; 512];
-        let inside = self.solid.map(|solid| solid.inside_leaf(self.member, leaf));
+        let inside = self.sides.map(|sides| *sides.of_leaf(&self.grids.tree(self.member), leaf));
         for offset in set_bits(&inside.unwrap_or_default().planes) {
             values[offset] = -self.background;
         }

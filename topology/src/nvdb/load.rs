@@ -15,7 +15,7 @@ use super::loaded::Loaded;
 use super::options::LoadOptions;
 use super::parse::{self, ParsedGrid};
 use super::piece::Piece;
-use super::shape::FLOAT_TYPE;
+use super::shape::{FLOAT_TYPE, Indexing};
 use super::{codec, file};
 use crate::engine::cpu::{Cpu, Stroke, bin};
 use crate::engine::{self, Limit};
@@ -93,6 +93,7 @@ impl Loaded<AnyBuffer> {
             indices: self.indices.map(Buffer::downcast).transpose()?,
             names: self.names,
             has_more: self.has_more,
+            has_values: self.has_values,
         })
     }
 }
@@ -146,6 +147,7 @@ impl LoadOptions {
                 .transpose()?,
             grids: if on_gpu { built.copy_with(cx.output())? } else { built },
             names: chosen.iter().map(|head| head.name()).collect(),
+            has_values: chosen.iter().any(|head| Indexing::of(head.header.grid_type).is_none()),
             has_more: chosen.len() < all.len() || has_own_indices || all.iter().any(has_data),
         })
     }
@@ -156,14 +158,20 @@ impl LoadOptions {
         path: Option<&Path>,
     ) -> Result<Vec<&'h Head<'b>>> {
         let named = self.named(all)?;
-        if !self.first_float {
+        if !self.only_floats {
             return Ok(named);
         }
-        let first = named.into_iter().find(|head| head.header.grid_type == FLOAT_TYPE);
-        let of_name =
-            self.name.as_ref().map(|name| format!(" called `{name}`")).unwrap_or_default();
-        let lack = || Error::format(path.map(Into::into), format!("it has no float grid{of_name}"));
-        first.map(|head| vec![head]).ok_or_else(lack)
+        let floats =
+            Vec::from_iter(named.into_iter().filter(|head| head.header.grid_type == FLOAT_TYPE));
+        if floats.is_empty() {
+            let of_name =
+                self.name.as_ref().map(|name| format!(" called `{name}`")).unwrap_or_default();
+            return Err(Error::format(
+                path.map(Into::into),
+                format!("it has no float grid{of_name}"),
+            ));
+        }
+        Ok(floats)
     }
 
     fn named<'h, 'b>(&self, all: &'h [Head<'b>]) -> Result<Vec<&'h Head<'b>>> {

@@ -20,6 +20,8 @@ pub struct Loaded<O: ScratchBuffer = DeviceBuffer> {
     /// Data that were saved beside an index grid are in the order of these. By default NanoVDB's
     /// `createNanoGrid` gives statistics and tiles indices between those of the voxels.
     pub indices: Option<Buffer<i64, O>>,
+    /// Whether any of the grids that were read has values in the file, as all but index grids do.
+    pub has_values: bool,
     /// Whether the file holds more than [`Grids::save_named`](crate::Grids::save_named) would put
     /// back: values, indices of its own, blind data, or grids that were not asked for.
     pub has_more: bool,

@@ -17,6 +17,5 @@ mod piece;
 mod save;
 mod shape;
 
-pub use floats::Solid;
 pub use loaded::Loaded;
 pub use options::{LoadOptions, SaveOptions};

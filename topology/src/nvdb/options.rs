@@ -13,9 +13,9 @@ pub struct LoadOptions {
     /// Read only the grids of this name. It is an error if there are none.
     #[setters(into)]
     pub name: Option<String>,
-    /// Read only the first float grid. It is an error if there is none.
+    /// Read only the float grids. It is an error if there are none.
     #[setters(bool)]
-    pub first_float: bool,
+    pub only_floats: bool,
 }
 
 /// Settings of [`Grids::save_values`](crate::Grids::save_values).

@@ -6,10 +6,10 @@ use bytemuck::bytes_of;
 use cuscratch_alloc::internal::write_whole;
 use cuscratch_alloc::{Context, Error, Result, Stream, View};
 
-use super::floats::{FloatGrid, Solid};
+use super::floats::FloatGrid;
 use super::{SaveOptions, file};
 use crate::Grids;
-use crate::tree::Header;
+use crate::tree::{Header, SideBits};
 
 /// It must fit the header's field, with the zero that ends it.
 fn check_name(argument: &'static str, name: &str) -> Result<()> {
@@ -97,18 +97,20 @@ impl Grids {
             ));
         }
         let (grids, values) = (self.copy_to(&Context::new(Stream::host()))?, values.to_vec()?);
-        grids.write_floats(path.as_ref(), &values, &options.name, &|_| options.background, None)
+        let backgrounds = vec![options.background; self.len()];
+        grids.save_floats(path.as_ref(), &values, &options.name, &backgrounds, None)
     }
 
-    /// The grids must be on the host, with a value for each row.
+    /// The grids must be on the host, with a value for each row and a background for each member. With `sides`,
+    /// they become level sets.
     #[doc(hidden)]
-    pub fn write_floats(
+    pub fn save_floats(
         &self,
         path: &Path,
         values: &[f32],
         name: &str,
-        background_of: &dyn Fn(usize) -> f32,
-        solid: Option<&dyn Solid>,
+        backgrounds: &[f32],
+        sides: Option<SideBits<'_>>,
     ) -> Result<()> {
         check_name("name", name)?;
         let grid = |member| FloatGrid {
@@ -116,8 +118,8 @@ impl Grids {
             member,
             values,
             name,
-            background: background_of(member),
-            solid,
+            background: backgrounds[member],
+            sides,
         };
         write_whole(path, |out| {
             file::write(

@@ -1,6 +1,7 @@
 //! Between voxels and rows, and between the rows of two batches.
 
 pub(crate) mod centers;
+pub(crate) mod components;
 pub(crate) mod coordinates;
 pub(crate) mod curve;
 pub(crate) mod inject;

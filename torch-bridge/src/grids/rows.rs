@@ -1,8 +1,8 @@
 //! Between voxels and rows.
 
 use bytemuck::Pod;
-use cuscratch_alloc::{Error, Features, Result};
-use cuscratch_topology::{self as topology, AnyGrids, AnyOffsets, Curve, Grids};
+use cuscratch_alloc::{Error, Features, Offsets, Result};
+use cuscratch_topology::{self as topology, AnyGrids, AnyOffsets, Curve, Grids, Neighbors};
 use tch::{Kind, Tensor};
 
 use super::or_minus_one;
@@ -52,6 +52,12 @@ impl Ops {
     pub fn curve_order(&self, grids: &Grids, curve: Curve) -> Result<Tensor> {
         let order = topology::curve_order(&self.over(grids)?.cx, grids, curve)?;
         tensor(order, &[grids.rows()], &[])
+    }
+
+    /// As [`topology::components`]: `(V,)` int64 labels, and where each member's components start.
+    pub fn components(&self, grids: &Grids, neighbors: Neighbors) -> Result<(Tensor, Offsets)> {
+        let found = topology::components(&self.over(grids)?.cx, grids, neighbors)?;
+        Ok((flat(found.labels)?, found.offsets))
     }
 
     /// As [`topology::lookup`]: int64 rows for int32 or int64 voxels.

@@ -4,21 +4,16 @@ use cuscratch_alloc::{Error, Result};
 use tch::{Kind, Tensor};
 
 use crate::call::{Call, OrError, copy_of};
-use crate::shim::Facts;
+use crate::shim::Stamp;
 
 #[derive(Debug)]
 pub(super) struct Kept {
     argument: &'static str,
     remedy: &'static str,
     tensor: Tensor,
-    /// Its version, and the address of its elements.
-    stamp: (i64, usize),
+    stamp: Stamp,
     /// The bits of a trained variable. libtorch's SGD changes one without raising its version.
     bits: Option<Tensor>,
-}
-
-fn stamp_of(argument: &'static str, tensor: &Tensor) -> Result<(i64, usize)> {
-    Ok((Facts::of(argument, tensor)?.version, tensor.data_ptr().addr()))
 }
 
 /// Only an f32 tensor that is kept can need a gradient.
@@ -35,13 +30,13 @@ impl Kept {
     ) -> Result<Self> {
         let is_compared = tensor.requires_grad() && call.cx.checks_values();
         let bits = is_compared.then(|| copy_of(&bits_of(tensor)?)).transpose()?;
-        let stamp = stamp_of(argument, tensor)?;
+        let stamp = Stamp::of(argument, tensor)?;
         Ok(Self { argument, remedy, tensor: tensor.shallow_clone(), stamp, bits })
     }
 
     /// Fails if it has changed. With `compares`, that waits for the host if it needs a gradient.
     pub(super) fn get(&self, compares: bool) -> Result<&Tensor> {
-        let is_same = stamp_of(self.argument, &self.tensor)? == self.stamp
+        let is_same = Stamp::of(self.argument, &self.tensor)? == self.stamp
             && match self.bits.as_ref().filter(|_| compares) {
                 Some(bits) => bits.f_equal(&bits_of(&self.tensor)?).or_error()?,
                 None => true,

@@ -16,7 +16,7 @@ use cuscratch_alloc::{Error, Result};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
 pub use settings::{allow_tf32, use_deterministic_algorithms};
 pub(crate) use settings::{allows_tf32, determinism, records_gradients};
-pub(crate) use tensor::{Facts, ScalarType, adopt, forbid_growth, has_label, set_label};
+pub(crate) use tensor::{Facts, ScalarType, Stamp, adopt, forbid_growth, has_label, set_label};
 
 /// The same as in `guard.h`.
 #[repr(i32)]

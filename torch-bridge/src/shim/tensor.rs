@@ -134,3 +134,19 @@ pub(crate) unsafe fn adopt(
         Ok(Tensor::from_ptr(tensor))
     }
 }
+
+/// It changes when a tensor does, unless an optimizer of libtorch's steps it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Stamp {
+    version: i64,
+    address: usize,
+}
+
+impl Stamp {
+    pub(crate) fn of(argument: &'static str, tensor: &Tensor) -> Result<Self> {
+        Ok(Self {
+            version: Facts::of(argument, tensor)?.version,
+            address: tensor.data_ptr().addr(),
+        })
+    }
+}

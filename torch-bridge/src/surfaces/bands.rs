@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use cuscratch_alloc::Result;
+use cuscratch_surface::internal::Interior;
 use cuscratch_surface::{self as surface, BandView};
 use cuscratch_topology::{MeshOptions, Transform};
 use tch::Tensor;
 
 use crate::call::{Call, flat, refuse_gradient};
+use crate::shim::Stamp;
 use crate::{Batch, Grid, Ops, TorchBuffer};
 
 /// A [`surface::Band`] whose distances are a tensor.
@@ -20,12 +22,22 @@ pub struct Band {
     pub distances: Tensor,
     /// In voxels.
     pub half_width: f64,
+    made: Option<Made>,
+}
+
+/// What an operator knew of its result. It holds for as long as the distances are as they were.
+#[derive(Debug)]
+struct Made {
+    interior: Interior,
+    stamp: Stamp,
+    /// It keeps their address from being used again.
+    _distances: Tensor,
 }
 
 impl Band {
     /// One of your own, such as a network's output. See [`BandView`] for how wide it must be.
     pub fn new(grids: &Grid, distances: &Tensor, half_width: f64) -> Self {
-        Self { grids: grids.clone(), distances: distances.shallow_clone(), half_width }
+        Self { grids: grids.clone(), distances: distances.shallow_clone(), half_width, made: None }
     }
 
     /// As [`BandView::save`].
@@ -35,14 +47,19 @@ impl Band {
     }
 
     fn adopt(band: surface::Band<TorchBuffer>) -> Result<Self> {
-        Ok(Self {
-            grids: band.grids.into(),
-            distances: flat(band.distances)?,
-            half_width: band.half_width,
-        })
+        let half_width = band.half_width;
+        let (grids, distances, interior) = band.into_parts();
+        let distances = flat(distances)?;
+        let made = Made {
+            interior,
+            stamp: Stamp::of("band", &distances)?,
+            _distances: distances.shallow_clone(),
+        };
+        Ok(Self { grids: grids.into(), distances, half_width, made: Some(made) })
     }
 
-    fn with_view<T>(
+    /// For an operator that passes no gradient.
+    pub(super) fn with_view<T>(
         &self,
         call: &Call,
         argument: &'static str,
@@ -53,8 +70,23 @@ impl Band {
             &self.distances,
             "no gradient passes an operator on bands; detach its distances",
         )?;
+        self.with_values(call, argument, work)
+    }
+
+    pub(super) fn with_values<T>(
+        &self,
+        call: &Call,
+        argument: &'static str,
+        work: impl FnOnce(BandView<'_>) -> Result<T>,
+    ) -> Result<T> {
         let distances = call.field(argument, &self.grids, &self.distances)?;
-        work(BandView::new(&self.grids, distances.view()?, self.half_width))
+        let view = BandView::new(&self.grids, distances.view()?, self.half_width);
+        let stamp = Stamp::of(argument, &self.distances)?;
+        let made = self
+            .made
+            .as_ref()
+            .filter(|made| made.stamp == stamp && !self.distances.requires_grad());
+        work(made.map_or(view, |made| view.with_interior(&made.interior)))
     }
 }
 

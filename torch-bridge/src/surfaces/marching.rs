@@ -1,21 +1,19 @@
-//! Marching cubes.
+//! Meshes of fields and bands.
 
-use cuscratch_alloc::{Offsets, Result};
+use cuscratch_alloc::{Error, Offsets, Result};
 use cuscratch_surface::{self as surface, IsoOptions};
 use cuscratch_topology::{Grids, Point};
 use tch::{Kind, Tensor};
 
-use crate::Element;
-use crate::Ops;
-use crate::call::Convert;
-use crate::call::{OrError, floats, tensor};
+use crate::call::{Convert, OrError, floats, tensor};
 use crate::shim::{attach, is_recorded};
+use crate::{Band, Element, Ops, TorchBuffer};
 
 /// A [`surface::Isosurface`] as tensors. With its offsets, either is a [`Batch`](crate::Batch).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Isosurface {
-    /// `(N, 3)` f32, or f64 for f64 values. Their gradient reaches the values.
+    /// `(N, 3)` f32, or f64 for f64 values. From marching cubes, their gradient reaches the values.
     pub vertices: Tensor,
     /// `(T, 3)` int64. They count from the first vertex of their own member.
     pub triangles: Tensor,
@@ -23,6 +21,23 @@ pub struct Isosurface {
     pub vertex_offsets: Offsets,
     /// Where each member's triangles start.
     pub triangle_offsets: Offsets,
+}
+
+impl Isosurface {
+    fn adopt<T: Element>(found: surface::Isosurface<[T; 3], TorchBuffer>) -> Result<Self>
+    where
+        [T; 3]: Point,
+    {
+        let surface::Isosurface { vertices, triangles, vertex_offsets, triangle_offsets, .. } =
+            found;
+        let triangles = tensor::<i32>(triangles.cast()?, &[triangle_offsets.total()], &[3])?;
+        Ok(Self {
+            vertices: tensor::<T>(vertices.cast()?, &[vertex_offsets.total()], &[3])?,
+            triangles: triangles.converted(Kind::Int64)?,
+            vertex_offsets,
+            triangle_offsets,
+        })
+    }
 }
 
 impl Ops {
@@ -57,20 +72,13 @@ impl Ops {
         let (field, mut options) =
             (call.field("values", grids, values)?, IsoOptions::default().with_level(level as f32));
         options.crossings = is_recorded(&[values]);
-        let surface::Isosurface::<[T; 3], _> {
-            vertices,
-            triangles,
-            vertex_offsets,
-            triangle_offsets,
-            crossings,
-            ..
-        } = surface::marching_cubes(&call.cx, grids, field.view()?, options)?;
-        let mut vertices = tensor::<T>(vertices.cast()?, &[vertex_offsets.total()], &[3])?;
-        let triangles = tensor::<i32>(triangles.cast()?, &[triangle_offsets.total()], &[3])?;
+        let mut found = surface::marching_cubes(&call.cx, grids, field.view()?, options)?;
+        let crossings = found.crossings.take();
+        let mut mesh = Isosurface::adopt::<T>(found)?;
 
         if let Some(crossings) = crossings {
             let ops = self.clone();
-            attach(&[values], &[values], &mut [&mut vertices], move |backward| {
+            attach(&[values], &[values], &mut [&mut mesh.vertices], move |backward| {
                 let (call, upstream) = backward.single(&ops)?;
                 let (values, upstream) = (
                     call.floats("values", &backward.saved[0])?,
@@ -85,11 +93,16 @@ impl Ops {
                 Ok(vec![Some(floats(gradient, values.kind, &values.shape, &[])?)])
             })?;
         }
-        Ok(Isosurface {
-            vertices,
-            triangles: triangles.converted(Kind::Int64)?,
-            vertex_offsets,
-            triangle_offsets,
+        Ok(mesh)
+    }
+
+    /// As [`surface::sharp_mesh`]. The vertices are of `kind`, `Float` or `Double`. No gradient passes.
+    pub fn sharp_mesh(&self, band: &Band, kind: Kind) -> Result<Isosurface> {
+        let call = self.on(band.grids.device())?;
+        band.with_view(&call, "band", |band| match kind {
+            Kind::Float => Isosurface::adopt::<f32>(surface::sharp_mesh(&call.cx, band)?),
+            Kind::Double => Isosurface::adopt::<f64>(surface::sharp_mesh(&call.cx, band)?),
+            _ => Err(Error::invalid("kind", format!("{kind:?} is neither Float nor Double"))),
         })
     }
 }

@@ -3,6 +3,7 @@
 mod bands;
 mod marching;
 mod rays;
+mod sample;
 
 pub use bands::Band;
 use cuscratch_alloc::Result;

@@ -141,6 +141,37 @@ fn a_mesh_goes_through_bands_and_back(device: Device) -> Result<()> {
 }
 
 #[apply(devices)]
+fn a_band_is_sampled_meshed_and_counted(device: Device) -> Result<()> {
+    let (ops, (vertices, faces)) = (Ops::new(), octahedron(&mut Random::new(1, device), device));
+    let mut band =
+        ops.signed_band(&vertices, &faces, Transform::new(0.05, 0.01)?, MeshOptions::default())?;
+    let sharp = ops.sharp_mesh(&band, Kind::Float)?;
+    let to_corners = Tensor::cdist(&vertices.detach(), &sharp.vertices, 2.0, 2).min_dim(1, false).0;
+    assert!(to_corners.max().double_value(&[]) < 0.05 * 0.05);
+    assert_fails(ops.sharp_mesh(&band, Kind::Half), "neither Float nor Double");
+    let (labels, offsets) = ops.components(&band.grids, Neighbors::Face)?;
+    assert_eq!((labels.max().int64_value(&[]), offsets.total()), (0, 1));
+
+    // Beside the middles of the faces, the field is linear.
+    let middles = vertices.detach().index(&[Some(&faces)]).mean_dim(1, false, None) * 1.02;
+    let (points, copy) = (middles.copy().set_requires_grad(true), middles.set_requires_grad(true));
+    let values = band.distances.copy().set_requires_grad(true);
+    let found = ops.sample_band(&cuscratch_torch::Band::new(&band.grids, &values, 3.0), &points)?;
+    let exact =
+        ops.signed_distances(&ops.build_mesh_bvh(&vertices.detach(), &faces)?, &copy)?.distances;
+    (found.sum(None) + exact.sum(None)).backward();
+    assert_close(&found, &exact, 1e-3);
+    assert_close(&points.grad(), &copy.grad(), 1e-3);
+    assert!((values.grad().sum(None).double_value(&[]) - 8.0).abs() < 1e-4);
+
+    let origin = Tensor::zeros([1, 3], (Kind::Float, device));
+    assert_eq!(ops.sample_band(&band, &origin)?.double_value(&[0]) as f32, -0.15);
+    band.distances *= -1.0;
+    assert_eq!(ops.sample_band(&band, &origin)?.double_value(&[0]) as f32, 0.15);
+    Ok(())
+}
+
+#[apply(devices)]
 fn a_sampled_gradient_is_that_of_the_sampled_values(
     device: Device,
     #[values(Basis::Linear, Basis::Quadratic)] basis: Basis,

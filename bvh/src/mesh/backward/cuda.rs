@@ -6,7 +6,6 @@ use cuscratch_kernel::{Ptr, PtrMut, device_struct, kernels};
 use super::{Gradients, Touching};
 use crate::mesh::probes::Probes;
 use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
-use crate::mesh::spot;
 
 device_struct! {
     /// [`Touching`] and [`Gradients`].
@@ -29,7 +28,7 @@ kernels! {
 }
 
 static BACKWARD: Variants<usize, Kernels> = Variants::new("mesh_backward", |dimensions| {
-    spot::source(probes::source(dimensions)).code("backward.cu", include_str!("backward.cu"))
+    probes::source(dimensions).code("backward.cu", include_str!("backward.cu"))
 });
 
 pub(super) fn backward(

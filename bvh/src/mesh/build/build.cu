@@ -9,13 +9,9 @@ KERNEL take_vertices(const f32* given, u32 len, Array<f32, 3>* vertices, u32* al
     vertices[thread_index()] = array(is_within(vertex, REACH) ? vertex : float3{});
 }
 
-__device__ Corners corners_at(const DeviceMesh& mesh, const Array<u32, 3>& rows) {
-    return {xyz(mesh.vertices[rows[0]]), xyz(mesh.vertices[rows[1]]), xyz(mesh.vertices[rows[2]])};
-}
-
 // A thread owns a face.
 KERNEL take_faces(DeviceMesh mesh, Members vertices, const u32* indices, Array<f32, 3>* centres,
-                  Tallies tallies, u32* alarm) {
+                  u32* alarm) {
     const u32 row = thread_index();
     if (row >= first_row(mesh.members, mesh.members.len)) return;
     const u32 member = member_holding(mesh.members, row), len = rows_in(vertices, member);
@@ -30,12 +26,6 @@ KERNEL take_faces(DeviceMesh mesh, Members vertices, const u32* indices, Array<f
     const Corners at = corners_at(mesh, rows);
     centres[row] =
         array((least(least(at[0], at[1]), at[2]) + most(most(at[0], at[1]), at[2])) * 0.5f);
-    if (tallies.len == 0) return;
-#pragma unroll
-    for (u32 i = 0; i < 3; ++i) {
-        const EdgeTally edge(member, at[i], at[(i + 1) % 3], tallies.len);
-        for (const u32 place : edge.places) atomicAdd(tallies.sums + place, edge.amount);
-    }
 }
 
 __device__ u32 member_of_slot(const DeviceMesh& mesh, u32 slot) {
@@ -133,34 +123,33 @@ struct Fit {
 };
 
 // It also writes the facet's corners.
-__device__ Fit fit_facet(const DeviceMesh& mesh, u32 member, u32 place, const Tallies& tallies) {
-    const u32 index = mesh.facets[place].index;
-    const Corners at = corners_at(mesh, mesh.corners[first_row(mesh.members, member) + index]);
-    u32 rims = 0;
+__device__ Fit fit_facet(const DeviceMesh& mesh, u32 member, u32 place, const u8* rims_of_faces) {
+    const u32 index = mesh.facets[place].index, row = first_row(mesh.members, member) + index;
+    const Corners at = corners_at(mesh, mesh.corners[row]);
+    const u32 rims = rims_of_faces ? rims_of_faces[row] : 0;
     f32 rim = 0;
 #pragma unroll
     for (u32 i = 0; i < 3; ++i) {
-        if (tallies.len == 0) break;
-        const EdgeTally edge(member, at[i], at[(i + 1) % 3], tallies.len);
-        if (edge.amount && tallies.sums[edge.places[0]] && tallies.sums[edge.places[1]])
-            rims |= 1 << i, rim += length(at[(i + 1) % 3] - at[i]);
+        if (rims >> i & 1) rim += length(at[(i + 1) % 3] - at[i]);
     }
     mesh.facets[place] = {array(at[0]), index, array(at[1]), rims, array(at[2])};
     return Fit::of_face(at, rim);
 }
 
 // A thread owns a leaf, and climbs for as long as it is the second to arrive at a node. The first
-// leaves its fit, without slack, in `waiting`.
-KERNEL fit_parts(DeviceMesh mesh, Tallies tallies, u32 slots, Waiting* waiting, u32* arrivals) {
+// leaves its fit, without slack, in `waiting`. Nothing happens if there is an `is_wanted`, and it
+// is 0.
+KERNEL fit_parts(DeviceMesh mesh, const u8* rims, const u32* is_wanted, u32 slots, Waiting* waiting,
+                 u32* arrivals) {
     const u32 slot = thread_index();
-    if (slot >= slots) return;
+    if (slot >= slots || (is_wanted && !*is_wanted)) return;
     const u32 member = member_of_slot(mesh, slot), root = root_of(mesh, member);
     if (2 * slot > root) return;
     u32 part = mesh.homes[slot].leaf, after = 2 * slot + 1;
     const u32 link = mesh.bounds[part].link, first = (link & ~LEAF) >> COUNT_BITS;
     Fit fit = {};
     for (u32 i = 0; i < link % (1 << COUNT_BITS); ++i) {
-        const Fit own = fit_facet(mesh, member, first + i, tallies);
+        const Fit own = fit_facet(mesh, member, first + i, rims);
         fit = i == 0 ? own : Fit::of_both(fit, own);
     }
     for (;; part = mesh.homes[part / 2].node) {

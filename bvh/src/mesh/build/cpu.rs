@@ -22,33 +22,7 @@ pub(super) fn take_vertices(tree: &mut MeshTree, vertices: &Cloud<'_>) {
     });
 }
 
-/// The places of an edge's two tallies, and what its face adds to them. See `rims.cuh`.
-fn tally_of(member: usize, ends: [Vec3; 2], tallies: usize) -> ([usize; 2], u32) {
-    let scrambled = |bits: u64| {
-        let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
-    };
-    let [a, b] = ends.map(|at| {
-        let [x, y, z] = at.to_array().map(|c| u64::from((c + 0.0).to_bits()));
-        scrambled(scrambled(x << 32 | y).wrapping_add(z << 32 | member as u64).wrapping_add(1))
-    });
-    let key = scrambled(a.wrapping_add(b));
-    let places = [key as u32, (key >> 32) as u32]
-        .map(|half| ((u64::from(half) * tallies as u64) >> 32) as usize);
-    (places, (scrambled(key) as u32 | 1).wrapping_mul(b.cmp(&a) as u32))
-}
-
-fn edges_of([a, b, c]: [Vec3; 3]) -> [[Vec3; 2]; 3] {
-    [[a, b], [b, c], [c, a]]
-}
-
-pub(super) fn take_faces(
-    tree: &mut MeshTree,
-    faces: &Faces<'_>,
-    centres: &mut [[f32; 3]],
-    tallies: &mut [u32],
-) {
+pub(super) fn take_faces(tree: &mut MeshTree, faces: &Faces<'_>, centres: &mut [[f32; 3]]) {
     let (width, indices, vertices) = (tree.dimensions, faces.indices.host(), tree.vertices.host());
     let at = |rows: [u32; 3]| rows.map(|row| Vec3::from(vertices[row as usize]));
     tree.corners.host_mut().par_iter_mut().zip(centres).enumerate().for_each(
@@ -60,15 +34,6 @@ pub(super) fn take_faces(
             *centre = ((a.min(b).min(c) + a.max(b).max(c)) / 2.0).into();
         },
     );
-    for (row, &corners) in tree.corners.host().iter().enumerate().take(tallies.len()) {
-        for ends in edges_of(at(corners)) {
-            let (places, amount) =
-                tally_of(member_holding(faces.offsets, row), ends, tallies.len());
-            places
-                .into_iter()
-                .for_each(|place| tallies[place] = tallies[place].wrapping_add(amount));
-        }
-    }
 }
 
 pub(super) fn take_shape(tree: &mut MeshTree, shape: &Tree) {
@@ -95,23 +60,18 @@ struct Fitting<'a> {
     facets: Parts<'a, Facet>,
     corners: &'a [[u32; 3]],
     vertices: &'a [[f32; 3]],
-    tallies: &'a [u32],
+    /// Empty if no edge is on the rim.
+    rims: &'a [u8],
     first_faces: &'a [usize],
     dimensions: usize,
 }
 
 impl Fitting<'_> {
     fn fit_facet(&self, member: usize, facet: &mut Facet) -> Fit {
-        let rows = self.corners[self.first_faces[member] + facet.index as usize];
-        [facet.a, facet.b, facet.c] = rows.map(|row| self.vertices[row as usize]);
-        let mut rim = 0.0;
-        for (i, ends) in edges_of(facet.corners()).into_iter().enumerate().take(self.tallies.len())
-        {
-            let (places, amount) = tally_of(member, ends, self.tallies.len());
-            if amount != 0 && places.iter().all(|&place| self.tallies[place] != 0) {
-                (facet.rims, rim) = (facet.rims | 1 << i, rim + ends[0].distance(ends[1]));
-            }
-        }
+        let row = self.first_faces[member] + facet.index as usize;
+        [facet.a, facet.b, facet.c] = self.corners[row].map(|row| self.vertices[row as usize]);
+        facet.rims = self.rims.get(row).map_or(0, |&rims| rims.into());
+        let rim = facet.rim_edges().map(|[from, to]| from.distance(to)).sum();
         Fit::of_face(facet.corners(), rim, self.dimensions)
     }
 
@@ -147,7 +107,7 @@ impl Fitting<'_> {
     }
 }
 
-pub(super) fn fit(tree: &mut MeshTree, tallies: &[u32]) {
+pub(in crate::mesh) fn fit(tree: &mut MeshTree, rims: &[u8]) {
     let offsets = &tree.face_offsets;
     let fitting = Fitting {
         bounds: Parts::new(tree.bounds.host_mut()),
@@ -156,7 +116,7 @@ pub(super) fn fit(tree: &mut MeshTree, tallies: &[u32]) {
         facets: Parts::new(tree.facets.host_mut()),
         corners: tree.corners.host(),
         vertices: tree.vertices.host(),
-        tallies,
+        rims,
         first_faces: offsets.as_slice(),
         dimensions: tree.dimensions,
     };

@@ -13,12 +13,6 @@ use crate::{AnyArray, blank};
 const THREADS: u32 = 128;
 
 device_struct! {
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Tallies {
-        sums: PtrMut<u32>,
-        len: u64,
-    }
-
     /// What the tree keeps of a part only with slack, which must not add up from level to level.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(align(16))]
@@ -38,18 +32,16 @@ kernels! {
             vertices: Members,
             indices: Ptr<u32>,
             centres: PtrMut<[f32; 3]>,
-            tallies: Tallies,
             alarm: PtrMut<u32>,
         );
         fn take_shape(mesh: DeviceMesh, shape: DeviceTree);
-        fn fit_parts(mesh: DeviceMesh, tallies: Tallies, slots: u32, waiting: PtrMut<Waiting>, arrivals: PtrMut<u32>);
+        fn fit_parts(mesh: DeviceMesh, rims: Ptr<u8>, is_wanted: Ptr<u32>, slots: u32, waiting: PtrMut<Waiting>, arrivals: PtrMut<u32>);
     }
 }
 
 /// By the dimensions.
 static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions| {
     layout(tree::source(DType::F32, LEAF_FACES), dimensions)
-        .code("rims.cuh", include_str!("rims.cuh"))
         .code("build.cu", include_str!("build.cu"))
 });
 
@@ -59,12 +51,6 @@ impl MeshTree {
         let mut programs = Vec::from(crate::build::programs(DType::F32, LEAF_FACES));
         programs.push(BUILD.get(dimensions));
         programs
-    }
-}
-
-impl Tallies {
-    fn of(sums: &AnyArray<u32>) -> Self {
-        Self { sums: PtrMut::at(sums.device_ptr()), len: sums.len() as u64 }
     }
 }
 
@@ -87,7 +73,6 @@ pub(super) fn take_faces(
     tree: &MeshTree,
     faces: &Faces<'_>,
     centres: &mut AnyArray<[f32; 3]>,
-    tallies: &mut AnyArray<u32>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let ((mesh, _faces), (vertices, _vertices)) =
@@ -100,7 +85,6 @@ pub(super) fn take_faces(
             vertices,
             (&faces.indices).into(),
             centres.into(),
-            Tallies::of(tallies),
             alarm.flag(),
         )
     }
@@ -115,7 +99,16 @@ pub(super) fn take_shape(cx: &AnyContext, tree: &MeshTree, shape: &Tree) -> Resu
     }
 }
 
-pub(super) fn fit(cx: &AnyContext, tree: &MeshTree, tallies: &AnyArray<u32>) -> Result<()> {
+/// Either pointer may be null.
+///
+/// # Safety
+/// Those that are not must be valid on the stream, and `rims` must have a byte for each face.
+pub(in crate::mesh) unsafe fn fit(
+    cx: &AnyContext,
+    tree: &MeshTree,
+    rims: Ptr<u8>,
+    is_wanted: Ptr<u32>,
+) -> Result<()> {
     let ((mesh, _faces), slots) = (tree.upload(cx)?, tree.bounds.len() / 2);
     let (mut waiting, mut arrivals) = (blank(cx.scratch(), 2 * slots)?, cx.scratch().zeros(slots)?);
     // SAFETY: the tree has its shape, its corners are rows of its vertices, and the arrivals start at zero.
@@ -123,7 +116,8 @@ pub(super) fn fit(cx: &AnyContext, tree: &MeshTree, tallies: &AnyArray<u32>) -> 
         BUILD.get(tree.dimensions).load(cx.stream())?.fit_parts(
             Launch::over(cx.stream(), slots, THREADS),
             mesh,
-            Tallies::of(tallies),
+            rims,
+            is_wanted,
             slots as u32,
             (&mut waiting).into(),
             (&mut arrivals).into(),

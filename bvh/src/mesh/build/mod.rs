@@ -1,23 +1,22 @@
 //! Building the tree, and fitting it to moved vertices.
 
-mod cpu;
-mod cuda;
+pub(super) mod cpu;
+pub(super) mod cuda;
 mod fit;
 
 use std::marker::PhantomData;
 
 use cuscratch_alloc::{AnyContext, Context, Error, Fenced, Offsets, Ragged, Result, ScratchBuffer};
+use cuscratch_kernel::Ptr;
 use cuscratch_kernel::internal::Alarm;
 
+use super::orient::Oriented;
 use super::probes::check_within_reach;
 use super::tree::{LEAF_FACES, MeshBvh, MeshTree};
 use crate::members::Cloud;
 use crate::period::Period;
 use crate::tree::{MAX_POINTS, Tree};
 use crate::{AnyArray, blank};
-
-/// The size of the sketch that finds the rim. See `rims.cuh`.
-const TALLIES_PER_FACE: usize = 4;
 
 /// A tree over each member's faces: triangles of 3-D vertices, or segments of 2-D ones.
 ///
@@ -41,10 +40,9 @@ pub fn build_mesh<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     vertices: impl Into<Ragged<'a, [f32; D]>>,
     faces: impl Into<Ragged<'a, [u32; D]>>,
 ) -> Result<MeshBvh<D, O>> {
-    Ok(MeshBvh {
-        tree: MeshTree::build(&cx.erase(), vertices.into(), faces.into(), false)?,
-        buffer_type: PhantomData,
-    })
+    let cx = &cx.erase();
+    let tree = MeshTree::build(cx, vertices.into(), faces.into())?;
+    Ok(MeshBvh { tree, oriented: Oriented::new(cx)?, buffer_type: PhantomData })
 }
 
 impl<const D: usize, B: ScratchBuffer> MeshBvh<D, B> {
@@ -58,6 +56,7 @@ impl<const D: usize, B: ScratchBuffer> MeshBvh<D, B> {
         cx: &Context<S, O>,
         vertices: impl Into<Ragged<'a, [f32; D]>>,
     ) -> Result<()> {
+        self.oriented.forget(cx.stream())?;
         self.tree.refit(&cx.erase(), &Cloud::new("vertices", vertices.into(), cx.stream())?)
     }
 }
@@ -100,39 +99,47 @@ fn bad_index(row: usize) -> Error {
 
 impl MeshTree {
     /// Builds the tree in memory from the context's output.
-    ///
-    /// With `with_rims` it also marks the mesh's *rim*: the edges that its faces run along more
-    /// often in one direction than in the other. A closed mesh has none. Vertices at one place
-    /// count as one.
     pub fn build<const D: usize>(
         cx: &AnyContext,
         vertices: Ragged<'_, [f32; D]>,
         faces: Ragged<'_, [u32; D]>,
-        with_rims: bool,
     ) -> Result<Self> {
-        let (indices, offsets) = faces.split()?;
-        let faces =
-            Faces { indices: indices.cast()?.fence("faces", cx.stream())?, offsets: &offsets };
-        Self::over(cx, &Cloud::new("vertices", vertices, cx.stream())?, &faces, with_rims)
+        Ok(Self::build_with(cx, vertices, faces, |tree| tree.fit(cx))?.0)
     }
 
-    fn over(
+    /// `fit` gets a tree that has its shape and its corners, and must fit it.
+    pub(super) fn build_with<const D: usize, T>(
+        cx: &AnyContext,
+        vertices: Ragged<'_, [f32; D]>,
+        faces: Ragged<'_, [u32; D]>,
+        fit: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let (indices, offsets) = faces.split()?;
+        let faces =
+            &Faces { indices: indices.cast()?.fence("faces", cx.stream())?, offsets: &offsets };
+        let (vertices, mut alarm) =
+            (&Cloud::new("vertices", vertices, cx.stream())?, Alarm::new(cx)?);
+        let mut tree = Self::shaped(cx, vertices, faces, &mut alarm)?;
+        let fitted = fit(&mut tree)?;
+        alarm
+            .wait(|| check_within_reach(vertices).and_then(|()| faces.find_bad_index(vertices)))?;
+        Ok((Self { is_fitted: true, ..tree }, fitted))
+    }
+
+    fn shaped(
         cx: &AnyContext,
         vertices: &Cloud<'_>,
         faces: &Faces<'_>,
-        with_rims: bool,
+        alarm: &mut Alarm<'_>,
     ) -> Result<Self> {
         faces.check(vertices)?;
-        let (mut alarm, on_gpu, len) =
-            (Alarm::new(cx)?, cx.stream().queue().is_some(), faces.offsets.total());
+        let (on_gpu, len) = (cx.stream().queue().is_some(), faces.offsets.total());
         let mut tree = Self::allocate(cx, &vertices.offsets, faces.offsets, vertices.dimensions)?;
         let mut centres: AnyArray<[f32; 3]> = blank(cx.scratch(), len)?;
-        let mut tallies =
-            cx.scratch().zeros::<u32>(if with_rims { TALLIES_PER_FACE * len } else { 0 })?;
-        tree.take_vertices(cx, vertices, &mut alarm)?;
+        tree.take_vertices(cx, vertices, alarm)?;
         match on_gpu {
-            false => cpu::take_faces(&mut tree, faces, centres.host_mut(), tallies.host_mut()),
-            true => cuda::take_faces(cx, &tree, faces, &mut centres, &mut tallies, &mut alarm)?,
+            false => cpu::take_faces(&mut tree, faces, centres.host_mut()),
+            true => cuda::take_faces(cx, &tree, faces, &mut centres, alarm)?,
         }
         alarm.seal()?;
 
@@ -143,10 +150,7 @@ impl MeshTree {
             false => cpu::take_shape(&mut tree, &shape),
             true => cuda::take_shape(cx, &tree, &shape)?,
         }
-        tree.fit(cx, &tallies)?;
-        alarm
-            .wait(|| check_within_reach(vertices).and_then(|()| faces.find_bad_index(vertices)))?;
-        Ok(Self { is_fitted: true, ..tree })
+        Ok(tree)
     }
 
     fn refit(&mut self, cx: &AnyContext, vertices: &Cloud<'_>) -> Result<()> {
@@ -156,9 +160,7 @@ impl MeshTree {
         let (home, mut alarm) = (self.facets.stream().clone(), Alarm::new(cx)?);
         drop(self.facets.view().fence("tree", cx.stream())?);
         self.is_fitted = false;
-        let fitted = self
-            .take_vertices(cx, vertices, &mut alarm)
-            .and_then(|()| self.fit(cx, &blank(cx.scratch(), 0)?));
+        let fitted = self.take_vertices(cx, vertices, &mut alarm).and_then(|()| self.fit(cx));
         home.wait_for(cx.stream()).and(fitted)?;
         alarm.wait(|| check_within_reach(vertices))?;
         self.is_fitted = true;
@@ -179,11 +181,11 @@ impl MeshTree {
         Ok(())
     }
 
-    /// Without tallies, no edge is on the rim.
-    fn fit(&mut self, cx: &AnyContext, tallies: &AnyArray<u32>) -> Result<()> {
+    fn fit(&mut self, cx: &AnyContext) -> Result<()> {
         match cx.stream().queue() {
-            None => cpu::fit(self, tallies.host()),
-            Some(_) => cuda::fit(cx, self, tallies)?,
+            None => cpu::fit(self, &[]),
+            // SAFETY: both are null.
+            Some(_) => unsafe { cuda::fit(cx, self, Ptr::NULL, Ptr::NULL)? },
         }
         Ok(())
     }

@@ -4,7 +4,6 @@ use cuscratch_kernel::{PtrMut, kernels};
 
 use super::Found;
 use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
-use crate::mesh::spot;
 use crate::mesh::tree::MeshTree;
 
 kernels! {
@@ -20,7 +19,7 @@ kernels! {
 }
 
 static CLOSEST: Variants<usize, Kernels> = Variants::new("closest", |dimensions| {
-    spot::source(probes::source(dimensions)).code("closest.cu", include_str!("closest.cu"))
+    probes::source(dimensions).code("closest.cu", include_str!("closest.cu"))
 });
 
 pub(super) fn find(

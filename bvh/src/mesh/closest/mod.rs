@@ -55,20 +55,20 @@ pub fn closest_points<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// [`closest_points`], with distances that are negative inside.
 ///
-/// Inside is where the [winding number](crate::winding_numbers) `w` has `|w| > 0.5`. So overlapping parts
-/// give their union, a mesh turned inside out gives the same, and small holes do no harm.
+/// Inside is where the [winding number](crate::winding_numbers) `w` has `|w| > 0.5`, once triangles are oriented as
+/// for a signed band. So overlapping parts give their union, and reversed, repeated and missing faces do no harm.
+/// Segments are taken as given. A distance is to the nearest face, also if that is buried.
+///
+/// The first call orients the mesh, with about 250 bytes of scratch for each face. The tree keeps that copy, in its
+/// own kind of memory, until it is refitted. Under a graph's capture, each call makes its own.
 pub fn signed_distances<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     tree: &MeshBvh<D, impl ScratchBuffer>,
     queries: impl Into<Ragged<'a, [f32; D]>>,
 ) -> Result<Closest<D, O>> {
-    find(
-        &cx.erase(),
-        &tree.tree,
-        &Cloud::new("queries", queries.into(), cx.stream())?,
-        Some(Use::Sign),
-    )?
-    .typed()
+    let (cx, queries) = (&cx.erase(), Cloud::new("queries", queries.into(), cx.stream())?);
+    let oriented = (D == 3).then(|| tree.oriented.of(cx, &tree.tree)).transpose()?;
+    find(cx, &tree.tree, &queries, Some(oriented.as_deref().unwrap_or(&tree.tree)))?.typed()
 }
 
 /// The buffers of a [`Closest`].
@@ -90,11 +90,12 @@ impl Found {
     }
 }
 
+/// With `solid`, a tree of the same members, it negates the distances inside that.
 fn find(
     cx: &AnyContext,
     tree: &MeshTree,
     queries: &Cloud<'_>,
-    winding: Option<Use>,
+    solid: Option<&MeshTree>,
 ) -> Result<Found> {
     Probes::with(cx, tree, queries, None, |probes, alarm| {
         let (output, len) = (cx.output(), probes.len());
@@ -110,9 +111,11 @@ fn find(
             None => cpu::find(probes, &mut found),
             Some(schedule) => cuda::find(cx, tree, schedule, &mut found)?,
         }
-        winding.map_or(Ok(()), |how| {
-            winding::apply(cx, probes, schedule.as_ref(), how, &mut found.distances)
-        })?;
+        if let Some(solid) = solid {
+            let _fence = solid.fence(cx.stream())?;
+            let probes = &Probes { tree: solid, points: queries, directions: None };
+            winding::apply(cx, probes, schedule.as_ref(), Use::Sign, &mut found.distances)?;
+        }
         Ok(found)
     })
 }

@@ -30,6 +30,13 @@ device_struct! {
     }
 }
 
+impl Probing {
+    /// The same probes, for another tree of as many members.
+    pub(in crate::mesh) fn with_mesh(self, mesh: DeviceMesh) -> Self {
+        Self { mesh, ..self }
+    }
+}
+
 kernels! {
     struct Kernels {
         fn key_probes(probing: Probing, morton_bits: u32, keys: PtrMut<u32>, rows: PtrMut<u32>);

@@ -25,11 +25,12 @@ pub(super) fn apply(
     values: &mut AnyArray<f32>,
 ) -> Result<()> {
     let kernels = WIND.get(tree.dimensions).load(cx.stream())?;
+    let (mesh, _offsets) = tree.upload(cx)?;
     // SAFETY: the tree and the queries are fenced, and each query has a value.
     unsafe {
         kernels.wind(
             schedule.launch,
-            schedule.probing,
+            schedule.probing.with_mesh(mesh),
             (how == Use::Sign).into(),
             how.radii(),
             values.into(),

@@ -9,14 +9,14 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use cuscratch::bvh::{FpsOptions, KnnOptions, MlsOptions};
 use cuscratch::prelude::*;
-use cuscratch::surface::IsoOptions;
 use cuscratch::vbm::BlockOptions;
 
-use self::shapes::{CENTRE, HostMesh, coil, is_closed, torus};
+use self::shapes::{CENTRE, HostMesh, coil, torus};
 use self::stages::Stages;
 use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
 use crate::runner::{PoolChoice, Runner};
+use crate::solid::{Measures, Triangles};
 
 const VOXEL_SIZE: f64 = 0.015;
 const ANCHORS: usize = 512;
@@ -39,14 +39,12 @@ pub(super) fn run(runner: &Runner, Arguments { output }: &Arguments) -> Result<R
     }
     ensure!(results.iter().all(|result| *result == results[0]), "the allocators' results differ");
     let (.., (vertices, triangles)) = results.swap_remove(0);
+    let positions = Vec::from_iter(vertices.iter().map(|at| at.map(f64::from)));
+    let measures = Measures::of(Triangles { positions: &positions, triangles: &triangles });
     let report = runner.device_report().with("stages", rows).with("identical_results", true);
-    let report = report.with("closed_mesh", is_closed(&triangles));
+    let report = report.with("closed_mesh", measures.open_edges == 0).and(measures.report());
     if let Some(path) = output {
-        outputs.write_mesh(
-            path,
-            vertices.iter().map(|at| at.map(f64::from)).collect(),
-            triangles,
-        )?;
+        outputs.write_mesh(path, positions, triangles)?;
     }
     outputs.finish()?;
     Ok(report)
@@ -62,9 +60,7 @@ fn surface_pipeline(stages: &mut Stages<'_>) -> Result<HostMesh> {
     };
     let (solid, groove) = (band_of("signed torus", torus())?, band_of("signed coil", coil())?);
     let cut = stages.run("difference", |cx| surface::difference(cx, &solid, &groove))?;
-    let found = stages.run("marching cubes", |cx| {
-        surface::marching_cubes(cx, &cut.grids, &cut.distances, IsoOptions::default())
-    })?;
+    let found = stages.run("sharp mesh", |cx| surface::sharp_mesh(cx, &cut))?;
     Ok((found.vertices.to_vec()?, found.triangles.to_vec()?))
 }
 

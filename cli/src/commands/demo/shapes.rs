@@ -1,6 +1,5 @@
 //! The demo's meshes.
 
-use std::collections::HashSet;
 use std::f32::consts::TAU;
 
 use glam::Vec2;
@@ -37,11 +36,4 @@ pub(super) fn torus() -> HostMesh {
 /// It winds around the torus, half sunk into it.
 pub(super) fn coil() -> HostMesh {
     ring(TUBE_RADIUS / 2.0, TUBE_RADIUS)
-}
-
-/// Whether each edge is run along both ways.
-pub(super) fn is_closed(triangles: &[[u32; 3]]) -> bool {
-    let edges =
-        HashSet::<_>::from_iter(triangles.iter().flat_map(|&[a, b, c]| [[a, b], [b, c], [c, a]]));
-    edges.iter().all(|&[a, b]| edges.contains(&[b, a]))
 }

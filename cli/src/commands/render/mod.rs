@@ -14,13 +14,13 @@ use self::camera::Camera;
 use crate::input::{self, CentredMesh, FloatFile, GridFlags};
 use crate::output::{Outputs, picture_path};
 use crate::report::Report;
-use crate::runner::{Runner, Timed};
+use crate::runner::{CliContext, Runner, Timed};
 
 const BACKGROUND: [u8; 3] = [255; 3];
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Any file of triangles, or a .nvdb file whose first float grid is a signed band
+    /// Any file of triangles, or a .nvdb file whose float grids are signed bands
     input: PathBuf,
     #[arg(short, long, value_name = "OUT.png", value_parser = picture_path)]
     output: PathBuf,
@@ -60,7 +60,8 @@ fn draw_mesh(runner: &Runner, path: &Path, size: u32) -> Result<Drawn> {
 }
 
 fn draw_band(runner: &Runner, flags: &GridFlags, path: &Path, size: u32) -> Result<Drawn> {
-    let (cx, FloatFile { grid, values }) = (&runner.cx, FloatFile::read(runner, flags, path, 0.0)?);
+    let (cx, FloatFile { grid, values, .. }) =
+        (&runner.cx, FloatFile::read(runner, flags, path, 0.0)?);
     let camera = Camera::around(
         topology::voxel_centers::<[f64; 3], _, _>(cx, &grid)?
             .to_vec()?
@@ -69,14 +70,38 @@ fn draw_band(runner: &Runner, flags: &GridFlags, path: &Path, size: u32) -> Resu
     );
     let origins = cx.upload(&Vec::from_iter(camera.origins(size).map(|at| at.to_array())))?;
     let directions = cx.upload(&vec![camera.direction().to_array(); origins.len()])?;
+    let cast = |cx: &CliContext, member: usize| {
+        let rays = Offsets::from_counts(
+            (0..grid.len()).map(|it| usize::from(it == member) * origins.len()),
+        )?;
+        surface::cast_rays(
+            cx,
+            &grid,
+            &values,
+            (&origins, &rays),
+            &directions,
+            RayOptions::default(),
+        )
+    };
     let timed = runner.time(|cx| {
-        surface::cast_rays(cx, &grid, &values, &origins, &directions, RayOptions::default())
+        let mut nearest = vec![(f32::INFINITY, [0.0; 3]); origins.len()];
+        for member in 0..grid.len() {
+            let hits = cast(cx, member)?;
+            let hits = hits.t.to_vec()?.into_iter().zip(hits.normals.to_vec()?);
+            nearest
+                .iter_mut()
+                .zip(hits)
+                .filter(|(best, hit)| hit.0 < best.0)
+                .for_each(|(best, hit)| *best = hit);
+        }
+        Ok(nearest)
     });
     let timed = timed.with_context(|| path.display().to_string())?;
-    let hits = timed.result.t.to_vec()?.into_iter().zip(timed.result.normals.to_vec()?);
-    let colours =
-        hits.map(|(t, normal)| t.is_finite().then(|| camera.shade(Vec3::from(normal).as_dvec3())));
-    Ok(timed.with_result(colours.collect()))
+    let shade = |&(t, normal): &(f32, [f32; 3])| {
+        t.is_finite().then(|| camera.shade(Vec3::from(normal).as_dvec3()))
+    };
+    let colours = timed.result.iter().map(shade).collect();
+    Ok(timed.with_result(colours))
 }
 
 pub(super) fn run(

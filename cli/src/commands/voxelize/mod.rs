@@ -1,9 +1,7 @@
 //! `cuscratch voxelize`
 
 mod group;
-mod work;
 
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -16,10 +14,12 @@ use cuscratch::topology::SaveOptions;
 
 use self::group::{Group, Input, Kind, Settings, Voxelized};
 use crate::console;
-use crate::input::{self, PointFlags};
+use crate::input::{self, PointFlags, positive};
 use crate::output::Outputs;
 use crate::report::Report;
 use crate::runner::{Runner, Timed};
+use crate::solid::work::{self, WorkFlags};
+use crate::solid::{Role, SizeFlags, Sizing, Solid, Triangles, bounds_of};
 
 const DEFAULT_RESOLUTION: u32 = 128;
 
@@ -30,12 +30,8 @@ pub(crate) struct Arguments {
     inputs: Vec<PathBuf>,
     #[arg(short, long, value_name = "OUT.nvdb")]
     output: PathBuf,
-    /// In the inputs' units. Voxel coordinates always have size 1
-    #[arg(long, value_name = "S", allow_negative_numbers = true, value_parser = positive, conflicts_with = "resolution")]
-    voxel_size: Option<f64>,
-    /// Voxels along the longest side of each member's box [default: 128]
-    #[arg(long, value_name = "N")]
-    resolution: Option<NonZeroU32>,
+    #[command(flatten)]
+    size: SizeFlags,
     /// Where the centre of voxel (0, 0, 0) lies [default: 0,0,0]
     #[arg(long, value_name = "X,Y,Z", allow_hyphen_values = true, value_parser = place)]
     origin: Option<[f64; 3]>,
@@ -49,18 +45,10 @@ pub(crate) struct Arguments {
     /// Make --distances negative inside. A .nvdb file of them then holds level sets
     #[arg(long, requires = "distances")]
     signed: bool,
-    /// The most pairs of a triangle and a voxel near it [default: 2e10 on a CPU, 1e13 on a GPU]
-    #[arg(long, value_name = "PAIRS", value_parser = positive)]
-    max_work: Option<f64>,
+    #[command(flatten)]
+    work: WorkFlags,
     #[command(flatten)]
     reading: PointFlags,
-}
-
-fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|&number: &f64| number.is_normal() && number > 0.0)
-        .ok_or("expected a positive number")
 }
 
 fn place(text: &str) -> Result<[f64; 3], &'static str> {
@@ -85,14 +73,17 @@ impl Arguments {
             ensure!(!source.is_planar, "its shape is {shape:?}, and a grid needs 3-D points");
             ensure!(kind == Kind::Mesh || self.distances.is_none(), "--distances needs meshes");
             let offsets = source.batch.map_or_else(|| Offsets::uniform(1, positions.len()), Ok)?;
-            let transforms = offsets.ranges().map(|rows| self.transform(kind, &positions[rows]));
-            let transforms = transforms.collect::<cuscratch::Result<_>>()?;
+            let members = offsets
+                .ranges()
+                .map(|rows| Triangles { positions: &positions[rows], triangles: &triangles });
+            let transforms = members
+                .map(|member| self.transform(runner, kind, member))
+                .collect::<Result<_>>()?;
             Input::new(kind, positions, triangles, offsets, transforms)
         };
         let input = check().with_context(|| path.display().to_string())?;
 
-        let is_placed =
-            self.voxel_size.is_some() || self.resolution.is_some() || self.origin.is_some();
+        let is_placed = self.size.is_set() || self.origin.is_some();
         if kind == Kind::Voxels && is_placed {
             let warning = "its integers are voxel coordinates, so --voxel-size, --resolution and \
                            --origin do not apply; to have them taken for points, save them as floats";
@@ -101,28 +92,38 @@ impl Arguments {
         Ok(input)
     }
 
-    fn transform(&self, kind: Kind, positions: &[[f64; 3]]) -> cuscratch::Result<Transform> {
-        let fitted = || {
-            let side = |axis: usize| {
-                let along = || positions.iter().map(|at| at[axis]);
-                along().fold(f64::MIN, f64::max) - along().fold(f64::MAX, f64::min)
-            };
-            let longest = (0..3).map(side).fold(0.0, f64::max);
-            let resolution = self.resolution.map_or(DEFAULT_RESOLUTION, NonZeroU32::get);
-            (longest > 0.0).then(|| longest / f64::from(resolution))
-        };
-        match kind {
-            Kind::Voxels => Ok(Transform::IDENTITY),
-            _ => Transform::new(
-                self.voxel_size.or_else(fitted).unwrap_or(1.0),
-                self.origin.unwrap_or_default(),
-            ),
+    fn transform(&self, runner: &Runner, kind: Kind, member: Triangles<'_>) -> Result<Transform> {
+        let place = &|size| Transform::new(size, self.origin.unwrap_or_default());
+        if kind == Kind::Voxels {
+            return Ok(Transform::IDENTITY);
         }
+        if !self.signed {
+            let [low, high] = bounds_of(member.positions.iter().map(|&at| at.into()));
+            return Ok(place(self.size.size((high - low).max_element(), DEFAULT_RESOLUTION))?);
+        }
+        let sizing = Sizing {
+            cx: &runner.cx,
+            flags: self.size,
+            work: self.work,
+            band: self.band,
+            least_resolution: DEFAULT_RESOLUTION,
+            place,
+        };
+        sizing.transform_for(&Solid { meshes: vec![(Role::Plus, member)] })
     }
 }
 
 fn voxelize(runner: &Runner, inputs: &[Input], arguments: &Arguments) -> Result<Timed<Voxelized>> {
-    work::admit(inputs, arguments.band, arguments.max_work, runner.cx.device())?;
+    let pairs = inputs.iter().filter(|input| input.kind == Kind::Mesh).map(
+        |Input { positions, triangles, transforms, .. }| {
+            work::pairs(
+                Triangles { positions, triangles },
+                transforms[0].voxel_size()[0],
+                arguments.band,
+            )
+        },
+    );
+    arguments.work.admit(pairs.sum(), runner.cx.device())?;
     let settings = Settings {
         band: arguments.band,
         with_distances: arguments.distances.is_some(),

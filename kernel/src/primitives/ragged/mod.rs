@@ -1,10 +1,11 @@
 //! The offsets of a ragged batch, and other small tables, on their way to a GPU.
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::internal::Staged;
-use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_alloc::internal::{Mailbox, Staged};
+use cuscratch_alloc::{AnyContext, Offsets, Result};
 
-use crate::{Launch, Program, Ptr, PtrMut, Source, blank, device_struct, kernels};
+use super::checks::check_len;
+use crate::{AnyArray, Launch, Program, Ptr, PtrMut, Source, blank, device_struct, kernels};
 
 /// What fits a kernel's 4 KiB of arguments.
 const INLINE_WORDS: usize = 500;
@@ -23,11 +24,14 @@ device_struct! {
 kernels! {
     struct Kernels {
         fn store_words(words: [u64; INLINE_WORDS], len: u32, stored: PtrMut<u64>);
+        fn report_starts(members: Members, sums: Ptr<u64>, starts: PtrMut<u64>);
     }
 }
 
 static STORE: Program<Kernels> = Program::new("store_words", || {
-    Source::new().alias::<[u64; INLINE_WORDS]>("Words").code("store.cu", include_str!("store.cu"))
+    Members::source(Source::new())
+        .alias::<[u64; INLINE_WORDS]>("Words")
+        .code("store.cu", include_str!("store.cu"))
 });
 
 impl Members {
@@ -73,6 +77,22 @@ pub fn upload_words(cx: &AnyContext, words: Vec<u64>) -> Result<Staged<u64>> {
         };
     }
     Ok(table.into())
+}
+
+/// Where each member's items start, from the [`exclusive_sum`](crate::exclusive_sum) of a count for each
+/// of `rows`, and of one more. It waits for the host.
+pub fn wait_for_starts(cx: &AnyContext, sums: &AnyArray<u64>, rows: &Offsets) -> Result<Offsets> {
+    check_len("sums", sums.len(), &[rows.total() + 1])?;
+    let Some(queue) = cx.stream().queue() else {
+        return Offsets::new(rows.as_slice().iter().map(|&row| sums.host()[row] as usize));
+    };
+    let (members, _table) = Members::upload(cx, rows.as_slice())?;
+    let len = rows.members() + 1;
+    let mut mailbox = Mailbox::new(queue, len * size_of::<u64>())?;
+    let (launch, starts) = (Launch::over(cx.stream(), len, 128), PtrMut::at(mailbox.device_ptr()));
+    // SAFETY: each offset has a sum, and a place in the mailbox.
+    unsafe { STORE.load(cx.stream())?.report_starts(launch, members, sums.into(), starts)? };
+    Offsets::new(mailbox.wait::<u64>()?.iter().map(|&start| start as usize))
 }
 
 #[test]

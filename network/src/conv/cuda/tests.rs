@@ -142,11 +142,11 @@ fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<
     };
     let folded = Weights { weight: fence(&weight)?, bias: None, norm: Some(norm) };
     let results = [
-        convolve(cx, card, layer, Side::Target, sources.view(), &folded)?,
-        convolve(cx, card, layer, Side::Target, sources.view(), &weights)?,
-        convolve(cx, card, layer, Side::Source, targets.view(), &weights)?,
-        weight_gradient(cx, card, layer, sources.view(), targets.view())?,
-        sum_rows(cx, card, layer, Side::Target, targets.view())?,
+        convolve(cx, card, layer, Side::Target, &fence(&sources)?, &folded)?,
+        convolve(cx, card, layer, Side::Target, &fence(&sources)?, &weights)?,
+        convolve(cx, card, layer, Side::Source, &fence(&targets)?, &weights)?,
+        weight_gradient(cx, card, layer, &fence(&sources)?, &fence(&targets)?)?,
+        sum_rows(cx, card, layer, Side::Target, &fence(&targets)?)?,
     ];
     results.iter().map(AnyArray::to_vec).collect()
 }

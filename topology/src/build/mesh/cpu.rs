@@ -156,6 +156,7 @@ fn measure(
             Some(&shared[tree.first_row(stored) + stored.rank_of(slot_of(voxel, LEAF_LOG2))?])
         };
         cell.measure(place, |place, distance| {
+            let distance = distance.max(surface.least_distance.into());
             place.store(((distance * size) as f32).to_bits(), Relaxed)
         });
     });

@@ -61,7 +61,7 @@ kernels! {
         );
         fn mark_band(meshes: Meshes, table: Table);
         fn fill_band(meshes: Meshes, table: Table, leaves: PtrMut<Leaf>);
-        fn measure_band(meshes: Meshes, batch: Directory, distances: PtrMut<f32>);
+        fn measure_band(meshes: Meshes, batch: Directory, least: f32, distances: PtrMut<f32>);
     }
 }
 
@@ -148,6 +148,7 @@ pub(super) fn rasterize(
             launch,
             meshes,
             grids.directory(0..grids.len()),
+            surface.least_distance,
             (&mut distances).into(),
         )?;
         distances

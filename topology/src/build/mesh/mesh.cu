@@ -93,7 +93,8 @@ __device__ f32 quick_root(f32 squared) {
 }
 
 KERNEL __launch_bounds__(WARPS_PER_BLOCK* WARP, SWEEP_BLOCKS)
-    measure_band(__grid_constant__ const Meshes meshes, Directory batch, f32* distances) {
+    measure_band(__grid_constant__ const Meshes meshes, Directory batch, f32 least,
+                 f32* distances) {
     const f32 reach = meshes.band + SEARCH_MARGIN;
     // Wider than the limit in filling, so that every active voxel gets a distance.
     const f32 limit = reach * reach * 1.00001f;
@@ -115,7 +116,8 @@ KERNEL __launch_bounds__(WARPS_PER_BLOCK* WARP, SWEEP_BLOCKS)
                 const u32 rank = __shfl_sync(ALL_LANES, before_mine, word) +
                                  __popc(active & ((1u << lane_index()) - 1));
                 if (squared <= limit && active >> lane_index() & 1)
-                    atomicMin(rows + rank, __float_as_uint(quick_root(squared) * voxel_size));
+                    atomicMin(rows + rank,
+                              __float_as_uint(fmaxf(quick_root(squared), least) * voxel_size));
             });
         });
         return true;

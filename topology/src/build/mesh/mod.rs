@@ -83,11 +83,22 @@ impl<'a> Mesh<'a> {
 pub struct MeshOptions {
     /// How far from a triangle a voxel's centre may be, in voxels. The default is 3.
     pub band: f64,
+    /// No distance is less, in voxels.
+    #[setters(skip)]
+    least_distance: f32,
+}
+
+impl MeshOptions {
+    /// For a band whose voxels on a face must still have a sign.
+    #[doc(hidden)]
+    pub fn with_least_distance(self, least_distance: f32) -> Self {
+        Self { least_distance, ..self }
+    }
 }
 
 impl Default for MeshOptions {
     fn default() -> Self {
-        Self { band: 3.0 }
+        Self { band: 3.0, least_distance: 0.0 }
     }
 }
 
@@ -172,16 +183,27 @@ fn rasterize(
     cx: &AnyContext,
     mesh: &Mesh<'_>,
     transforms: &[Transform],
-    MeshOptions { band }: MeshOptions,
+    options @ MeshOptions { band, .. }: MeshOptions,
     sidecar: Option<&Allocator<AnyBuffer>>,
 ) -> Result<(crate::AnyBatch, AnyArray<f32>)> {
     if !(band.is_finite() && band > 0.0) {
         return Err(Error::invalid("band", format!("{band} is not positive and finite")));
     }
-    let surface = Surface::new(mesh, transforms, band, sidecar.is_some(), cx.stream())?;
+    let surface = Surface::new(mesh, transforms, options, sidecar.is_some(), cx.stream())?;
     match cx.stream().queue() {
         None => cpu::rasterize(cx, &surface, sidecar),
         Some(_) => cuda::rasterize(cx, &surface, sidecar),
+    }
+}
+
+/// Fails unless each member's voxels are cubes, as distances in voxels need.
+pub fn check_cubes(transforms: &[Transform], argument: &'static str) -> Result<()> {
+    let is_cubic = |size: [f64; 3]| size.iter().all(|side| (side / size[0] - 1.0).abs() <= 1e-9);
+    match transforms.iter().position(|transform| !is_cubic(transform.voxel_size())) {
+        Some(member) => {
+            Err(Error::invalid(argument, format!("the voxels of member {member} are not cubes")))
+        }
+        None => Ok(()),
     }
 }
 
@@ -192,6 +214,7 @@ struct Surface<'a> {
     triangles: Fenced<'a, [u32; 3]>,
     transforms: Vec<Transform>,
     band: f64,
+    least_distance: f32,
     with_distances: bool,
 }
 
@@ -214,21 +237,16 @@ impl<'a> Surface<'a> {
     fn new(
         mesh: &'a Mesh<'a>,
         transforms: &[Transform],
-        band: f64,
+        MeshOptions { band, least_distance }: MeshOptions,
         with_distances: bool,
         stream: &'a Stream,
     ) -> Result<Self> {
         let transforms = Transform::broadcast(transforms, mesh.triangle_offsets.members())?;
         Transform::check_aligned(&transforms, "transforms")?;
-        let is_cubic =
-            |size: [f64; 3]| size.iter().all(|side| (side / size[0] - 1.0).abs() <= 1e-9);
-        if let Some(member) = transforms.iter().position(|t| !is_cubic(t.voxel_size())) {
-            let reason = format!("the voxels of member {member} are not cubes");
-            return Err(Error::invalid("transforms", reason));
-        }
+        check_cubes(&transforms, "transforms")?;
         let vertices = mesh.vertices.fence("vertices", stream)?;
         let triangles = mesh.triangles.fence("triangles", stream)?;
-        Ok(Self { mesh, vertices, triangles, transforms, band, with_distances })
+        Ok(Self { mesh, vertices, triangles, transforms, band, least_distance, with_distances })
     }
 
     /// Fails on a fault, or if the band is too large to be worth starting on.

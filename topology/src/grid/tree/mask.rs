@@ -26,6 +26,11 @@ impl Mask {
         self.planes.iter().fold(0, |all, plane| all | plane) == 0
     }
 
+    /// Whether the voxel at `offset` is set.
+    pub fn has(&self, offset: usize) -> bool {
+        self.planes[offset / 64] >> (offset % 64) & 1 == 1
+    }
+
     pub fn count(&self) -> u32 {
         self.planes.iter().map(|plane| plane.count_ones()).sum()
     }

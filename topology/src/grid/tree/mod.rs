@@ -10,6 +10,7 @@ mod mask;
 mod member;
 mod node;
 mod reader;
+mod sides;
 
 use cuscratch_kernel::Source;
 pub use header::{GridHeader, Header, Preamble, RootHeader, TreeHeader};
@@ -20,6 +21,7 @@ pub use node::{
     UpperNode, child_at, slot_of, tile_order,
 };
 pub use reader::Tree;
+pub use sides::{LOWER_SPAN, SideBits, UPPER_SPAN};
 
 use crate::Coord;
 

@@ -79,6 +79,14 @@ struct Tree {
 
     __device__ const Counts& counts() const { return member->census.counts; }
 
+    __device__ const RootTile* tiles() const {
+        return reinterpret_cast<const RootTile*>(grid + sizeof(Header));
+    }
+
+    __device__ const UpperNode* uppers() const {
+        return reinterpret_cast<const UpperNode*>(grid + uppers_offset(counts()));
+    }
+
     __device__ const LowerNode* lowers() const {
         return reinterpret_cast<const LowerNode*>(grid + lowers_offset(counts()));
     }
@@ -88,14 +96,12 @@ struct Tree {
     }
 
     __device__ const UpperNode* find_upper(Coord at) const {
-        const u32 uppers = counts().uppers;
-        if (uppers == 0) return nullptr;
-        const RootTile* tiles = reinterpret_cast<const RootTile*>(grid + sizeof(Header));
-        const auto order_of = [&](u32 tile) { return tiles[tile].key ^ TILE_SIGN_BITS; };
+        const u32 len = counts().uppers;
+        if (len == 0) return nullptr;
+        const auto order_of = [&](u32 tile) { return tiles()[tile].key ^ TILE_SIGN_BITS; };
         const u64 order = tile_order(at);
-        const u32 tile = last_start_at_or_before(order, uppers, order_of);
-        if (order_of(tile) != order) return nullptr;
-        return reinterpret_cast<const UpperNode*>(grid + uppers_offset(counts())) + tile;
+        const u32 tile = last_start_at_or_before(order, len, order_of);
+        return order_of(tile) == order ? uppers() + tile : nullptr;
     }
 
     __device__ const LowerNode* find_lower(Coord at) const {

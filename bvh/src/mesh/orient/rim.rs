@@ -1,0 +1,86 @@
+//! The edges of an oriented mesh that do not cancel. The twin of `rim.cuh`, which gives the reasoning.
+
+use std::f64::consts::TAU;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Offsets, Result};
+use cuscratch_kernel::{PtrMut, Source, device_struct};
+use glam::{DVec2, DVec3, Vec3};
+
+use super::Summary;
+use crate::{AnyArray, blank};
+
+/// A member with more has no list of them.
+pub(super) const MOST_RIM_EDGES: usize = 4096;
+/// A unit vector that no mesh favours.
+const AWAY: [f64; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
+
+device_struct! {
+    /// A [`Rim`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub struct DeviceRim {
+        edges: PtrMut<[[f32; 3]; 2]>,
+        summaries: PtrMut<Summary>,
+    }
+}
+
+/// For each member, the edges that its faces run along more often one way than the other.
+pub struct Rim {
+    /// Their ends, in the order of the faces, from each member's [`Self::start`].
+    pub(super) edges: AnyArray<[[f32; 3]; 2]>,
+    pub(super) summaries: AnyArray<Summary>,
+    faces: Offsets,
+}
+
+impl Rim {
+    /// Adds `refined_winding` to a source that has the tree.
+    pub fn source(base: Source) -> Source {
+        base.declare::<DeviceRim>()
+            .constant("MOST_RIM_EDGES", MOST_RIM_EDGES as u32)
+            .constant("AWAY_X", AWAY[0])
+            .constant("AWAY_Y", AWAY[1])
+            .constant("AWAY_Z", AWAY[2])
+            .code("rim.cuh", include_str!("rim.cuh"))
+    }
+
+    pub(super) fn new(cx: &AnyContext, faces: &Offsets) -> Result<Self> {
+        Ok(Self {
+            edges: blank(cx.scratch(), Self::start(faces, faces.members()))?,
+            summaries: blank(cx.scratch(), faces.members())?,
+            faces: faces.clone(),
+        })
+    }
+
+    pub(super) fn start(faces: &Offsets, member: usize) -> usize {
+        (3 * faces.as_slice()[member]).min(MOST_RIM_EDGES * member)
+    }
+
+    /// It borrows nothing.
+    pub fn on_device(&self) -> DeviceRim {
+        DeviceRim {
+            edges: PtrMut::at(self.edges.device_ptr()),
+            summaries: PtrMut::at(self.summaries.device_ptr()),
+        }
+    }
+
+    /// On the host: the winding number at `query`, from one that is right to within a half. It is exact if the
+    /// member's rim is listed, and else `rough`.
+    pub fn refined_winding(&self, member: usize, query: Vec3, rough: f32) -> f32 {
+        let len = self.summaries.host()[member].rim_edges as usize;
+        if len > MOST_RIM_EDGES {
+            return rough;
+        }
+        let mut product = DVec2::X;
+        for ends in &self.edges.host()[Self::start(&self.faces, member)..][..len] {
+            let [a, b] = ends.map(|end| Vec3::from(end).as_dvec3() - query.as_dvec3());
+            let (away, [to_a, to_b]) = (DVec3::from(AWAY), [a, b].map(DVec3::length));
+            let along = to_a * to_b + a.dot(b) + away.dot(a) * to_b + away.dot(b) * to_a;
+            let next = product.rotate(DVec2::new(along, away.dot(a.cross(b))));
+            if next != DVec2::ZERO {
+                product = next / next.abs().max_element();
+            }
+        }
+        let fraction = product.to_angle() / TAU;
+        (fraction + (f64::from(rough) - fraction).round()) as f32
+    }
+}
