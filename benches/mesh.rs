@@ -21,10 +21,9 @@ fn main() -> anyhow::Result<()> {
     for row in support::rows(include_str!("mesh.tsv")) {
         let given = data::mesh(row["mesh"]);
         let (vertices, triangles) = (bench.cx.upload(&given.0)?, bench.cx.upload(&given.1)?);
-        let (mesh, transform) = (
-            Mesh::new(&vertices, &triangles)?,
-            Transform::new(row["voxel_size"].parse::<f64>()?, 0.0)?,
-        );
+        let voxel_size = row["voxel_size"].parse::<f64>()?;
+        let (mesh, transform) =
+            (Mesh::new(&vertices, &triangles)?, Transform::new(voxel_size, 0.0)?);
         let (expected, voxels) = (row["voxels"].parse::<f64>()?, std::cell::Cell::new(0));
         let name = format!("{}/{}", row["mesh"], row["voxel_size"]);
         let measured = bench.measure(
@@ -75,7 +74,7 @@ fn main() -> anyhow::Result<()> {
                     assert!(
                         (found < 0.0) == (winding > 0.5)
                             || (winding - 0.5).abs() < 0.1
-                            || found.abs() < 1e-5
+                            || f64::from(found.abs()) < 1e-3 * voxel_size
                     );
                 }
             },

@@ -72,7 +72,8 @@ fn run(
     let (winding, origin) = (Winding { faces: &faces, rim: &rim }, Origin::new(faces.clone()));
     winding.sign(cx, &band.grids, Signing::Negate, &mut band.distances)?;
 
-    let (sides, field) = (band.sides(cx)?, band.field(cx.stream())?);
+    let field = band.field(cx.stream())?;
+    let sides = Sides::of_leaves(cx, &field)?;
     let flaws =
         Search { distances: &field, sides: &sides, faces: Some(&faces), mended: None }.run(cx)?;
     let mending = Mending { winding, origin: &origin, rough: &field, half_width: wide.band };
@@ -84,6 +85,7 @@ fn run(
         None if is_narrow => overlay(cx, &field, &field, options.band)?,
         None => {
             drop(field);
+            let sides = sides.with_nodes(cx, &band.grids)?;
             return Ok((band, sides, origin));
         }
     };

@@ -80,8 +80,11 @@ impl Node<'_> {
                 (own | own << 1 | own >> 1 | across) & open[line]
             }))
         };
-        while known != open {
+        // Once the inside gains nothing, all that is left is outside.
+        let mut gained = 1;
+        while std::mem::take(&mut gained) != 0 {
             for (line, reached) in spread(inside).into_iter().enumerate() {
+                gained |= reached & !known[line];
                 inside[line] |= reached & !known[line];
             }
             known = spread(&known);

@@ -67,8 +67,9 @@ __device__ void fill_node(const Node& node, u32* result, IsInside is_inside) {
                            lines[line - (y > 0)] | lines[line + (y < WIDTH - 1)];
         return (own | own << 1 | own >> 1 | across) & open[line];
     };
-    while (__syncthreads_or(line < LINES && known[line] != open[line])) {
-        const u32 gained = line < LINES ? spread_of(inside) & ~known[line] : 0;
+    // Once the inside gains nothing, all that is left is outside.
+    for (u32 gained = 1; __syncthreads_or(gained);) {
+        gained = line < LINES ? spread_of(inside) & ~known[line] : 0;
         const u32 reached = line < LINES ? spread_of(known) : 0;
         __syncthreads();
         if (line < LINES) inside[line] |= gained, known[line] = reached;

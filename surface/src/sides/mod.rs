@@ -8,6 +8,7 @@ mod cuda;
 
 pub(crate) use cuda::{DeviceSides, program, source};
 use cuscratch_alloc::{AnyContext, Fenced, Result, Stream};
+use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::{LOWER_LOG2, Mask, SideBits, UPPER_LOG2};
 
 use crate::field::Field;
@@ -23,17 +24,18 @@ pub(crate) struct Sides {
 impl Sides {
     /// In the context's output. It does not wait.
     pub(crate) fn of(cx: &AnyContext, field: &Field<'_>) -> Result<Self> {
-        let counts = field.grids.counts();
-        let mut sides = Self {
-            lowers: blank(cx.output(), (counts.lowers as usize) << (2 * LOWER_LOG2))?,
-            uppers: blank(cx.output(), (counts.uppers as usize) << (2 * UPPER_LOG2))?,
-            ..Self::of_leaves(cx, field)?
-        };
+        Self::of_leaves(cx, field)?.with_nodes(cx, field.grids)
+    }
+
+    /// Spreads the sides of the leaves through the nodes.
+    pub(crate) fn with_nodes(mut self, cx: &AnyContext, grids: &Grids) -> Result<Self> {
+        self.lowers = blank(cx.output(), (grids.counts().lowers as usize) << (2 * LOWER_LOG2))?;
+        self.uppers = blank(cx.output(), (grids.counts().uppers as usize) << (2 * UPPER_LOG2))?;
         match cx.stream().queue() {
-            None => cpu::fill_nodes(field.grids, &mut sides),
-            Some(_) => cuda::fill_nodes(cx, field.grids, &sides)?,
+            None => cpu::fill_nodes(grids, &mut self),
+            Some(_) => cuda::fill_nodes(cx, grids, &self)?,
         }
-        Ok(sides)
+        Ok(self)
     }
 
     /// Only for the voxels of the field's own leaves.

@@ -1,15 +1,17 @@
 //! The twin of `leaves.cu` and `voxels.cu`.
 
+use std::array;
 use std::cell::Cell;
 use std::f32::consts::PI;
 
-use cuscratch_bvh::internal::{Bounds, Disc, Facet, Moments, Walker, nearest_along};
+use cuscratch_bvh::internal::{Bounds, Disc, Facet, Moments, Rim, Walker, nearest_along};
 use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 use glam::{DVec3, IVec3, Vec3};
 
 use super::{
-    ACROSS, ERROR, LEAF_REACH, MOST_FACES, SEED, SEED_REACH, Signing, THRESHOLD, TIE, Winding,
+    ACROSS, ERROR, LEAF_REACH, MOST_FACES, SEED, SEED_REACH, SMOOTH_DRIFT, Signing, THRESHOLD, TIE,
+    Winding,
 };
 
 /// What lies behind a face, seen from a seed.
@@ -53,8 +55,22 @@ fn drift_from(length: f32, distance: f32, is_straight: bool) -> f32 {
     if gap > 0.0 { SEED_REACH * slope / (4.0 * PI) } else { f32::INFINITY }
 }
 
-/// The winding number at the seed of the leaf at `corner`, and its faces' shadows, if those settle every sign.
-fn survey(walker: &Walker<'_>, corner: Vec3, seed: Vec3) -> Option<(f32, Vec<Shadow>)> {
+/// What gives the winding numbers of a leaf.
+enum Surveyed {
+    /// The one at its seed, and its faces' shadows.
+    Settled(f32, Vec<Shadow>),
+    /// Those at its first voxel, its middle and its last, along each axis.
+    Smooth([f32; 27]),
+    PutOff,
+}
+
+fn interpolate(numbers: &[f32; 27], step: Vec3) -> f32 {
+    let along = step / 3.5 - 1.0;
+    let weights = [along * (along - 1.0) / 2.0, 1.0 - along * along, along * (along + 1.0) / 2.0];
+    (0..27).map(|i| numbers[i] * weights[i / 9].x * weights[i / 3 % 3].y * weights[i % 3].z).sum()
+}
+
+fn survey(walker: &Walker<'_>, (rim, member): (&Rim, usize), corner: Vec3, seed: Vec3) -> Surveyed {
     let meets_leaf = |centre: Vec3, half: Vec3| {
         ((centre - corner - 3.5).abs() - half).max_element() <= LEAF_REACH
     };
@@ -83,7 +99,14 @@ fn survey(walker: &Walker<'_>, corner: Vec3, seed: Vec3) -> Option<(f32, Vec<Sha
     });
     let number = walker.winding_number(seed);
     let is_settled = drift.get() + ERROR < (number - number.floor() - 0.5).abs();
-    (is_settled && shadows.len() <= MOST_FACES).then_some((number, shadows))
+    if is_settled && shadows.len() <= MOST_FACES {
+        Surveyed::Settled(number, shadows)
+    } else if shadows.is_empty() && drift.get() < SMOOTH_DRIFT && rim.is_listed(member) {
+        let node = |i: usize| Vec3::from([i / 9, i / 3 % 3, i % 3].map(|nth| 3.5 * nth as f32));
+        Surveyed::Smooth(array::from_fn(|i| rim.refined_winding(member, corner + node(i), number)))
+    } else {
+        Surveyed::PutOff
+    }
 }
 
 pub(super) fn sign(
@@ -99,11 +122,15 @@ pub(super) fn sign(
         }
         let corner = faces.local(member, IVec3::from(leaf.at()) << LEAF_LOG2);
         let (walker, seed) = (faces.walker(member), corner + Vec3::from(SEED));
-        let surveyed = survey(&walker, corner, seed);
+        let surveyed = survey(&walker, (rim, member), corner, seed);
         let number_at = |voxel: Vec3| {
-            if let Some((at_seed, shadows)) = &surveyed {
-                let jumps = shadows.iter().map(|it| it.jump_to((voxel - seed).as_dvec3()));
-                return at_seed + jumps.sum::<f32>();
+            match &surveyed {
+                Surveyed::Settled(at_seed, shadows) => {
+                    let jumps = shadows.iter().map(|it| it.jump_to((voxel - seed).as_dvec3()));
+                    return at_seed + jumps.sum::<f32>();
+                }
+                Surveyed::Smooth(numbers) => return interpolate(numbers, voxel - corner),
+                Surveyed::PutOff => {}
             }
             let rough = walker.winding_number(voxel);
             let is_in_doubt = (rough.abs() - 0.5).abs() < ERROR;

@@ -7,7 +7,8 @@ use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::Directory;
 
 use super::{
-    ACROSS, ERROR, LEAF_REACH, MOST_FACES, SEED, SEED_REACH, Signing, THRESHOLD, TIE, Winding,
+    ACROSS, ERROR, LEAF_REACH, MOST_FACES, SEED, SEED_REACH, SMOOTH_DRIFT, Signing, THRESHOLD, TIE,
+    Winding,
 };
 use crate::faces::{self, DeviceFaces};
 use crate::{AnyArray, blank};
@@ -46,13 +47,14 @@ static SIGN: Program<Kernels> = Program::new("sign", || {
         .constant("SEED_REACH", SEED_REACH)
         .constant("LEAF_REACH", LEAF_REACH)
         .constant("ERROR", ERROR)
+        .constant("SMOOTH_DRIFT", SMOOTH_DRIFT)
         .constant("TIE", TIE)
         .constant("ACROSS_X", ACROSS[0])
         .constant("ACROSS_Y", ACROSS[1])
         .constant("ACROSS_Z", ACROSS[2])
         .constant("THRESHOLD", THRESHOLD)
         .constant("MOST_FACES", MOST_FACES as u32)
-        .code("abreast.cuh", include_str!("abreast.cuh"))
+        .code("abreast.cuh", include_str!("../faces/abreast.cuh"))
         .code("leaves.cu", include_str!("leaves.cu"))
         .code("voxels.cu", include_str!("voxels.cu"))
 });

@@ -83,8 +83,8 @@ struct Survey {
 
     // Called by the whole warp, once the walk is over.
     __device__ bool settles_every_sign() {
-        number = warp_sum(number);
-        return warp_sum(drift) + ERROR < fabsf(number - floorf(number) - 0.5f);
+        number = warp_sum(number), drift = warp_sum(drift);
+        return drift + ERROR < fabsf(number - floorf(number) - 0.5f);
     }
 };
 
@@ -139,6 +139,35 @@ struct Shadow {
     }
 };
 
+// Of the parabola through a leaf's first voxel, its middle and its last: the weight of the
+// `node`th.
+inline __device__ f32 weight_of(u32 node, f32 step) {
+    const f32 along = step / 3.5f - 1;
+    return node == 1 ? 1 - along * along : along * (along + node - 1) / 2;
+}
+
+// A lane finds each of the 27 numbers. It is out of line, since it is rare.
+__device__ __noinline__ void interpolate(const Signs& signs, const LeafOfBatch& own, f32 at_seed) {
+    const u32 mine = min(lane_index(), 26u);
+    const float3 node = float3{f32(mine / 9), f32(mine / 3 % 3), f32(mine % 3)} * 3.5f;
+    const f32 exact = refined_winding(signs.faces.mesh, signs.rim, own.member,
+                                      corner_of(signs.faces, own) + node, at_seed);
+    // A lane has the same z in all words.
+    f32 columns[9] = {};
+#pragma unroll
+    for (u32 i = 0; i < 27; ++i)
+        columns[i / 3] += __shfl_sync(ALL_LANES, exact, i) * weight_of(i % 3, lane_index() % 8);
+    f32* first = signs.values + Tree(signs.batch, own.member).first_row(*own.leaf);
+    for_each_word(*own.leaf, [&](u32 word, bool is_active, u32 rank) {
+        const float3 step = step_to(WARP * word + lane_index());
+        f32 number = 0;
+#pragma unroll
+        for (u32 i = 0; i < 9; ++i)
+            number += columns[i] * weight_of(i / 3, step.x) * weight_of(i % 3, step.y);
+        if (is_active) apply(signs, first + rank, number);
+    });
+}
+
 KERNEL __launch_bounds__(THREADS, 16) sign_leaves(__grid_constant__ const Signs signs) {
     __shared__ u32 faces[THREADS / WARP][MOST_FACES + WARP];
     if (thread_index() / WARP >= signs.leaves) return;
@@ -155,7 +184,11 @@ KERNEL __launch_bounds__(THREADS, 16) sign_leaves(__grid_constant__ const Signs 
     }
     const float3 corner = corner_of(signs.faces, own), seed = corner + to_seed();
     Survey survey = {mesh, corner + to_middle(), seed, {faces[warp_index()]}};
-    if (!walk_abreast({root_of(mesh, own.member)}, survey) || !survey.settles_every_sign()) {
+    const bool is_whole = walk_abreast({root_of(mesh, own.member)}, survey);
+    if (!is_whole || !survey.settles_every_sign()) {
+        if (is_whole && survey.faces.len == 0 && survey.drift < SMOOTH_DRIFT &&
+            is_listed(signs.rim, own.member))
+            return interpolate(signs, own, survey.number);
         if (lane_index() == 0)
             signs.put_off[atomicAdd(signs.put_off_len, 1)] = thread_index() / WARP;
         return;

@@ -3,8 +3,9 @@
 //! The winding number is found once for each leaf, at its *seed*. On the way from there to a voxel,
 //! it jumps by one at each face that is crossed. Between faces it is constant for a closed mesh. For
 //! an open one it drifts, at a rate that the length and the distance of the mesh's rim bound. A leaf
-//! where that drift may decide a sign goes voxel by voxel, and a voxel that is still in doubt gets its exact
-//! number from the rim.
+//! where that drift may decide a sign is interpolated from 27 exact numbers if it has no faces and lies well off
+//! the rim, as most of those that span a hole do. Any other goes voxel by voxel, and a voxel that is still in
+//! doubt gets its exact number from the rim.
 
 mod cpu;
 mod cuda;
@@ -25,6 +26,8 @@ const SEED_REACH: f32 = 6.4;
 const LEAF_REACH: f32 = 3.51;
 /// The most that a winding number from the tree is off.
 const ERROR: f32 = 0.05;
+/// A leaf that drifts less is smooth enough to interpolate, and all its numbers are within a half of its seed's.
+const SMOOTH_DRIFT: f32 = 0.4;
 /// A voxel is inside where the winding number's magnitude is above this. It is a little over a half, which is the
 /// value right beside a loose sheet.
 pub(crate) const THRESHOLD: f32 = 0.5001;

@@ -188,6 +188,16 @@ impl Solid {
         (0..self.vertices.len()).filter(empty_part).count()
     }
 
+    /// The ends of the edges that have more than two triangles.
+    pub fn junctions(&self) -> Vec<DVec3> {
+        let mut counts = HashMap::new();
+        for [a, b] in self.triangles.iter().flat_map(|&[a, b, c]| [[a, b], [b, c], [c, a]]) {
+            *counts.entry([a.min(b), a.max(b)]).or_insert(0) += 1;
+        }
+        let ends = counts.into_iter().filter(|&(_, count)| count > 2).flat_map(|(ends, _)| ends);
+        ends.map(|row| wide(self.vertices[row as usize])).collect()
+    }
+
     /// The vertices at which three or more edges turn by over `angle`.
     pub fn corners(&self, angle: f64) -> Vec<[f32; 3]> {
         let (mut normals, mut creases) = (HashMap::new(), vec![0; self.vertices.len()]);

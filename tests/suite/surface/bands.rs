@@ -19,10 +19,14 @@ pub(crate) fn assert_signs(
     let band = stored.band(cx, voxel_size)?;
     let (voxels, distances) = (voxels_of(&band.grids)?, band.distances.to_vec()?);
     for (number, (solid, member)) in members.iter().zip(band.grids.members()).enumerate() {
+        let junctions = solid.junctions();
         for row in member.rows.clone().step_by(member.rows.len() / samples + 1) {
-            let winding = solid.winding(member.transform.to_world(voxels[row]).into()).abs();
-            let is_free =
-                (winding - 0.5).abs() < 0.1 || f64::from(distances[row].abs()) < 1e-3 * voxel_size;
+            let centre = DVec3::from(member.transform.to_world(voxels[row]));
+            let winding = solid.winding(centre).abs();
+            // At a junction, orienting may turn a face, which the oracle takes as it is given.
+            let is_free = (winding - 0.5).abs() < 0.1
+                || f64::from(distances[row].abs()) < 1e-3 * voxel_size
+                || junctions.iter().any(|&end| centre.distance(end) < 2.0 * voxel_size);
             assert!(
                 is_free || (distances[row] < 0.0) == (winding > 0.5),
                 "member {number}, {:?}: {winding}",

@@ -1,11 +1,11 @@
 //! The edges of an oriented mesh that do not cancel. The twin of `rim.cuh`, which gives the reasoning.
 
-use std::f64::consts::TAU;
+use std::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_kernel::{PtrMut, Source, device_struct};
-use glam::{DVec2, DVec3, Vec3};
+use glam::{Vec2, Vec3};
 
 use super::Summary;
 use crate::{AnyArray, blank};
@@ -13,7 +13,7 @@ use crate::{AnyArray, blank};
 /// A member with more has no list of them.
 pub(super) const MOST_RIM_EDGES: usize = 4096;
 /// A unit vector that no mesh favours.
-const AWAY: [f64; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
+const AWAY: [f32; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
 
 device_struct! {
     /// A [`Rim`].
@@ -63,24 +63,24 @@ impl Rim {
         }
     }
 
+    /// On the host.
+    pub fn is_listed(&self, member: usize) -> bool {
+        self.summaries.host()[member].rim_edges as usize <= MOST_RIM_EDGES
+    }
+
     /// On the host: the winding number at `query`, from one that is right to within a half. It is exact if the
     /// member's rim is listed, and else `rough`.
     pub fn refined_winding(&self, member: usize, query: Vec3, rough: f32) -> f32 {
-        let len = self.summaries.host()[member].rim_edges as usize;
-        if len > MOST_RIM_EDGES {
+        if !self.is_listed(member) {
             return rough;
         }
-        let mut product = DVec2::X;
-        for ends in &self.edges.host()[Self::start(&self.faces, member)..][..len] {
-            let [a, b] = ends.map(|end| Vec3::from(end).as_dvec3() - query.as_dvec3());
-            let (away, [to_a, to_b]) = (DVec3::from(AWAY), [a, b].map(DVec3::length));
-            let along = to_a * to_b + a.dot(b) + away.dot(a) * to_b + away.dot(b) * to_a;
-            let next = product.rotate(DVec2::new(along, away.dot(a.cross(b))));
-            if next != DVec2::ZERO {
-                product = next / next.abs().max_element();
-            }
-        }
-        let fraction = product.to_angle() / TAU;
-        (fraction + (f64::from(rough) - fraction).round()) as f32
+        let (len, away) = (self.summaries.host()[member].rim_edges as usize, Vec3::from(AWAY));
+        let edges = &self.edges.host()[Self::start(&self.faces, member)..][..len];
+        let turns = edges.iter().map(|ends| {
+            let [a, b] = ends.map(|end| (Vec3::from(end) - query).normalize_or_zero() + away);
+            Vec2::new(a.dot(b), away.dot(a.cross(b))).normalize_or(Vec2::X)
+        });
+        let fraction = turns.fold(Vec2::X, Vec2::rotate).to_angle() / TAU;
+        fraction + (rough - fraction).round()
     }
 }
