@@ -70,7 +70,7 @@ fn main() -> Result<()> {
     let found: Isosurface<[f64; 3]> = surface::sharp_mesh(&cx, &band)?;
     formats::write(
         &arguments.output,
-        &Geometry::new(found.vertices.to_vec()?, found.triangles.to_vec()?),
+        &Geometry::new(found.vertices.to_vec()?, found.triangles.to_vec()?).with_f32_if_harmless(),
     )?;
     println!(
         "{} triangles from {} voxels on {}",

@@ -41,6 +41,8 @@ pub mod prelude {
         self, ConvGeometry, GridBatch, Grids, IndexBox, Mesh, MeshOptions, Neighbors, Pass,
         Transform,
     };
+    #[cfg(all(feature = "formats", feature = "torch"))]
+    pub use crate::torch::GeometryTensors;
     #[cfg(feature = "torch")]
     pub use crate::torch::{Grid, Ops, TorchBuffer};
     pub use crate::{

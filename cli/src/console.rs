@@ -7,10 +7,13 @@ use std::path::Path;
 use crate::progress;
 
 /// The libraries' messages name their options. Here those are flags.
-const FLAGS: [(&str, &str); 5] = [
+const FLAGS: [(&str, &str); 8] = [
     ("the option `columns`", "--columns"),
     ("invalid `columns`", "--columns"),
     ("the option `skip_invalid`", "--skip-invalid"),
+    ("the option `row_width`", "--row-width"),
+    ("invalid `row_width`", "--row-width"),
+    ("the option `keep_withheld`", "--keep-withheld"),
     ("the limit `with_max_bytes`", "--max-bytes"),
     ("invalid `name`", "--grid"),
 ];

@@ -1,6 +1,13 @@
 //! What a file holds.
 
+use std::collections::HashMap;
+
 use cuscratch_base::{Error, Offsets, Result};
+
+use crate::Scalar;
+
+/// Rounding by more than this share of a geometry's size would show.
+const NOTABLE_ROUNDING: f64 = 1e-6;
 
 /// A cloud of points, or a mesh if it has triangles.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,16 +45,35 @@ pub struct Attribute {
     pub width: usize,
     /// Position by position.
     pub values: Vec<f64>,
+    pub(crate) stored: Aside<Option<Stored>>,
+}
+
+/// How a file held an attribute.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stored {
+    pub(crate) scalar: Scalar,
+    /// What stood for a colour of 1.
+    pub(crate) white: f64,
+}
+
+/// What is remembered for writing, and makes no difference to `==`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Aside<T>(pub(crate) T);
+
+impl<T> PartialEq for Aside<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What reading a file showed, besides its contents.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Source {
-    /// A sentence for each thing that was guessed or left out. Show them to your user.
+    /// A sentence for each thing that was left out. Show them to your user.
     pub warnings: Vec<String>,
-    /// The rows of the file that [`ReadOptions::skip_invalid`](crate::ReadOptions) left out, in
-    /// ascending order.
+    /// The rows of the file that were left out, in ascending order: by
+    /// [`ReadOptions::skip_invalid`](crate::ReadOptions), or because LAS marks them as withheld.
     pub skipped_rows: Vec<usize>,
     /// Where each member's positions start, if it was an array of the shape `(B, N, D)`.
     pub batch: Option<Offsets>,
@@ -57,8 +83,10 @@ pub struct Source {
     /// Whether the file gives its positions the type f64.
     #[doc(hidden)]
     pub has_doubles: bool,
-    /// Whether it was an array of two columns. Every z is then 0.
+    /// Whether it had only x and y. Every z is then 0.
     pub is_planar: bool,
+    /// Whether the file gives its positions the type f32, which text may hold with other digits.
+    pub(crate) has_singles: Aside<bool>,
 }
 
 impl Geometry {
@@ -91,6 +119,29 @@ impl Geometry {
             [[0, 1, 2].map(|i| min[i].min(point[i])), [0, 1, 2].map(|i| max[i].max(point[i]))]
         })
     }
+
+    /// Rounds the positions to f32, unless that would move one by over a millionth of their box, or
+    /// merge two. A PLY then holds floats, which is all that PCL reads.
+    #[must_use]
+    pub fn with_f32_if_harmless(mut self) -> Self {
+        if self.fits_singles() {
+            self.positions.as_flattened_mut().iter_mut().for_each(|c| *c = f64::from(*c as f32));
+        }
+        self
+    }
+
+    pub(crate) fn fits_singles(&self) -> bool {
+        let [min, max] = self.bounds().unwrap_or_default();
+        let size = (0..3).map(|axis| max[axis] - min[axis]).fold(0.0, f64::max);
+        let rounding = |&c: &f64| (f64::from(c as f32) - c).abs();
+        let most = self.positions.as_flattened().iter().map(rounding).fold(0.0, f64::max);
+        let stay_apart = || {
+            let mut exact = HashMap::with_capacity(self.positions.len());
+            let rounded = |at: &[f64; 3]| at.map(|c| (c as f32 + 0.0).to_bits());
+            self.positions.iter().all(|at| *exact.entry(rounded(at)).or_insert(at) == at)
+        };
+        most == 0.0 || (most <= NOTABLE_ROUNDING * size.min(f64::MAX) && stay_apart())
+    }
 }
 
 impl Attribute {
@@ -101,6 +152,22 @@ impl Attribute {
 
     /// `width` values for each position.
     pub fn new(name: impl Into<String>, width: usize, values: Vec<f64>) -> Self {
-        Self { name: name.into(), width, values }
+        Self { name: name.into(), width, values, stored: Aside(None) }
+    }
+
+    /// The type that its file gave it, if any. A PLY is written with the same.
+    pub fn scalar(&self) -> Option<Scalar> {
+        self.stored.0.map(|stored| stored.scalar)
+    }
+
+    /// Sets [`Self::scalar`].
+    #[must_use]
+    pub fn with_scalar(self, scalar: Scalar) -> Self {
+        let white = match scalar {
+            Scalar::U16 => 65_535.0,
+            _ if scalar.is_integer() => 255.0,
+            _ => 1.0,
+        };
+        Self { stored: Aside(Some(Stored { scalar, white })), ..self }
     }
 }

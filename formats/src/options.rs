@@ -8,16 +8,23 @@ use derive_setters::Setters;
 #[non_exhaustive]
 pub struct ReadOptions {
     /// The columns of x, y and z, each by its name or by its number from 0. It applies to
-    /// delimited text, `.npy`, PLY and PCD.
+    /// delimited text, `.npy`, `.bin`, PLY and PCD.
     ///
-    /// By default they are the columns called x, y and z. Text and arrays that have none give their
-    /// first three columns of numbers, with a warning if there was a choice.
+    /// By default they are those with a common name for an axis. Without such names they are the first
+    /// three columns of numbers if nothing speaks against that, and else the file is refused.
     #[setters(skip)]
     pub columns: Option<[String; 3]>,
     /// Leave out each row whose position is missing or not finite, and the triangles that use it.
     /// By default such a row is an error.
     #[setters(bool)]
     pub skip_invalid: bool,
+    /// How many f32 each row of a `.bin` has. By default it must hold KITTI's 4, or nuScenes' 5 if it
+    /// is called `.pcd.bin`.
+    pub row_width: Option<usize>,
+    /// Keep the points that LAS marks as withheld, and mark them in the attribute `withheld`. By
+    /// default they count as deleted.
+    #[setters(bool)]
+    pub keep_withheld: bool,
     /// Read no attributes, which spares their memory.
     #[setters(bool)]
     pub skip_attributes: bool,

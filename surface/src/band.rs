@@ -216,6 +216,12 @@ impl<'a> BandView<'a> {
             Some(interior) => interior.sides.copy_to(host)?,
             None => Sides::of(host, &field)?,
         };
-        grids.save_floats(path.as_ref(), &distances, name, &self.reaches(), Some(sides.bits()))
+        drop(field);
+        grids.save_floats(
+            path.as_ref(),
+            &[(name.to_owned(), distances)],
+            &self.reaches(),
+            Some(sides.bits()),
+        )
     }
 }

@@ -20,6 +20,8 @@
 mod batch;
 mod buffer;
 mod call;
+#[cfg(feature = "formats")]
+mod geometry;
 #[macro_use]
 mod grids;
 mod interop;
@@ -35,6 +37,8 @@ mod surfaces;
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
 pub use cuscratch_network::Grid;
+#[cfg(feature = "formats")]
+pub use geometry::GeometryTensors;
 pub use grids::{Grouped, Loaded, Rasterized};
 pub use interop::{Element, TensorView, attach_backward, into_tensor};
 pub use meshes::{Closest, Hits, MeshBvh};

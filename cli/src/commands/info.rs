@@ -42,7 +42,7 @@ pub(super) fn run(arguments: &Arguments, max_bytes: Option<usize>) -> Result<Rep
     let Arguments { file, grids, points, .. } = arguments;
     if input::is_nvdb(file) {
         if points.is_set() {
-            console::warn(file, "--columns and --skip-invalid do not apply to grids");
+            console::warn(file, "the flags for clouds do not apply to grids");
         }
         return describe_grids(arguments, max_bytes);
     }

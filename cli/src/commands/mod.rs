@@ -59,7 +59,7 @@ pub(crate) enum Command {
     Remesh(remesh::Arguments),
     /// Turn float grids into a mesh by marching cubes
     Surface(surface::Arguments),
-    /// Draw a shaded view of a mesh or a signed band
+    /// Draw a shaded view of a mesh, a cloud or a signed band
     Render(render::Arguments),
 }
 

@@ -26,10 +26,14 @@ impl CentredMesh {
     pub(crate) fn read(path: &Path, max_bytes: Option<usize>) -> Result<Self> {
         let Geometry { positions, triangles, .. } =
             PointFlags::default().read_mesh(path, max_bytes)?;
+        Ok(Self::new(positions, triangles))
+    }
+
+    pub(crate) fn new(positions: Vec<[f64; 3]>, triangles: Vec<[u32; 3]>) -> Self {
         let centre = DVec3::from(centre_if_far(&positions));
         let exact = Vec::from_iter(positions.into_iter().map(|at| DVec3::from(at) - centre));
         let vertices = exact.iter().map(|at| at.as_vec3().into()).collect();
-        Ok(Self { vertices, triangles, exact, centre })
+        Self { vertices, triangles, exact, centre }
     }
 
     /// Positions that are moved and rounded as the mesh was.

@@ -27,6 +27,12 @@ pub(crate) struct PointFlags {
     /// Leave out rows whose position is missing or not finite
     #[arg(long)]
     skip_invalid: bool,
+    /// How many float32 each row of a .bin has
+    #[arg(long, value_name = "N")]
+    row_width: Option<usize>,
+    /// Keep the points that LAS marks as withheld
+    #[arg(long)]
+    keep_withheld: bool,
 }
 
 #[derive(Args)]
@@ -61,11 +67,23 @@ fn reading<T>(path: &Path, read: impl FnOnce() -> cuscratch::Result<T>) -> Resul
 
 impl PointFlags {
     pub(crate) fn is_set(&self) -> bool {
-        self.columns.is_some() || self.skip_invalid
+        self.columns.is_some()
+            || self.skip_invalid
+            || self.row_width.is_some()
+            || self.keep_withheld
     }
 
     pub(crate) fn read(&self, path: &Path, max_bytes: Option<usize>) -> Result<Geometry> {
-        let mut options = ReadOptions::default().with_skip_attributes();
+        self.read_with(path, max_bytes, ReadOptions::default().with_skip_attributes())
+    }
+
+    pub(crate) fn read_with(
+        &self,
+        path: &Path,
+        max_bytes: Option<usize>,
+        mut options: ReadOptions,
+    ) -> Result<Geometry> {
+        (options.row_width, options.keep_withheld) = (self.row_width, self.keep_withheld);
         (options.columns, options.skip_invalid) = (self.columns.clone(), self.skip_invalid);
         options.max_bytes = max_bytes;
         let geometry = reading(path, || formats::read_with(path, &options))?;

@@ -6,13 +6,15 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
+use super::interrupt;
+
 pub(super) struct Draft {
     /// As the user gave it.
     pub(super) path: PathBuf,
     /// Past any links. `None` for a device or a pipe, which is written directly.
     target: Option<PathBuf>,
     /// Holds the new file, and then the old one. It is made late, so that a command that is
-    /// interrupted while it computes leaves nothing behind.
+    /// killed while it computes leaves nothing behind.
     folder: OnceCell<TempDir>,
 }
 
@@ -28,7 +30,9 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn folder_beside(target: &Path) -> io::Result<TempDir> {
+    let mut litter = interrupt::hold_off();
     let made = tempfile::Builder::new().prefix(".cuscratch").tempdir_in(target.with_file_name(""));
+    litter.drafts.extend(made.iter().map(|folder| folder.path().to_owned()));
     // Its message would name a folder that the user has never heard of.
     made.map_err(|error| error.kind().into())
 }

@@ -1,6 +1,7 @@
 //! A command's outputs. They are checked before it computes, and appear together or not at all.
 
 mod draft;
+mod interrupt;
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -33,6 +34,7 @@ impl Outputs {
         ensure!(!folder.is_file(), "{}: it is a file, not a folder", folder.display());
         let mut outputs = Self::default();
         outputs.made.extend(folder.ancestors().take_while(|it| !it.exists()).map(Path::to_owned));
+        interrupt::hold_off().folders.extend_from_slice(&outputs.made);
         fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
         outputs.with(&Vec::from_iter(names.iter().map(|name| npy_in(folder, name))), inputs)
     }
@@ -92,7 +94,10 @@ impl Outputs {
         vertices: Vec<[f64; 3]>,
         triangles: Vec<[u32; 3]>,
     ) -> Result<()> {
-        self.write(path, |place| formats::write(place, &Geometry::new(vertices, triangles)))
+        let mesh = Geometry::new(vertices, triangles);
+        let is_ply = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("ply"));
+        let mesh = if is_ply { mesh.with_f32_if_harmless() } else { mesh };
+        self.write(path, |place| formats::write(place, &mesh))
     }
 
     /// A square of pixels, row by row.
@@ -109,6 +114,7 @@ impl Outputs {
 
     /// Moves all drafts into place, and returns the size of the arrays' values.
     pub(crate) fn finish(mut self) -> Result<usize> {
+        let _together = interrupt::hold_off();
         for (done, draft) in self.drafts.iter().enumerate() {
             if let Err(cause) = draft.commit() {
                 self.drafts[..done].iter().for_each(Draft::undo);

@@ -1,12 +1,15 @@
-//! Files as other programs write them. Those in `cases` each stand for a kind.
+//! Files as other programs write them. Those in `cases` and `doubtful` each stand for a kind.
 
 use std::io::Read;
 
 use crate::*;
 
 fn cases() -> Folder {
+    copy_of(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command_line/cases"))
+}
+
+fn copy_of(cases: &str) -> Folder {
     let folder = Folder::new();
-    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command_line/cases");
     for entry in fs::read_dir(cases).unwrap().map(Result::unwrap) {
         let (name, bytes) =
             (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
@@ -50,12 +53,65 @@ fn each_case_gives_its_count_and_corner() {
     }
 }
 
+const DOUBTFUL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command_line/doubtful");
+
+#[test]
+fn each_doubtful_case_gives_its_box_or_names_its_cause() {
+    let folder = copy_of(DOUBTFUL);
+    let table = fs::read_to_string(folder.path("expected.tsv")).unwrap();
+    assert_eq!(table.lines().count(), 17);
+    for row in table.lines().skip(1) {
+        let [file, flags, count, min, max, cause] = Vec::from_iter(row.split('\t'))[..] else {
+            panic!("{row}")
+        };
+        let line = format!("info {file} {flags}");
+        if !cause.is_empty() && !folder.command(line.trim_end()).output().unwrap().status.success()
+        {
+            folder.assert_fails(line.trim_end(), cause);
+            continue;
+        }
+        let info = folder.json(line.trim_end());
+        assert_eq!(info["vertices"].as_u64(), count.parse().ok(), "{file}");
+        for (end, expected) in
+            [("min", min), ("max", max)].into_iter().filter(|it| !it.1.is_empty())
+        {
+            let expected = Vec::from_iter(expected.split(',').map(|c| c.parse::<f64>().unwrap()));
+            let found = info[end].as_array().unwrap();
+            let is_near = |(found, expected): (&Value, &f64)| {
+                (found.as_f64().unwrap() - expected).abs() < 1e-3
+            };
+            assert!(
+                found.len() == expected.len() && found.iter().zip(&expected).all(is_near),
+                "{file}: {info}"
+            );
+        }
+    }
+    assert_eq!(folder.json("info withheld.laz --keep-withheld")["vertices"], 3);
+}
+
+#[test]
+fn doubtful_cases_keep_their_attributes() -> cuscratch::Result<()> {
+    use cuscratch::formats::{Scalar, read, write};
+    let folder = copy_of(DOUBTFUL);
+    assert_eq!(
+        read(folder.path("extra-bytes.las"))?.attribute("tree_id")?,
+        [7.0, 8.0, 9.0, 10.0, 11.0]
+    );
+    assert_eq!(read(folder.path("hot.ply"))?.attribute("color")?, [0.5, 0.5, 0.5, 1.0, 1.0, 1.0]);
+    write(folder.path("again.ply"), &read(folder.path("splat-iso.ply"))?)?;
+    let again = read(folder.path("again.ply"))?.attributes;
+    assert_eq!(
+        3 + again
+            .iter()
+            .filter(|it| it.scalar() == Some(Scalar::F32))
+            .map(|it| it.width)
+            .sum::<usize>(),
+        62
+    );
+    Ok(())
+}
+
 #[rstest]
-#[case(
-    "info survey.csv",
-    "`id`, `Easting`, `Northing` for x, y and z; to take others, set --columns"
-)]
-#[case("info xyzi.npy", "set --columns")]
 #[case("info nan.npy --skip-invalid", "left out 1 of 3 rows")]
 #[case("info utm.stl --columns 0,1,2", "--columns does not apply")]
 #[case("info index-with-stats.nvdb", "--indices writes them")]
@@ -67,7 +123,7 @@ fn each_case_gives_its_count_and_corner() {
     "knn survey.csv --columns 1,2,3 --queries half.npy -k 1 -o a",
     "half.npy: it lacks the --columns"
 )]
-fn a_guess_is_one_line_on_standard_error(#[case] line: &str, #[case] warning: &str) {
+fn a_warning_is_one_line_on_standard_error(#[case] line: &str, #[case] warning: &str) {
     let said = cases().json_and_warnings(&format!("{line} --device cpu")).1;
     assert!(said.lines().count() == 1 && said.contains(warning), "{said}");
 }

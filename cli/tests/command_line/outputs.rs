@@ -1,6 +1,7 @@
 //! No command loses a file.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use crate::*;
 
@@ -76,4 +77,23 @@ fn an_output_keeps_its_link_and_permissions_and_may_be_a_device() {
     assert_eq!(folder.json("info band.nvdb --ijk /dev/null")["voxels"], report["voxels"]);
     assert_eq!(fs::metadata(folder.path("band.nvdb")).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(folder.path("link.nvdb").is_symlink() && folder.contents().len() == files);
+}
+
+#[rstest]
+fn an_interrupt_leaves_no_draft(#[values(libc::SIGINT, libc::SIGTERM)] signal: i32) {
+    let folder = prepared();
+    // The command writes its first output, and then waits for this pipe's reader.
+    assert!(Command::new("mkfifo").arg(folder.path("pipe.npy")).status().unwrap().success());
+    let mut command = folder.command("info floats.nvdb --values new.npy --ijk pipe.npy");
+    // SAFETY: `signal` may be called after a fork. The tests may have been started with it ignored.
+    unsafe { command.pre_exec(move || Ok(_ = libc::signal(signal, libc::SIG_DFL))) };
+    let entries = || Vec::from_iter(fs::read_dir(&folder.0).unwrap().map(|it| it.unwrap().path()));
+    let (before, mut child) = (entries().len(), command.spawn().unwrap());
+    while !entries().iter().any(|entry| entry.join("new.npy").exists()) {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::yield_now();
+    }
+    // SAFETY: it is our own child, which has not been waited for.
+    unsafe { libc::kill(child.id() as i32, signal) };
+    assert_eq!((child.wait().unwrap().signal(), entries().len()), (Some(signal), before));
 }

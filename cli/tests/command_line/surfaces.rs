@@ -76,7 +76,46 @@ fn files_without_a_surface_say_why() {
     folder.assert_fails("surface unsigned.nvdb -o a.ply", "--signed");
     folder.assert_fails("surface unsigned.nvdb -o a.ply --level nan", "never pass NaN");
     folder.assert_fails("surface unsigned.nvdb -o a.vtk --level 1", "ends in .ply");
-    folder.assert_fails("render q.xyz -o a.png", "q.xyz: it has no triangles");
+    folder.assert_fails("render q.xyz -o a.png --view above", "expected front, back");
     folder.assert_fails("render cube.obj -o a.png --size 99999", "4096");
     folder.assert_fails("distance cube.obj --queries q.xyz -o q.xyz", "it is an input");
+}
+
+#[rstest]
+#[case("--view front", [0, 1, 2])]
+#[case("--view back", [1, 0, 2])]
+#[case("--view top --up z", [0, 1, 2])]
+#[case("--view -180,0 --up -y", [2, 2, 1])]
+fn a_view_puts_each_colour_in_its_corner(
+    #[case] flags: &str,
+    #[case] expected: [usize; 3],
+    #[values("", "f 1 2 3 4")] face: &str,
+) {
+    let folder = Folder::new();
+    folder.write(
+        "a.obj",
+        format!("v 0 0 0 1 0 0\nv 1 0 0 0 1 0\nv 1 1 0 0 0 1\nv 0 1 0 0 0 1\n{face}"),
+    );
+    folder.json(&format!("render a.obj -o a.png --size 200 --device cpu {flags}"));
+    let file = std::io::Cursor::new(fs::read(folder.path("a.png")).unwrap());
+    let mut pixels = vec![[0u8; 3]; 200 * 200];
+    png::Decoder::new(file).read_info().unwrap().next_frame(pixels.as_flattened_mut()).unwrap();
+    // The lower left corner, the lower right one, and the upper left one.
+    let corners = [[6, 193], [193, 193], [6, 6]].map(|[x, y]| pixels[200 * y + x]);
+    assert_eq!(corners.map(|pixel| (0..3).min_by_key(|&at| 255 - pixel[at]).unwrap()), expected);
+    assert!(!corners.contains(&[255; 3]));
+}
+
+#[test]
+fn a_mesh_is_written_in_floats_unless_it_lies_far_away() {
+    let folder = with_cube();
+    let far =
+        "v 5e6 0 0\nv 5000001 0 0\nv 5e6 1 0\nv 5e6 0 1\nf 1 3 2\nf 1 2 4\nf 2 3 4\nf 3 1 4\n";
+    folder.write("far.obj", far);
+    for (input, expected) in [("cube.obj", "property float x"), ("far.obj", "property double x")] {
+        folder.json(&format!("remesh {input} -o a.ply --resolution 24 --device cpu"));
+        assert!(
+            String::from_utf8_lossy(&fs::read(folder.path("a.ply")).unwrap()).contains(expected)
+        );
+    }
 }

@@ -1,13 +1,15 @@
 //! What the readers of all formats share.
 
+mod axes;
 mod columns;
 mod job;
 mod polygons;
 mod rows;
-mod scalar;
+pub(crate) mod scalar;
 pub(crate) mod text;
 
-pub(crate) use columns::{Column, MOST_COLUMNS, choose_axes, find_axes};
+pub(crate) use axes::{NO_COLUMN, Numbers, choose_axes, find_axes};
+pub(crate) use columns::{Column, MOST_COLUMNS};
 pub(crate) use job::Reading;
 pub(crate) use polygons::Polygons;
 pub(crate) use rows::Rows;

@@ -2,15 +2,17 @@
 
 use cuscratch_base::Result;
 
+use super::axes::NO_COLUMN;
 use super::columns::{Column, group};
 use super::job::Reading;
 use super::scalar::Scalar;
 use super::text::{Line, not_a_number};
+use crate::geometry::{Aside, Stored};
 use crate::{Attribute, Geometry, Source};
 
 pub(crate) struct Rows {
     axes: [usize; 3],
-    has_doubles: bool,
+    source: Source,
     gathered: Vec<Gathered>,
     positions: Vec<[f64; 3]>,
     /// The number of rows that there is room for.
@@ -23,17 +25,27 @@ struct Gathered {
     scalar: Option<Scalar>,
 }
 
+/// A type for the values of two columns.
+fn common(one: Option<Scalar>, other: Option<Scalar>) -> Option<Scalar> {
+    if one == other { one } else { Some(Scalar::F64) }
+}
+
 impl Rows {
     pub(crate) fn new(columns: &[Column], axes: [usize; 3], job: &Reading<'_>) -> Self {
         let groups = if job.options.skip_attributes { Vec::new() } else { group(columns, axes) };
         let gathered = groups.into_iter().map(|(name, all)| Gathered {
             attribute: Attribute::new(name, all.len(), Vec::new()),
-            scalar: columns[all[0]].scalar,
+            scalar: all.iter().map(|&at| columns[at].scalar).reduce(common).flatten(),
             columns: all,
         });
-        let has_doubles =
-            axes.iter().any(|&at| columns.get(at).is_some_and(|it| it.scalar == Some(Scalar::F64)));
-        Self { axes, has_doubles, gathered: gathered.collect(), positions: Vec::new(), reserved: 0 }
+        let types = axes.map(|at| columns.get(at).and_then(|column| column.scalar));
+        let source = Source {
+            has_doubles: types.contains(&Some(Scalar::F64)),
+            has_singles: Aside(types == [Some(Scalar::F32); 3]),
+            is_planar: axes[2] == NO_COLUMN,
+            ..Source::default()
+        };
+        Self { axes, source, gathered: gathered.collect(), positions: Vec::new(), reserved: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -61,7 +73,8 @@ impl Rows {
         if self.len() == self.reserved {
             self.reserve(1, job)?;
         }
-        self.positions.push(self.axes.map(&value));
+        self.positions
+            .push(self.axes.map(|axis| if axis == NO_COLUMN { 0.0 } else { value(axis) }));
         for Gathered { attribute, columns, .. } in &mut self.gathered {
             attribute.values.extend(columns.iter().map(|&column| value(column)));
         }
@@ -89,7 +102,7 @@ impl Rows {
         self.push(|column| number(column).unwrap_or(f64::NAN), job)?;
         let is_in_doubt = self.positions[self.len() - 1].iter().any(|c| c.is_nan());
         let mut axes = self.axes.into_iter().filter(|_| is_in_doubt && !job.options.skip_invalid);
-        Ok(axes.find(|&axis| number(axis).is_none()))
+        Ok(axes.find(|&axis| axis != NO_COLUMN && number(axis).is_none()))
     }
 
     /// Adds a row of a word for each column.
@@ -108,25 +121,37 @@ impl Rows {
 
     pub(crate) fn finish(self) -> Geometry {
         let attributes = self.gathered.into_iter().filter_map(Gathered::finish).collect();
-        let source = Source { has_doubles: self.has_doubles, ..Source::default() };
-        Geometry { positions: self.positions, attributes, source, ..Geometry::default() }
+        Geometry {
+            positions: self.positions,
+            attributes,
+            source: self.source,
+            ..Geometry::default()
+        }
     }
 }
 
 impl Gathered {
     fn finish(self) -> Option<Attribute> {
         let Self { mut attribute, scalar, .. } = self;
+        let mut white = 1.0;
         if attribute.name == Attribute::COLOR {
-            // Many programs keep 8 bits in a wider type, so only the values can tell the range.
-            let most = attribute.values.iter().copied().fold(0.0, f64::max);
-            let white = match most {
-                ..=1.0 if !scalar.is_some_and(Scalar::is_integer) => 1.0,
-                ..=255.0 => 255.0,
-                _ => 65_535.0,
-            };
-            attribute.values.iter_mut().for_each(|value| *value /= white);
+            white = white_of(&attribute.values, scalar);
+            attribute.values.iter_mut().for_each(|value| *value = (*value / white).clamp(0.0, 1.0));
         }
+        attribute.stored.0 = scalar.map(|scalar| Stored { scalar, white });
         let is_text = scalar.is_none() && attribute.values.iter().all(|value| value.is_nan());
         (!is_text).then_some(attribute)
+    }
+}
+
+/// Many programs keep 8 bits in a wider type, so only the values can tell the range. Colours that have been
+/// computed may overshoot it, and would be all but black in the next one.
+fn white_of(colors: &[f64], scalar: Option<Scalar>) -> f64 {
+    let finite = || colors.iter().copied().filter(|value| value.is_finite());
+    let overshoot = if finite().any(|value| value.fract() != 0.0) { 8.0 } else { 1.0 };
+    match finite().fold(0.0, f64::max) / overshoot {
+        ..=1.0 if !scalar.is_some_and(Scalar::is_integer) => 1.0,
+        ..=255.0 => 255.0,
+        _ => 65_535.0,
     }
 }

@@ -2,8 +2,11 @@
 
 use half::f16;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scalar {
+/// The type of a number in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are named as Rust's types are")]
+pub enum Scalar {
     I8,
     I16,
     I32,

@@ -1,16 +1,16 @@
-//! The scans of KITTI and nuScenes: rows of little-endian f32, with no header.
+//! Rows of little-endian f32 with no header, as KITTI and nuScenes keep their scans.
 
-use cuscratch_base::Result;
+use cuscratch_base::{Error, Result};
 
 use crate::Geometry;
-use crate::parse::{Column, Endian, Reading, Rows, Scalar, ensure};
+use crate::parse::{Column, Endian, MOST_COLUMNS, Reading, Rows, Scalar, choose_axes, ensure};
 
 pub(super) fn read_kitti(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
-    read(bytes, "KITTI", &["x", "y", "z", "intensity"], 1.0, job)
+    read(bytes, "KITTI's", &["x", "y", "z", "intensity"], 1.0, job)
 }
 
 pub(super) fn read_nuscenes(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
-    read(bytes, "nuScenes", &["x", "y", "z", "intensity", "ring"], 255.0, job)
+    read(bytes, "nuScenes'", &["x", "y", "z", "intensity", "ring"], 255.0, job)
 }
 
 fn read(
@@ -20,25 +20,28 @@ fn read(
     brightest: f64,
     job: &mut Reading<'_>,
 ) -> Result<Geometry> {
-    let (width, size) = (names.len(), Scalar::F32.size());
+    let (width, size) = (job.options.row_width.unwrap_or(names.len()), Scalar::F32.size());
+    if !(3..=MOST_COLUMNS).contains(&width) {
+        return Err(Error::invalid("row_width", format!("it must be from 3 to {MOST_COLUMNS}")));
+    }
     let count = bytes.len() / (width * size);
     let value =
         |row, column| Scalar::F32.read(&bytes[(row * width + column) * size..], Endian::Little);
 
-    // Rows of another width would bring coordinates into the column of intensities.
-    let intensities = || (0..count).map(|row| value(row, 3));
-    ensure!(
-        count * width * size == bytes.len() && !intensities().any(|intensity| intensity < 0.0),
-        "it is not {owner}'s rows of {width} float32; a .bin has rows of 4 and a .pcd.bin of 5, \
-         so save any others as .npy"
-    );
-    if intensities().any(|intensity| intensity > brightest) {
-        job.warn(format!(
-            "took it for {owner}'s rows of {width} float32, though its intensities pass {brightest}"
-        ));
+    let is_whole = count * width * size == bytes.len();
+    match job.options.row_width {
+        Some(_) => ensure!(is_whole, "its {} bytes are not rows of {width} float32", bytes.len()),
+        // Rows of another width would bring coordinates into the column of intensities.
+        None => ensure!(
+            is_whole && !(0..count).map(|row| value(row, 3)).any(|it| it < 0.0 || it > brightest),
+            "it is not {owner} rows of {width} float32, with intensities from 0 to {brightest}; to say \
+             how many a row has, set the option `row_width`"
+        ),
     }
-    let columns = Vec::from_iter(names.iter().map(|name| Column::new(name, Scalar::F32)));
-    let mut rows = Rows::new(&columns, [0, 1, 2], job);
+    let named = if width == names.len() { names } else { &names[..3] };
+    let name = |at: usize| named.get(at).map_or(at.to_string(), |&name| name.to_owned());
+    let columns = Vec::from_iter((0..width).map(|at| Column::new(name(at), Scalar::F32)));
+    let mut rows = Rows::new(&columns, choose_axes(&columns, None, job)?, job);
     rows.extend(count, value, job)?;
     Ok(rows.finish())
 }

@@ -12,14 +12,14 @@ fn is_valid(position: &[f64; 3]) -> bool {
 /// Leaves them out if the options say so, and else fails on the first.
 pub(super) fn remove(geometry: &mut Geometry, job: &mut Reading<'_>) -> Result<()> {
     let Geometry { positions, triangles, attributes, source } = geometry;
+    let mut skipped = Vec::new();
     for (row, _) in positions.iter().enumerate().filter(|(_, position)| !is_valid(position)) {
         ensure!(
             job.options.skip_invalid,
             "row {row} is not finite; to leave such rows out, set the option `skip_invalid`"
         );
-        job.push(&mut source.skipped_rows, row)?;
+        job.push(&mut skipped, row)?;
     }
-    let skipped = &source.skipped_rows;
     if skipped.is_empty() {
         return Ok(());
     }
@@ -40,5 +40,6 @@ pub(super) fn remove(geometry: &mut Geometry, job: &mut Reading<'_>) -> Result<(
         *batch = Offsets::new(batch.as_slice().iter().copied().map(renumbered))?;
     }
     positions.retain(is_valid);
+    source.skipped_rows = skipped;
     Ok(())
 }

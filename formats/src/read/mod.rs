@@ -1,7 +1,7 @@
 //! Reading a file by its extension. Each format has a module.
 
 mod bare;
-mod glb;
+mod gltf;
 mod invalid;
 mod las;
 mod npy;
@@ -27,17 +27,17 @@ use crate::{Geometry, ReadOptions, extension};
 /// |---|---|
 /// | `ply` | Text or binary, with polygons or triangle strips |
 /// | `obj`, `off`, `stl` | Meshes. STL has three positions for each triangle |
-/// | `glb` | The meshes of the default scene, each placed by its node |
+/// | `glb`, `gltf` | The meshes of the default scene, as a viewer shows them at rest |
 /// | `las`, `laz` | LAS 1.0 to 1.4 |
 /// | `pcd` | Text, binary or compressed |
-/// | `bin`, `pcd.bin` | KITTI's rows of four f32, and nuScenes' rows of five |
+/// | `bin`, `pcd.bin` | KITTI's rows of four f32, nuScenes' rows of five, or rows of [`ReadOptions::row_width`] |
 /// | `npy` | `(N, D)` or `(B, N, D)` numbers, or records |
 /// | `csv`, `tsv`, `txt`, `xyz`, `xyzn`, `xyzrgb`, `pts`, `asc` | Delimited text |
 ///
-/// Polygons become triangles, and concave ones keep their shape. Whatever was a guess is in
+/// Polygons become triangles, and concave ones keep their shape. Whatever was left out is in
 /// [`Source::warnings`](crate::Source::warnings).
 ///
-/// A damaged file, another format and a position that is not finite are each an
+/// A damaged or ambiguous file, another format and a position that is not finite are each an
 /// [`Error::Format`] that names the file and the cause. A result over [`ReadOptions::max_bytes`]
 /// is [`Error::TooLarge`].
 pub fn read(path: impl AsRef<Path>) -> Result<Geometry> {
@@ -60,12 +60,13 @@ pub fn read(path: impl AsRef<Path>) -> Result<Geometry> {
 pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Geometry> {
     let path = path.as_ref();
     let format = Format::of(path).map_err(|error| naming(path, error))?;
-    parse_file(path, |bytes| format.parse(bytes, options))
+    parse_file(path, |bytes| format.parse(bytes, path.parent(), options))
 }
 
-/// [`read_with`] for a file in memory. Only the extension of its `name` matters.
+/// [`read_with`] for a file in memory. Only the extension of its `name` matters, and no
+/// other file is opened.
 pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8], options: &ReadOptions) -> Result<Geometry> {
-    let parsed = Format::of(name.as_ref()).and_then(|format| format.parse(bytes, options));
+    let parsed = Format::of(name.as_ref()).and_then(|format| format.parse(bytes, None, options));
     parsed.map_err(|error| naming(name.as_ref(), error))
 }
 
@@ -104,9 +105,9 @@ impl Format {
             "npy" => with_columns(npy::read),
             "pcd" => with_columns(pcd::read),
             "ply" => with_columns(ply::read),
-            "bin" if is_nuscenes => fixed(bare::read_nuscenes),
-            "bin" => fixed(bare::read_kitti),
-            "glb" => fixed(glb::read),
+            "bin" if is_nuscenes => with_columns(bare::read_nuscenes),
+            "bin" => with_columns(bare::read_kitti),
+            "glb" | "gltf" => fixed(gltf::read),
             "las" | "laz" => fixed(las::read),
             "obj" => fixed(obj::read),
             "off" => fixed(off::read),
@@ -115,9 +116,10 @@ impl Format {
         })
     }
 
-    fn parse(self, bytes: &[u8], options: &ReadOptions) -> Result<Geometry> {
+    fn parse(self, bytes: &[u8], folder: Option<&Path>, options: &ReadOptions) -> Result<Geometry> {
         ensure!(!bytes.is_empty(), "it is empty");
         let mut job = Reading::new(options, bytes.len());
+        job.folder = folder;
         if options.columns.is_some() && !self.has_columns {
             job.warn("the option `columns` does not apply to its format");
         }
@@ -134,7 +136,7 @@ fn advice(extension: &str) -> String {
         "nvdb" => return "it holds grids, not points or a mesh".to_owned(),
         "vdb" => "convert it to grids with NanoVDB's `nanovdb_convert IN.vdb OUT.nvdb`",
         "e57" | "ptx" => "convert it with PDAL's `pdal translate IN OUT.laz`, or with CloudCompare",
-        "gltf" | "fbx" | "dae" | "3ds" | "3mf" | "blend" | "usd" | "usda" | "usdc" | "usdz" => {
+        "fbx" | "dae" | "3ds" | "3mf" | "blend" | "usd" | "usda" | "usdc" | "usdz" => {
             "export it as .glb or .ply, for instance from Blender"
         }
         "step" | "stp" | "iges" | "igs" => "export it as .stl, for instance from FreeCAD",
@@ -143,8 +145,8 @@ fn advice(extension: &str) -> String {
         "xls" | "xlsx" | "ods" => "save it as .csv",
         "gz" | "bz2" | "xz" | "zst" | "zip" | "7z" => "unpack it first",
         _ => {
-            return "its extension is none of ply, obj, off, stl, glb, las, laz, pcd, bin, npy, csv, \
-                    tsv, txt, xyz, pts and asc; convert it to one of those"
+            return "its extension is none of ply, obj, off, stl, glb, gltf, las, laz, pcd, bin, npy, \
+                    csv, tsv, txt, xyz, pts and asc; convert it to one of those"
                 .to_owned();
         }
     };

@@ -37,15 +37,20 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
         rows.push_words(line, &Vec::from_iter(line.words().take(names.len())), job)?;
     }
     for _ in 0..faces {
-        let line = next()?;
+        // Its corners may run over several lines. What follows the last is a colour.
+        let mut line = next()?;
         let mut words = line.words();
         for _ in 0..line.whole(words.next())? {
-            polygons.add(line.number(words.next())?, job)?;
+            let mut word = words.next();
+            if word.is_none() {
+                line = next()?;
+                words = line.words();
+                word = words.next();
+            }
+            polygons.add(line.number(word)?, job)?;
         }
         polygons.end_face(job)?;
     }
-    if let Ok(line) = next() {
-        job.warn(format!("left out the lines from {} on, which it does not count", line.number));
-    }
+    job.leave_out_lines(next().ok())?;
     polygons.cut(rows.finish(), job)
 }

@@ -1,5 +1,7 @@
 //! STL, as text or binary.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use cuscratch_base::Result;
 
 use crate::Geometry;
@@ -27,6 +29,19 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     }
 }
 
+/// Whether each edge is run along as often one way as the other.
+fn is_closed(facets: &[[u8; FACET_BYTES]]) -> bool {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let edges = facets.iter().flat_map(|facet| {
+        let bits = |at: usize| (Scalar::F32.read(&facet[4 * at..], Endian::Little) + 0.0).to_bits();
+        let [a, b, c] = [3, 6, 9].map(|at| [at, at + 1, at + 2].map(bits));
+        [[a, b], [b, c], [c, a]]
+    });
+    let balances =
+        edges.map(|[a, b]| hasher.hash_one([a, b]).wrapping_sub(hasher.hash_one([b, a])));
+    balances.fold(0, u64::wrapping_add) == 0
+}
+
 fn read_binary(body: &[u8], stated: usize, job: &mut Reading<'_>) -> Result<Geometry> {
     let (facets, rest) = body.as_chunks::<FACET_BYTES>();
     let is_whole = rest.is_empty() && !facets.is_empty();
@@ -39,10 +54,13 @@ fn read_binary(body: &[u8], stated: usize, job: &mut Reading<'_>) -> Result<Geom
     let filled = facets.iter().rposition(|facet| *facet != [0; FACET_BYTES]).map_or(0, |at| at + 1);
     let count = if is_whole || stated == 0 { filled.max(stated).min(facets.len()) } else { stated };
     ensure!(u32::try_from(3 * count).is_ok(), "it has 2^32 vertices or more");
-    if count != stated {
-        job.warn(format!("it claims {stated} triangles; took the {count} that its length holds"));
-    } else if filled > count {
-        job.warn(format!("left out what follows its {count} triangles"));
+    // A file that was cut between two facets looks as one with too high a count does.
+    ensure!(
+        stated <= count || is_closed(&facets[..count]),
+        "it is cut short, or its count is wrong: it claims {stated} triangles, and holds {count}"
+    );
+    if filled > count {
+        job.leave_out_bytes(&body[count * FACET_BYTES..], FACET_BYTES)?;
     }
 
     let mut mesh = Geometry::default();

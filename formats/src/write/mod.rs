@@ -15,7 +15,7 @@ use crate::{Attribute, Geometry, extension};
 ///
 /// | Extension | Positions | Attributes |
 /// |---|---|---|
-/// | `ply` | Binary and exact | All. `color` has 8 bits a channel, and the others are exact |
+/// | `ply` | Binary: f32 if they were read as such or lose nothing, and else f64 | All, each with its [type](Attribute::scalar). One that has none is exact, but for `color`, which gets 8 bits |
 /// | `obj` | Text and exact | `color` and `normal` |
 /// | `stl` | Binary f32, or exact text if f32 would move them by over a millionth of their box | None |
 ///
@@ -24,8 +24,7 @@ use crate::{Attribute, Geometry, extension};
 /// OBJ refuses an empty geometry.
 ///
 /// A position that is not finite, an index past the positions, a colour outside 0 to 1, an attribute of
-/// another length, and
-/// two names that would be one are errors.
+/// another length, and two names that would be one are errors.
 pub fn write(path: impl AsRef<Path>, geometry: &Geometry) -> Result<()> {
     let path = path.as_ref();
     check(geometry)?;
@@ -58,7 +57,7 @@ fn check(Geometry { positions, triangles, attributes, .. }: &Geometry) -> Result
         let reason = format!("row {row} has an index past the {rows} positions");
         return Err(Error::invalid("triangles", reason));
     }
-    for Attribute { name, width, values } in attributes {
+    for Attribute { name, width, values, .. } in attributes {
         if *width == 0 || width.checked_mul(rows) != Some(values.len()) {
             let len = values.len();
             let reason = format!("`{name}` has {len} values for {rows} rows of {width}");

@@ -1,12 +1,8 @@
 //! STL: binary, unless f32 is too coarse.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 
 use crate::Geometry;
-
-/// Rounding by more than this share of the mesh's size would show.
-const NOTABLE_ROUNDING: f64 = 1e-6;
 
 /// The unit normal, or zeros, and the corners.
 fn facets(mesh: &Geometry) -> impl Iterator<Item = [[f64; 3]; 4]> {
@@ -19,25 +15,8 @@ fn facets(mesh: &Geometry) -> impl Iterator<Item = [[f64; 3]; 4]> {
     })
 }
 
-fn fits_singles(mesh: &Geometry) -> bool {
-    let [min, max] = mesh.bounds().unwrap_or_default();
-    let size = (0..3).map(|axis| max[axis] - min[axis]).fold(0.0, f64::max);
-    let allowed = NOTABLE_ROUNDING * size.min(f64::MAX);
-    let rounding = |&c: &f64| (f64::from(c as f32) - c).abs();
-    let most = mesh.positions.as_flattened().iter().map(rounding).fold(0.0, f64::max);
-    most == 0.0 || (most <= allowed && stay_apart(&mesh.positions))
-}
-
-/// An STL has no indices, so two positions that round alike become one vertex.
-fn stay_apart(positions: &[[f64; 3]]) -> bool {
-    let mut exact = HashMap::with_capacity(positions.len());
-    positions
-        .iter()
-        .all(|at| *exact.entry(at.map(|c| (c as f32 + 0.0).to_bits())).or_insert(at) == at)
-}
-
 pub(super) fn write(out: &mut dyn Write, mesh: &Geometry) -> io::Result<()> {
-    if let (Ok(count), true) = (u32::try_from(mesh.triangles.len()), fits_singles(mesh)) {
+    if let (Ok(count), true) = (u32::try_from(mesh.triangles.len()), mesh.fits_singles()) {
         write!(out, "{:80}", "cuscratch")?;
         out.write_all(&count.to_le_bytes())?;
         return facets(mesh).try_for_each(|facet| {

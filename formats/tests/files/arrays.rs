@@ -12,7 +12,7 @@ fn a_batch_in_fortran_order_keeps_its_members() -> Result<()> {
     let batch = read("npy", npy("'|u1'", true, "(2, 2, 4)", &counting(16)))?;
     assert_eq!(batch.positions, [0.0, 2.0, 1.0, 3.0].map(|x| [x, x + 4.0, x + 8.0]));
     assert_eq!(batch.attribute("3")?, [12.0, 14.0, 13.0, 15.0]);
-    assert_warns(&batch, "`0`, `1`, `2`");
+    assert_warns(&batch, "");
     assert!(batch.source.has_integers && batch.source.batch.unwrap().as_slice() == [0, 2, 4]);
     Ok(())
 }
@@ -49,4 +49,15 @@ fn records_give_their_fields() -> Result<()> {
 #[case("[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", "()", "records are nested")]
 fn what_holds_no_points_says_so(#[case] descr: &str, #[case] shape: &str, #[case] message: &str) {
     assert_fails(read("npy", npy(descr, false, shape, &counting(120))), message);
+}
+
+#[test]
+fn a_column_that_counts_the_rows_is_no_axis() {
+    let rows = [7, 5, 5, 9, 8, 0, 5, 9];
+    assert_fails(
+        read("npy", npy("'|u1'", false, "(2, 4)", &rows)),
+        "column 0 seems to count the rows",
+    );
+    let records = "[('a', '|u1'), ('b', '|u1'), ('c', '|u1'), ('d', '|u1')]";
+    assert_fails(read("npy", npy(records, false, "(1,)", &rows[..4])), "`columns`");
 }

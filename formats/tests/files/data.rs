@@ -25,7 +25,7 @@ fn files_give_their_counts_and_boxes(#[case] table: &str, #[case] files: usize) 
             let error = found - expected.parse::<f64>().unwrap();
             assert!(error.abs() < 1e-6, "{name}: {found} for {expected}");
         }
-        assert_warns(&read, if name.ends_with(".xyz") { "took the columns" } else { "" });
+        assert_warns(&read, "");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod data;
+mod gltf;
 mod hostile;
 mod meshes;
 mod ply;
@@ -48,7 +49,7 @@ fn singles(values: &[f32]) -> Vec<u8> {
 #[rstest]
 #[case("smoke.vdb", "nanovdb_convert")]
 #[case("site.E57", "pdal translate")]
-#[case("scene.gltf", "export it as .glb")]
+#[case("scene.fbx", "export it as .glb")]
 #[case("scan.ply.gz", "unpack it")]
 #[case("scan", "none of ply, obj")]
 fn another_format_gets_a_way_to_convert_it(#[case] name: &str, #[case] advice: &str) {

@@ -1,8 +1,6 @@
-//! OBJ, OFF, STL and glTF.
+//! OBJ, OFF and STL.
 
-use serde_json::json;
-
-use crate::samples::{binary_stl, glb};
+use crate::samples::binary_stl;
 use crate::*;
 
 /// Seen from above, so that a triangle that winds the other way takes some away.
@@ -58,7 +56,8 @@ fn off_is_read_in_its_dialects(#[case] text: &str, #[case] attributes: &[&str]) 
 #[case("obj", "v 1 2 3\nf 1 1 -2\n", "face 0 has an index outside")]
 #[case("obj", "\x7fELF", "it has no vertices")]
 #[case("off", "4OFF\n1 0 0\n1 2 3 4", "only 3-D OFF")]
-#[case("off", "OFF\n1 1 0\n1 2 3\n3 0 0", "line 4: a number is missing")]
+#[case("off", "OFF\n1 1 0\n1 2 3\n3 0 0", "it is cut short")]
+#[case("off", "OFF\n1 0 0\n1 2 3\n4 5 6", "its count leaves out the lines from 4 on")]
 #[case("stl", "solid a\nfacet normal 0 0 0\n", "cut short")]
 #[case("stl", "solid a\nvertex 1 2 3\nendloop\nendsolid", "line 3: its facet has fewer than 3")]
 #[case("stl", "solid a\nvertx 1 2 3\nendsolid", "line 2: `vertx 1 2 3` is not STL")]
@@ -67,63 +66,35 @@ fn a_fault_is_named(#[case] extension: &str, #[case] text: &str, #[case] message
 }
 
 #[rstest]
-#[case::right(2, 0, "")]
-#[case::zero(0, 0, "claims 0 triangles; took the 2")]
-#[case::low(1, 0, "claims 1 triangles; took the 2")]
-#[case::high(6, 0, "claims 6 triangles; took the 2")]
-#[case::padded(2, 7, "")]
-#[case::padded_by_facets(2, 100, "")]
-fn a_binary_stl_is_as_long_as_it_is(
-    #[case] stated: u32,
-    #[case] zeros: usize,
-    #[case] warning: &str,
-) {
+#[case::right(2, 0)]
+#[case::zero(0, 0)]
+#[case::low(1, 0)]
+#[case::padded(2, 7)]
+#[case::padded_by_facets(2, 100)]
+fn a_binary_stl_is_as_long_as_it_is(#[case] stated: u32, #[case] zeros: usize) {
     let mesh = read("stl", [binary_stl(stated, 2), vec![0; zeros]].concat()).unwrap();
     assert_eq!(
         (&mesh.triangles[..], mesh.positions[5]),
         (&[[0, 1, 2], [3, 4, 5]][..], [0.0, 2.0, 3.0])
     );
-    assert_warns(&mesh, warning);
+    assert_warns(&mesh, "");
     assert_fails(read("stl", &binary_stl(2, 2)[..170]), "cut short");
 }
 
 #[test]
-fn nodes_place_their_meshes_in_double_precision() -> Result<()> {
-    let half = 0.5f64.sqrt();
-    let mesh = read(
-        "glb",
-        glb(|root| {
-            root["nodes"] = json!([
-                {"translation": [500_000.01, 5_400_000.21, 0], "children": [1, 2]},
-                {"mesh": 0, "rotation": [half, 0, 0, half], "scale": [2, 3, 1]},
-                {"mesh": 0, "matrix": [-1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 7, 1]},
-                {"mesh": 0},
-            ]);
-        }),
-    )?;
-    let is_near = |found: &[f64], expected: [f64; 3]| {
-        found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-8)
-    };
-    assert_eq!(mesh.triangles, [[0, 1, 2], [1, 3, 2], [4, 6, 5], [5, 6, 7]]);
-    assert!(is_near(&mesh.positions[3], [500_002.01, 5_400_000.21, 3.0]));
-    assert!(is_near(&mesh.positions[7], [499_999.01, 5_400_001.21, 7.0]));
-    let normals = mesh.attribute("normal")?;
-    assert!(is_near(&normals[..3], [0.0, -1.0, 0.0]) && is_near(&normals[12..15], [0.0, 0.0, 1.0]));
+fn an_stl_may_claim_too_much_only_if_it_is_closed() -> Result<()> {
+    let mut bytes = binary_stl(6, 2);
+    assert_fails(read("stl", &bytes), "it claims 6 triangles, and holds 2");
+    // Two corners change places, which makes the second facet the back of the first.
+    bytes[84 + 50 + 12..][..24].rotate_left(12);
+    assert_eq!(read("stl", &bytes)?.triangles.len(), 2);
     Ok(())
 }
 
-#[rstest]
-#[case("/nodes/0", json!({"children": [0]}), "node 0 has two parents")]
-#[case("/nodes/0/mesh", json!(4), "item 4 of its `meshes` is missing")]
-#[case("/nodes/0", json!({}), "no meshes")]
-#[case("/accessors/0/count", json!(5), "accessor 0 is damaged")]
-#[case("/accessors/0/type", json!("SCALAR"), "accessor 0 is damaged")]
-#[case("/buffers/0", json!({"uri": "a.bin"}), "in another file")]
-#[case("", json!({"extensionsUsed": ["KHR_draco_mesh_compression"]}), "uses KHR_draco")]
-fn a_fault_of_a_scene_is_named(
-    #[case] at: &str,
-    #[case] value: serde_json::Value,
-    #[case] message: &str,
-) {
-    assert_fails(read("glb", glb(|root| *root.pointer_mut(at).unwrap() = value)), message);
+#[test]
+fn an_off_face_may_run_over_lines() -> Result<()> {
+    let mesh =
+        read("off", "OFF\n4 2 0\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n3\n0 1\n2 255 0 0\n3 0\n2 3\n")?;
+    assert_eq!(mesh.triangles, [[0, 1, 2], [0, 2, 3]]);
+    Ok(())
 }

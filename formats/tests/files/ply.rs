@@ -53,9 +53,17 @@ fn strips_keep_their_winding_and_faces_may_come_first() -> Result<()> {
 
 #[test]
 fn text_keeps_its_digits_and_rows_past_the_count_are_not_lost_silently() -> Result<()> {
-    let cloud = read("ply", text("element vertex 1\nXYZ\n", "5400000.21 0 0\n1 2 3\n"))?;
+    let with = |body| read("ply", text("element vertex 1\nXYZ\n", body));
+    let cloud = with("5400000.21 0 0\nthe end\n")?;
     assert_eq!(cloud.positions, [[5_400_000.21, 0.0, 0.0]]);
-    assert_warns(&cloud, "lines from 9 on");
+    assert_warns(&cloud, "lines from 9 on, which are not rows");
+    assert_fails(with("0 0 0\n1 2 3\n"), "its count leaves out the lines from 9 on");
+
+    let header = "ply\nformat binary_little_endian 1.0\nelement vertex 1\n\
+                  property float x\nproperty float y\nproperty float z\nend_header\n";
+    let with = |values: &[f32]| read("ply", [header.as_bytes(), &singles(values)].concat());
+    assert_warns(&with(&[1.1; 4])?, "its last 4 bytes");
+    assert_fails(with(&[1.1; 6]), "its count leaves out its last 12 bytes");
     Ok(())
 }
 

@@ -41,8 +41,87 @@ fn a_bare_scan_of_another_width_is_not_misread() -> Result<()> {
     let scan = read("PCD.bin", &of_five)?;
     assert_eq!((scan.positions[3], names(&scan)), ([-1.0, -2.0, -3.0], vec!["intensity", "ring"]));
     assert_fails(read("bin", &of_five), "not KITTI's rows of 4");
-    assert_fails(read("pcd.bin", &of_five[..16]), "not nuScenes's rows of 5");
+    assert_fails(read("pcd.bin", &of_five[..16]), "not nuScenes' rows of 5");
     assert_warns(&read("bin", singles(&[1.0, 2.0, 3.0, 0.5]))?, "");
-    assert_warns(&read("bin", singles(&[1.0, 2.0, 3.0, 4.0]))?, "intensities pass 1");
+    assert_fails(read("bin", singles(&[1.0, 2.0, 3.0, 4.0])), "the option `row_width`");
+
+    let with = |width| read_with("bin", &of_five, &ReadOptions::default().with_row_width(width));
+    assert_eq!((with(5)?.positions, names(&with(5)?)), (scan.positions, vec!["3", "4"]));
+    assert_fails(with(3), "80 bytes are not rows of 3");
+    assert_fails(with(0), "it must be from 3");
     Ok(())
+}
+
+fn start_of_points(las: &[u8]) -> usize {
+    u32::from_le_bytes(*las[96..].first_chunk().unwrap()) as usize
+}
+
+#[rstest]
+fn a_las_that_was_never_closed_keeps_its_points(#[values(0, 6)] format: u8) -> Result<()> {
+    let with_count = |is_compressed, count: u8| {
+        let mut bytes = las(format, 3, is_compressed);
+        (bytes[107], bytes[247]) = (count, count);
+        read("las", bytes)
+    };
+    assert_eq!(with_count(false, 0)?, with_count(false, 3)?);
+    assert_fails(with_count(false, 2), "its count leaves out");
+    assert_fails(with_count(true, 0), "its count is 0");
+    Ok(())
+}
+
+#[rstest]
+#[case(0, 1 << 7)]
+#[case(6, 1 << 2)]
+fn withheld_points_count_as_deleted(#[case] format: u8, #[case] bit: u8) -> Result<()> {
+    let mut bytes = las(format, 3, false);
+    let first = start_of_points(&bytes);
+    bytes[first + 15] |= bit;
+    let scan = read("las", &bytes)?;
+    assert_eq!(
+        (scan.attribute("class")?, &scan.source.skipped_rows[..]),
+        (&[1.0, 2.0][..], &[0][..])
+    );
+    assert_warns(&scan, "left out 1 of 3 points");
+    let scan = read_with("las", &bytes, &ReadOptions::default().with_keep_withheld())?;
+    assert_eq!(scan.attribute("withheld")?, [1.0, 0.0, 0.0]);
+    Ok(())
+}
+
+#[rstest]
+#[case::scaled("height", 3, 8 | 16, "height", &[513.0 * 0.5 + 10.0])]
+#[case::pair("Intensity", 11, 0, "extra_Intensity", &[1.0, 2.0])]
+#[case::too_wide("big", 10, 0, "extra_bytes", &[1.0, 2.0])]
+fn extra_bytes_become_attributes(
+    #[case] name: &str,
+    #[case] kind: u8,
+    #[case] options: u8,
+    #[case] attribute: &str,
+    #[case] values: &[f64],
+) {
+    let mut record = [0; 54 + 192];
+    let (scale, offset) = (0.5f64.to_le_bytes(), 10f64.to_le_bytes());
+    let parts = [
+        (2, &b"LASF_Spec"[..]),
+        (18, &[4, 0, 192]),
+        (56, &[kind, options]),
+        (58, name.as_bytes()),
+        (166, &scale),
+        (190, &offset),
+    ];
+    parts.into_iter().for_each(|(at, part)| record[at..][..part.len()].copy_from_slice(part));
+    let mut bytes = las(6, 1, false);
+    let first = start_of_points(&bytes);
+    bytes.splice(first..first, record);
+    bytes[96..100].copy_from_slice(&((first + record.len()) as u32).to_le_bytes());
+    let scan = read("las", bytes).unwrap();
+    assert_eq!(scan.attribute(attribute).unwrap(), values);
+    assert!(["scan_angle", "point_source_id"].iter().all(|name| names(&scan).contains(name)));
+}
+
+#[test]
+fn a_laz_of_another_version_says_so() {
+    let mut bytes = las(0, 3, true);
+    let last_version = start_of_points(&bytes) - 2;
+    bytes[last_version] = 9;
+    assert_fails(read("laz", bytes), "its LAZ uses version 9 of");
 }

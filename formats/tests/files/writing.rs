@@ -106,3 +106,30 @@ fn what_would_not_read_back_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn each_property_keeps_its_type() -> Result<()> {
+    let properties = "property float x\nproperty float y\nproperty float z\nproperty char a\n\
+        property ushort red\nproperty ushort green\nproperty ushort blue\nproperty short b\n\
+        property uint c\nproperty int d\nproperty float e\nproperty double f\nend_header\n";
+    let rows = "0.1 0 0 -1 1 300 65535 -2 4000000000 1 1 1\n1 1 1 0 0 0 0 0 0 0 0 0\n";
+    let mut cloud =
+        read("ply", format!("ply\nformat ascii 1.0\nelement vertex 2\n{properties}{rows}"))?;
+    let bytes = written("ply", &cloud)?;
+    assert!(String::from_utf8_lossy(&bytes).contains(properties));
+    assert_eq!(read("ply", bytes)?.attributes, cloud.attributes);
+
+    // Values that have outgrown their type get another.
+    cloud.attributes[0].values[0] = 300.5;
+    assert_eq!(read("ply", written("ply", &cloud)?)?.attributes, cloud.attributes);
+    Ok(())
+}
+
+#[test]
+fn positions_become_floats_only_where_that_is_harmless() {
+    assert_eq!(triangle(0.0).with_f32_if_harmless().positions[1][0], f64::from(0.1f32));
+    let twins = Geometry::new(vec![[0.0; 3], [1.0; 3], [1.0 + 1e-9; 3]], vec![]);
+    for exact in [triangle(5_400_000.01), twins] {
+        assert_eq!(exact.clone().with_f32_if_harmless(), exact);
+    }
+}

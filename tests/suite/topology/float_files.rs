@@ -44,7 +44,15 @@ fn values_are_saved_and_loaded_as_rows(stream: Stream) -> Result<()> {
     assert_same_bytes(&loaded.grids, &grids);
     assert_same(&loaded.values.unwrap().to_vec()?, &values);
 
-    assert_fails(grids.save_values(&file, &[1.0], SaveOptions::default()), "`values`");
+    let pairs = Vec::from_iter(values.iter().flat_map(|&value| [-value, value]));
+    grids.save_values(&file, &pairs, SaveOptions::default().with_name("wind").with_channels(2))?;
+    let second =
+        GridBatch::load_with(&cx, &file, LoadOptions::default().with_values().with_name("wind_1"))?;
+    assert_same_bytes(&second.grids, &grids);
+    assert_same(&second.values.unwrap().to_vec()?, &values);
+    assert_eq!(GridBatch::load(&cx, &file)?.names.len(), 2 * grids.len());
+
+    assert_fails(grids.save_values(&file, &pairs, SaveOptions::default()), "`with_channels` is 1");
     assert_fails(
         grids.save_values(&file, &values, SaveOptions::default().with_name("x".repeat(256))),
         "`name`",

@@ -246,6 +246,10 @@ fn bad_points_are_a_quick_error_that_names_the_first(stream: Stream) -> Result<(
     assert!(scratch.usage().peak_bytes < 32 << 20 && output.usage().peak_bytes == 0);
 
     let tight = cx.with_max_bytes(1000);
+    let members = Offsets::uniform(10, 2)?;
+    let many =
+        topology::from_points(&tight, (&cx.upload(&good[..20])?, &members), Transform::IDENTITY);
+    assert_fails(many, "each member takes");
     let refused = topology::from_points(&tight, &cx.upload(&good[..1])?, Transform::IDENTITY);
     assert!(matches!(refused, Err(Error::TooLarge { limit: 1000, .. })));
     Ok(())
@@ -326,5 +330,18 @@ fn gpu_large_counts_pass_32_bits() -> Result<()> {
     let last = (rows - 1) * channels;
     assert!(last > i32::MAX as usize);
     assert_eq!(carried.view().slice(last..)?.to_vec()?, values.view().slice(last..)?.to_vec()?);
+    Ok(())
+}
+
+#[apply(backends)]
+fn many_small_members_are_within_the_default_limit(stream: Stream) -> Result<()> {
+    let (cx, members) = (Context::new(stream), Offsets::uniform(500, 8)?);
+    let corners = Vec::from_iter(
+        (0..members.total())
+            .map(|at| [1, 2, 4].map(|bit| if at & bit == 0 { -1.0f32 } else { 1.0 })),
+    );
+    let grids =
+        topology::from_points(&cx, (&cx.upload(&corners)?, &members), Transform::new(0.1, 0.0)?)?;
+    assert!(grids.voxel_count() == corners.len() && grids.bytes().len() > 1 << 30);
     Ok(())
 }

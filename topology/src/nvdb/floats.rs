@@ -19,6 +19,8 @@ const LEVEL_SET_CLASS: u32 = 1;
 pub(super) struct FloatGrid<'a> {
     pub(super) grids: &'a Grids,
     pub(super) member: usize,
+    /// Its index among the file's grids, and their number.
+    pub(super) place: [usize; 2],
     pub(super) values: &'a [f32],
     pub(super) name: &'a str,
     pub(super) background: f32,
@@ -103,6 +105,7 @@ impl FloatGrid<'_> {
         let tiles = self.tiles().len();
         let Starts { uppers, lowers, leaves, end } = self.starts(tiles);
         let mut header = self.grids.layout.preamble(self.member).header;
+        [header.grid.index, header.grid.count] = self.place.map(|number| number as u32);
         header.grid.grid_type = FLOAT_TYPE;
         header.grid.grid_class = if self.sides.is_some() { LEVEL_SET_CLASS } else { 0 };
         header.grid.value_count = 0;

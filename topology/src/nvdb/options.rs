@@ -28,10 +28,13 @@ pub struct SaveOptions {
     /// What other programs call the grids, in at most 255 bytes. The default is `values`.
     #[setters(into)]
     pub name: String,
+    /// How many values each row has. The default is 1. Of several, each gets float grids of its own,
+    /// called `name_0`, `name_1` and so on.
+    pub channels: usize,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { background: 0.0, name: "values".to_owned() }
+        Self { background: 0.0, name: "values".to_owned(), channels: 1 }
     }
 }

@@ -11,6 +11,8 @@ use super::{SaveOptions, file};
 use crate::Grids;
 use crate::tree::{Header, SideBits};
 
+const MOST_CHANNELS: usize = 4096;
+
 /// It must fit the header's field, with the zero that ends it.
 fn check_name(argument: &'static str, name: &str) -> Result<()> {
     match name.len() > 255 || name.contains('\0') {
@@ -68,8 +70,8 @@ impl Grids {
         })
     }
 
-    /// As [`Self::save`], but as float grids with one of `values` for each row, which programs that
-    /// show volumes can read. The values may be on any device.
+    /// As [`Self::save`], but as float grids with one of `values` for each row, or [several](SaveOptions::channels),
+    /// which programs that show volumes can read. The values may be on any device.
     ///
     /// ```
     /// # use cuscratch_alloc::{Context, Stream};
@@ -90,43 +92,66 @@ impl Grids {
         options: SaveOptions,
     ) -> Result<()> {
         let (values, voxels) = (values.into(), self.voxel_count());
-        if values.len() != voxels {
-            return Err(Error::invalid(
-                "values",
-                format!("there are {} for {voxels} voxels", values.len()),
-            ));
+        let SaveOptions { background, name, channels } = options;
+        if !(1..=MOST_CHANNELS).contains(&channels) {
+            return Err(Error::invalid("channels", format!("there must be 1 to {MOST_CHANNELS}")));
+        }
+        if values.len() != voxels * channels {
+            let len = values.len();
+            let reason =
+                format!("there are {len} for {voxels} voxels, and `with_channels` is {channels}");
+            return Err(Error::invalid("values", reason));
         }
         let (grids, values) = (self.copy_to(&Context::new(Stream::host()))?, values.to_vec()?);
-        let backgrounds = vec![options.background; self.len()];
-        grids.save_floats(path.as_ref(), &values, &options.name, &backgrounds, None)
+        let backgrounds = vec![background; self.len()];
+        if channels == 1 {
+            return grids.save_floats(path.as_ref(), &[(name, values)], &backgrounds, None);
+        }
+        let channel = |at: usize| {
+            (
+                format!("{name}_{at}"),
+                Vec::from_iter(values.iter().skip(at).step_by(channels).copied()),
+            )
+        };
+        grids.save_floats(
+            path.as_ref(),
+            &Vec::from_iter((0..channels).map(channel)),
+            &backgrounds,
+            None,
+        )
     }
 
-    /// The grids must be on the host, with a value for each row and a background for each member. With `sides`,
-    /// they become level sets.
+    /// The grids must be on the host, with a background for each member. Each channel has a name, and a value for
+    /// each row. With `sides`, they become level sets.
     #[doc(hidden)]
     pub fn save_floats(
         &self,
         path: &Path,
-        values: &[f32],
-        name: &str,
+        channels: &[(String, Vec<f32>)],
         backgrounds: &[f32],
         sides: Option<SideBits<'_>>,
     ) -> Result<()> {
-        check_name("name", name)?;
-        let grid = |member| FloatGrid {
-            grids: self,
-            member,
-            values,
-            name,
-            background: backgrounds[member],
-            sides,
+        channels.iter().try_for_each(|(name, _)| check_name("name", name))?;
+        let count = channels.len() * self.len();
+        let grid = |index: usize| {
+            let (member, (name, values)) = (index % self.len(), &channels[index / self.len()]);
+            let background = backgrounds[member];
+            FloatGrid {
+                grids: self,
+                member,
+                place: [index, count],
+                values,
+                name,
+                background,
+                sides,
+            }
         };
         write_whole(path, |out| {
             file::write(
                 out,
-                self.len(),
-                |member| grid(member).header(),
-                |out, member| grid(member).write(out),
+                count,
+                |index| grid(index).header(),
+                |out, index| grid(index).write(out),
             )
         })
     }

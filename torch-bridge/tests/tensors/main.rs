@@ -7,6 +7,8 @@ mod checkpoints;
 mod convolution;
 mod errors;
 mod fixed;
+#[cfg(feature = "formats")]
+mod geometry;
 mod gradients;
 mod grids;
 mod habits;

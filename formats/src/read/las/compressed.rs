@@ -5,9 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cuscratch_base::{Error, Result};
 use las::point::Format;
-use las::raw::{Header, Vlr};
-use laz::{LasZipDecompressor, LazItem, LazItemRecordBuilder, LazItemType, LazVlr};
+use las::raw::Header;
+use laz::{LasZipDecompressor, LasZipError, LazItem, LazItemRecordBuilder, LazItemType, LazVlr};
 
+use super::records;
 use crate::parse::{bytes_at, ensure, fault};
 
 /// The record's first field, for a file with no chunks.
@@ -32,14 +33,12 @@ impl<'a> Unpacker<'a> {
         count: usize,
     ) -> Result<Self> {
         let start = header.offset_to_point_data as usize;
-        let mut records = &bytes[header.header_size.into()..start];
-        let record = std::iter::from_fn(|| Vlr::read_from(&mut records, false).ok())
-            .find(|it| it.record_id == LazVlr::RECORD_ID && it.user_id.starts_with(b"laszip"))
+        let record = records::find(bytes, header, "laszip", LazVlr::RECORD_ID)
             .ok_or_else(|| fault!("it is compressed, but does not say how"))?;
-        let codec = LazVlr::from_buffer(&record.data).map_err(|_| damaged())?;
+        let codec = LazVlr::from_buffer(record).map_err(explain)?;
         ensure!(fits(&codec, header, format), "its compression does not fit its point format");
 
-        if !record.data.starts_with(&UNCHUNKED) {
+        if !record.starts_with(&UNCHUNKED) {
             let is_short = chunks(bytes, start, format)?.is_some_and(|chunks| {
                 !codec.uses_variable_size_chunks() && chunks * (codec.chunk_size() as usize) < count
             });
@@ -51,17 +50,40 @@ impl<'a> Unpacker<'a> {
         }
         let mut source = Cursor::new(bytes);
         source.set_position(start as u64);
-        guarded(|| LasZipDecompressor::new(source, codec).ok()).map(Self)
+        guarded(|| LasZipDecompressor::new(source, codec)).map(Self)
     }
 
     pub(super) fn fill(&mut self, points: &mut [u8]) -> Result<()> {
-        guarded(|| self.0.decompress_many(points).ok())
+        guarded(|| Ok(self.0.decompress_many(points)?))
     }
 }
 
 /// The decoder trusts its symbols, so damage can take an index out of its range.
-fn guarded<T>(decode: impl FnOnce() -> Option<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).ok().flatten().ok_or_else(damaged)
+fn guarded<T>(decode: impl FnOnce() -> laz::Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).map_err(|_| damaged())?.map_err(explain)
+}
+
+fn explain(error: LasZipError) -> Error {
+    let what = match error {
+        LasZipError::UnsupportedLazItemVersion(item, version) => {
+            format!("version {version} of {item:?}")
+        }
+        LasZipError::UnknownLazItem(item) => format!("the item {item}"),
+        LasZipError::UnknownCompressorType(kind) => format!("the compressor {kind}"),
+        LasZipError::UnsupportedCompressorType(kind) => format!("the compressor {kind:?}"),
+        _ => return damaged(),
+    };
+    fault!(
+        "its LAZ uses {what}, which cannot be decoded here; unpack it with `laszip -i IN.laz -o OUT.las`"
+    )
+}
+
+/// Whether a chunk lies in `stored`, which starts at the byte `start`. A chunk starts with one whole point.
+pub(super) fn has_points(stored: &[u8], start: u64, point_bytes: usize) -> bool {
+    let table = bytes_at(stored, 0).and_then(|at| u64::from_le_bytes(at).checked_sub(start));
+    let end =
+        table.filter(|&end| end > 0).map_or(stored.len(), |end| stored.len().min(end as usize));
+    end >= TABLE_OFFSET_BYTES + point_bytes
 }
 
 fn fits(codec: &LazVlr, header: &Header, format: &Format) -> bool {

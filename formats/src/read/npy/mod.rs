@@ -6,7 +6,7 @@ use cuscratch_base::{Offsets, Result};
 
 use self::header::File;
 use crate::Geometry;
-use crate::parse::{Column, MOST_COLUMNS, Reading, Rows, choose_axes, ensure, fault};
+use crate::parse::{Column, MOST_COLUMNS, Numbers, Reading, Rows, choose_axes, ensure, fault};
 
 /// An array with more columns than this, and with as few rows as a point has values, is more
 /// likely to hold a point in each column.
@@ -65,19 +65,24 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     if is_planar {
         columns.push(Column::new(if file.has_records { "z" } else { "2" }, columns[0].scalar));
     }
-    let axes = choose_axes(&columns, (width >= 2).then_some([0, 1, 2]), job)?;
     let value = |row: usize, column: usize| match column < width {
         true if file.has_records => file.value(row, column),
         true => file.value(row * width + column, 0),
         false => 0.0,
     };
+    let start = (0..count.min(Numbers::ROWS)).map(|row| [0, 1, 2].map(|column| value(row, column)));
+    let (start, have_names) = (start.collect(), file.has_records);
+    let numbers = Numbers { columns: (0..columns.len()).collect(), have_names, start };
+    // An array's three columns have been chosen by whoever made it.
+    let is_plain = !have_names && columns.len() == 3 && job.options.columns.is_none();
+    let axes = if is_plain { [0, 1, 2] } else { choose_axes(&columns, Some(&numbers), job)? };
     let mut rows = Rows::new(&columns, axes, job);
     rows.extend(count, value, job)?;
 
     let mut geometry = rows.finish();
     let source = &mut geometry.source;
     source.has_integers =
-        axes.iter().all(|&at| columns[at].scalar.is_some_and(|it| it.is_integer()));
-    (source.batch, source.is_planar) = (batch, is_planar);
+        axes.iter().filter_map(|&at| columns.get(at)?.scalar).all(|it| it.is_integer());
+    (source.batch, source.is_planar) = (batch, is_planar || source.is_planar);
     Ok(geometry)
 }

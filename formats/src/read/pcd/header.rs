@@ -74,7 +74,7 @@ impl Entries {
             let kind = self.word("TYPE", at)?.unwrap_or("F").to_lowercase();
             let scalar = Scalar::new(&kind, self.number("SIZE", at)?.unwrap_or(4) as u64);
             let unknown = || fault!("the type of {} is unknown", text::quoted(name));
-            let count = self.number("COUNT", at)?.unwrap_or(1).max(1);
+            let count = self.number("COUNT", at)?.unwrap_or(1);
             Ok(Declared { name: name.clone(), scalar: scalar.ok_or_else(unknown)?, count })
         };
         let names = names.ok_or_else(|| fault!("it has no `FIELDS` line"))?;

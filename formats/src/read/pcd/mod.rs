@@ -30,10 +30,7 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
                 cells[column].read(&header.body[row * point_bytes + cells[column].field_at..])
             };
             rows.extend(points, value, job)?;
-            // PCL fills its last page with zeros.
-            if header.body[due..].iter().any(|&byte| byte != 0 && !byte.is_ascii_whitespace()) {
-                job.warn(format!("left out what follows its {points} points"));
-            }
+            job.leave_out_bytes(&header.body[due..], point_bytes)?;
         }
         ("binary_compressed", None) => {
             // Each field's values stand together.
@@ -120,10 +117,7 @@ fn read_text(
         }
     }
     ensure!(rows.len() == points, "it is cut short: it claims {points} points");
-    if let Some(line) = lines.next() {
-        job.warn(format!("left out the lines from {} on, which it does not count", line.number));
-    }
-    Ok(())
+    job.leave_out_lines(lines.next())
 }
 
 /// The data follow their two sizes, packed and unpacked.

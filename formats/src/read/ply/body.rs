@@ -16,8 +16,8 @@ pub(super) trait Body {
     /// The items of one of the row's lists. One that is no number is NaN.
     fn list(&self, property: usize) -> impl Iterator<Item = f64>;
 
-    /// What follows the rows so far, if it is more than blanks.
-    fn rest(self) -> Option<String>;
+    /// Deals with what follows the `last` element.
+    fn finish(self, last: &Element, job: &mut Reading<'_>) -> Result<()>;
 }
 
 fn cut_short(element: &Element) -> cuscratch_base::Error {
@@ -69,8 +69,8 @@ impl<'a, L: Iterator<Item = Line<'a>>> Body for Text<'a, L> {
         self.words[property].split_whitespace().map(|word| word.parse().unwrap_or(f64::NAN))
     }
 
-    fn rest(mut self) -> Option<String> {
-        self.lines.next().map(|line| format!("the lines from {} on", line.number))
+    fn finish(mut self, _: &Element, job: &mut Reading<'_>) -> Result<()> {
+        job.leave_out_lines(self.lines.next())
     }
 }
 
@@ -120,8 +120,12 @@ impl Body for Binary<'_> {
         bytes.chunks_exact(scalar.size()).map(move |item| scalar.read(item, self.endian))
     }
 
-    fn rest(self) -> Option<String> {
-        let is_blank = self.rest.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace());
-        (!is_blank).then(|| format!("its last {} bytes", self.rest.len()))
+    fn finish(self, last: &Element, job: &mut Reading<'_>) -> Result<()> {
+        let size = |scalar: Option<Scalar>| scalar.map_or(0, Scalar::size);
+        // A list is most likely a triangle.
+        let bytes = last.properties.iter().map(|Property { scalar, length, .. }| {
+            length.map_or(size(*scalar), |length| size(length) + 3 * size(*scalar))
+        });
+        job.leave_out_bytes(self.rest, bytes.sum())
     }
 }

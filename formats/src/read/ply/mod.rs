@@ -58,13 +58,17 @@ fn gather(header: &Header<'_>, mut body: impl Body, job: &mut Reading<'_>) -> Re
         }
     }
     let is_all_read = elements[last_used + 1..].iter().all(|element| element.count == 0);
-    if let Some(rest) = body.rest().filter(|_| is_all_read) {
-        job.warn(format!("left out {rest}, which its header does not count"));
+    if is_all_read {
+        body.finish(&elements[last_used], job)?;
     }
     polygons.cut(rows.finish(), job)
 }
 
 fn vertices(element: &Element, job: &mut Reading<'_>) -> Result<Rows> {
+    ensure!(
+        element.properties.iter().all(|property| property.name != "packed_position"),
+        "it holds packed Gaussian splats, which are not read; export it as a PLY that is not compressed"
+    );
     let columns = Vec::from_iter(element.properties.iter().map(|property| {
         let name = if property.length.is_none() { &*property.name } else { "" };
         Column::new(name, property.scalar)

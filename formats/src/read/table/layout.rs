@@ -4,15 +4,13 @@ use std::ops::ControlFlow;
 
 use cuscratch_base::{Error, Result};
 
-use super::numbers::is_numeric;
+use super::numbers::{is_numeric, number};
 use super::records::{self, SEPARATORS};
-use crate::parse::{Column, Reading, choose_axes, fault, find_axes, text};
+use crate::parse::{Column, Numbers, Reading, choose_axes, ensure, fault, find_axes, text};
 
 /// The first row must be among so many records and bytes.
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 1 << 20;
-/// So many rows decide on the separator.
-const SAMPLE_ROWS: usize = 100;
 
 pub(super) struct Layout {
     pub(super) separator: u8,
@@ -77,6 +75,11 @@ impl Entry {
         names
     }
 
+    /// As pandas names its columns, and as a point might lie.
+    fn counts_from_zero(&self) -> bool {
+        self.fields[..self.width()].iter().zip(0usize..).all(|(field, at)| *field == at.to_string())
+    }
+
     /// pandas numbers its columns, after an empty name for its index.
     fn has_only_numbers_for_names(&self) -> bool {
         let numbered = self.fields.iter().skip(1).zip(0usize..);
@@ -97,7 +100,7 @@ impl Sample {
             };
             rows += usize::from(entry.is_row());
             entries.push(entry);
-            let is_enough = rows == SAMPLE_ROWS || entries.len() == SAMPLE_RECORDS;
+            let is_enough = rows == Numbers::ROWS || entries.len() == SAMPLE_RECORDS;
             Ok(if is_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         });
         Self { separator, entries, fault: ended.err() }
@@ -128,24 +131,37 @@ impl Sample {
     /// How many fields of a row stand before those that `names` starts with. A label or a time may
     /// have spaces in it, and R gives no name to its column of row names.
     fn unnamed_fields(&self, text: &str, names: usize) -> usize {
-        let rows = Vec::from_iter(self.rows().take(2));
+        let rows = Vec::from_iter(self.rows());
         let Some(first) = rows.first() else { return 0 };
         let extra = first.width().saturating_sub(names);
         let words = first.fields.iter().take_while(|field| !is_numeric(field)).count();
-        let is_counted = rows.len() == 2
-            && rows
-                .iter()
-                .zip(["1", "2"])
-                .all(|(row, n)| row.fields[0] == n && row.width() > names);
+        let counts_from = |first: usize| {
+            let is_nth = |(row, n): (&&Entry, usize)| row.fields[0] == n.to_string();
+            rows.iter().zip(first..).all(is_nth) && rows.iter().all(|row| row.width() > names)
+        };
+        let is_counted = rows.len() > 1 && (counts_from(0) || counts_from(1));
         let is_quoted = text[first.at..].starts_with('"')
             && !text[first.at..].contains(&format!("\"{}\"", first.fields[1]));
         extra.min(words.max(usize::from(extra == 1 && (is_counted || is_quoted))))
+    }
+
+    /// The columns of numbers in `row`, but for pandas' index, which has an empty name.
+    fn numbers(&self, row: &Entry, names: &[&str]) -> Numbers {
+        let is_indexed = self.entries[0].has_only_numbers_for_names() || names.first() == Some(&"");
+        let numeric =
+            (usize::from(is_indexed)..row.width()).filter(|&at| is_numeric(&row.fields[at]));
+        let columns = Vec::from_iter(numeric);
+        let start = self.rows().filter_map(|row| {
+            let [x, y, z] = columns.first_chunk()?.map(|at| number(row.fields.get(at)?));
+            Some([x?, y?, z?])
+        });
+        Numbers { start: start.collect(), have_names: !names.is_empty(), columns }
     }
 }
 
 impl Layout {
     /// The separator is the one that makes the most rows of three numbers or more.
-    pub(super) fn of(text: &str, job: &mut Reading<'_>) -> Result<Self> {
+    pub(super) fn of(text: &str, job: &Reading<'_>) -> Result<Self> {
         let samples = SEPARATORS.into_iter().rev().map(|separator| Sample::new(text, separator));
         let score = |sample: &Sample| match sample.rows().count() {
             0 => (0, sample.header(job).is_some() || sample.fault.is_some()),
@@ -178,23 +194,26 @@ impl Layout {
                 None,
             )
         }));
-        let mut numeric = (0..row.width()).filter(|&at| is_numeric(&row.fields[at]));
-        let is_indexed = sample.entries[0].has_only_numbers_for_names();
-        let mut numeric = numeric.by_ref().skip(usize::from(is_indexed));
-        let guess = (|| Some([numeric.next()?, numeric.next()?, numeric.next()?]))();
-        let axes = choose_axes(&columns, guess, job)?;
-
-        if job.options.columns.is_none() && job.warnings.is_empty() {
-            if (1..row.width()).contains(&names.len()) {
-                let [x, y, z] = axes;
-                job.warn(format!(
-                    "its header has fewer names than its rows have fields; took the columns {x}, \
-                     {y} and {z} for x, y and z; to take others, set the option `columns`"
-                ));
-            } else if header.is_none() && separator == b',' && row.fields == ["0", "1", "2"] {
-                job.warn("took its first line, `0,1,2`, for a point and not for a header");
-            }
-        }
+        let has_fractions = sample.rows().flat_map(|it| &it.fields).any(|it| it.contains('.'));
+        let may_be_header = header.is_none()
+            && !sample.entries[0].has_only_numbers_for_names()
+            && row.counts_from_zero()
+            && (separator != b' ' || has_fractions);
+        ensure!(
+            !may_be_header,
+            "its first row, {}, may be a header or a point; remove it, or put a header such as `x,y,z` above it",
+            text::quoted(text[row.at..].lines().next().unwrap_or_default())
+        );
+        let numbers = sample.numbers(row, &names);
+        let axes = choose_axes(&columns, Some(&numbers), job)?;
+        let may_be_shifted = (1..row.width()).contains(&(names.len() + unnamed))
+            && numbers.columns.first().is_some_and(|first| axes.contains(first))
+            && numbers.start_with_a_count();
+        ensure!(
+            !may_be_shifted || job.options.columns.is_some(),
+            "its header has fewer names than its rows have fields, and its first column seems to count \
+             the rows; set the option `columns`, whose numbers count from 0"
+        );
         let (first, header) = (row.fields.clone(), header.map_or(vec![], |it| it.fields.clone()));
         Ok(Self { separator, start, first, header, stated, columns, axes })
     }

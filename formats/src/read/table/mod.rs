@@ -15,7 +15,24 @@ use self::layout::Layout;
 use self::numbers::{Marks, is_numeric, number};
 use self::records::{Record, fault_at};
 use crate::Geometry;
-use crate::parse::{Reading, Rows, text};
+use crate::parse::{NO_COLUMN, Reading, Rows, ensure, text};
+
+/// What spreadsheets call a row that sums up the others.
+const SUMMARIES: [&str; 12] = [
+    "total",
+    "totals",
+    "subtotal",
+    "grand total",
+    "sum",
+    "average",
+    "avg",
+    "mean",
+    "median",
+    "summe",
+    "gesamt",
+    "somme",
+];
+const SKIP_ADVICE: &str = "to leave such rows out, set the option `skip_invalid`";
 
 pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let text = text::decode(bytes);
@@ -26,7 +43,7 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     records::for_each(text, table.layout.separator, |record| {
         table.add(&record, job).map(ControlFlow::Continue)
     })?;
-    table.finish(job)
+    table.finish()
 }
 
 struct Table<'a> {
@@ -57,21 +74,40 @@ impl Table<'_> {
             return Ok(());
         }
 
+        if let Some(label) = self.summary(fields) {
+            if job.options.skip_invalid {
+                return self.rows.push(|_| f64::NAN, job);
+            }
+            let reason =
+                format!("{} seems to sum up other rows; {SKIP_ADVICE}", text::quoted(label));
+            return Err(fault_at(self.text, at, reason));
+        }
         let shift = self.shift(fields, job).ok_or_else(|| self.misfit(record, job))?;
         let field = |column: usize| {
             column.checked_add_signed(shift).and_then(|at| fields.get(at)).map_or("", |field| field)
         };
-        axes.iter().for_each(|&axis| self.marks.note(field(axis), at));
+        axes.iter()
+            .filter(|&&axis| axis != NO_COLUMN)
+            .for_each(|&axis| self.marks.note(field(axis), at));
         match self.rows.push_parsed(|column| number(field(column)), job)? {
             Some(column) => {
                 let reason = text::not_a_number(field(column));
-                let advice = "to leave such rows out, set the option `skip_invalid`";
                 let has_comma = field(column).contains(',');
-                let reason = if has_comma { reason } else { format!("{reason}; {advice}") };
+                let reason = if has_comma { reason } else { format!("{reason}; {SKIP_ADVICE}") };
                 Err(fault_at(self.text, at, reason))
             }
             None => Ok(()),
         }
+    }
+
+    /// The label of a row that sums up others: at its start, or where the first row has a number.
+    fn summary<'a>(&self, fields: &[&'a str]) -> Option<&'a str> {
+        let is_summary = |&(at, field): &(usize, &&str)| {
+            field.starts_with(char::is_alphabetic)
+                && SUMMARIES.iter().any(|it| it.eq_ignore_ascii_case(field.trim_end_matches(':')))
+                && (at == 0 || self.layout.first.get(at).is_some_and(|usual| is_numeric(usual)))
+        };
+        fields.iter().enumerate().find(is_summary).map(|(_, &field)| field)
     }
 
     /// How far the row's columns lie from the first row's, if it fits. Labels at either end may
@@ -85,7 +121,7 @@ impl Table<'_> {
             (own @ 1.., usual @ 1..) if *separator == b' ' => own as isize - usual as isize,
             _ => 0,
         };
-        let end = axes.iter().max()? + 1;
+        let end = axes.iter().filter(|&&axis| axis != NO_COLUMN).max()? + 1;
         let rest = fields.get(end.checked_add_signed(shift)?..)?;
         let numbers = rest.iter().take_while(|field| is_numeric(field)).count();
         let usual = first.iter().skip(end).take_while(|field| is_numeric(field)).count();
@@ -105,13 +141,15 @@ impl Table<'_> {
         fault_at(self.text, record.at, reason)
     }
 
-    fn finish(self, job: &mut Reading<'_>) -> Result<Geometry> {
+    fn finish(self) -> Result<Geometry> {
         if let Some((field, at)) = self.marks.doubt() {
             return Err(fault_at(self.text, at, text::not_a_number(&field)));
         }
-        if let Some(stated) = self.stated.filter(|&stated| stated != self.rows.len()) {
-            job.warn(format!("it seems to claim {stated} points, and has {}", self.rows.len()));
-        }
+        let (stated, rows) = (self.stated.unwrap_or(0), self.rows.len());
+        ensure!(
+            stated <= rows,
+            "it is cut short: a line above its {rows} rows claims {stated}; if that is no count, remove it"
+        );
         Ok(self.rows.finish())
     }
 }

@@ -13,6 +13,8 @@ use crate::{AnyBatch, GridBatch, Point, Transform};
 
 const DEFAULT_LIMIT_BYTES: u64 = 1 << 30;
 const DEFAULT_LIMIT_BYTES_PER_POINT: u64 = 1 << 10;
+/// Eight upper nodes meet at the origin, so a few points around it take 2.4 MiB.
+const DEFAULT_LIMIT_BYTES_PER_MEMBER: u64 = 4 << 20;
 
 /// One grid for each member, of the voxels that its rows name, in any order and with any repeats.
 ///
@@ -35,14 +37,14 @@ pub fn from_ijk<'a, S: ScratchBuffer, O: ScratchBuffer>(
     ijk: impl Into<Ragged<'a, [i32; 3]>>,
     transforms: impl AsRef<[Transform]>,
 ) -> Result<GridBatch<O>> {
-    voxelize(&cx.erase(), ijk.into(), transforms.as_ref(), |_| u64::MAX).map(GridBatch::new)
+    voxelize(&cx.erase(), ijk.into(), transforms.as_ref(), |_, _| u64::MAX).map(GridBatch::new)
 }
 
 /// One grid for each member, of the voxels that hold its points. See [`Transform::to_voxel`].
 ///
 /// It costs what [`from_ijk`] does. A point that is not finite, or whose voxel does not fit an
 /// `i32`, is an error that names its row. So is a result over
-/// [the limit](Context::with_max_bytes), which by default is 1 GiB plus 1 KiB for each point: NanoVDB spends
+/// [the limit](Context::with_max_bytes), which by default is 1 GiB, plus 4 MiB for each member and 1 KiB for each point: NanoVDB spends
 /// 297 KiB on a voxel with no other within 4,096. [`lookup_points`](crate::lookup_points) gives each point's row.
 ///
 /// ```
@@ -59,9 +61,11 @@ pub fn from_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     points: impl Into<Ragged<'a, P>>,
     transforms: impl AsRef<[Transform]>,
 ) -> Result<GridBatch<O>> {
-    let max_bytes = |points: u64| match cx.max_bytes() {
-        Some(bytes) => bytes as u64,
-        None => DEFAULT_LIMIT_BYTES + points * DEFAULT_LIMIT_BYTES_PER_POINT,
+    let max_bytes = |points: u64, members: u64| {
+        let default = DEFAULT_LIMIT_BYTES
+            + points * DEFAULT_LIMIT_BYTES_PER_POINT
+            + members * DEFAULT_LIMIT_BYTES_PER_MEMBER;
+        cx.max_bytes().map_or(default, |bytes| bytes as u64)
     };
     voxelize(&cx.erase(), points.into(), transforms.as_ref(), max_bytes).map(GridBatch::new)
 }
@@ -70,15 +74,23 @@ fn voxelize<R: Row>(
     cx: &AnyContext,
     rows: Ragged<'_, R>,
     transforms: &[Transform],
-    max_bytes: impl FnOnce(u64) -> u64,
+    max_bytes: impl FnOnce(u64, u64) -> u64,
 ) -> Result<AnyBatch> {
     let (rows, offsets) = rows.split()?;
     let transforms = Transform::broadcast(transforms, offsets.members())?;
     let cloud = Positions::new(rows, &offsets, &transforms, cx.stream())?;
-    let hint = "the voxel size may be too small; if it is right, raise the limit `with_max_bytes`";
-    let limit = match (Limit::of_machine(cx), max_bytes(cloud.len() as u64)) {
+    let members = offsets.members() as u64;
+    let hint = |bytes: u64| match members > 1 && members * DEFAULT_LIMIT_BYTES_PER_MEMBER > bytes {
+        true => {
+            "each member takes 0.3 to 2.4 MiB however few its points; take fewer at once, or raise the limit `with_max_bytes`"
+        }
+        false => {
+            "the voxel size may be too small, or the points widely scattered; if they are right, raise the limit `with_max_bytes`"
+        }
+    };
+    let limit = match (Limit::of_machine(cx), max_bytes(cloud.len() as u64, members)) {
         (machine, bytes) if machine.bytes < bytes => machine,
-        (_, bytes) => Limit { bytes, hint },
+        (_, bytes) => Limit { bytes, hint: hint(bytes) },
     };
     let transforms = transforms.clone();
     match cx.stream().queue() {
