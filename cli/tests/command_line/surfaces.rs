@@ -109,11 +109,10 @@ fn a_view_puts_each_colour_in_its_corner(
 #[test]
 fn a_mesh_is_written_in_floats_unless_it_lies_far_away() {
     let folder = with_cube();
-    let far =
-        "v 5e6 0 0\nv 5000001 0 0\nv 5e6 1 0\nv 5e6 0 1\nf 1 3 2\nf 1 2 4\nf 2 3 4\nf 3 1 4\n";
-    folder.write("far.obj", far);
-    for (input, expected) in [("cube.obj", "property float x"), ("far.obj", "property double x")] {
-        folder.json(&format!("remesh {input} -o a.ply --resolution 24 --device cpu"));
+    for (x, expected) in [(0.1, "property float x"), (5e6, "property double x")] {
+        let corners = format!("v {x} 0 0\nv {} 0 0\nv {x} 1 0\nv {x} 0 1\n", x + 1.0);
+        folder.write("a.obj", corners + "f 1 3 2\nf 1 2 4\nf 2 3 4\nf 3 1 4\n");
+        folder.json("remesh a.obj -o a.ply --resolution 24 --device cpu");
         assert!(
             String::from_utf8_lossy(&fs::read(folder.path("a.ply")).unwrap()).contains(expected)
         );
