@@ -14,7 +14,8 @@ pub(crate) const NO_COLUMN: usize = usize::MAX;
 const MOST_LISTED: usize = 12;
 
 /// What may stand beside an axis's letter, or before its number, as in `pos_x`, `X_m` and `Points:0`.
-const STEMS: [&str; 22] = [
+const STEMS: [&str; 23] = [
+    "p",
     "pos",
     "position",
     "coord",
@@ -41,10 +42,14 @@ const STEMS: [&str; 22] = [
 /// The names of x and y in a survey.
 const MAP_AXES: [[&str; 2]; 3] = [["easting", "northing"], ["east", "north"], ["e", "n"]];
 const HEIGHTS: [&str; 8] = ["z", "elevation", "elev", "height", "altitude", "alt", "up", "h"];
-const COUNTERS: [&str; 14] = [
+const COUNTERS: [&str; 15] = [
     "id", "pointid", "fid", "objectid", "index", "idx", "no", "nr", "num", "number", "point", "pt",
-    "row", "unnamed0",
+    "row", "station", "unnamed0",
 ];
+/// These are in degrees, and in either order.
+const ANGLES: [&str; 6] = ["lat", "latitude", "lon", "long", "lng", "longitude"];
+/// A billion seconds of Unix time passed in 2001. No survey has such coordinates, but in millimetres.
+const LEAST_TIME: f64 = 1e9;
 
 /// The columns of numbers in a table whose names may say nothing of its position.
 pub(crate) struct Numbers {
@@ -57,6 +62,19 @@ pub(crate) struct Numbers {
 impl Numbers {
     /// So many are enough.
     pub(crate) const ROWS: usize = 100;
+
+    /// Whether the first of four columns or more runs as a clock does: always up, and in even steps or past a
+    /// billion. A lattice's x does so too, but beside a y and a z that stay.
+    fn start_with_a_time(&self) -> bool {
+        let rows = &self.start;
+        let steps = Vec::from_iter(rows.windows(2).map(|pair| pair[1][0] - pair[0][0]));
+        let is_even = || steps.iter().all(|step| (step / steps[0] - 1.0).abs() < 1e-3);
+        self.columns.len() > 3
+            && steps.len() >= 5
+            && steps.iter().all(|&step| step > 0.0)
+            && (rows[0][0] >= LEAST_TIME || is_even())
+            && rows.iter().any(|row| row[1..] != rows[0][1..])
+    }
 
     /// Whether the first column goes up by one, or has a whole number for each row beside two that have fractions.
     /// With no fourth column it takes more to think so.
@@ -179,12 +197,15 @@ pub(crate) fn choose_axes(
         }
         ([], Some(numbers @ Numbers { columns, have_names, .. })) => {
             let axes = *columns.first_chunk().ok_or_else(unnamed)?;
-            if *have_names && (columns.len() > 3 || axes.iter().any(is_no_axis)) {
+            let is_angle = |&at: &usize| ANGLES.contains(&&*plain(names[at]));
+            if *have_names
+                && (columns.len() > 3 || axes.iter().any(|at| is_no_axis(at) || is_angle(at)))
+            {
                 return Err(unnamed());
             }
             ensure!(
-                !numbers.start_with_a_count(),
-                "its column {} seems to count the rows, so its position is in doubt; set the option \
+                !numbers.start_with_a_count() && !numbers.start_with_a_time(),
+                "its column {} seems to count the rows or to tell the time, so its position is in doubt; set the option \
                  `columns`, whose numbers count from 0",
                 axes[0]
             );

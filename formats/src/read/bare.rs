@@ -29,11 +29,19 @@ fn read(
         |row, column| Scalar::F32.read(&bytes[(row * width + column) * size..], Endian::Little);
 
     let is_whole = count * width * size == bytes.len();
+    // Rows twice as wide often hold a normal in their second half, and a curvature that passes for an intensity.
+    let has_normals = || {
+        let is_unit =
+            |row| ((0..3).map(|at| value(row, at).powi(2)).sum::<f64>() - 1.0).abs() < 1e-3;
+        count > 2 && (1..count).step_by(2).all(is_unit) && !(0..count).step_by(2).all(is_unit)
+    };
     match job.options.row_width {
         Some(_) => ensure!(is_whole, "its {} bytes are not rows of {width} float32", bytes.len()),
         // Rows of another width would bring coordinates into the column of intensities.
         None => ensure!(
-            is_whole && !(0..count).map(|row| value(row, 3)).any(|it| it < 0.0 || it > brightest),
+            is_whole
+                && !has_normals()
+                && !(0..count).map(|row| value(row, 3)).any(|it| it < 0.0 || it > brightest),
             "it is not {owner} rows of {width} float32, with intensities from 0 to {brightest}; to say \
              how many a row has, set the option `row_width`"
         ),

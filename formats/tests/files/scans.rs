@@ -125,3 +125,31 @@ fn a_laz_of_another_version_says_so() {
     bytes[last_version] = 9;
     assert_fails(read("laz", bytes), "its LAZ uses version 9 of");
 }
+
+#[test]
+fn rows_of_a_point_and_its_normal_are_not_two_points() {
+    let rows = [[3.0, 4.0, 5.0, 0.5, 0.0, 0.6, 0.8, 0.1], [4.0, 4.0, 5.0, 0.5, 1.0, 0.0, 0.0, 0.1]];
+    assert_fails(read("bin", singles(rows.as_flattened())), "the option `row_width`");
+}
+
+#[test]
+fn clocks_angles_and_unlabelled_totals_are_not_positions() {
+    let times = |start: f64, late: f64| {
+        String::from_iter((0..8).map(|i| {
+            format!(
+                "{} {}.5 1.5 2.5\n",
+                start + f64::from(i) * 0.1 + late * f64::from(i % 2),
+                i * i % 5
+            )
+        }))
+    };
+    assert_fails(read("txt", times(0.0, 0.0)), "tell the time");
+    assert_fails(read("txt", times(1.7e9, 0.03)), "tell the time");
+    assert_eq!(read("txt", times(0.0, 0.03)).unwrap().positions.len(), 8);
+    assert_fails(read("csv", "lat,lon,alt\n47.1,8.5,400\n47.2,8.6,410\n"), "`columns`");
+
+    let table = |last: &str| read("csv", format!("name,px,py,pz\na,1,2,3\nb,5,1,4\n{last}\n"));
+    assert_fails(table(",6,3,7"), "sums up the others");
+    assert_fails(table("Max,5,2,4"), "sums up the others");
+    assert_eq!(table("Max,5,2,9").unwrap().positions.len(), 3);
+}

@@ -32,6 +32,8 @@ const SUMMARIES: [&str; 12] = [
     "gesamt",
     "somme",
 ];
+/// The same, but they may be the name of a point too.
+const EXTREMES: [&str; 4] = ["min", "max", "minimum", "maximum"];
 const SKIP_ADVICE: &str = "to leave such rows out, set the option `skip_invalid`";
 
 pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
@@ -39,7 +41,14 @@ pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
     let text = text.trim_end_matches(text::END_OF_FILE);
     let layout = Layout::of(text, job)?;
     let rows = Rows::new(&layout.columns, layout.axes, job);
-    let mut table = Table { text, stated: layout.stated, layout, rows, marks: Marks::default() };
+    let mut table = Table {
+        text,
+        stated: layout.stated,
+        layout,
+        rows,
+        marks: Marks::default(),
+        last_doubtful: None,
+    };
     records::for_each(text, table.layout.separator, |record| {
         table.add(&record, job).map(ControlFlow::Continue)
     })?;
@@ -53,6 +62,8 @@ struct Table<'a> {
     marks: Marks,
     /// The number of rows that lines of their own have announced.
     stated: Option<usize>,
+    /// Where the last row starts, if its label is blank or one of [`EXTREMES`].
+    last_doubtful: Option<usize>,
 }
 
 fn leading_words(fields: &[impl AsRef<str>]) -> usize {
@@ -82,6 +93,10 @@ impl Table<'_> {
                 format!("{} seems to sum up other rows; {SKIP_ADVICE}", text::quoted(label));
             return Err(fault_at(self.text, at, reason));
         }
+        let is_doubtful = |label: &&str| {
+            label.is_empty() || EXTREMES.iter().any(|it| it.eq_ignore_ascii_case(label))
+        };
+        self.last_doubtful = fields.first().copied().filter(is_doubtful).map(|_| at);
         let shift = self.shift(fields, job).ok_or_else(|| self.misfit(record, job))?;
         let field = |column: usize| {
             column.checked_add_signed(shift).and_then(|at| fields.get(at)).map_or("", |field| field)
@@ -150,6 +165,33 @@ impl Table<'_> {
             stated <= rows,
             "it is cut short: a line above its {rows} rows claims {stated}; if that is no count, remove it"
         );
-        Ok(self.rows.finish())
+        let table = self.rows.finish();
+        match self.last_doubtful.filter(|_| ends_with_a_summary(&table.positions)) {
+            Some(at) => Err(fault_at(
+                self.text,
+                at,
+                "the last row sums up the others; remove it".to_owned(),
+            )),
+            None => Ok(table),
+        }
     }
+}
+
+/// Whether the last position is the sum, the mean, the least or the greatest of several others, along each axis.
+fn ends_with_a_summary(positions: &[[f64; 3]]) -> bool {
+    let Some((last, others @ [_, _, ..])) = positions.split_last() else { return false };
+    let of_axis = |axis: usize| {
+        let all = others.iter().map(move |position| position[axis]);
+        let sum = all.clone().sum::<f64>();
+        let found = [
+            sum,
+            sum / others.len() as f64,
+            all.clone().fold(f64::MAX, f64::min),
+            all.fold(f64::MIN, f64::max),
+        ];
+        // A spreadsheet rounds what it shows.
+        found.map(|summary| (summary - last[axis]).abs() <= 1e-3 * summary.abs())
+    };
+    let matches = [0, 1, 2].map(of_axis);
+    (0..4).any(|kind| matches.iter().all(|of_axis| of_axis[kind]))
 }
