@@ -67,16 +67,10 @@ fn remesh(runner: &Runner, solid: &Solid<'_>, arguments: &Arguments) -> Result<(
         place: &|size| Transform::new(size, (low - MARGIN * size).to_array()),
     };
     let (transform, stored) = (sizing.transform_for(solid)?, solid.upload(&runner.cx)?);
-    let timed = runner.time(|cx| {
-        let mut band = stored.band(cx, transform)?;
-        if let Some(distance) = arguments.offset {
-            band = surface::offset(cx, &band, distance)?;
-        }
-        surface::sharp_mesh(cx, &band)
-    })?;
+    let timed = runner.time(|cx| surface::sharp_mesh(cx, &stored.band(cx, transform)?))?;
     let (mut mesh, size) = (Joined::new(&timed.result)?, transform.voxel_size()[0]);
     let specks = mesh.remove_specks(SPECK * size.powi(3));
-    let is_plain = solid.meshes.len() == 1 && arguments.offset.is_none();
+    let is_plain = solid.meshes.len() == 1 && arguments.offset.is_none_or(|by| by >= 0.0);
     let cause = if is_plain { "it encloses no volume" } else { "nothing is left of the solid" };
     ensure!(!mesh.triangles.is_empty(), "{cause}");
     let report = timed.report(mesh.bytes()).with("voxel_size", size).with("specks", specks);
@@ -92,7 +86,7 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let meshes = files
         .iter()
         .map(|Geometry { positions, triangles, .. }| Triangles { positions, triangles });
-    let solid = Solid { meshes: roles.into_iter().zip(meshes).collect() };
+    let solid = Solid { meshes: roles.into_iter().zip(meshes).collect(), offset: arguments.offset };
     let (mesh, report) =
         remesh(runner, &solid, arguments).with_context(|| super::listed(&paths))?;
 

@@ -12,6 +12,9 @@ use crate::report::Report;
 use crate::runner::{CliContext, Runner};
 use crate::solid::{Joined, Measures};
 
+/// In voxels. Some cells that the surface crosses lack a corner in these. Values that span less are no distances.
+const NARROW_BANDS: std::ops::Range<f64> = 0.25..1.7;
+
 #[derive(Args)]
 pub(crate) struct Arguments {
     /// All of its float grids are read
@@ -31,7 +34,7 @@ pub(super) fn run(
     Arguments { input, output, level, grids }: &Arguments,
 ) -> Result<Report> {
     let outputs = Outputs::new(&[output], &[input])?;
-    let FloatFile { grid, values, low } = FloatFile::read(runner, grids, input, *level)?;
+    let FloatFile { grid, values, low, high } = FloatFile::read(runner, grids, input, *level)?;
     let march = |cx: &CliContext, level| {
         marching_cubes(cx, &grid, &values, IsoOptions::default().with_level(level))
     };
@@ -46,6 +49,13 @@ pub(super) fn run(
         Ok(!mesh.triangles.is_empty() && Measures::of(mesh.view()).open_edges == 0)
     };
     let is_whole = measures.open_edges == 0 && !mesh.triangles.is_empty();
+    let voxel_sizes = grid.transforms().iter().flat_map(|transform| transform.voxel_size());
+    let band = f64::from(high.max(-low)) / voxel_sizes.fold(f64::MAX, f64::min);
+    ensure!(
+        is_whole || !NARROW_BANDS.contains(&band),
+        "{}: a band of {band:.1} voxels is too narrow for a closed mesh; take a --band of 2 or more",
+        input.display()
+    );
     ensure!(
         is_whole || *level == deeper || !is_closed_at(deeper)?,
         "{}: --level {level} is too near the band's edge for a closed mesh; take a wider --band, or \

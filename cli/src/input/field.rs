@@ -13,8 +13,9 @@ use crate::runner::Runner;
 pub(crate) struct FloatFile {
     pub(crate) grid: GridBatch<AnyBuffer>,
     pub(crate) values: Buffer<f32, AnyBuffer>,
-    /// The least of the finite values.
+    /// The least and the greatest of the finite values.
     pub(crate) low: f32,
+    pub(crate) high: f32,
 }
 
 impl FloatFile {
@@ -43,6 +44,6 @@ impl FloatFile {
             low < level && level <= high,
             "{name}: its values run from {low} to {high}, and never pass {level}{hint}"
         );
-        Ok(Self { grid: loaded.grids, values, low })
+        Ok(Self { grid: loaded.grids, values, low, high })
     }
 }

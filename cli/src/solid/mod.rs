@@ -40,13 +40,19 @@ pub(crate) enum Role {
     Within,
 }
 
-/// A boolean of meshes. The first is a `Plus`.
+/// A boolean of meshes, of which the first is a `Plus`, and how far it is then grown.
 pub(crate) struct Solid<'a> {
     pub(crate) meshes: Vec<(Role, Triangles<'a>)>,
+    pub(crate) offset: Option<f64>,
 }
 
 /// A [`Solid`] on a device.
-pub(crate) struct Stored(Vec<(Role, Buffer<[f64; 3], AnyBuffer>, Buffer<[u32; 3], AnyBuffer>)>);
+pub(crate) struct Stored {
+    meshes: Vec<(Role, StoredMesh)>,
+    offset: Option<f64>,
+}
+
+type StoredMesh = (Buffer<[f64; 3], AnyBuffer>, Buffer<[u32; 3], AnyBuffer>);
 
 impl Solid<'_> {
     /// Of the meshes that add to it.
@@ -55,21 +61,29 @@ impl Solid<'_> {
         bounds_of(adding.flat_map(|(_, mesh)| mesh.corners().flatten()))
     }
 
+    /// How much thinner its offset makes each wall.
+    fn thinning(&self) -> f64 {
+        (-2.0 * self.offset.unwrap_or(0.0)).max(0.0)
+    }
+
     pub(crate) fn pairs(&self, voxel_size: f64, band: f64) -> f64 {
         self.meshes.iter().map(|&(_, mesh)| work::pairs(mesh, voxel_size, band)).sum()
     }
 
     pub(crate) fn upload(&self, cx: &CliContext) -> Result<Stored> {
         let upload = |&(role, mesh): &(Role, Triangles<'_>)| {
-            Ok((role, cx.upload(mesh.positions)?, cx.upload(mesh.triangles)?))
+            Ok((role, (cx.upload(mesh.positions)?, cx.upload(mesh.triangles)?)))
         };
-        self.meshes.iter().map(upload).collect::<Result<_>>().map(Stored)
+        Ok(Stored {
+            meshes: self.meshes.iter().map(upload).collect::<Result<_>>()?,
+            offset: self.offset,
+        })
     }
 }
 
 impl Stored {
     pub(crate) fn band(&self, cx: &CliContext, transform: Transform) -> Result<Band<AnyBuffer>> {
-        let band_of = |(_, positions, triangles): &_| {
+        let band_of = |(_, (positions, triangles)): &_| {
             surface::signed_band(
                 cx,
                 &Mesh::new::<[f64; 3]>(positions, triangles)?,
@@ -77,10 +91,18 @@ impl Stored {
                 MeshOptions::default(),
             )
         };
-        self.0[1..].iter().try_fold(band_of(&self.0[0])?, |band, mesh| match mesh.0 {
-            Role::Plus => surface::union(cx, &band, &band_of(mesh)?),
-            Role::Minus => surface::difference(cx, &band, &band_of(mesh)?),
-            Role::Within => surface::intersection(cx, &band, &band_of(mesh)?),
-        })
+        let band =
+            self.meshes[1..].iter().try_fold(
+                band_of(&self.meshes[0])?,
+                |band, mesh| match mesh.0 {
+                    Role::Plus => surface::union(cx, &band, &band_of(mesh)?),
+                    Role::Minus => surface::difference(cx, &band, &band_of(mesh)?),
+                    Role::Within => surface::intersection(cx, &band, &band_of(mesh)?),
+                },
+            )?;
+        match self.offset {
+            Some(distance) => surface::offset(cx, &band, distance),
+            None => Ok(band),
+        }
     }
 }

@@ -104,7 +104,10 @@ impl Sizing<'_> {
         }
         let finer = self.resolving(solid, walls, size.min(longest / LEAST_RESOLUTION));
         let of_finer = if finer < size { self.volume_at(solid, finer)? } else { volume };
-        let whole = of_finer.max(walls.volume_below(VOXELS_ACROSS * size));
+        // An offset also takes from the walls' area, by more than they can tell.
+        let of_thin =
+            if solid.thinning() > 0.0 { 0.0 } else { walls.volume_below(VOXELS_ACROSS * size) };
+        let whole = of_finer.max(of_thin);
         if volume >= (1.0 - MOST_LOSS) * whole {
             return Ok(());
         }

@@ -156,6 +156,9 @@ impl Walls {
             );
         }
         walls.extend(rays.iter().map(|ray| wall_of(ray, f32::INFINITY)));
+        // What an offset takes away whole is meant to go.
+        walls.iter_mut().for_each(|wall| wall.thickness -= solid.thinning());
+        walls.retain(|wall| wall.thickness > 0.0);
         walls.sort_by(|a, b| a.thickness.total_cmp(&b.thickness));
         Ok(Self(walls))
     }

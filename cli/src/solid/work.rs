@@ -53,7 +53,8 @@ impl WorkFlags {
         ensure!(
             pairs <= limit,
             "it would compare about {pairs:.1e} pairs of a triangle and a voxel, over the limit of \
-             {limit:e} on {device}; take a narrower band or a larger --voxel-size, or raise --max-work"
+             {limit:e} on {device}; take voxels at least {:.1} times as large, narrow any --band, or raise --max-work",
+            (pairs / limit).sqrt() + 0.05
         );
         Ok(())
     }

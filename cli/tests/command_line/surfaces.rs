@@ -118,3 +118,29 @@ fn a_mesh_is_written_in_floats_unless_it_lies_far_away() {
         );
     }
 }
+
+#[test]
+fn the_size_follows_the_walls_that_an_offset_leaves() {
+    let folder = with_cube();
+    let corners = (0..8).map(|i| format!("v {} {} {}\n", (i & 1) * 4, (i & 2) * 2, i >> 2));
+    folder.write(
+        "slab.obj",
+        String::from_iter(corners)
+            + "f 1 3 4 2\nf 5 6 8 7\nf 1 2 6 5\nf 3 7 8 4\nf 1 5 7 3\nf 2 4 8 6\n",
+    );
+    let line = "remesh slab.obj -o a.ply --offset -0.47 --device cpu";
+    let refusal = folder.command(&format!("{line} --resolution 30")).output().unwrap().stderr;
+    let refusal = String::from_utf8(refusal).unwrap();
+    let size =
+        refusal.split("take --voxel-size ").nth(1).unwrap_or_else(|| panic!("{refusal}")).trim();
+    let volume = folder.json(&format!("{line} --voxel-size {size}"))["volume"].as_f64().unwrap();
+    assert!((volume / (3.06 * 3.06 * 0.06) - 1.0).abs() < 0.03, "{volume}");
+}
+
+#[test]
+fn a_band_that_is_too_narrow_for_a_closed_mesh_is_named() {
+    let folder = with_cube();
+    folder.json("voxelize cube.obj -o a.nvdb --signed --distances b.nvdb --band 1 --voxel-size 0.09 --device cpu");
+    let refusal = folder.command("surface b.nvdb -o a.ply --device cpu").output().unwrap().stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("take a --band of 2 or more"));
+}

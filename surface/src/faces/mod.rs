@@ -29,7 +29,7 @@ impl Faces {
     pub(crate) fn middles_of(grids: &Grids) -> Result<Vec<Coord>> {
         let middles = grids.members().enumerate().map(|(member, info)| {
             let Some(bounds) = info.bounds else { return Ok([0; 3]) };
-            if bounds.extent().into_iter().any(|side| side as u64 > WIDEST) {
+            if bounds.extent().into_iter().any(|side| side > WIDEST) {
                 let reason = format!(
                     "member {member} spans more than {WIDEST} voxels; take larger ones, or give parts \
                      that lie far apart a member each"

@@ -80,7 +80,7 @@ fn draw_geometry(
     let points = || geometry.positions.iter().copied().map(DVec3::from);
     let camera = Camera::around(points(), arguments.axes());
     let seen = Vec::from_iter(points().map(|point| camera.project(point, *size)));
-    Ok(runner.time(|_| Ok(cloud::draw(&seen, *size, colour_of)))?)
+    runner.time(|_| Ok(cloud::draw(&seen, *size, colour_of)))
 }
 
 fn draw_mesh(

@@ -109,7 +109,7 @@ impl Arguments {
             least_resolution: DEFAULT_RESOLUTION,
             place,
         };
-        sizing.transform_for(&Solid { meshes: vec![(Role::Plus, member)] })
+        sizing.transform_for(&Solid { meshes: vec![(Role::Plus, member)], offset: None })
     }
 }
 
