@@ -48,10 +48,14 @@ fn run(
     allow_tf32(row["dtype"] == "tf32")?;
     let (form, pass) = row["op"].split_once('_').unwrap_or(("same", row["op"]));
     match (form, pass) {
-        (_, "map") => {
+        ("same", "map") | ("map", "pairs") => {
             let build = || {
                 let grid = ops.from_ijk((&case.ijk, &case.offsets), Transform::IDENTITY)?;
-                ops.kernel_map(&grid, &grid, 3, 1)
+                let map = ops.kernel_map(&grid, &grid, 3, 1)?;
+                if pass == "pairs" {
+                    map.pairs()?;
+                }
+                Ok(map)
             };
             measure(bench, row, build, |map| case.is_paired_by(&map))
         }

@@ -17,7 +17,8 @@ const CHILD: &str = "CUSCRATCH_BENCH_OPERATOR";
 const LAYERS: [&str; 2] = ["conv", "conv_depthwise"];
 
 fn operators() -> impl Iterator<Item = (&'static str, Operator)> {
-    let grid_and_map: Operator = |cx, i| Outputs::exact(cx.upload(strided_map(cx, i)?.sources())?);
+    let grid_and_map: Operator =
+        |cx, i| Outputs::exact(cx.upload(&strided_map(cx, i)?.pairs()?.sources)?);
     OPERATORS.iter().copied().chain([("conv_grid_and_map", grid_and_map)])
 }
 

@@ -50,13 +50,13 @@ fn main() -> anyhow::Result<()> {
         },
     );
     record(&mut bench, &format!("memset of {pairs} pairs"), &memset);
-    record(&mut bench, "kernel map", &map);
+    record(&mut bench, "pairs", &map);
     let with_table = bench.measure(
         "map/conv_map",
         |cx| network::kernel_map(cx, &grids, &grids, ConvGeometry::new(3, 1)),
-        |map| assert_eq!(map.taps().total(), pairs),
+        |map| assert_eq!(map.pairs().unwrap().taps.total(), pairs),
     );
-    record(&mut bench, "kernel map and table", &with_table);
+    record(&mut bench, "table of neighbours", &with_table);
     #[cfg(feature = "torch")]
     {
         bench.through_tensors("map/conv_map", &with_table, |_| {

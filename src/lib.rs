@@ -81,4 +81,7 @@ mod manual {
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/layers.md")]
     struct Layers;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/deploying.md")]
+    struct Deploying;
 }

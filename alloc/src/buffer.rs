@@ -164,6 +164,13 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         self.mark = mark;
     }
 
+    /// Only the first `len` elements, in the same memory.
+    #[doc(hidden)]
+    pub fn truncated(mut self, len: usize) -> Self {
+        (self.len, self.mark) = (self.len.min(len), None);
+        self
+    }
+
     /// Gives up the memory, which the caller must then release. `None` if there are no bytes.
     #[doc(hidden)]
     pub fn into_memory(mut self) -> Option<B> {
@@ -214,6 +221,9 @@ impl<'a, T: Pod, B: ScratchBuffer> From<&'a Buffer<T, B>> for View<'a, T> {
 impl<T, B: ScratchBuffer> Drop for Buffer<T, B> {
     fn drop(&mut self) {
         if let Some(memory) = &mut self.memory {
+            crate::graph::note_release(
+                self.address..self.address + (self.len * size_of::<T>()) as u64,
+            );
             // A release fails only with the device, which the stream's next call reports.
             let _ = memory.clear(&self.stream);
         }

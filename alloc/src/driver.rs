@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUcontext, CUresult, CUstream};
+use cudarc::driver::sys::{
+    self, CUcontext, CUgraph, CUgraphNode, CUresult, CUstream, CUstreamCaptureStatus,
+};
 use libloading::Library;
 use once_cell::sync::OnceCell;
 
@@ -56,12 +58,41 @@ pub(crate) struct Location {
 }
 
 type Prefetch = unsafe extern "C" fn(u64, usize, Location, u32, CUstream) -> CUresult;
+type CaptureInfo = unsafe extern "C" fn(
+    CUstream,
+    *mut CUstreamCaptureStatus,
+    *mut u64,
+    *mut CUgraph,
+    *mut *const CUgraphNode,
+    *mut usize,
+) -> CUresult;
+type UpdateCapture = unsafe extern "C" fn(CUstream, *const CUgraphNode, usize, u32) -> CUresult;
 
-/// `cuMemPrefetchAsync_v2`, which a driver has from CUDA 12.2 on. cudarc binds it only under some
-/// of its version features, and those are the user's to choose.
+/// A function that cudarc binds only under some of its version features, which are the user's to choose.
+///
+/// # Safety
+/// `F` must be its type.
+unsafe fn function<F: Copy>(name: &str) -> Result<F> {
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    let found = library().and_then(|library| unsafe { library.get::<F>(name) }.ok());
+    let missing = || Error::unavailable(format!("the CUDA driver lacks {name}"), REMEDY);
+    found.map(|symbol| *symbol).ok_or_else(missing)
+}
+
+/// A driver has it from CUDA 12.2 on.
 pub(crate) fn prefetch() -> Option<Prefetch> {
-    // SAFETY: that is the function's type, and the library is never unloaded.
-    unsafe { library()?.get("cuMemPrefetchAsync_v2") }.ok().map(|symbol| *symbol)
+    // SAFETY: that is its type.
+    unsafe { function("cuMemPrefetchAsync_v2") }.ok()
+}
+
+pub(crate) fn capture_info() -> Result<CaptureInfo> {
+    // SAFETY: that is its type.
+    unsafe { function("cuStreamGetCaptureInfo_v2") }
+}
+
+pub(crate) fn update_capture() -> Result<UpdateCapture> {
+    // SAFETY: that is its type.
+    unsafe { function("cuStreamUpdateCaptureDependencies") }
 }
 
 /// Turns a driver status into a [`Result`].

@@ -17,6 +17,11 @@ impl<'a, T: Pod> Features<'a, T> {
         Self { values: values.into(), channels }
     }
 
+    /// All rows, one after another.
+    pub fn values(&self) -> View<'a, T> {
+        self.values
+    }
+
     /// The width of a row.
     pub fn channels(&self) -> usize {
         self.channels

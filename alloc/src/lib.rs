@@ -62,7 +62,10 @@ pub mod internal {
 
     pub use crate::driver::{Bound, Check, version as driver_version};
     pub use crate::gpu::Gpu;
-    pub use crate::mailbox::Mailbox;
+    pub use crate::graph::{
+        Executable, GraphMemory, Reads, Recording, UNCAPTURABLE_MEMORY, branches,
+    };
+    pub use crate::mailbox::{Mailbox, Pinned};
     pub use crate::notice::{Notice, Watch};
     pub use crate::staged::Staged;
     pub use crate::stream::Queue;

@@ -18,14 +18,15 @@ const KEPT_BYTES: usize = 256 << 10;
 static IDLE: [Mutex<Vec<Pinned>>; Gpu::MAX] = [const { Mutex::new(Vec::new()) }; Gpu::MAX];
 
 /// Host memory that the device can address.
-pub(crate) struct Pinned {
+pub struct Pinned {
     pub(crate) gpu: &'static Gpu,
     pub(crate) address: usize,
     bytes: usize,
 }
 
 impl Pinned {
-    pub(crate) fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
+    /// Its contents are undefined. It takes about a millisecond, and dropping it waits for the GPU.
+    pub fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
         let _bound = gpu.bind()?;
         let mut host = ptr::null_mut();
         // SAFETY: `host` is a valid place to write.
@@ -33,6 +34,11 @@ impl Pinned {
             unsafe { sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
         check_allocation(status, "cuMemHostAlloc", bytes)?;
         Ok(Self { gpu, address: host as usize, bytes })
+    }
+
+    /// For the host, and for kernels too.
+    pub fn address(&self) -> u64 {
+        self.address as u64
     }
 }
 

@@ -104,6 +104,7 @@ pub struct Notice<T> {
 }
 
 /// A [`Notice`] as those see it who read the results that it is about.
+#[derive(Clone)]
 pub struct Watch(Arc<Record>);
 
 impl Watch {
@@ -154,6 +155,14 @@ impl<T: Pod> Notice<T> {
         stream: &Stream,
         explain: impl Fn(T, bool) -> Error + Send + Sync + 'static,
     ) -> Result<Self> {
+        Self::unposted(stream, explain).inspect(|notice| notice.post(stream))
+    }
+
+    /// One that makes no wait fail, for an owner who [takes](Self::take) it after all its work.
+    pub fn unposted(
+        stream: &Stream,
+        explain: impl Fn(T, bool) -> Error + Send + Sync + 'static,
+    ) -> Result<Self> {
         let pin = |&Queue { gpu, .. }: &Queue| {
             let idle = IDLE[gpu.ordinal()].lock().pop();
             idle.map_or_else(|| Pinned::new(gpu, size_of::<Contents>()), Ok)
@@ -167,9 +176,7 @@ impl<T: Pod> Notice<T> {
         };
         record.store([0; WORDS]);
         record.contents().is_spoilt.store(0, Relaxed);
-        let notice = Self { record: record.into(), contents: PhantomData };
-        notice.post(stream);
-        Ok(notice)
+        Ok(Self { record: record.into(), contents: PhantomData })
     }
 
     /// For a stream whose work writes it, or depends on the work that does.

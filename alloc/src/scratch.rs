@@ -25,8 +25,8 @@ pub unsafe trait ScratchBuffer: Sized + Send + Sync + 'static {
     /// Where buffers come from. Clones share state, and a buffer keeps its pool alive.
     type Pool: Clone + Send + Sync + 'static;
 
-    /// Whether a CUDA graph may replay work on this memory after the buffer is cleared. It holds
-    /// for an [`Arena`](crate::Arena), and adaptors pass it on.
+    /// Whether [`Self::create`] is asked during the capture of a CUDA graph. It must then refuse, unless
+    /// replays may use the memory after the buffer is cleared, as an [`Arena`](crate::Arena)'s. Adaptors pass it on.
     const CAPTURABLE: bool = false;
 
     /// Allocates `bytes` bytes for work on `stream`.

@@ -8,6 +8,7 @@ use std::{any, fmt, slice};
 use bytemuck::Pod;
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, DevicePtr};
 
+use crate::graph::branches;
 use crate::{Device, Error, Result, Stream, transfer};
 
 /// A borrowed array on some device: from a [`Buffer`](crate::Buffer), a cudarc slice or a host slice.
@@ -198,8 +199,11 @@ impl<'a, T: Pod> View<'a, T> {
     where
         'a: 's,
     {
-        let home = self.home.stream()?;
-        stream.wait_for(&home)?;
+        let mut home = self.home.stream()?;
+        match branches::order_read(stream, &home, self.address)? {
+            true => home = stream.clone(),
+            false => stream.wait_for(&home)?,
+        }
         Ok(Fenced { view: self, order: Order { memory: self.home, home, stream } })
     }
 }

@@ -78,7 +78,7 @@ pub enum Error {
     #[non_exhaustive]
     Capture {
         /// The step that cannot be replayed.
-        what: &'static str,
+        what: String,
     },
 
     /// A driver, library or device is missing or too old.
@@ -212,8 +212,8 @@ impl Error {
         Self::Unavailable { what: what.to_string(), remedy }
     }
 
-    pub fn capture(what: &'static str) -> Self {
-        Self::Capture { what }
+    pub fn capture(what: impl Display) -> Self {
+        Self::Capture { what: what.to_string() }
     }
 
     pub fn cuda(call: &'static str, status: String) -> Self {

@@ -54,12 +54,13 @@ impl Case {
     /// go on to use all of them.
     pub(crate) fn is_paired_by(&self, map: &KernelMap) -> Result<bool> {
         let sets = Vec::from_iter(self.members.iter().map(HashSet::<&Coord>::from_iter));
+        let taps = &map.pairs()?.taps;
         Ok([0, 4, 13, 25].into_iter().all(|tap: i32| {
             let step = [tap / 9 - 1, tap / 3 % 3 - 1, tap % 3 - 1];
             let pairs = self.members.iter().zip(&sets).map(|(voxels, set)| {
                 shells::shifted(voxels, step).filter(|voxel| set.contains(voxel)).count()
             });
-            map.taps().ranges().nth(tap as usize).unwrap().len() == pairs.sum::<usize>()
+            taps.ranges().nth(tap as usize).unwrap().len() == pairs.sum::<usize>()
         }))
     }
 }

@@ -13,8 +13,9 @@ use super::cases::Case;
 fn taps(map: &KernelMap, direction: Direction) -> Result<Vec<[Tensor; 2]>> {
     let cx =
         context(if map.device() == Device::Cpu { tch::Device::Cpu } else { tch::Device::Cuda(0) })?;
+    let pairs = map.pairs()?;
     let [sources, targets] =
-        [map.sources(), map.targets()].map(|rows| into_tensor(cx.upload(rows)?));
+        [&pairs.sources, &pairs.targets].map(|rows| into_tensor(cx.upload(rows)?));
     let (sources, targets) = (sources?, targets?);
     let sides = match direction {
         Direction::Forward => [sources, targets],
@@ -23,7 +24,7 @@ fn taps(map: &KernelMap, direction: Direction) -> Result<Vec<[Tensor; 2]>> {
     let of_tap = |pairs: std::ops::Range<usize>| {
         sides.each_ref().map(|rows| rows.narrow(0, pairs.start as i64, pairs.len() as i64))
     };
-    Ok(map.taps().ranges().map(of_tap).collect())
+    Ok(pairs.taps.ranges().map(of_tap).collect())
 }
 
 /// In f32, tap by tap. A weight with one input channel is depthwise.

@@ -32,24 +32,13 @@ device_struct! {
         motion: [f32; 3],
         mass: f32,
     }
-
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    pub(crate) struct Tally {
-        /// Those that were really taken.
-        pub(crate) steps: u64,
-        /// The grid's, in this step.
-        mass: f64,
-        /// The most that it has differed from the particles', as a share.
-        pub(crate) mass_error: f64,
-    }
 }
 
 kernels! {
     pub(crate) struct Kernels {
         fn scatter(grid: GridView, water: Water, positions: Ptr<[f32; 3]>, particles: Ptr<Particle>, nodes: PtrMut<Node>);
-        fn accelerate(grid: GridView, blocks: BlockView, water: Water, nodes: PtrMut<Node>, tally: PtrMut<Tally>);
-        fn gather(grid: GridView, water: Water, nodes: Ptr<Node>, positions: PtrMut<[f32; 3]>, particles: PtrMut<Particle>);
-        fn count_step(grid: GridView, water: Water, tally: PtrMut<Tally>);
+        fn accelerate(grid: GridView, blocks: BlockView, water: Water, nodes: PtrMut<Node>, mass: PtrMut<f64>);
+        fn gather(grid: GridView, water: Water, nodes: Ptr<Node>, positions: Ptr<[f32; 3]>, particles: Ptr<Particle>, moved: PtrMut<[f32; 3]>, nexts: PtrMut<Particle>);
     }
 }
 

@@ -4,7 +4,7 @@
 //! `cargo run --release --example mpm -- -o frames`. It needs a GPU.
 
 mod kernels;
-mod simulation;
+mod step;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use clap::{Parser, value_parser};
 use cuscratch::prelude::*;
+use cuscratch::topology::Runner;
 use cuscratch_formats::Geometry;
-use kernels::Water;
-use simulation::Simulation;
+use kernels::{Particle, Water};
+use step::{PARTICLE_LEN, step};
 
 const STEPS_PER_FRAME: u64 = 50;
 const PARTICLES_PER_VOXEL: f32 = 8.0;
@@ -35,7 +36,8 @@ struct Arguments {
     output: Option<PathBuf>,
 }
 
-fn block_of_water(stream: Stream, particles: u32, headroom: u32) -> cuscratch::Result<Simulation> {
+/// The water, and its positions and particles.
+fn block_of_water(cx: &Context, particles: u32) -> cuscratch::Result<(Water, [Buffer<f32>; 2])> {
     let cell = SIDE / (particles as f32 / PARTICLES_PER_VOXEL).cbrt();
     let (time_step, stiffness) = (0.25 * cell / SPEED_OF_SOUND, SPEED_OF_SOUND.powi(2));
     let water = Water { particles, cell, time_step, stiffness, gravity: [0.0, 0.0, -9.81] };
@@ -45,34 +47,47 @@ fn block_of_water(stream: Stream, particles: u32, headroom: u32) -> cuscratch::R
         let [x, y, z] = strides.map(|stride| SIDE * (stride * f64::from(particle)).fract() as f32);
         [0.3 + x, 0.3 + y, 0.05 + z]
     });
-    Simulation::new(
-        Context::new(stream),
-        water,
-        &Vec::from_iter(positions),
-        [0.5, 0.0, -3.0],
-        headroom,
-    )
+    let thrown =
+        vec![Particle { velocity: [0.5, 0.0, -3.0], ..Particle::default() }; particles as usize];
+    Ok((water, [cx.upload(&Vec::from_iter(positions))?.cast()?, cx.upload(&thrown)?.cast()?]))
+}
+
+fn rows_of([positions, particles]: &[Buffer<f32>; 2]) -> [Features<'_>; 2] {
+    [Features::new(positions, 3), Features::new(particles, PARTICLE_LEN)]
+}
+
+/// How far the grid's mass is from the particles', as a share.
+fn mass_error(mass: &Buffer<f32>, water: Water) -> cuscratch::Result<f64> {
+    Ok((mass.view().cast::<f64>()?.to_vec()?[0] / f64::from(water.particles) - 1.0).abs())
 }
 
 fn main() -> anyhow::Result<()> {
     let Arguments { particles, steps, output } = Arguments::parse();
-    let stream = Stream::cuda(0).context("this example needs a GPU")?;
+    let cx = Context::new(Stream::cuda(0).context("this example needs a GPU")?);
     output.iter().try_for_each(std::fs::create_dir_all)?;
-    let mut simulation = block_of_water(stream, particles, 5)?;
-    // The first step compiles the kernels, so it is not timed.
-    let (mut tally, mut spent) = (simulation.advance_to(1)?, Duration::ZERO);
-    for frame in 1..=steps.div_ceil(STEPS_PER_FRAME) {
+    let (water, mut state) = block_of_water(&cx, particles)?;
+    let mut runner = Runner::new(&cx, |cx, state| step(cx, water, state));
+    let (mut worst_error, mut spent) = (0.0f64, Duration::ZERO);
+    for number in 1..=steps {
         let start = Instant::now();
-        tally = simulation.advance_to(steps.min(frame * STEPS_PER_FRAME))?;
-        spent += start.elapsed();
+        let [positions, particles, mass] = runner.run(rows_of(&state))?;
+        state = [positions, particles];
+        // The first step compiles the kernels, so it is not timed.
+        spent += if number > 1 { start.elapsed() } else { Duration::ZERO };
+        if number % STEPS_PER_FRAME > 0 && number < steps {
+            continue;
+        }
+        worst_error = worst_error.max(mass_error(&mass, water)?);
         if let Some(folder) = &output {
-            let positions = simulation.positions.to_vec()?.into_iter().map(|at| at.map(f64::from));
-            let cloud = Geometry::new(positions.collect(), Vec::new());
+            let positions = state[0].view().cast::<[f32; 3]>()?.to_vec()?;
+            let cloud =
+                Geometry::new(positions.iter().map(|at| at.map(f64::from)).collect(), Vec::new());
+            let frame = number.div_ceil(STEPS_PER_FRAME);
             cuscratch_formats::write(folder.join(format!("frame{frame:04}.ply")), &cloud)?;
         }
     }
-    println!("{particles} particles, {} steps, {} growths", tally.steps, simulation.growths);
-    println!("mass error {:.2e}", tally.mass_error);
+    println!("{particles} particles, {steps} steps, {} growths", runner.captures() - 1);
+    println!("mass error {worst_error:.2e}");
     println!("{:.3} ms a step", 1e3 * spent.as_secs_f64() / (steps - 1).max(1) as f64);
     Ok(())
 }
@@ -80,17 +95,21 @@ fn main() -> anyhow::Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_growing_loses_no_step() -> anyhow::Result<()> {
-    let [mut tight, mut ample] =
-        [0, 900].map(|headroom| block_of_water(Stream::cuda(0).unwrap(), 2000, headroom).unwrap());
-    for simulation in [&mut tight, &mut ample] {
-        let tally = simulation.advance_to(100)?;
-        assert!(tally.steps == 100 && tally.mass_error < 1e-5);
-    }
-    assert!(tight.growths > 0 && ample.growths == 0);
+    let cx = Context::new(Stream::cuda(0)?);
+    let simulate = |headroom| -> anyhow::Result<_> {
+        let (water, mut state) = block_of_water(&cx, 2000)?;
+        let mut runner =
+            Runner::new(&cx, |cx, state| step(cx, water, state)).with_headroom(headroom);
+        for _ in 0..100 {
+            let [positions, particles, mass] = runner.run(rows_of(&state))?;
+            assert!(mass_error(&mass, water)? < 1e-5);
+            state = [positions, particles];
+        }
+        Ok((state[0].to_vec()?, runner.captures()))
+    };
+    let ((found, of_tight), (expected, of_ample)) = (simulate(0)?, simulate(900)?);
+    assert!(of_tight > 1 && of_ample == 1 && found.len() == 6000);
     // One step moves a particle by about 2e-3.
-    let (found, expected) = (tight.positions.to_vec()?, ample.positions.to_vec()?);
-    assert!(
-        found.as_flattened().iter().zip(expected.as_flattened()).all(|(a, b)| (a - b).abs() < 1e-4)
-    );
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4));
     Ok(())
 }

@@ -1,7 +1,5 @@
 // One step of the moving least squares material point method (Hu et al., 2018), for water in the
 // unit cube. A voxel's centre is a node, and every particle has a mass of 1.
-//
-// A grid that did not fit is empty. Then no kernel changes anything, and the step is not counted.
 
 using Vec3 = Array<f32, 3>;
 
@@ -50,11 +48,11 @@ KERNEL scatter(GridView grid, Water water, const Vec3* positions, const Particle
 }
 
 // A thread owns a node, turns its momentum into a velocity, and applies gravity and the walls.
-KERNEL accelerate(GridView grid, BlockView blocks, Water water, Node* nodes, Tally* tally) {
+KERNEL accelerate(GridView grid, BlockView blocks, Water water, Node* nodes, f64* total_mass) {
     const u64 row = thread_index();
     const f32 mass = row < topology::row_count(grid) ? nodes[row].mass : 0;
     const f64 mass_of_warp = warp_sum(f64(mass));
-    if (lane_index() == 0) atomicAdd(&tally->mass, mass_of_warp);
+    if (lane_index() == 0) atomicAdd(total_mass, mass_of_warp);
     if (mass == 0) return;
 
     const topology::Ijk ijk = vbm::decode(blocks, row).ijk();
@@ -68,9 +66,10 @@ KERNEL accelerate(GridView grid, BlockView blocks, Water water, Node* nodes, Tal
 }
 
 // A thread owns a particle, takes its velocity from the nodes, and moves it.
-KERNEL gather(GridView grid, Water water, const Node* nodes, Vec3* positions, Particle* particles) {
-    if (thread_index() >= water.particles || topology::row_count(grid) == 0) return;
-    Vec3& position = positions[thread_index()];
+KERNEL gather(GridView grid, Water water, const Node* nodes, const Vec3* positions,
+              const Particle* particles, Vec3* moved, Particle* nexts) {
+    if (thread_index() >= water.particles) return;
+    Vec3 position = positions[thread_index()];
     Particle next = {};
     for_each_node(grid, water, position, [&](i64 row, f32 weight, Vec3 offset) {
         for (u32 i = 0; i < 3; ++i) {
@@ -86,13 +85,7 @@ KERNEL gather(GridView grid, Water water, const Node* nodes, Vec3* positions, Pa
         (1 - particles[thread_index()].compression) * (1 + water.time_step * divergence);
     next.compression = max(1 - volume, 0.0f);
 
-    particles[thread_index()] = next;
+    nexts[thread_index()] = next;
     for (u32 i = 0; i < 3; ++i) position[i] += water.time_step * next.velocity[i];
-}
-
-KERNEL count_step(GridView grid, Water water, Tally* tally) {
-    if (thread_index() > 0 || topology::row_count(grid) == 0) return;
-    tally->mass_error = max(tally->mass_error, fabs(tally->mass / water.particles - 1));
-    tally->mass = 0;
-    tally->steps += 1;
+    moved[thread_index()] = position;
 }

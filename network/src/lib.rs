@@ -1,5 +1,5 @@
 //! The operators of sparse networks, on buffers: convolution, batch norm, pooling between grids and
-//! dense tensors, each with its gradients.
+//! dense tensors, each with its gradients, and a detector's voxelizer.
 //!
 //! A [`KernelMap`] says which rows of two batches of grids meet. It is built once, and serves every
 //! layer between those grids, in both directions.
@@ -19,6 +19,7 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
+mod checkpoint;
 mod conv;
 mod dense;
 mod layers;
@@ -27,7 +28,9 @@ mod norm;
 mod pieces;
 mod pool;
 mod real;
+mod voxelizer;
 
+pub use checkpoint::Checkpoint;
 pub use conv::{
     ConvGradients, ConvOptions, ConvViews, Direction, Filter, Wanted, conv, conv_backward,
 };
@@ -35,17 +38,19 @@ use cuscratch_alloc::AnyArray;
 use cuscratch_kernel::{DType, Float};
 pub use dense::{features_from_dense, to_dense};
 pub use layers::grid::Grid;
+pub use layers::shape::Shape;
 pub use map::{KernelMap, kernel_map};
 pub use norm::{
     AllReduce, NormGradients, NormOptions, NormViews, Normalized, Statistic, Statistics,
     batch_norm, batch_norm_backward,
 };
 pub use pool::{Pooled, Pooling, pool, pool_backward, unpool};
+pub use voxelizer::{Voxelized, Voxelizer, voxelize};
 
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::checkpoint::spconv_strides;
     pub use crate::layers::conv::{ConvRule, Landing, Window, check_channels};
-    pub use crate::layers::shape::Shape;
     pub use crate::layers::site::{Descent, Site};
 }

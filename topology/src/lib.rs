@@ -41,6 +41,7 @@ mod grid;
 mod nvdb;
 mod passes;
 mod rows;
+mod runner;
 mod transfer;
 
 pub use build::dense::from_dense;
@@ -79,6 +80,7 @@ pub use rows::kernel_pairs::{KernelPairs, kernel_pairs};
 pub use rows::lookup::{lookup, lookup_points};
 pub use rows::members::{AnyOffsets, row_members};
 pub use rows::row_map::row_map;
+pub use runner::Runner;
 pub use transfer::pool::{Grouped, Pooled, Pooling, Reduction, group_points, pool, pool_backward};
 pub use transfer::sampling::{
     Basis, SampleOptions, sample, sample_backward, sample_backward_with, sample_with, splat,
@@ -89,9 +91,13 @@ pub use transfer::sampling::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::build::mesh::check_cubes;
+    pub use crate::build::voxelize::from_some_ijk;
+    pub use crate::grid::positions::NO_VOXEL;
     pub use crate::grid::runs::runs_of;
     pub use crate::grid::tree;
     pub use crate::rows::centers::check_fits_f32;
+    pub use crate::rows::kernel_pairs::{Pairing, window_source};
+    pub use crate::runner::internal as runner;
 }
 
 /// A voxel, or a node counted in units of its own width.

@@ -1,7 +1,9 @@
 //! Memory from torch's allocators.
 
+use cuscratch_alloc::internal::UNCAPTURABLE_MEMORY;
 use cuscratch_alloc::{ALIGNMENT, Result, ScratchBuffer, Stream};
 
+use crate::runner::is_capturing;
 use crate::shim::{self, Block};
 
 /// Memory from PyTorch's caching allocator, or from its CPU allocator on the host.
@@ -52,11 +54,17 @@ impl TorchPool {
 }
 
 // SAFETY: torch's GPU blocks are exclusive and 512-byte aligned, and a freed one goes only to later
-// work on the stream that it was allocated for. Host blocks are padded so as to be aligned.
+// work on the stream that it was allocated for. Host blocks are padded so as to be aligned. The only
+// capture that is served is a runner's, for which torch keeps what is freed.
 unsafe impl ScratchBuffer for TorchBuffer {
     type Pool = TorchPool;
 
+    const CAPTURABLE: bool = true;
+
     fn create(bytes: usize, _: &TorchPool, stream: &Stream) -> Result<Self> {
+        if let Some(queue) = stream.queue().filter(|_| !is_capturing(stream)) {
+            queue.refuse_capture(UNCAPTURABLE_MEMORY)?;
+        }
         let block = match stream.queue() {
             None => Block::on_host(bytes.saturating_add(ALIGNMENT))?,
             // SAFETY: a lasting handle outlives torch's cache.

@@ -50,13 +50,34 @@ pub(crate) fn copy_of(tensor: &Tensor) -> Result<Tensor> {
 
 /// `scalar_type` and `kind` name one dtype.
 fn copy_as(tensor: &Tensor, scalar_type: ScalarType, kind: Kind) -> Result<Tensor> {
-    let (device, shape) = (Facts::of("tensor", tensor)?.device(), tensor.size());
-    let bytes = tensor.numel().saturating_mul(kind.elt_size_in_bytes());
-    let allocator = Allocator::<TorchBuffer>::new(Default::default(), current_on(device)?);
-    // SAFETY: those are the bytes of that shape and dtype, and the copy writes them all.
-    let mut copy = unsafe { adopt(allocator.uninit::<u8>(bytes)?, scalar_type, &shape)? };
+    // SAFETY: the copy writes it all.
+    let mut copy = unsafe { unwritten(tensor, &tensor.size(), scalar_type, kind)? };
     copy.f_copy_(tensor).or_error()?;
     Ok(copy)
+}
+
+/// A contiguous tensor on the device of `beside`. `scalar_type` and `kind` name one dtype.
+///
+/// # Safety
+/// It must be written before it is read.
+pub(crate) unsafe fn unwritten(
+    beside: &Tensor,
+    shape: &[i64],
+    scalar_type: ScalarType,
+    kind: Kind,
+) -> Result<Tensor> {
+    let bytes = shape
+        .iter()
+        .fold(kind.elt_size_in_bytes(), |bytes, &len| bytes.saturating_mul(len as usize));
+    let stream = current_on(Facts::of("tensor", beside)?.device())?;
+    // SAFETY: the caller's promise, and those are the bytes of that shape and dtype.
+    unsafe {
+        adopt(
+            Allocator::<TorchBuffer>::new(Default::default(), stream).uninit::<u8>(bytes)?,
+            scalar_type,
+            shape,
+        )
+    }
 }
 
 /// One call of an operator.
@@ -105,6 +126,7 @@ impl Call {
         kinds: &[Kind],
     ) -> Result<Input<'_>> {
         let (kind, facts) = (self.kind_of(argument, tensor, kinds)?, Facts::of(argument, tensor)?);
+        shim::note_read(tensor)?;
         let tensor = if facts.is_plain { tensor.shallow_clone() } else { copy_of(tensor)? };
         let shape = tensor.size().into_iter().map(|len| len as usize).collect();
         Ok(Input {

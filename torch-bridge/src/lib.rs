@@ -30,6 +30,7 @@ mod meshes;
 mod networks;
 mod ops;
 mod points;
+mod runner;
 mod shim;
 mod streams;
 mod surfaces;
@@ -42,11 +43,12 @@ pub use geometry::GeometryTensors;
 pub use grids::{Grouped, Loaded, Rasterized};
 pub use interop::{Element, TensorView, attach_backward, into_tensor};
 pub use meshes::{Closest, Hits, MeshBvh};
-pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions};
+pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions, Voxelized};
 pub use ops::Ops;
 pub use points::{
     Bvh, Chamfer, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled, Within,
 };
+pub use runner::Runner;
 pub use shim::{Backward, allow_tf32, autocast, use_deterministic_algorithms};
 pub use streams::{SideStream, context, current_stream};
 pub use surfaces::{Band, BandHits, Isosurface};

@@ -6,6 +6,7 @@ use tch::Tensor;
 
 use crate::TorchBuffer;
 use crate::call::Call;
+use crate::runner::is_capturing;
 use crate::shim::{Backward, Facts, determinism};
 use crate::streams::current_on;
 
@@ -85,14 +86,17 @@ impl Ops {
     }
 
     pub(crate) fn on(&self, device: Device) -> Result<Call> {
-        Ok(Call { cx: self.cx.with_stream(current_on(device)?).with_determinism(determinism()) })
+        let cx = self.cx.with_stream(current_on(device)?).with_determinism(determinism());
+        // All of a graph's memory is in its part of torch's pool.
+        let in_graph = || cx.with_scratch_in(AnyPool::new::<TorchBuffer>(Default::default()));
+        Ok(Call { cx: if is_capturing(cx.stream()) { in_graph() } else { cx } })
     }
 
     /// For a result that is computed from `grids`. torch's own waits know nothing of an overflow, so
-    /// for a fixed capacity this one waits, and fails with it.
+    /// for a fixed capacity this one waits, and fails with it. A runner checks its own.
     pub(crate) fn over(&self, grids: &AnyGrids) -> Result<Call> {
         let call = self.on(grids.device())?;
-        if grids.is_fixed() && call.cx.checks_values() {
+        if grids.is_fixed() && !grids.is_planned() && call.cx.checks_values() {
             drop(grids.fence("grids", call.cx.stream())?);
             call.cx.stream().synchronize()?;
         }

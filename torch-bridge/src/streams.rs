@@ -61,6 +61,13 @@ impl Drop for Current {
     }
 }
 
+/// Does `work` with `stream` as torch's current one. Nothing orders the two.
+pub(crate) fn with_current<R>(stream: &Stream, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let make_current = |queue| StreamId::of(queue)?.make_current();
+    let _current = Current(stream.queue().map(make_current).transpose()?);
+    work()
+}
+
 /// Has the first stream wait for the second when dropped.
 struct Join([Stream; 2]);
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
 use cuscratch_topology::{self as topology, IndexBox, Neighbors, Reduction, Transform};
 use cuscratch_torch::layers::{self, SparseTensor, UNetConfig};
-use cuscratch_torch::{Ops, TorchBuffer, TorchPool, context, current_stream};
+use cuscratch_torch::{Ops, Runner, TorchBuffer, TorchPool, context, current_stream};
 use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Kind, Tensor};
 
@@ -28,6 +28,40 @@ fn assert_training_is_flat() -> Result<()> {
         allocated.push(TorchPool::default().usage(0)?.allocated_bytes);
     }
     assert!(allocated[1..].iter().all(|&bytes| bytes == allocated[1]));
+    Ok(())
+}
+
+/// Between captures nothing grows, and each capture gives the last one's memory back.
+fn assert_serving_is_flat() -> Result<()> {
+    let (ops, store) = (Ops::new(), nn::VarStore::new(Device::Cuda(0)));
+    let net = layers::unet(store.root(), &[3, 16], UNetConfig::default().with_blocks(1))?;
+    let mut runner = Runner::new(|[points]| {
+        let x = SparseTensor::from_points(
+            &ops,
+            points,
+            points,
+            Transform::new(0.03, 0.0)?,
+            Reduction::Mean,
+        )?;
+        Ok([x.apply_t(&net, false)?.at_inputs()?])
+    });
+    let mut usage = Vec::new();
+    for step in 0..1000 {
+        if step % 100 == 99 {
+            store
+                .trainable_variables()
+                .iter()
+                .for_each(|variable| drop(variable.data().g_add_scalar_(0.01)));
+        }
+        drop(
+            runner
+                .run([&Tensor::rand([2000 - step % 50 * 30, 3], (Kind::Float, store.device()))])?,
+        );
+        usage.push(TorchPool::default().usage(0)?);
+    }
+    assert_eq!(runner.captures(), 11);
+    assert!(usage[1..99].iter().all(|now| now.allocated_bytes == usage[1].allocated_bytes));
+    assert!(usage[999].reserved_bytes <= usage[200].reserved_bytes + (4 << 20));
     Ok(())
 }
 
@@ -115,6 +149,7 @@ fn gpu_memory_is_torchs_alone() -> Result<()> {
     TorchPool::default().reset_peak(0)?;
     assert_eq!(usage()?.peak_allocated_bytes, usage()?.allocated_bytes);
     assert_training_is_flat()?;
+    assert_serving_is_flat()?;
     assert_layers_are_flat()?;
 
     // Streams that come and go leave no cache behind.

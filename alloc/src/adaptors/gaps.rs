@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// Disjoint ranges, no two of which touch.
 #[derive(Default)]
-pub(super) struct Gaps {
+pub(crate) struct Gaps {
     /// From each start to its end.
     by_start: BTreeMap<usize, usize>,
     /// Each length and start.
@@ -16,7 +16,7 @@ pub(super) struct Gaps {
 impl Gaps {
     /// Takes the front of the first gap that fits. It looks at one gap of each length, however many
     /// there are.
-    pub(super) fn take(&mut self, length: usize) -> Option<Range<usize>> {
+    pub(crate) fn take(&mut self, length: usize) -> Option<Range<usize>> {
         let shortest_from = |length| self.by_length.range((length, 0)..).next().copied();
         let firsts = iter::successors(shortest_from(length), |gap| shortest_from(gap.0 + 1));
         let (found, start) = firsts.min_by_key(|&(_, start)| start)?;
@@ -26,7 +26,7 @@ impl Gaps {
     }
 
     /// Adds a range that overlaps no gap.
-    pub(super) fn give(&mut self, Range { mut start, mut end }: Range<usize>) {
+    pub(crate) fn give(&mut self, Range { mut start, mut end }: Range<usize>) {
         if let Some((&before, _)) =
             self.by_start.range(..start).next_back().filter(|g| *g.1 == start)
         {

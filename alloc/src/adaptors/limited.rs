@@ -18,12 +18,26 @@ pub struct Limited<B: ScratchBuffer = DeviceBuffer> {
 pub struct LimitedPool<B: ScratchBuffer = DeviceBuffer> {
     inner: B::Pool,
     available: Arc<AtomicUsize>,
+    /// The whole budget, and a hint, if passing it is [`Error::TooLarge`].
+    ceiling: Option<(usize, &'static str)>,
 }
 
 impl<B: ScratchBuffer> LimitedPool<B> {
     /// Lets live buffers from `inner` add up to at most `bytes`.
     pub fn new(inner: B::Pool, bytes: usize) -> Self {
-        Self { inner, available: Arc::new(AtomicUsize::new(bytes)) }
+        Self { inner, available: Arc::new(AtomicUsize::new(bytes)), ceiling: None }
+    }
+
+    /// For a limit that a user has set on some work, which trying again will not get under.
+    #[doc(hidden)]
+    pub fn ceiling(inner: B::Pool, bytes: usize, hint: &'static str) -> Self {
+        Self { ceiling: Some((bytes, hint)), ..Self::new(inner, bytes) }
+    }
+
+    fn refusal(&self, bytes: usize, left: usize) -> Error {
+        self.ceiling.map_or(Error::out_of_memory(bytes), |(limit, hint)| {
+            Error::too_large((limit - left).saturating_add(bytes) as u64, limit as u64, hint)
+        })
     }
 
     /// What is left of the budget.
@@ -34,7 +48,7 @@ impl<B: ScratchBuffer> LimitedPool<B> {
 
 impl<B: ScratchBuffer> Clone for LimitedPool<B> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), available: self.available.clone() }
+        Self { inner: self.inner.clone(), available: self.available.clone(), ceiling: self.ceiling }
     }
 }
 
@@ -54,7 +68,7 @@ unsafe impl<B: ScratchBuffer> ScratchBuffer for Limited<B> {
         let available = pool.available.clone();
         available
             .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes))
-            .map_err(|_| Error::out_of_memory(bytes))?;
+            .map_err(|left| pool.refusal(bytes, left))?;
         let inner = B::create(bytes, &pool.inner, stream).inspect_err(|_| {
             available.fetch_add(bytes, Relaxed);
         })?;

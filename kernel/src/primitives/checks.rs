@@ -32,6 +32,8 @@ impl<'a> Alarm<'a> {
     /// It is off if the context checks no values.
     pub fn new(cx: &'a AnyContext) -> Result<Self> {
         let queue = cx.stream().queue().filter(|_| cx.checks_values());
+        let check = "an operator's check of values, which `with_value_checks(false)` turns off,";
+        queue.map_or(Ok(()), |queue| queue.refuse_capture(check))?;
         let mailbox = queue.map(|queue| Mailbox::new(queue, size_of::<u32>())).transpose()?;
         Ok(Self { mailbox, enabled: cx.checks_values() })
     }

@@ -1,7 +1,7 @@
 //! The shape of a launch, and the launch itself.
 
 use std::ffi::c_void;
-use std::ptr;
+use std::{mem, ptr};
 
 use cudarc::driver::sys;
 use cuscratch_alloc::internal::{Check, Gpu};
@@ -17,12 +17,13 @@ pub struct Launch<'a> {
     threads: u32,
     shared_bytes: usize,
     is_cooperative: bool,
+    overlaps: bool,
 }
 
 impl<'a> Launch<'a> {
     /// `blocks` blocks of `threads` threads each.
     pub fn new(stream: &'a Stream, blocks: usize, threads: u32) -> Self {
-        Self { stream, blocks, threads, shared_bytes: 0, is_cooperative: false }
+        Self { stream, blocks, threads, shared_bytes: 0, is_cooperative: false, overlaps: false }
     }
 
     /// Enough blocks of `threads` threads to give each of `items` items a thread.
@@ -48,6 +49,13 @@ impl<'a> Launch<'a> {
     pub fn cooperative(self) -> Self {
         Self { is_cooperative: true, ..self }
     }
+
+    /// For a kernel whose every thread calls `await_earlier_kernels` before it touches memory. From Hopper on,
+    /// it is then set up while the last one ends. A graph gains nothing by that.
+    #[doc(hidden)]
+    pub fn overlapping(self) -> Self {
+        Self { overlaps: true, ..self }
+    }
 }
 
 /// One loaded kernel.
@@ -63,7 +71,7 @@ impl Function {
     /// `arguments` must point to values of the kernel's parameter types, with which it stays within
     /// memory that is valid on the stream.
     pub unsafe fn launch(&self, launch: Launch<'_>, arguments: &mut [*const c_void]) -> Result<()> {
-        let Launch { stream, blocks, threads, shared_bytes, is_cooperative } = launch;
+        let Launch { stream, blocks, threads, shared_bytes, is_cooperative, overlaps } = launch;
         let Some(queue) = stream.queue().filter(|queue| ptr::eq(queue.gpu, self.gpu)) else {
             return Err(Error::invalid("launch", "its stream is not on the kernel's GPU"));
         };
@@ -96,6 +104,27 @@ impl Function {
                 sys::cuLaunchCooperativeKernel(
                     function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
                 )
+            } else if overlaps
+                && self.gpu.info.compute_capability.0 >= 9
+                && !queue.is_capturing()?
+            {
+                let mut attribute = mem::zeroed::<sys::CUlaunchAttribute>();
+                attribute.id =
+                    sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+                attribute.value.programmaticStreamSerializationAllowed = 1;
+                let config = sys::CUlaunchConfig {
+                    gridDimX: blocks,
+                    gridDimY: 1,
+                    gridDimZ: 1,
+                    blockDimX: threads,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: shared,
+                    hStream: stream,
+                    attrs: &mut attribute,
+                    numAttrs: 1,
+                };
+                sys::cuLaunchKernelEx(&config, function, arguments, extra)
             } else {
                 sys::cuLaunchKernel(
                     function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments, extra,

@@ -42,6 +42,13 @@ __device__ T load_shared_by_blocks(const T* address) {
     return *static_cast<const volatile T*>(address);
 }
 
+// The first step of a kernel whose launch is `overlapping`.
+inline __device__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 template <class T>
 __device__ void store_shared_by_blocks(T* address, T value) {
     *static_cast<volatile T*>(address) = value;

@@ -1,6 +1,7 @@
 //! What a convolution is given, and its gradients.
 
 use cuscratch_alloc::{Buffer, DeviceBuffer, ScratchBuffer, View};
+use cuscratch_topology::{ConvGeometry, Pass};
 use derive_setters::Setters;
 
 use crate::map::Side;
@@ -19,6 +20,15 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// What makes every voxel that the input reaches.
+    pub(crate) fn pass(self, geometry: ConvGeometry) -> Pass {
+        if self == Self::Forward {
+            Pass::conv_with(geometry)
+        } else {
+            Pass::conv_transpose_with(geometry)
+        }
+    }
+
     pub(super) fn result_side(self) -> Side {
         if self == Self::Forward { Side::Target } else { Side::Source }
     }
@@ -29,12 +39,20 @@ impl Direction {
 pub struct Filter<'a, W: Float> {
     pub(super) weight: View<'a, W>,
     pub(super) outputs: usize,
+    pub(super) has_outputs_first: bool,
 }
 
 impl<'a, W: Float> Filter<'a, W> {
     /// For a result of `outputs` channels.
     pub fn new(weight: impl Into<View<'a, W>>, outputs: usize) -> Self {
-        Self { weight: weight.into(), outputs }
+        Self { weight: weight.into(), outputs, has_outputs_first: false }
+    }
+
+    /// For a weight of `(outputs, inputs / groups, Kx, Ky, Kz)` in either direction, as layers and
+    /// [checkpoints](crate::Checkpoint) have it. [`conv_backward`](crate::conv_backward) takes only the direction's own layout.
+    #[must_use]
+    pub fn with_outputs_first(self) -> Self {
+        Self { has_outputs_first: true, ..self }
     }
 }
 

@@ -136,7 +136,7 @@ fn gather_products<R: Real>(
     weights: &Weights<'_>,
     result: &mut [u8],
 ) -> Result<()> {
-    let (neighbors, len) = (layer.map.neighbors(to), layer.matrix_len());
+    let (neighbors, len) = (layer.map.neighbors(cx, to, 0)?, layer.matrix_len());
     let (inputs, outputs) = (layer.channels(to.other()), layer.channels(to));
     let (k, n, [across, down]) = (layer.in_group(to.other()), layer.in_group(to), layer.steps(to));
     let matrices = arrange::<R>(cx, layer, to, weights.weight.host())?;
@@ -146,6 +146,8 @@ fn gather_products<R: Real>(
 
     let (height, row_bytes) =
         (block_rows(layer).min(neighbors.rows), outputs * layer.value.bytes());
+    // Padding rows stay zeros.
+    let result = &mut result[..layer.map.grids(to).host_offsets().total() * row_bytes];
     let blocks = result.chunks_mut(height * row_bytes).enumerate();
     for_each_task(cx, blocks, height * (inputs + 2 * outputs), |(block, result), room: &mut [R]| {
         let rows = result.len() / row_bytes;
@@ -192,7 +194,7 @@ fn sum_outer_products<R: Real>(
     targets: &[u8],
     result: &mut [u8],
 ) -> Result<()> {
-    let (pairs, len, height) = (&layer.map.pairs, layer.matrix_len(), block_rows(layer));
+    let (pairs, len, height) = (&layer.map.pairs()?.lists, layer.matrix_len(), block_rows(layer));
     let (m, n) = (layer.in_group(Side::Target), layer.in_group(Side::Source));
     let (wide, tall) = (layer.source_channels, layer.target_channels);
     let each = pairs.taps.total().div_ceil(PARTIALS).max(height);

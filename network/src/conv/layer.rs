@@ -4,6 +4,8 @@
 //! channels / groups, taps)`. A pass either *gathers* values to one side, as the forward pass and
 //! the features' gradient do, or multiplies the values of both sides into the weight's gradient.
 
+use std::ops::Range;
+
 use cuscratch_alloc::{Error, Fenced, Result, Stream};
 use cuscratch_kernel::internal::check_len;
 
@@ -23,6 +25,8 @@ pub(super) struct Layer<'a> {
     pub(super) value: DType,
     pub(super) weight: DType,
     pub(super) allows_tf32: bool,
+    /// Whether the weight is `(source channels, target channels / groups, taps)` instead.
+    pub(super) has_source_first: bool,
 }
 
 /// A filter's arrays, fenced, and what follows it.
@@ -33,12 +37,22 @@ pub(super) struct Weights<'a> {
     pub(super) norm: Option<Checked<'a>>,
 }
 
+impl Weights<'_> {
+    /// Those of the weight, and then of the bias and of the norm's parameters.
+    pub(super) fn addresses(&self) -> Vec<Range<u64>> {
+        let of_norm =
+            self.norm.iter().flat_map(|norm| [&norm.affine, &norm.given]).flatten().flatten();
+        let arrays = [&self.weight].into_iter().chain(&self.bias).chain(of_norm);
+        arrays.map(|array| array.device_ptr()..array.device_ptr() + array.len() as u64).collect()
+    }
+}
+
 impl<'a> Layer<'a> {
     /// For features of `inputs` channels. The options' norm is left out.
     pub(super) fn new<T: Float, W: Float>(
         map: &'a Map,
         inputs: usize,
-        Filter { weight, outputs }: Filter<'a, W>,
+        Filter { weight, outputs, has_outputs_first }: Filter<'a, W>,
         options: ConvViews<'a, T, W>,
         stream: &'a Stream,
     ) -> Result<(Self, Weights<'a>)> {
@@ -54,6 +68,7 @@ impl<'a> Layer<'a> {
             value,
             weight: kind,
             allows_tf32,
+            has_source_first: has_outputs_first && to == Side::Source,
         };
         layer.check(weight.len())?;
         bias.map_or(Ok(()), |bias| check_len("bias", bias.len(), &[outputs]))?;
@@ -71,7 +86,7 @@ impl<'a> Layer<'a> {
             let reason = format!("{channels:?} channels cannot be split into {groups}");
             return Err(Error::invalid("groups", reason));
         }
-        let [x, y, z] = self.map.pairs.geometry.kernel().map(|side| side as usize);
+        let [x, y, z] = self.map.geometry.kernel().map(|side| side as usize);
         let shape = [self.target_channels, self.in_group(Side::Source), x, y, z];
         check_len("weight", weight_len, &shape)
     }
@@ -95,7 +110,7 @@ impl<'a> Layer<'a> {
 
     /// Within a group's matrix, the steps to the next channel of `side` and of the other side.
     pub(super) fn steps(&self, side: Side) -> [usize; 2] {
-        let width = self.in_group(Side::Source);
-        side.pick([1, width], [width, 1])
+        let last = if self.has_source_first { Side::Target } else { Side::Source };
+        if side == last { [1, self.in_group(last)] } else { [self.in_group(last), 1] }
     }
 }

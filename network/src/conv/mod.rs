@@ -25,8 +25,8 @@ const UNFOLDABLE: &str = "only one in evaluation can be folded; call `batch_norm
 /// The weight is rounded to the features' type, sums are in f32 (f64 for f64), and every run on one
 /// card gives the same bits.
 ///
-/// It takes two launches, and does not wait for the host. Scratch is a rearranged copy of the
-/// weight. Features that do not lie in whole, aligned pieces of 16 bytes, group by group, are first
+/// It takes two launches, and does not wait for the host. Scratch is a packed copy of the weight, which
+/// a [`Runner`](cuscratch_topology::Runner) makes only once, and on few rows some partial sums. Features that do not lie in whole, aligned pieces of 16 bytes, group by group, are first
 /// copied into such.
 ///
 /// ```
@@ -54,8 +54,8 @@ pub fn conv<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
 
 /// The gradients of [`conv`], given `upstream`, that of its result.
 ///
-/// Each is summed in f32 (f64 for f64) and rounded once, with no atomics, and nothing waits for the
-/// host. The weight's takes scratch for its partial sums: a few for each multiprocessor, and at
+/// Each is summed in f32 (f64 for f64) and rounded once, with no atomics. Nothing waits for the host, once the
+/// map has its [pairs](KernelMap::pairs). The weight's takes scratch for its partial sums: a few for each multiprocessor, and at
 /// least one for each tap.
 ///
 /// ```
@@ -91,7 +91,6 @@ fn forward<T: Float, W: Float>(
     options: ConvViews<'_, T, W>,
 ) -> Result<AnyArray<T>> {
     let (stream, to) = (cx.stream(), options.direction.result_side());
-    let _fence = map.fence(stream)?;
     let values = features.fence("features", map.rows(to.other()), stream)?;
     let (layer, mut weights) = Layer::new(map, features.channels(), filter, options, stream)?;
     if let Some(norm) = options.norm {
@@ -118,9 +117,14 @@ fn backward<T: Float, W: Float, O: ScratchBuffer>(
     }
     let (stream, to) = (cx.stream(), options.direction.result_side());
     let from = to.other();
-    let _fence = map.fence(stream)?;
     let values = features.fence("features", map.rows(from), stream)?;
     let (layer, mut weights) = Layer::new(map, features.channels(), filter, options, stream)?;
+    if layer.has_source_first {
+        return Err(Error::invalid(
+            "filter",
+            "for a gradient, a transposed weight must have its inputs first",
+        ));
+    }
     let upstream =
         Features::new(upstream, filter.outputs).fence("upstream", map.rows(to), stream)?;
     let (values, upstream, has_bias) =
@@ -147,12 +151,16 @@ fn convolve(
     values: &Fenced<'_, u8>,
     weights: &Weights<'_>,
 ) -> Result<AnyArray<u8>> {
+    let neighbors = &*layer.map.neighbors(cx, to, layer.matrix_len())?;
+    let _fence = neighbors.fence(cx.stream())?;
     let bytes = layer.map.rows(to) * layer.channels(to) * layer.value.bytes();
     let mut result = blank(cx.output(), bytes)?;
     match card {
         _ if bytes == 0 => {}
         None => cpu::convolve(cx, layer, to, values.host(), weights, result.host_mut())?,
-        Some(card) => cuda::convolve(cx, card, layer, to, **values, weights, &mut result)?,
+        Some(card) => {
+            cuda::convolve(cx, card, layer, (to, neighbors), **values, weights, &mut result)?
+        }
     }
     Ok(result)
 }
@@ -165,6 +173,7 @@ fn weight_gradient(
     sources: &Fenced<'_, u8>,
     targets: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
+    let _fence = layer.map.pairs()?.fence(cx.stream())?;
     let bytes = layer.matrix_len() * layer.map.taps() * layer.weight.bytes();
     let mut result = blank(cx.output(), bytes)?;
     match card {
@@ -183,6 +192,12 @@ fn sum_rows(
     side: Side,
     values: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
+    if layer.map.grids(side).is_fixed() {
+        return Err(Error::invalid(
+            "map",
+            "a bias's gradient would sum the padding rows of a fixed capacity; `resolve` its grids",
+        ));
+    }
     let mut result = blank(cx.output(), layer.channels(side) * layer.weight.bytes())?;
     match card {
         _ if result.is_empty() => {}

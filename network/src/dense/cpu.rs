@@ -19,7 +19,7 @@ pub(super) fn copy(
     result: &mut [u8],
 ) {
     let Shape { grids, channels, element_bytes: bytes, sides, .. } = shape;
-    let (starts, cells) = (grids.offsets().as_slice(), sides.iter().product::<usize>());
+    let (starts, cells) = (grids.host_offsets().as_slice(), sides.iter().product::<usize>());
     let element = |index: usize| &values[index * bytes..][..bytes];
     match direction {
         Direction::ToDense => {
@@ -37,7 +37,8 @@ pub(super) fn copy(
         }
         Direction::ToRows => {
             result.par_chunks_mut(channels * bytes).enumerate().for_each(|(row, result)| {
-                let Some(cell) = cell_of(&shape, voxels[row]) else { return };
+                let is_live = row < grids.host_offsets().total();
+                let Some(cell) = cell_of(&shape, voxels[row]).filter(|_| is_live) else { return };
                 let member = starts.partition_point(|&start| start <= row) - 1;
                 for (result, volume) in result.chunks_mut(bytes).zip(member * channels..) {
                     result.copy_from_slice(element(volume * cells + cell));

@@ -1,7 +1,8 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Error, Result, View};
-use cuscratch_kernel::internal::{Members, Variants};
-use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
+use cuscratch_kernel::internal::Variants;
+use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_topology::internal::tree::{self, Directory};
 
 use super::{Direction, Shape};
 use crate::AnyArray;
@@ -13,7 +14,7 @@ const RUN_BYTES: usize = 32;
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Job {
-        members: Members,
+        batch: Directory,
         voxels: Ptr<[i32; 3]>,
         rows: u64,
         channels: u64,
@@ -31,7 +32,7 @@ kernels! {
 
 /// By the bytes of an element.
 static DENSE: Variants<usize, Kernels> = Variants::new("dense_tensor", |bytes| {
-    let base = Members::source(Source::new()).constant("RUN", (RUN_BYTES / bytes) as u32);
+    let base = tree::source().constant("RUN", (RUN_BYTES / bytes) as u32);
     let typed = match bytes {
         1 => base.alias::<u8>("Element"),
         2 => base.alias::<u16>("Element"),
@@ -52,9 +53,8 @@ pub(super) fn copy(
     if !values.device_ptr().is_multiple_of(shape.element_bytes as u64) {
         return Err(Error::invalid("features", "its elements are not aligned to their size"));
     }
-    let (members, _table) = Members::upload(cx, shape.grids.offsets().as_slice())?;
     let job = Job {
-        members,
+        batch: shape.grids.directory(0..shape.grids.len()),
         voxels: voxels.into(),
         rows: voxels.len() as u64,
         channels: shape.channels as u64,

@@ -4,7 +4,7 @@
 
 KERNEL copy_cells(__grid_constant__ const Job job, const u8* values, u8* result) {
     const u64 row = thread_index() % job.rows, first = thread_index() / job.rows * RUN;
-    if (first >= job.channels) return;
+    if (first >= job.channels || row >= counts_through(job.batch).voxels) return;
     u64 cell = 0;
 #pragma unroll
     for (u32 axis = 0; axis < 3; ++axis) {
@@ -14,7 +14,8 @@ KERNEL copy_cells(__grid_constant__ const Job job, const u8* values, u8* result)
     }
     const u64 cells = job.sides[0] * job.sides[1] * job.sides[2];
     const u64 in_rows = row * job.channels + first;
-    const u64 in_dense = (member_holding(job.members, row) * job.channels + first) * cells + cell;
+    const u64 in_dense =
+        (u64(member_of_voxel(job.batch, row)) * job.channels + first) * cells + cell;
 
     const Element* from =
         reinterpret_cast<const Element*>(values) + (job.is_to_dense ? in_rows : in_dense);

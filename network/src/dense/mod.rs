@@ -4,12 +4,13 @@ mod cpu;
 mod cuda;
 
 use bytemuck::Pod;
-use cuscratch_alloc::internal::host_memory;
+use cuscratch_alloc::internal::{branches, host_memory};
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, Error, Features, Fenced, Result, ScratchBuffer, View,
 };
 use cuscratch_kernel::internal::check_len;
-use cuscratch_topology::{self as topology, Grids, IndexBox};
+use cuscratch_topology::internal::runner;
+use cuscratch_topology::{self as topology, AnyGrids, IndexBox};
 
 use crate::AnyArray;
 
@@ -33,11 +34,11 @@ use crate::AnyArray;
 /// ```
 pub fn to_dense<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     features: Features<'_, T>,
     bounds: IndexBox,
 ) -> Result<Buffer<T, O>> {
-    let values = features.fence("features", grids.voxel_count(), cx.stream())?;
+    let values = features.fence("features", grids.rows(), cx.stream())?;
     let shape = Shape::new::<T>(grids, features.channels(), bounds);
     copy(&cx.erase(), shape, Direction::ToDense, &values.into_bytes())?.cast()?.downcast()
 }
@@ -45,7 +46,7 @@ pub fn to_dense<T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
 /// A row for each voxel, from a tensor as [`to_dense`] makes it. One outside the box gets zeros.
 pub fn features_from_dense<'a, T: Pod, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    grids: &Grids,
+    grids: &AnyGrids,
     dense: impl Into<View<'a, T>>,
     channels: usize,
     bounds: IndexBox,
@@ -64,7 +65,7 @@ enum Direction {
 
 #[derive(Clone, Copy)]
 struct Shape<'a> {
-    grids: &'a Grids,
+    grids: &'a AnyGrids,
     channels: usize,
     element_bytes: usize,
     min: [i32; 3],
@@ -72,7 +73,7 @@ struct Shape<'a> {
 }
 
 impl<'a> Shape<'a> {
-    fn new<T>(grids: &'a Grids, channels: usize, bounds: IndexBox) -> Self {
+    fn new<T>(grids: &'a AnyGrids, channels: usize, bounds: IndexBox) -> Self {
         const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= 8) };
         let sides = bounds.extent().map(|side| side as usize);
         Self { grids, channels, element_bytes: size_of::<T>(), min: bounds.min, sides }
@@ -91,15 +92,19 @@ fn copy(
 ) -> Result<AnyArray<u8>> {
     let lengths = match direction {
         Direction::ToDense => &shape.of_dense()[..],
-        Direction::ToRows => &[shape.grids.voxel_count(), shape.channels],
+        Direction::ToRows => &[shape.grids.rows(), shape.channels],
     };
     let bytes = lengths.iter().fold(shape.element_bytes, |bytes, &len| bytes.saturating_mul(len));
     let limit = cx.stream().queue().map_or_else(host_memory, |on| on.gpu.info.total_bytes as u64);
     if bytes as u64 > limit {
         return Err(Error::too_large(bytes as u64, limit, "the box may be too large"));
     }
-    let in_scratch = cx.with_output_in_scratch();
-    let voxels = topology::coordinates(&in_scratch, shape.grids)?;
+    let _fence = shape.grids.fence("grids", cx.stream())?;
+    let voxels = runner::fork(&cx.with_output_in_scratch(), &[shape.grids], |cx| {
+        let voxels = topology::coordinates(cx, shape.grids)?;
+        branches::mark_ready(cx.stream(), voxels.device_ptr()).map(|()| voxels)
+    })?;
+    let _fence = voxels.view().fence("grids", cx.stream())?;
     let mut result = cx.output().zeros(bytes)?;
     match cx.stream().queue() {
         _ if bytes == 0 || values.is_empty() => {}

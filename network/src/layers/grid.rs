@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use cuscratch_alloc::{AnyBuffer, Result, ScratchBuffer};
-use cuscratch_topology::{ConvGeometry, GridBatch, Grids, IndexBox, Pass};
+use cuscratch_topology::{ConvGeometry, GridBatch, Grids, Pass};
 use parking_lot::Mutex;
 
 use crate::KernelMap;
@@ -16,16 +16,13 @@ use crate::KernelMap;
 #[derive(Clone)]
 pub struct Grid(Arc<Shared>);
 
-/// A pass, and the box that its result was clipped to.
-type Derivation = (Pass, Option<IndexBox>);
-
 /// A kernel map, after its target and its geometry.
 type KeptMap = (Weak<Shared>, ConvGeometry, KernelMap<AnyBuffer>);
 
 /// It owns only grids that were made after it, so no circle keeps any alive.
 struct Shared {
     batch: GridBatch<AnyBuffer>,
-    derived: Mutex<Vec<(Derivation, Grid)>>,
+    derived: Mutex<Vec<(Pass, Grid)>>,
     /// Those that have this grid as their source.
     maps: Mutex<Vec<KeptMap>>,
 }
@@ -36,12 +33,8 @@ impl Grid {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// What `make` gave for this derivation the first time.
-    pub(crate) fn derived(
-        &self,
-        how: Derivation,
-        make: impl FnOnce() -> Result<Self>,
-    ) -> Result<Self> {
+    /// What `make` gave for this pass the first time.
+    pub(crate) fn derived(&self, how: Pass, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
         let mut derived = self.0.derived.lock();
         if let Some((_, grid)) = derived.iter().find(|(known, _)| *known == how) {
             return Ok(grid.clone());

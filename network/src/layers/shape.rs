@@ -3,12 +3,12 @@
 use std::array;
 
 use cuscratch_alloc::{Error, Result};
-use cuscratch_topology::{ConvGeometry, Grids, IndexBox};
+use cuscratch_topology::{ConvGeometry, IndexBox, Pass};
 
 use crate::Direction;
 
-/// The sides of a box from voxel (0, 0, 0).
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The sides of a box from voxel (0, 0, 0), which a network's grids keep to, as spconv's `spatial_shape`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape([i64; 3]);
 
 impl Shape {
@@ -30,16 +30,18 @@ impl Shape {
         IndexBox::new([0; 3], self.0.map(|side| side as i32 - 1))
     }
 
-    /// Whether all voxels of `grids` lie in it.
-    pub(crate) fn holds(self, grids: &Grids) -> bool {
-        let is_within =
-            |own: IndexBox| (0..3).all(|i| own.min[i] >= 0 && i64::from(own.max[i]) < self.0[i]);
-        grids.members().filter_map(|member| member.bounds).all(is_within)
-    }
-
-    /// What a dense layer of this checked geometry would make of it.
-    pub(crate) fn after(self, geometry: ConvGeometry, direction: Direction) -> Result<Self> {
-        Self::new(array::from_fn(|i| {
+    /// The shape that a dense layer would make of it, and the pass that gives the sparse layer's voxels within that.
+    ///
+    /// ```
+    /// # use cuscratch_network::{Direction, Shape};
+    /// # use cuscratch_topology::ConvGeometry;
+    /// let (coarse, _pass) = Shape::new([41, 1440, 1440])?.after(ConvGeometry::new(3, 2), Direction::Forward)?;
+    /// assert_eq!(coarse.sides(), [21, 720, 720]);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn after(self, geometry: ConvGeometry, direction: Direction) -> Result<(Self, Pass)> {
+        geometry.check()?;
+        let shape = Self::new(array::from_fn(|i| {
             let stride = geometry.stride()[i];
             // How far the taps reach beyond the padding on both sides.
             let overhang = geometry.span()[i] - 2 * geometry.padding()[i];
@@ -47,7 +49,8 @@ impl Shape {
                 Direction::Forward => (self.0[i] - 1 - overhang).div_euclid(stride) + 1,
                 Direction::Transposed => ((self.0[i] - 1) * stride).saturating_add(overhang + 1),
             }
-        }))
+        }))?;
+        Ok((shape, direction.pass(geometry).with_bounds(shape.bounds())))
     }
 
     /// The least that holds both.

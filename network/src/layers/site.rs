@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{array, iter};
 
 use cuscratch_alloc::{AnyBuffer, Context, Error, Result, ScratchBuffer};
-use cuscratch_topology::{self as topology, ConvGeometry, GridBatch, Pass};
+use cuscratch_topology::{self as topology, ConvGeometry, GridBatch};
 
 use super::shape::Shape;
 use crate::{Direction, Grid, KernelMap, kernel_map};
@@ -60,19 +60,13 @@ fn drift_after(drift: [f64; 3], geometry: ConvGeometry, direction: Direction) ->
 
 impl<I> Site<I> {
     /// The first of a network.
-    pub fn new(grid: Grid, inputs: Option<I>) -> Arc<Self> {
-        Arc::new(Self {
-            grid,
-            shape: None,
-            inputs: inputs.map(Arc::new),
-            drift: [0.0; 3],
-            above: None,
-        })
+    pub fn new(grid: Grid, shape: Option<Shape>, inputs: Option<I>) -> Arc<Self> {
+        Arc::new(Self { grid, shape, inputs: inputs.map(Arc::new), drift: [0.0; 3], above: None })
     }
 
     /// Fails if a voxel lies outside it.
     pub fn with_shape(&self, shape: Shape) -> Result<Arc<Self>> {
-        if !shape.holds(&self.grid) {
+        if !self.grid.lies_within(shape.bounds())? {
             let reason =
                 format!("some voxels lie outside {:?}; `clip` leaves them out", shape.sides());
             return Err(Error::invalid("shape", reason));
@@ -128,10 +122,10 @@ impl<I> Site<I> {
         let grids = grids.collect::<Result<Vec<_>>>()?;
         let union = topology::merge(cx, &Vec::from_iter(grids.iter().map(|grid| &**grid)))?;
         // One that has all the voxels also has its maps.
-        if let Some(&whole) =
-            sites.iter().find(|site| site.grid.voxel_count() == union.voxel_count())
-        {
-            return Ok(whole.clone());
+        for &site in sites {
+            if site.grid.has_as_many_voxels(&union)? {
+                return Ok(site.clone());
+            }
         }
         let shape = sites.iter().map(|site| site.shape).reduce(|a, b| Some(a?.union(b?))).flatten();
         Ok(Arc::new(Self { shape, ..first.on(union.into()) }))
@@ -188,18 +182,14 @@ impl<I> Site<I> {
         direction: Direction,
     ) -> Result<Self> {
         geometry.check()?;
-        let shape = self.shape.map(|shape| shape.after(geometry, direction)).transpose()?;
-        let pass = match direction {
-            Direction::Forward => Pass::conv_with(geometry),
-            Direction::Transposed => Pass::conv_transpose_with(geometry),
-        };
-        let grid = self.grid.derived((pass, shape.map(Shape::bounds)), || {
-            let grid = topology::chain(cx, &self.grid, &[pass])?;
-            match shape.filter(|shape| !shape.holds(&grid)) {
-                Some(shape) => Ok(topology::clip(cx, &grid, shape.bounds())?.into()),
-                None => Ok(grid.into()),
+        let (shape, pass) = match self.shape {
+            Some(shape) => {
+                shape.after(geometry, direction).map(|(shape, pass)| (Some(shape), pass))?
             }
-        })?;
+            None => (None, direction.pass(geometry)),
+        };
+        let grid =
+            self.grid.derived(pass, || Ok(topology::chain(cx, &self.grid, &[pass])?.into()))?;
         Ok(Self { shape, drift: drift_after(self.drift, geometry, direction), ..self.on(grid) })
     }
 

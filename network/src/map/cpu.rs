@@ -1,21 +1,22 @@
-use cuscratch_alloc::{AnyBuffer, AnyContext, Result};
-use cuscratch_topology::KernelPairs;
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_topology::internal::Pairing;
 use rayon::prelude::*;
 
 use super::{NO_NEIGHBOR, NeighborTable, Side};
 
 pub(super) fn list_neighbors(
     cx: &AnyContext,
-    pairs: &KernelPairs<AnyBuffer>,
+    pairing: &Pairing<'_>,
     side: Side,
-    rows: usize,
 ) -> Result<NeighborTable> {
-    let (own, others) = (side.rows_of(pairs).host(), side.other().rows_of(pairs).host());
-    let mut table = cx.output().zeros(pairs.taps.members() * rows)?;
-    let of_taps = table.host_mut().par_chunks_mut(rows.max(1));
-    of_taps.zip(pairs.taps.as_slice().par_windows(2)).for_each(|(neighbors, ends)| {
+    let own = side.pick(pairing.source, pairing.target);
+    let rows = own.rows();
+    let mut table = cx.output().zeros(pairing.taps().saturating_mul(rows))?;
+    table.host_mut().par_chunks_mut(rows.max(1)).enumerate().for_each(|(tap, neighbors)| {
         neighbors.fill(NO_NEIGHBOR);
-        (ends[0]..ends[1]).for_each(|pair| neighbors[own[pair] as usize] = others[pair]);
+        pairing.for_each_pair(tap, |source, target| {
+            neighbors[side.pick(source, target) as usize] = side.pick(target, source);
+        });
     });
-    Ok(NeighborTable { rows, table, order: cx.output().zeros(0)? })
+    Ok(NeighborTable { rows, table, is_sorted: false, is_padded: own.is_fixed() })
 }

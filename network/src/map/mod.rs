@@ -7,35 +7,50 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cuscratch_alloc::internal::Staged;
+use cuscratch_alloc::internal::{Staged, branches};
 use cuscratch_alloc::{
-    AnyBuffer, AnyContext, Context, Device, DeviceBuffer, Fenced, Offsets, Result, ScratchBuffer,
-    Stream, View,
+    AnyBuffer, AnyContext, Context, Device, DeviceBuffer, Fenced, Result, ScratchBuffer, Stream,
 };
 use cuscratch_kernel::internal::Members;
-use cuscratch_topology::{self as topology, ConvGeometry, Grids, KernelPairs};
+use cuscratch_topology::internal::{Pairing, runner};
+use cuscratch_topology::{AnyGrids, ConvGeometry, KernelPairs, Snapshot};
+use once_cell::sync::OnceCell;
 
 use crate::AnyArray;
 
 pub(crate) const NO_NEIGHBOR: i32 = -1;
+const FIRST_PAIRS: &str =
+    "the gradient of a weight, unless the map's `pairs` were called for before,";
 
 /// Which rows of a source and a target meet in a convolution, in buffers of the type `O`.
 ///
-/// Clones share it. It holds the [`KernelPairs`], and a table of each row's neighbours: 4 bytes for each tap
-/// and row, on both sides. A batch that is paired with itself needs only one table.
+/// Clones share it. It keeps both batches, and a table of the target's neighbours: 4 bytes for each tap and row.
+/// The source's table, a sorted one for a wide layer, and the [pairs](Self::pairs) are made when something first needs them, with the context that
+/// made the map. A batch that is paired with itself needs only one table.
 pub struct KernelMap<O: ScratchBuffer = DeviceBuffer> {
     pub(crate) map: Arc<Map>,
     buffer_type: PhantomData<O>,
 }
 
-/// All buffers share one stream.
 pub(crate) struct Map {
-    pub(crate) pairs: KernelPairs<AnyBuffer>,
+    /// For what is made later.
+    cx: AnyContext,
+    source: Snapshot,
+    target: Snapshot,
+    /// Its padding is set.
+    pub(crate) geometry: ConvGeometry,
+    /// Whether the source's table would be the target's with the taps in reverse.
+    is_symmetric: bool,
+    /// By [`Side`], and by whether they are sorted.
+    tables: [[OnceCell<Arc<NeighborTable>>; 2]; 2],
+    pairs: OnceCell<Pairs>,
+}
+
+/// What a weight's gradient goes over.
+pub(crate) struct Pairs {
+    pub(crate) lists: KernelPairs<AnyBuffer>,
     /// On a GPU: where each tap's pairs start, and the table that says so.
     starts: Option<(Members, Staged<u64>)>,
-    of_target: NeighborTable,
-    /// `None` if it would be the target's with the taps in reverse.
-    of_source: Option<NeighborTable>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,22 +62,22 @@ pub(crate) enum Side {
 /// For the rows of one side, the row of the other that each tap pairs them with.
 pub(crate) struct NeighborTable {
     pub(crate) rows: usize,
-    /// For each tap and place: a row, or [`NO_NEIGHBOR`]. A GPU has spare places at the end,
-    /// and after all taps, which of them each run of places lacks.
+    /// For each tap and place: a row, or [`NO_NEIGHBOR`]. On the host each row has the place of its number.
+    /// A GPU has more after that, which [`cuda::Plan`] points into.
     pub(crate) table: AnyArray<i32>,
-    /// The row at each place. It is empty if they are the same, as they always are on the host.
-    order: AnyArray<u32>,
+    is_sorted: bool,
+    is_padded: bool,
 }
 
-/// Pairs two batches as [`topology::kernel_pairs`] does, and prepares all that convolutions
-/// between them and their gradients need.
+/// Finds the neighbours of each voxel of `target` in `source`, for all convolutions and poolings between them.
 ///
-/// It waits for the host once. Scratch is about 20 bytes for each row, and 4 more for every further
-/// 32 taps.
+/// The two must fit each other as for [`kernel_pairs`](cuscratch_topology::kernel_pairs). It does not wait for the host. On a GPU, a large
+/// table is sorted by its rows' taps, in scratch of its table's size and 20 bytes for each row. A batch of
+/// fixed capacity is [copied](AnyGrids::snapshot), so it may then be rebuilt.
 pub fn kernel_map<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    source: &Grids,
-    target: &Grids,
+    source: &AnyGrids,
+    target: &AnyGrids,
     geometry: ConvGeometry,
 ) -> Result<KernelMap<O>> {
     Ok(KernelMap {
@@ -89,55 +104,114 @@ impl Side {
 impl Map {
     fn new(
         cx: &AnyContext,
-        source: &Grids,
-        target: &Grids,
+        source: &AnyGrids,
+        target: &AnyGrids,
         geometry: ConvGeometry,
     ) -> Result<Self> {
-        let pairs = topology::kernel_pairs(cx, source, target, geometry)?;
-        let (padding, span) = (pairs.geometry.padding(), pairs.geometry.span());
+        let geometry = Pairing::new(source, target, geometry)?.geometry;
+        let (padding, span) = (geometry.padding(), geometry.span());
         let is_symmetric = source.id() == target.id()
             && geometry.stride() == [1; 3]
             && (0..3).all(|axis| 2 * padding[axis] == span[axis]);
-        let as_result = cx.with_scratch_in::<AnyBuffer>(cx.output().pool().clone());
-        let starts =
-            cx.stream().queue().map(|_| Members::upload(&as_result, pairs.taps.as_slice()));
-        let starts = starts.transpose()?;
-        let list = |side: Side| {
-            let rows = side.pick(source, target).voxel_count();
-            match starts {
-                None => cpu::list_neighbors(cx, &pairs, side, rows),
-                Some((starts, _)) => cuda::list_neighbors(cx, &pairs, starts, side, rows),
-            }
-        };
-        let of_target = list(Side::Target)?;
-        let of_source = (!is_symmetric).then(|| list(Side::Source)).transpose()?;
-        Ok(Self { pairs, starts, of_target, of_source })
+        let (source, target) = (source.snapshot(cx)?, target.snapshot(cx)?);
+        let (tables, pairs) = Default::default();
+        let map = Self { cx: cx.clone(), source, target, geometry, is_symmetric, tables, pairs };
+        map.kept(Side::Target, map.sorts(Side::Target, 0))?;
+        Ok(map)
+    }
+
+    fn pairing(&self) -> Pairing<'_> {
+        Pairing { source: &self.source, target: &self.target, geometry: self.geometry }
+    }
+
+    pub(crate) fn grids(&self, side: Side) -> &AnyGrids {
+        side.pick(&self.source, &self.target)
     }
 
     pub(crate) fn taps(&self) -> usize {
-        self.pairs.taps.members()
+        self.pairing().taps()
     }
 
-    pub(crate) fn starts_on_gpu(&self) -> Members {
-        self.starts.as_ref().expect("the map is on a GPU").0
-    }
-
-    pub(crate) fn neighbors(&self, side: Side) -> &NeighborTable {
-        side.pick(self.of_source.as_ref(), None).unwrap_or(&self.of_target)
+    pub(crate) fn rows(&self, side: Side) -> usize {
+        self.grids(side).rows()
     }
 
     /// Whether that side's table counts the taps from the last.
     pub(crate) fn is_mirrored(&self, side: Side) -> bool {
-        side == Side::Source && self.of_source.is_none()
+        side == Side::Source && self.is_symmetric
     }
 
-    pub(crate) fn rows(&self, side: Side) -> usize {
-        self.neighbors(side).rows
+    /// For work in `cx` that does so many `products` for each pair. It must be [fenced](NeighborTable::fence)
+    /// before it is read.
+    pub(crate) fn neighbors(
+        &self,
+        cx: &AnyContext,
+        side: Side,
+        products: usize,
+    ) -> Result<Arc<NeighborTable>> {
+        [&self.source, &self.target].iter().try_for_each(|grids| grids.check_plan("map"))?;
+        let side = if self.is_symmetric { Side::Target } else { side };
+        let is_sorted = self.sorts(side, products);
+        // A map may be older than the graph, and outlast it. So only a runner's keeps what a capture makes.
+        if self.tables[side as usize][usize::from(is_sorted)].get().is_none()
+            && !runner::is_active(cx.device())
+            && cx.stream().queue().map_or(Ok(false), |queue| queue.is_capturing())?
+        {
+            return self.list(&cx.with_output_in_scratch(), side, is_sorted);
+        }
+        self.kept(side, is_sorted).cloned()
     }
 
-    /// Makes the whole map safe to read on `stream` for as long as the guard lives.
+    fn sorts(&self, side: Side, products: usize) -> bool {
+        self.cx.stream().queue().is_some()
+            && cuda::is_worth_sorting(self.grids(side), self.taps(), products)
+    }
+
+    fn kept(&self, side: Side, is_sorted: bool) -> Result<&Arc<NeighborTable>> {
+        self.tables[side as usize][usize::from(is_sorted)].get_or_try_init(|| {
+            runner::fork(&self.cx, &[&self.source, &self.target], |cx| {
+                self.list(cx, side, is_sorted)
+            })
+        })
+    }
+
+    fn list(&self, cx: &AnyContext, side: Side, is_sorted: bool) -> Result<Arc<NeighborTable>> {
+        let stream = cx.stream();
+        let _fences = [self.source.fence("source", stream)?, self.target.fence("target", stream)?];
+        let found = match stream.queue() {
+            None => cpu::list_neighbors(cx, &self.pairing(), side)?,
+            Some(_) => cuda::list_neighbors(cx, &self.pairing(), side, is_sorted)?,
+        };
+        branches::mark_ready(stream, found.table.device_ptr()).map(|()| found.into())
+    }
+
+    /// They must be [fenced](Pairs::fence) before they are read. The first call waits for the host.
+    pub(crate) fn pairs(&self) -> Result<&Pairs> {
+        self.pairs.get_or_try_init(|| {
+            self.cx.stream().queue().map_or(Ok(()), |queue| queue.refuse_capture(FIRST_PAIRS))?;
+            let lists = self.pairing().pairs(&self.cx)?;
+            let as_result = self.cx.with_scratch_in::<AnyBuffer>(self.cx.output().pool().clone());
+            let upload = |_| Members::upload(&as_result, lists.taps.as_slice());
+            Ok(Pairs { starts: self.cx.stream().queue().map(upload).transpose()?, lists })
+        })
+    }
+}
+
+impl NeighborTable {
+    /// Makes it safe to read on `stream` for as long as the guard lives.
     pub(crate) fn fence<'a>(&'a self, stream: &'a Stream) -> Result<Fenced<'a, i32>> {
-        self.pairs.sources.view().fence("map", stream)
+        self.table.view().fence("map", stream)
+    }
+}
+
+impl Pairs {
+    /// As [`NeighborTable::fence`]. All their buffers share one stream.
+    pub(crate) fn fence<'a>(&'a self, stream: &'a Stream) -> Result<Fenced<'a, i32>> {
+        self.lists.sources.view().fence("map", stream)
+    }
+
+    pub(crate) fn starts_on_gpu(&self) -> Members {
+        self.starts.as_ref().expect("the map is on a GPU").0
     }
 }
 
@@ -155,7 +229,7 @@ impl<O: ScratchBuffer> KernelMap<O> {
 
     /// Which voxels are paired.
     pub fn geometry(&self) -> ConvGeometry {
-        self.map.pairs.geometry
+        self.map.geometry
     }
 
     /// The number of rows of the source.
@@ -168,31 +242,22 @@ impl<O: ScratchBuffer> KernelMap<O> {
         self.map.rows(Side::Target)
     }
 
-    /// As [`KernelPairs::taps`].
-    pub fn taps(&self) -> &Offsets {
-        &self.map.pairs.taps
-    }
-
-    /// As [`KernelPairs::sources`].
-    pub fn sources(&self) -> View<'_, i32> {
-        self.map.pairs.sources.view()
-    }
-
-    /// As [`KernelPairs::targets`].
-    pub fn targets(&self) -> View<'_, i32> {
-        self.map.pairs.targets.view()
+    /// The pairs of rows for each tap. The first call makes them, as does the first gradient of a weight, and
+    /// waits for the host. Fails if either batch has a fixed capacity.
+    pub fn pairs(&self) -> Result<&KernelPairs<AnyBuffer>> {
+        Ok(&self.map.pairs()?.lists)
     }
 
     /// Where the map is.
     pub fn device(&self) -> Device {
-        self.sources().device()
+        self.map.cx.device()
     }
 }
 
 impl<O: ScratchBuffer> fmt::Debug for KernelMap<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kernel, pairs) = (self.geometry().kernel(), self.taps().total());
-        let (source, target) = (self.source_rows(), self.target_rows());
-        write!(f, "KernelMap({kernel:?}: {pairs} pairs from {source} rows to {target})")
+        let (kernel, source, target) =
+            (self.geometry().kernel(), self.source_rows(), self.target_rows());
+        write!(f, "KernelMap({kernel:?} from {source} rows to {target})")
     }
 }

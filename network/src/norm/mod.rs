@@ -82,6 +82,10 @@ pub fn batch_norm<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Normalized<T, O>> {
     let (stream, rows) = (cx.stream(), features.rows());
     let norm = Checked::new(options, rows, features.channels(), stream)?;
+    if norm.given.is_none() {
+        let what = "a batch norm in training, whose statistics would count padding rows,";
+        cuscratch_topology::internal::runner::refuse(cx.device(), what)?;
+    }
     let values = features.fence("features", rows, stream)?;
     let averages = norm.averages(options, stream)?;
     let (result, statistics) =

@@ -1,20 +1,19 @@
 use rayon::prelude::*;
 
 use super::{Reduction, Task};
-use crate::map::{NO_NEIGHBOR, Side};
+use crate::map::NO_NEIGHBOR;
 use crate::real::{Real, in_sum_type};
 
 const TASK_ROWS: usize = 256;
 
-/// Calls `visit` with each neighbour of a row of `side`, and its values, in the order of the taps.
+/// Calls `visit` with each neighbour of a row, and its values, in the order of the taps.
 fn for_each_neighbor<R: Real>(
     task: Task<'_>,
-    side: Side,
     row: usize,
     values: &mut [R],
     mut visit: impl FnMut(usize, &[R]),
 ) {
-    let neighbors = task.map.neighbors(side);
+    let neighbors = task.neighbors;
     let of_row = neighbors.table.host()[row..].iter().step_by(neighbors.rows);
     for neighbor in of_row.filter(|&&found| found != NO_NEIGHBOR).map(|&found| found as usize) {
         let bytes = &task.values.host()[neighbor * task.row_bytes()..][..task.row_bytes()];
@@ -36,23 +35,17 @@ pub(super) fn reduce(task: Task<'_>, result: &mut [u8], record: &mut [i32]) {
                 (&mut record[index * task.recorded()..][..task.recorded()], 0);
             own.fill(R::zeroed());
             record.fill(NO_NEIGHBOR);
-            for_each_neighbor(
-                task,
-                Side::Target,
-                first_row + index,
-                &mut values,
-                |source, values| {
-                    for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
-                        let is_nan = |number: R| number.into().is_nan();
-                        if task.reduction != Reduction::Max {
-                            *own += value;
-                        } else if count == 0 || value > *own || is_nan(value) && !is_nan(*own) {
-                            (*own, record[at]) = (value, source as i32);
-                        }
+            for_each_neighbor(task, first_row + index, &mut values, |source, values| {
+                for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
+                    let is_nan = |number: R| number.into().is_nan();
+                    if task.reduction != Reduction::Max {
+                        *own += value;
+                    } else if count == 0 || value > *own || is_nan(value) && !is_nan(*own) {
+                        (*own, record[at]) = (value, source as i32);
                     }
-                    count += 1;
-                },
-            );
+                }
+                count += 1;
+            });
             if task.reduction == Reduction::Mean {
                 record[0] = count;
                 own.iter_mut().for_each(|sum| *sum = divided(*sum, count));
@@ -73,7 +66,7 @@ pub(super) fn spread(task: Task<'_>, record: &[i32], result: &mut [u8]) {
         let [mut own, mut values] = [(); 2].map(|()| vec![R::zeroed(); task.channels]);
         for (result, row) in result.chunks_mut(task.row_bytes()).zip(first_row..) {
             own.fill(R::zeroed());
-            for_each_neighbor(task, Side::Source, row, &mut values, |target, values| {
+            for_each_neighbor(task, row, &mut values, |target, values| {
                 for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
                     *own += match task.reduction {
                         Reduction::Mean => divided(value, record[target]),

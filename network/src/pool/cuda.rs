@@ -5,8 +5,8 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
 use super::{Reduction, Task};
 use crate::AnyArray;
+use crate::map;
 use crate::map::cuda::Plan;
-use crate::map::{self, Side};
 use crate::pieces::Piece;
 
 const THREADS: u32 = 256;
@@ -40,18 +40,17 @@ static POOL: Variants<(Piece, Reduction), Kernels> =
 fn prepare<'a>(
     cx: &'a AnyContext,
     task: Task<'_>,
-    to: Side,
     result: &mut AnyArray<u8>,
 ) -> Result<(&'static Kernels, Launch<'a>, Job)> {
     let piece = Piece::of(task.value, task.channels, [**task.values]);
     let pieces = task.channels / piece.len;
     let job = Job {
-        plan: task.map.neighbors(to).plan(task.map.taps()),
+        plan: task.neighbors.plan(task.map.taps()),
         values: Ptr::at(task.values.device_ptr()),
         result: result.into(),
         pieces: pieces as u64,
     };
-    let launch = Launch::over(cx.stream(), task.map.rows(to) * pieces, THREADS);
+    let launch = Launch::over(cx.stream(), task.neighbors.rows * pieces, THREADS);
     Ok((POOL.get((piece, task.reduction)).load(cx.stream())?, launch, job))
 }
 
@@ -61,7 +60,7 @@ pub(super) fn reduce(
     result: &mut AnyArray<u8>,
     record: &mut AnyArray<i32>,
 ) -> Result<()> {
-    let (kernels, launch, job) = prepare(cx, task, Side::Target, result)?;
+    let (kernels, launch, job) = prepare(cx, task, result)?;
     // SAFETY: it reads only rows that the map names, and the record has the reduction's shape.
     unsafe { kernels.reduce_sources(launch, job, record.into()) }
 }
@@ -72,7 +71,7 @@ pub(super) fn spread(
     record: Option<&Fenced<'_, i32>>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let (kernels, launch, job) = prepare(cx, task, Side::Source, result)?;
+    let (kernels, launch, job) = prepare(cx, task, result)?;
     // SAFETY: it reads only rows that the map names, which the record has too.
     unsafe { kernels.spread_targets(launch, job, record.map_or(Ptr::NULL, Ptr::from)) }
 }

@@ -12,7 +12,7 @@ use cuscratch_kernel::internal::blank;
 use cuscratch_topology::Reduction;
 
 use crate::DType;
-use crate::map::{Map, Side};
+use crate::map::{Map, NeighborTable, Side};
 use crate::{AnyArray, Float, KernelMap};
 
 /// The result of [`pool`].
@@ -38,6 +38,8 @@ pub struct Pooling {
 #[derive(Clone, Copy)]
 struct Task<'a> {
     map: &'a Map,
+    /// Those of the side that is made.
+    neighbors: &'a NeighborTable,
     reduction: Reduction,
     value: DType,
     channels: usize,
@@ -72,7 +74,9 @@ pub fn pool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
 ) -> Result<Pooled<T, O>> {
     let (map, channels) = (&*map.map, features.channels());
     let values = features.fence("features", map.rows(Side::Source), cx.stream())?;
-    let task = Task { map, reduction, value: T::DTYPE, channels, values: &values.into_bytes() };
+    let (neighbors, values) =
+        (&*map.neighbors(&cx.erase(), Side::Target, 0)?, &values.into_bytes());
+    let task = Task { map, neighbors, reduction, value: T::DTYPE, channels, values };
     let (values, pooling) = reduce(&cx.erase(), task)?;
     Ok(Pooled { values: values.cast()?.downcast()?, pooling })
 }
@@ -89,7 +93,9 @@ pub fn pool_backward<'a, T: Float, S: ScratchBuffer, O: ScratchBuffer>(
         return Err(Error::invalid("pooling", "it was made with another map"));
     }
     let upstream = Features::new(upstream, channels).fence("upstream", targets, cx.stream())?;
-    let task = Task { map, reduction, value: T::DTYPE, channels, values: &upstream.into_bytes() };
+    let (neighbors, values) =
+        (&*map.neighbors(&cx.erase(), Side::Source, 0)?, &upstream.into_bytes());
+    let task = Task { map, neighbors, reduction, value: T::DTYPE, channels, values };
     spread(&cx.erase(), task, Some(record))?.cast()?.downcast()
 }
 
@@ -106,6 +112,7 @@ pub fn unpool<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     let values = features.fence("features", map.rows(Side::Target), cx.stream())?;
     let task = Task {
         map,
+        neighbors: &*map.neighbors(&cx.erase(), Side::Source, 0)?,
         reduction: Reduction::Sum,
         value: T::DTYPE,
         channels,
@@ -130,7 +137,7 @@ impl Task<'_> {
 }
 
 fn reduce(cx: &AnyContext, task: Task<'_>) -> Result<(AnyArray<u8>, Pooling)> {
-    let (_fence, targets) = (task.map.fence(cx.stream())?, task.map.rows(Side::Target));
+    let (_fence, targets) = (task.neighbors.fence(cx.stream())?, task.map.rows(Side::Target));
     let mut result = blank(cx.output(), targets.saturating_mul(task.row_bytes()))?;
     let mut record = blank(cx.output(), targets.saturating_mul(task.recorded()))?;
     match cx.stream().queue() {
@@ -143,7 +150,7 @@ fn reduce(cx: &AnyContext, task: Task<'_>) -> Result<(AnyArray<u8>, Pooling)> {
 
 /// Only a sum may come without a record.
 fn spread(cx: &AnyContext, task: Task<'_>, record: Option<&AnyArray<i32>>) -> Result<AnyArray<u8>> {
-    let (_fence, sources) = (task.map.fence(cx.stream())?, task.map.rows(Side::Source));
+    let (_fence, sources) = (task.neighbors.fence(cx.stream())?, task.map.rows(Side::Source));
     let record = record.map(|record| record.view().fence("pooling", cx.stream())).transpose()?;
     let mut result = blank(cx.output(), sources.saturating_mul(task.row_bytes()))?;
     match cx.stream().queue() {

@@ -99,6 +99,15 @@ pub const OPERATORS: &[(&str, Operator)] = &[
             ConvOptions::default().with_norm(norm),
         )?)
     }),
+    ("voxelize", |cx, i| {
+        let side = f64::from(i.side);
+        let voxelizer = network::Voxelizer::new([1.0; 3], [side; 3], 1.5)
+            .with_max_points(2)
+            .with_max_voxels(i.points.len() / 8);
+        let points = Features::new(i.points.view().cast::<f32>()?, 3);
+        let found = network::voxelize::<f32, _, _, _>(cx, points, Some(&i.offsets), &voxelizer)?;
+        Outputs::grids(found.grids)?.and_exact(found.features)?.and_exact(found.rows)
+    }),
     ("batch_norm", |cx, i| {
         let norm = NormOptions::default().with_affine(i.of_each_channel(), i.of_each_channel());
         let norm = norm.with_residual(&i.of_channels);

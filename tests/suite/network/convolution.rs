@@ -209,7 +209,7 @@ fn any_few_rows_and_channels_work(stream: Stream, #[values(0, 1, 17)] rows: usiz
 #[apply(backends)]
 fn sorted_rows_keep_their_places(stream: Stream) -> Result<()> {
     on_poisoned_memory(stream, |cx| {
-        let (random, down) = (&mut Random(4), ConvGeometry::new([2, 1, 3], [2, 1, 1]));
+        let (random, down) = (&mut Random(4), ConvGeometry::new([2, 2, 3], [2, 1, 1]));
         let (full, sparse) = ([random.blob([0; 3], 18, 70_000)], [random.blob([0; 3], 30, 37_000)]);
         assert!(full[0].len().min(sparse[0].len()) > 1 << 15);
         check::<f16, f32>(
@@ -340,32 +340,30 @@ fn arrays_of_the_wrong_size_are_named(stream: Stream) -> Result<()> {
 #[ignore = "needs a GPU"]
 fn gpu_graph_replays_both_passes() -> Result<()> {
     let cx = Context::new(gpu());
+    // An even kernel has a second table, which only the backward pass needs.
     let Paired { map, .. } =
-        Paired::with_itself(&cx.erase(), &mixed_members(1), ConvGeometry::new(3, 1))?;
+        Paired::with_itself(&cx.erase(), &mixed_members(1), ConvGeometry::new(2, 1))?;
     let x = cx.upload(&Random(1).numbers(3 * map.source_rows()))?;
-    let weight = cx.upload(&Random(2).numbers(3 * 3 * 27))?;
+    let weight = cx.upload(&Random(2).numbers(3 * 3 * 8))?;
     let (features, filter) = (Features::new(&x, 3), Filter::new(&weight, 3));
     let step = |cx: &AnyContext| {
         let y = network::conv(cx, &map, features, filter, Default::default())?;
-        Ok(network::conv_backward(
-            cx,
-            &map,
-            features,
-            filter,
-            Default::default(),
-            &y,
-            Wanted::default(),
-        )?
-        .weight
-        .unwrap())
+        let (options, all) = Default::default();
+        let found = network::conv_backward(cx, &map, features, filter, options, &y, all)?;
+        Ok([found.weight, found.features].map(Option::unwrap))
     };
     let arena = ArenaPool::new(cx.output(), 4 << 20)?;
     let captured =
         cx.with_scratch_in::<Arena>(arena.clone()).with_output_in::<Arena>(arena.clone());
     // SAFETY: the map and the arrays outlive the graph.
-    let (graph, found) = unsafe { Graph::capture(&arena, || step(&captured.erase()))? };
+    let capture = || unsafe { Graph::capture(&arena, || step(&captured.erase())) };
+    assert_fails(capture(), "`pairs`");
+    map.pairs()?;
+    let (graph, found) = capture()?;
     graph.replay()?;
-    assert_eq!(found.to_vec()?, step(&cx.erase())?.to_vec()?);
+    for (found, expected) in found.iter().zip(step(&cx.erase())?) {
+        assert_eq!(found.to_vec()?, expected.to_vec()?);
+    }
     Ok(())
 }
 

@@ -39,11 +39,16 @@ fn the_usual_way_down_reaches_across_every_seam(stream: Stream) -> Result<()> {
     on_poisoned_memory(stream, |cx| {
         let mut members = mixed_members(6);
         members.push(Random(6).blob([0, 256, -4096], 20, 9000));
-        members.push([[i32::MIN + 1; 3], [i32::MAX - 1; 3]].into());
+        members.push([[i32::MIN + 2; 3], [i32::MAX - 1; 3]].into());
         let (grids, halve) = (build(cx, &members)?, |v: &Voxels| oracle::conv(v, [3; 3], [2; 3]));
         assert_holds(&topology::conv_grid(cx, &grids, 3, 2)?, &each(&members, halve));
         let twice = topology::chain(cx, &grids, &[Pass::conv(3, 2); 2])?;
         assert_holds(&twice, &each(&members, |v| halve(&halve(v))));
+        for padding in [[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]] {
+            let geometry = ConvGeometry::new(3, 2).with_padding(padding);
+            let expected = each(&members, |v| oracle::conv_with(v, geometry));
+            assert_holds(&topology::conv_grid_with(cx, &grids, geometry)?, &expected);
+        }
         Ok(())
     })
 }

@@ -31,14 +31,20 @@ pub(crate) use reach::{Axis, Reach};
 pub(crate) use step::{Counted, Forecast, Input, Loose, Step};
 pub(crate) use union::Union;
 
+use crate::runner::{self, Origin};
 use crate::tree::{Layout, Mask};
-use crate::{AnyArray, AnyBatch, Coord, Grids, Transform};
+use crate::{AnyArray, AnyBatch, AnyGrids, Coord, IndexBox, Transform};
 
 /// Which voxels an operator makes from which.
 pub(crate) trait Rule: Sync {
     /// No output voxel lies outside the reach of every input voxel.
     fn reach(&self) -> Reach {
         Reach::IDENTITY
+    }
+
+    /// The engine leaves out any voxel that is gathered outside this box.
+    fn bounds(&self) -> Option<IndexBox> {
+        None
     }
 
     /// The output leaf `at` of `member`, on the host.
@@ -168,10 +174,25 @@ fn in_chunks(
     Ok(chunk)
 }
 
-/// A job of one pass over whole batches.
-pub(crate) struct SinglePass<'a> {
-    pub(crate) rule: &'a dyn Rule,
-    pub(crate) batches: &'a [&'a Grids],
+/// One pass over whole batches, which must be fenced. Its result has the first one's transforms.
+pub(crate) fn single_pass(
+    cx: &AnyContext,
+    rule: &dyn Rule,
+    batches: &[&AnyGrids],
+    origin: Origin<'_>,
+) -> Result<AnyBatch> {
+    runner::build(
+        cx,
+        origin,
+        batches[0].transforms().to_vec(),
+        |transforms| build(cx, &SinglePass { rule, batches }, transforms),
+        |cx, target| refill::by_rule(cx, rule, batches, target),
+    )
+}
+
+struct SinglePass<'a> {
+    rule: &'a dyn Rule,
+    batches: &'a [&'a AnyGrids],
 }
 
 impl Job for SinglePass<'_> {

@@ -33,6 +33,10 @@ impl Troubles {
     pub(crate) const UNCOUNTED: u32 = 2;
     /// A pass left the range of coordinates.
     pub(crate) const ESCAPED: u32 = 4;
+
+    pub(crate) fn are_none(&self) -> bool {
+        self.kinds == 0 && self.non_finite == 0 && self.out_of_range == 0
+    }
 }
 
 /// Grids of fixed capacity, and what a GPU writes at the start of each.
@@ -62,7 +66,7 @@ impl Room {
         let layout = Layout::new(empty, transforms)?.padded_to(room);
         Limit::of_machine(cx).admit(layout.grid_bytes)?;
         let preambles = allocator.zeros(layout.members.len())?;
-        let fixed = Fixed { is_void: allocator.zeros(1)?, watch };
+        let fixed = Fixed { is_void: allocator.zeros(1)?.into(), watch, planned: None };
         // SAFETY: a refill writes all that its directory then leads to.
         let buffer = unsafe { allocator.uninit(layout.buffer_bytes())? };
         Ok(Self { grids: AnyGrids::new(buffer, layout, Some(fixed))?, preambles })

@@ -56,7 +56,7 @@ impl Capacity {
         }
     }
 
-    pub(super) fn from_counts(counts: Counts) -> Self {
+    pub(crate) fn from_counts(counts: Counts) -> Self {
         Self {
             rows: counts.voxels as usize,
             leaves: counts.leaves as usize,
@@ -66,7 +66,7 @@ impl Capacity {
     }
 
     /// Fails if no batch can have so many.
-    pub(super) fn counts(self) -> Result<Counts> {
+    pub(crate) fn counts(self) -> Result<Counts> {
         let too_many = |_| Error::invalid("capacity", format!("no batch can hold {self:?}"));
         let narrow = |count: usize| u32::try_from(count).map_err(too_many);
         narrow(self.rows >> (3 * LEAF_LOG2))?;

@@ -15,6 +15,7 @@ use cuscratch_kernel::Ptr;
 use rayon::prelude::*;
 
 use crate::grid::runs::runs_of;
+use crate::runner::Planned;
 use crate::tree::{Census, Counts, Directory, Layout, Leaf, Member, Tree};
 use crate::{AnyArray, Transform};
 
@@ -25,7 +26,7 @@ use crate::{AnyArray, Transform};
 ///
 /// Like `str`, it has no size of its own, which lets Rust take `&make()?` for it. `Tail` only serves that.
 pub struct AnyGrids<Tail: ?Sized = [()]> {
-    /// Only an ordinary batch is shared, since it never changes.
+    /// Only a batch that never changes is shared.
     pub(crate) buffer: Arc<AnyArray<u8>>,
     /// In a batch of fixed capacity, the totals are that capacity. On a GPU, its members are all empty
     /// here, and only the directory knows them.
@@ -40,11 +41,14 @@ pub struct AnyGrids<Tail: ?Sized = [()]> {
 pub(crate) type Owned = [(); 0];
 
 /// What only a batch of fixed capacity has.
+#[derive(Clone)]
 pub(crate) struct Fixed {
     /// One element: whether the last rebuild left it empty for a trouble, its own or its source's.
-    pub(crate) is_void: AnyArray<u32>,
+    pub(crate) is_void: Arc<AnyArray<u32>>,
     /// `None` for a copy, and for a step within one pass.
     pub(crate) watch: Option<Watch>,
+    /// Set if it stands in for an ordinary batch in a runner. Like that, it is shared, and never rebuilt.
+    pub(crate) planned: Option<Planned>,
 }
 
 /// The voxels that a batch had, for a backward pass. Made by [`AnyGrids::snapshot`].
@@ -78,8 +82,12 @@ impl AnyGrids<Owned> {
         let layout = Layout::new(censuses, self.layout.transforms.clone())?;
         (self.offsets, self.id) = (offsets_of(&layout)?, fresh_id());
         self.layout = layout.padded_to(self.layout.total);
-        match (Arc::get_mut(&mut self.buffer), &mut self.fixed) {
-            (Some(buffer), Some(fixed)) => Ok(Renewed { layout: &self.layout, buffer, fixed }),
+        let is_watched = self.fixed.as_ref().is_some_and(|fixed| fixed.watch.is_some());
+        let is_void = self.fixed.as_mut().and_then(|fixed| Arc::get_mut(&mut fixed.is_void));
+        match (Arc::get_mut(&mut self.buffer), is_void) {
+            (Some(buffer), Some(is_void)) => {
+                Ok(Renewed { layout: &self.layout, buffer, is_void, is_watched })
+            }
             _ => Err(Error::invalid("self", "an ordinary batch cannot be rebuilt")),
         }
     }
@@ -89,7 +97,8 @@ impl AnyGrids<Owned> {
 pub(crate) struct Renewed<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) buffer: &'a mut AnyArray<u8>,
-    pub(crate) fixed: &'a mut Fixed,
+    pub(crate) is_void: &'a mut AnyArray<u32>,
+    pub(crate) is_watched: bool,
 }
 
 impl AnyGrids {
@@ -134,21 +143,28 @@ impl AnyGrids {
         &self,
         cx: &Context<S, O>,
     ) -> Result<Snapshot> {
-        let Some(fixed) = &self.fixed else { return Ok(Snapshot(self.shared())) };
+        let Some(fixed) = self.fixed.as_ref().filter(|fixed| fixed.planned.is_none()) else {
+            return Ok(Snapshot(self.shared()));
+        };
         let output = cx.output().erase();
         let _fence = self.fence("self", cx.stream())?;
-        let fixed = Fixed { is_void: output.upload(&fixed.is_void)?, watch: None };
+        let fixed =
+            Fixed { is_void: output.upload(&*fixed.is_void)?.into(), watch: None, planned: None };
         AnyGrids::new(output.upload(&*self.buffer)?, self.layout.clone(), Some(fixed)).map(Snapshot)
     }
 
-    /// Another owner of an ordinary batch.
+    pub(crate) fn planned(&self) -> Option<Planned> {
+        self.fixed.as_ref()?.planned
+    }
+
+    /// Another owner of a batch that never changes.
     pub(crate) fn shared(&self) -> AnyGrids<Owned> {
         AnyGrids {
             buffer: self.buffer.clone(),
             layout: self.layout.clone(),
             offsets: self.offsets.clone(),
             id: self.id,
-            fixed: None,
+            fixed: self.fixed.clone(),
             _tail: [],
         }
     }
@@ -166,14 +182,6 @@ impl AnyGrids {
         Error::overflow(
             "its last rebuild failed, or that of its source, for want of room or for a bad point; `grow` it, and rebuild it",
         )
-    }
-
-    /// [`Self::fence`] for each of `batches`.
-    pub(crate) fn fence_all<'a>(
-        batches: &[&'a crate::Grids],
-        stream: &'a Stream,
-    ) -> Result<Vec<Fenced<'a, u8>>> {
-        batches.iter().map(|grids| grids.fence("batches", stream)).collect()
     }
 
     /// Fails unless `offsets` make as many members.
@@ -215,6 +223,27 @@ impl AnyGrids {
         &self.offsets
     }
 
+    /// Whether a runner has given it a fixed capacity in place of exact counts.
+    pub fn is_planned(&self) -> bool {
+        self.planned().is_some()
+    }
+
+    /// How many rows it is likely to have, for choosing kernels.
+    pub fn usual_rows(&self) -> usize {
+        self.planned().map_or(self.rows(), |planned| planned.usual_rows)
+    }
+
+    /// Fails for a runner's batch outside the call that made it, where it may never have been written.
+    pub fn check_plan(&self, argument: &'static str) -> Result<()> {
+        if self.planned().is_some_and(|planned| !planned.is_current()) {
+            return Err(Error::invalid(
+                argument,
+                "it was made in a runner, and serves only that call",
+            ));
+        }
+        Ok(())
+    }
+
     /// Makes the grids safe to read on `stream` for as long as the guard lives. From then on, waits on
     /// that stream report an overflow of theirs.
     pub fn fence<'a>(
@@ -222,6 +251,7 @@ impl AnyGrids {
         argument: &'static str,
         stream: &'a Stream,
     ) -> Result<Fenced<'a, u8>> {
+        self.check_plan(argument)?;
         let fence = self.buffer.view().fence(argument, stream)?;
         match self.fixed.as_ref().and_then(|fixed| fixed.watch.as_ref()) {
             Some(watch) if watch.is_spoilt_unnoticed(stream)? => Err(Self::void_error()),

@@ -5,12 +5,13 @@ use std::ops::{Deref, Range};
 use std::{any, array, fmt};
 
 use cuscratch_alloc::{
-    Allocator, AnyBuffer, Context, DeviceBuffer, Offsets, Result, ScratchBuffer, View,
+    Allocator, AnyBuffer, Context, DeviceBuffer, Error, Fenced, Offsets, Result, ScratchBuffer,
+    Stream, View,
 };
 
 use super::any::Owned;
 use crate::tree::Layout;
-use crate::{AnyArray, AnyGrids, IndexBox, Transform};
+use crate::{AnyArray, AnyGrids, IndexBox, Transform, runner};
 
 /// NanoVDB `ValueOnIndex` grids, back to back in one buffer of the type `O`.
 ///
@@ -32,7 +33,8 @@ pub(crate) type AnyBatch = GridBatch<AnyBuffer>;
 /// lower node and leaf.
 ///
 /// After the grids, the buffer holds 80 bytes for each member and 2 for each leaf, for our own
-/// kernels. All counts are kept on the host, so asking for them never waits.
+/// kernels. All counts are kept on the host, so asking for them never waits. Only in the closure of a
+/// [`Runner`](crate::Runner) are they not, and there asking is an error.
 pub struct Grids<Tail: ?Sized = [()]>(AnyGrids<Tail>);
 
 /// One grid of a batch.
@@ -74,7 +76,7 @@ impl AnyBatch {
         AnyGrids::new(buffer, layout, None).map(Self::of)
     }
 
-    fn of(grids: AnyGrids<Owned>) -> Self {
+    pub(crate) fn of(grids: AnyGrids<Owned>) -> Self {
         Self { grids: Grids(grids), buffer_type: PhantomData }
     }
 }
@@ -98,21 +100,27 @@ impl Deref for Grids {
 impl Grids {
     /// The number of active voxels, and so of rows, in all members.
     pub fn voxel_count(&self) -> usize {
-        self.layout.total.voxels as usize
+        self.note_count(
+            "`voxel_count`, which would count padding rows (`rows` gives a length for arrays),",
+        );
+        self.rows()
     }
 
     /// The number of 8³ leaves in all members.
     pub fn leaf_count(&self) -> usize {
+        self.note_count("`leaf_count`, which would count padding,");
         self.layout.total.leaves as usize
     }
 
     /// Where each member's rows start.
     pub fn offsets(&self) -> &Offsets {
+        self.note_count("a grid's `offsets`, which would count padding rows,");
         self.host_offsets()
     }
 
     /// Describes each member.
     pub fn members(&self) -> impl ExactSizeIterator<Item = MemberInfo> + '_ {
+        self.note_count("a grid's `members`, whose counts stay on the device,");
         self.layout.members.iter().zip(self.transforms()).map(|(member, &transform)| {
             let first_leaf = member.before.leaves as usize;
             MemberInfo {
@@ -127,6 +135,7 @@ impl Grids {
 
     /// The grids as NanoVDB lays them out, for its kernels to read in place.
     pub fn bytes(&self) -> View<'_, u8> {
+        self.note_count("a grid's `bytes`, whose length stays on the device,");
         self.buffer
             .view()
             .slice(..self.layout.grid_bytes)
@@ -136,6 +145,7 @@ impl Grids {
     /// Copies [`Self::bytes`] to the host, waiting for the stream. [`GridBatch::from_bytes`] reads
     /// them back.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.check_counts()?;
         self.bytes().to_vec()
     }
 
@@ -148,7 +158,34 @@ impl Grids {
     }
 
     pub(crate) fn copy_with(&self, allocator: &Allocator<AnyBuffer>) -> Result<AnyBatch> {
+        self.check_counts()?;
         AnyBatch::from_parts(allocator.upload(&*self.buffer)?, self.layout.clone())
+    }
+
+    fn note_count(&self, what: &'static str) {
+        if self.is_planned() {
+            runner::note_refusal(what);
+        }
+    }
+
+    pub(crate) fn check_counts(&self) -> Result<()> {
+        if self.is_planned() {
+            return Err(Error::capture(
+                "an operator that needs a grid's counts on the host (see \"Fixed\" in the table of operators)",
+            ));
+        }
+        Ok(())
+    }
+
+    /// As [`AnyGrids::fence`], for an operator that goes on to use the counts.
+    #[doc(hidden)]
+    pub fn fence<'a>(
+        &'a self,
+        argument: &'static str,
+        stream: &'a Stream,
+    ) -> Result<Fenced<'a, u8>> {
+        self.check_counts()?;
+        self.0.fence(argument, stream)
     }
 
     /// The same voxels in the same memory, with their origins moved by so many of them. The headers are

@@ -7,9 +7,10 @@ use cuscratch_alloc::{AnyContext, Context, Result, ScratchBuffer};
 use cuscratch_kernel::internal::{AnyProgram, load_together};
 
 use super::pass::{Kind, Pass};
-use super::rules::{Dilate, Window};
+use super::rules::{Bounded, Dilate, Window};
 use crate::engine::refill::{Room, Target, by_rule};
 use crate::engine::{self, Axis, Backend, Counted, Input, Job, Limit, Reach, Rule, Step, Union};
+use crate::runner::{self, Origin};
 use crate::tree::LEAF_LOG2;
 use crate::{AnyBatch, AnyGrids, GridBatch, Grids, Neighbors};
 
@@ -38,7 +39,28 @@ pub fn chain<S: ScratchBuffer, O: ScratchBuffer>(
     run(&cx.erase(), grids, passes).map(GridBatch::new)
 }
 
-fn run(cx: &AnyContext, grids: &Grids, passes: &[Pass]) -> Result<AnyBatch> {
+fn run(cx: &AnyContext, grids: &AnyGrids, passes: &[Pass]) -> Result<AnyBatch> {
+    if runner::is_active(cx.device()) {
+        // A runner sizes each result by itself.
+        let (&first, others) = passes.split_first().unwrap_or((&Pass::COPY, &[]));
+        let first = in_runner(cx, grids, first)?;
+        return others.iter().try_fold(first, |grids, &pass| in_runner(cx, &grids, pass));
+    }
+    exact(cx, grids, passes)
+}
+
+fn in_runner(cx: &AnyContext, grids: &AnyGrids, pass: Pass) -> Result<AnyBatch> {
+    pass.reach()?;
+    let transforms = grids.transforms().iter().map(|from| pass.transform(from));
+    let refill = |cx: &AnyContext, target: Target<'_>| {
+        let _fence = grids.fence("grids", cx.stream())?;
+        refill(cx, grids, pass, target)
+    };
+    let transforms = transforms.collect::<Result<_>>()?;
+    runner::build(cx, Origin::Pass(grids), transforms, |_| exact(cx, grids, &[pass]), refill)
+}
+
+fn exact(cx: &AnyContext, grids: &AnyGrids, passes: &[Pass]) -> Result<AnyBatch> {
     let (mut stages, mut transforms) = (Vec::new(), grids.transforms().to_vec());
     for pass in passes {
         plan(*pass, &mut stages)?;
@@ -102,8 +124,8 @@ fn plan(pass: Pass, stages: &mut Vec<Stage>) -> Result<()> {
         Stage { rule: Box::new(rule), repeats: 1, covers: None }
     }
 
-    let reach = pass.reach()?;
-    match pass.0 {
+    let (reach, earlier) = (pass.reach()?, stages.len());
+    match pass.kind {
         _ if reach == Reach::IDENTITY => {}
         Kind::Dilate { neighbors, radius } if neighbors != Neighbors::Vertex => {
             let covers = Some(Reach::cube(radius / 3));
@@ -125,11 +147,17 @@ fn plan(pass: Pass, stages: &mut Vec<Stage>) -> Result<()> {
             }
         }
     }
+    if let Some(bounds) = pass.bounds {
+        // Only the last step may clip, since a voxel outside can lead back in.
+        let is_own = stages.len() > earlier;
+        let last = stages.pop_if(|last| is_own && last.repeats == 1).unwrap_or(once(Union));
+        stages.push(Stage { rule: Box::new(Bounded { rule: last.rule, bounds }), ..last });
+    }
     Ok(())
 }
 
 struct Chain<'a> {
-    grids: &'a Grids,
+    grids: &'a AnyGrids,
     stages: Vec<Stage>,
 }
 

@@ -2,7 +2,8 @@
 
 use cuscratch_alloc::{AnyContext, Context, Error, Result, ScratchBuffer};
 
-use crate::engine::{self, SinglePass, Union};
+use crate::engine::{self, Union};
+use crate::runner::Origin;
 use crate::{AnyBatch, GridBatch, Grids};
 
 /// The voxels of any of the batches, member by member, in one pass.
@@ -31,6 +32,8 @@ fn merge_erased(cx: &AnyContext, batches: &[&Grids]) -> Result<AnyBatch> {
     batches[1..]
         .iter()
         .try_for_each(|other| other.check_transforms(first.transforms(), "batches"))?;
-    let _fences = crate::AnyGrids::fence_all(batches, cx.stream())?;
-    engine::build(cx, &SinglePass { rule: &Union, batches }, first.transforms().to_vec())
+    let batches = Vec::from_iter(batches.iter().map(|&grids| &**grids));
+    let fences = batches.iter().map(|grids| grids.fence("batches", cx.stream()));
+    let _fences = fences.collect::<Result<Vec<_>>>()?;
+    engine::single_pass(cx, &Union, &batches, Origin::Grids(&batches))
 }

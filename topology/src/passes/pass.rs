@@ -6,11 +6,14 @@ use cuscratch_alloc::{Error, Result};
 
 use crate::engine::{Axis, Reach};
 use crate::grid::per_axis::check_sizes;
-use crate::{ConvGeometry, Neighbors, PerAxis, Transform};
+use crate::{ConvGeometry, IndexBox, Neighbors, PerAxis, Transform};
 
 /// One operator of a [`chain`](crate::chain). Its arguments are checked when the chain runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pass(pub(super) Kind);
+pub struct Pass {
+    pub(super) kind: Kind,
+    pub(super) bounds: Option<IndexBox>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -23,14 +26,20 @@ pub(super) enum Kind {
 }
 
 impl Pass {
+    pub(super) const COPY: Self = Self::of(Kind::Refine { factor: [1; 3] });
+
+    const fn of(kind: Kind) -> Self {
+        Self { kind, bounds: None }
+    }
+
     /// As [`refine`](crate::refine).
     pub fn refine(factor: impl PerAxis<i64>) -> Self {
-        Self(Kind::Refine { factor: factor.per_axis() })
+        Self::of(Kind::Refine { factor: factor.per_axis() })
     }
 
     /// As [`coarsen`](crate::coarsen).
     pub fn coarsen(factor: impl PerAxis<i64>) -> Self {
-        Self(Kind::Coarsen { factor: factor.per_axis() })
+        Self::of(Kind::Coarsen { factor: factor.per_axis() })
     }
 
     /// As [`dilate`](crate::dilate).
@@ -40,12 +49,12 @@ impl Pass {
 
     /// As [`dilate_by`](crate::dilate_by).
     pub fn dilate_by(neighbors: Neighbors, radius: u32) -> Self {
-        Self(Kind::Dilate { neighbors, radius })
+        Self::of(Kind::Dilate { neighbors, radius })
     }
 
     /// As [`box_dilate`](crate::box_dilate).
     pub fn box_dilate(low: impl PerAxis<i32>, high: impl PerAxis<i32>) -> Self {
-        Self(Kind::BoxDilate { low: low.per_axis(), high: high.per_axis() })
+        Self::of(Kind::BoxDilate { low: low.per_axis(), high: high.per_axis() })
     }
 
     /// As [`conv_grid`](crate::conv_grid).
@@ -55,7 +64,7 @@ impl Pass {
 
     /// As [`conv_grid_with`](crate::conv_grid_with).
     pub fn conv_with(geometry: ConvGeometry) -> Self {
-        Self(Kind::Conv(geometry))
+        Self::of(Kind::Conv(geometry))
     }
 
     /// As [`conv_transpose_grid`](crate::conv_transpose_grid).
@@ -65,7 +74,14 @@ impl Pass {
 
     /// [`Self::conv_transpose`] with a dilation or a padding: every source voxel that an active one meets.
     pub fn conv_transpose_with(geometry: ConvGeometry) -> Self {
-        Self(Kind::ConvTranspose(geometry))
+        Self::of(Kind::ConvTranspose(geometry))
+    }
+
+    /// The same with only the voxels of its result that lie in `bounds`. Unlike a [`clip`](crate::clip)
+    /// after it, that costs nothing.
+    #[must_use]
+    pub fn with_bounds(self, bounds: IndexBox) -> Self {
+        Self { bounds: Some(bounds), ..self }
     }
 
     /// The box that one voxel makes, or that bounds what it makes.
@@ -83,7 +99,7 @@ impl Pass {
             };
             Ok(Reach { axes: array::from_fn(axis) })
         };
-        match self.0 {
+        match self.kind {
             Kind::Refine { factor } => blocks(factor),
             Kind::Coarsen { factor } => blocks(factor).map(Reach::inverse),
             Kind::ConvTranspose(geometry) => taps(geometry),
@@ -106,7 +122,7 @@ impl Pass {
         let tiling = |size: [f64; 3]| {
             from.resized(size, array::from_fn(|i| (size[i] - from.voxel_size()[i]) / 2.0))
         };
-        match self.0 {
+        match self.kind {
             Kind::Refine { factor } => tiling(scaled(factor, |size, by| size / by)),
             Kind::Coarsen { factor } => tiling(scaled(factor, |size, by| size * by)),
             // The same origin as below, but to the last bit.

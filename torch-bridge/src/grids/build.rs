@@ -1,6 +1,7 @@
 //! Making grids.
 
 use cuscratch_alloc::{Error, Result};
+use cuscratch_topology::internal::runner;
 use cuscratch_topology::{self as topology, IndexBox, Mesh, MeshOptions, Transform};
 use tch::Tensor;
 
@@ -31,6 +32,9 @@ impl Ops {
         let call = self.beside("ijk", ijk.tensor)?;
         let (voxels, unfit) = call.integers("ijk", ijk, 3)?;
         if let Some(unfit) = unfit {
+            let what =
+                "`from_ijk` of int64, whose range is checked on the host (int32 needs no check),";
+            runner::refuse(call.cx.device(), what)?;
             let rows = unfit.f_flatten(0, -1).and_then(|all| all.f_nonzero()).or_error()?;
             if rows.numel() > 0 {
                 let row = rows.f_int64_value(&[0, 0]).or_error()?;

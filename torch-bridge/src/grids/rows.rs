@@ -127,7 +127,7 @@ impl Ops {
         Ok(carried)
     }
 
-    fn between(&self, from: &AnyGrids, to: &AnyGrids) -> Result<Call> {
+    pub(crate) fn between(&self, from: &AnyGrids, to: &AnyGrids) -> Result<Call> {
         self.over(to)?;
         self.over(from)
     }

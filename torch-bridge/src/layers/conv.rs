@@ -14,7 +14,7 @@ use super::spconv::SPARSE_WEIGHT;
 use super::tensor::Site;
 use super::{BatchNorm, SparseModule, SparseModuleT, SparseTensor};
 use crate::call::OrError;
-use crate::shim::set_label;
+use crate::shim::{records_gradients, set_label};
 use crate::{ConvOptions, NormOptions};
 
 /// Settings of a [`Conv`]. Sizes are one number, or one for each axis.
@@ -172,13 +172,13 @@ impl Conv {
         self.rule.land(&x.call()?.cx, &x.site)
     }
 
-    /// In the layout of the operator.
-    fn weight(&self) -> Result<Tensor, TchError> {
+    /// With all its axes, and in the layout of its direction unless it is to keep its outputs first.
+    fn weight(&self, has_outputs_first: bool) -> Result<Tensor, TchError> {
         let weight = match self.ws.dim() {
             2 => self.ws.f_unflatten(1, [-1, 1, 1, 1])?,
             _ => self.ws.shallow_clone(),
         };
-        if self.rule.direction() == Direction::Forward {
+        if has_outputs_first || self.rule.direction() == Direction::Forward {
             return Ok(weight);
         }
         // Each view is a node of autograd, so one group goes without those that part them.
@@ -212,8 +212,10 @@ impl Conv {
             ConvOptions::default().with_direction(direction).with_groups(self.groups as usize);
         options.bias = self.bs.as_ref();
         options.norm = norm;
-        let features = x.ops.convolve(map, &x.features, &self.weight().or_error()?, options)?;
-        Ok(x.followed_by(site, features))
+        // Only a backward pass needs a transposed layer's weight copied.
+        let has_outputs_first = !records_gradients();
+        let weight = self.weight(has_outputs_first).or_error()?;
+        x.followed_by(site, x.ops.convolve(map, &x.features, &weight, options, has_outputs_first)?)
     }
 }
 

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::path::Path;
 
 use cuscratch_alloc::{Error, Result};
+use cuscratch_network::internal::spconv_strides;
 use tch::nn::VarStore;
 use tch::{TchError, Tensor};
 
@@ -93,21 +94,6 @@ fn left_over<'a>(saved: &'a Tensors, variables: &Tensors) -> Vec<&'a str> {
 
 /// `None` if it does not fit a sparse layer's weight of that shape.
 fn rearranged(saved: &Tensor, shape: &[i64]) -> Result<Option<Tensor>, TchError> {
-    let size = saved.size();
-    let (&[outputs, ref sides @ .., inputs], Some((channels, kernel))) =
-        (&size[..], shape.split_at_checked(2))
-    else {
-        return Ok(None);
-    };
-    if channels != [outputs, inputs] || !(1..=3).contains(&sides.len()) {
-        return Ok(None);
-    }
-    if kernel.is_empty() && sides.iter().all(|&side| side == 1) {
-        // With a kernel and a stride of 1, spconv reads the same memory as an `(in, out)` matrix.
-        return saved.f_reshape([inputs, outputs])?.f_transpose(0, 1).map(Some);
-    }
-    let mut rest = kernel.iter();
-    let is_in_order = sides.iter().all(|side| rest.any(|own| own == side));
-    let fits = is_in_order && sides.iter().product::<i64>() == kernel.iter().product::<i64>();
-    fits.then(|| saved.f_movedim(-1, 1)?.f_reshape(shape)).transpose()
+    let strided = |strides: Vec<i64>| saved.f_contiguous()?.f_as_strided(shape, strides, None);
+    spconv_strides(&saved.size(), shape).map(strided).transpose()
 }

@@ -47,7 +47,7 @@ impl Ops {
         weight: &Tensor,
         options: ConvOptions<'_>,
     ) -> Result<Tensor> {
-        self.convolve(map.erase(), features, weight, options)?.converted(features.kind())
+        self.convolve(map.erase(), features, weight, options, false)?.converted(features.kind())
     }
 
     /// [`Self::conv`] over the same map backwards: `(source rows, out)` from `(target rows, in)` features.
@@ -66,22 +66,34 @@ impl Ops {
         )
     }
 
-    /// The result has the type that it was computed in.
+    /// The result has the type that it was computed in. No gradient may be due if a transposed weight
+    /// [`has_outputs_first`](Filter::with_outputs_first).
     pub(crate) fn convolve(
         &self,
         map: network::KernelMap<AnyBuffer>,
         features: &Tensor,
         weight: &Tensor,
         options: ConvOptions<'_>,
+        has_outputs_first: bool,
     ) -> Result<Tensor> {
         let call = self.on(map.device())?;
         let inputs = Inputs::cast(&call, features, weight, options.bias)?;
         let tf32 = options.tf32 || shim::allows_tf32()?;
-        let layer = Layer { map, direction: options.direction, groups: options.groups, tf32 };
+        let layer = Layer {
+            map,
+            direction: options.direction,
+            groups: options.groups,
+            tf32,
+            has_outputs_first,
+        };
         let operands = Operands::new(&call, &layer, &inputs)?;
 
         if let Some(norm) = operands.foldable(options.norm, &inputs)? {
             return with_types!(operands.kinds(), operands.forward(Some(&norm)));
+        }
+        if is_recorded(&[weight]) {
+            // Now, so that the backward pass never waits.
+            layer.map.pairs()?;
         }
         let convolved = with_types!(operands.kinds(), operands.forward(None))?;
         match options.norm {
@@ -171,6 +183,7 @@ struct Layer {
     direction: Direction,
     groups: usize,
     tf32: bool,
+    has_outputs_first: bool,
 }
 
 impl Layer {
@@ -223,7 +236,8 @@ impl<'a> Operands<'a> {
         }
         let (kernel, in_group) =
             (map.geometry().kernel().map(|side| side as usize), channels / groups);
-        let outputs = match (layer.direction, &weight.shape[..]) {
+        let layout = if layer.has_outputs_first { Direction::Forward } else { layer.direction };
+        let outputs = match (layout, &weight.shape[..]) {
             (Direction::Forward, [outputs, inputs, taps @ ..])
                 if *inputs == in_group && taps == kernel =>
             {
@@ -280,7 +294,8 @@ impl<'a> Operands<'a> {
     }
 
     fn filter<W: Float>(&self) -> Result<Filter<'_, W>> {
-        Ok(Filter::new(self.weight.view()?, self.output_shape[1]))
+        let filter = Filter::new(self.weight.view()?, self.output_shape[1]);
+        Ok(if self.layer.has_outputs_first { filter.with_outputs_first() } else { filter })
     }
 
     fn options<T: Float, W: Float>(&self) -> Result<ConvViews<'_, T, W>> {

@@ -2,12 +2,12 @@
 
 use cuscratch_alloc::{Error, Features, Result};
 use cuscratch_network as network;
-use cuscratch_topology::IndexBox;
+use cuscratch_topology::{AnyGrids, IndexBox};
 use tch::Tensor;
 
+use crate::Ops;
 use crate::call::tensor_of;
-use crate::shim::attach;
-use crate::{Grid, Ops};
+use crate::shim::{attach, is_recorded};
 
 /// Evaluates `$body` with `$name` as a type of the size of an input's elements.
 macro_rules! with_bits {
@@ -49,10 +49,15 @@ impl Ops {
     /// assert_eq!(ops.to_dense(&grid, &features, bounds)?, volume);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
-    pub fn to_dense(&self, grids: &Grid, features: &Tensor, bounds: IndexBox) -> Result<Tensor> {
-        let call = self.on(grids.device())?;
+    pub fn to_dense(
+        &self,
+        grids: &AnyGrids,
+        features: &Tensor,
+        bounds: IndexBox,
+    ) -> Result<Tensor> {
+        let call = self.over(grids)?;
         let given = call.input("features", features, &[])?;
-        let channels = given.channels_after(&[grids.voxel_count()])?;
+        let channels = given.channels_after(&[grids.rows()])?;
         let sides = bounds.extent().map(|side| side as usize);
         let shape = [&[grids.len()], &given.shape[1..], &sides].concat();
         let mut dense = with_bits!(given, T => {
@@ -61,10 +66,16 @@ impl Ops {
             // SAFETY: `T` is as large as the dtype.
             unsafe { tensor_of(given.scalar_type, dense, &shape)? }
         });
-        let (ops, grids) = (self.clone(), grids.clone());
-        attach(&[features], &[], &mut [&mut dense], move |backward| {
-            Ok(vec![Some(ops.features_from_dense(&grids, backward.single(&ops)?.1, bounds.min)?)])
-        })?;
+        if is_recorded(&[features]) {
+            let (ops, grids) = (self.with_value_checks(false), grids.snapshot(&call.cx)?);
+            attach(&[features], &[], &mut [&mut dense], move |backward| {
+                Ok(vec![Some(ops.features_from_dense(
+                    &grids,
+                    backward.single(&ops)?.1,
+                    bounds.min,
+                )?)])
+            })?;
+        }
         Ok(dense)
     }
 
@@ -72,11 +83,11 @@ impl Ops {
     /// first cell is the voxel `min`.
     pub fn features_from_dense(
         &self,
-        grids: &Grid,
+        grids: &AnyGrids,
         dense: &Tensor,
         min: [i32; 3],
     ) -> Result<Tensor> {
-        let call = self.on(grids.device())?;
+        let call = self.over(grids)?;
         let given = call.input("dense", dense, &[])?;
         let (channel_axis, sides) = match given.shape[..] {
             [members, ref axis @ .., x, y, z] if members == grids.len() && axis.len() < 2 => {
@@ -90,17 +101,19 @@ impl Ops {
             return Err(Error::out_of_range("the last cell of `dense`"));
         };
         let (bounds, channels) = (IndexBox::new(min, [x, y, z]), channel_axis.iter().product());
-        let shape = [&[grids.voxel_count()], channel_axis].concat();
+        let shape = [&[grids.rows()], channel_axis].concat();
         let mut features = with_bits!(given, T => {
             let cells = given.view::<T>()?;
             let rows = network::features_from_dense(&call.cx, grids, cells, channels, bounds)?;
             // SAFETY: `T` is as large as the dtype.
             unsafe { tensor_of(given.scalar_type, rows, &shape)? }
         });
-        let (ops, grids) = (self.clone(), grids.clone());
-        attach(&[dense], &[], &mut [&mut features], move |backward| {
-            Ok(vec![Some(ops.to_dense(&grids, backward.single(&ops)?.1, bounds)?)])
-        })?;
+        if is_recorded(&[dense]) {
+            let (ops, grids) = (self.with_value_checks(false), grids.snapshot(&call.cx)?);
+            attach(&[dense], &[], &mut [&mut features], move |backward| {
+                Ok(vec![Some(ops.to_dense(&grids, backward.single(&ops)?.1, bounds)?)])
+            })?;
+        }
         Ok(features)
     }
 }

@@ -36,10 +36,12 @@ mod dense;
 mod map;
 mod norm;
 mod pool;
+mod voxelizer;
 
 use cuscratch_network as network;
 pub use norm::AllReduce;
 use tch::{Kind, Tensor};
+pub use voxelizer::Voxelized;
 
 use crate::TorchBuffer;
 

@@ -1,5 +1,5 @@
-// What tch does not expose. The shim needs no CUDA header, because it reaches the GPU only through
-// c10's device-neutral interfaces. No exception leaves it.
+// What tch does not expose. But for graphs, the shim needs no CUDA header, because it reaches the
+// GPU only through c10's device-neutral interfaces. No exception leaves it.
 
 #pragma once
 

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use cuscratch_alloc::internal::Queue;
 use cuscratch_alloc::{Error, Result};
 
 use super::Status;
@@ -92,7 +93,7 @@ pub(crate) fn current_stream(ordinal: usize) -> Result<*mut c_void> {
     Ok(stream)
 }
 
-/// One of torch's streams, which it never destroys.
+/// One of torch's streams or of ours, none of which is ever destroyed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StreamId {
     ordinal: i32,
@@ -106,9 +107,14 @@ impl StreamId {
         Ok(Self { ordinal, id })
     }
 
+    /// Torch takes an id that is a pointer for a stream of someone else's.
+    pub(crate) fn of(queue: &Queue) -> Result<Self> {
+        Ok(Self { ordinal: torch_ordinal(queue.gpu.ordinal())?, id: queue.lasting_handle() as i64 })
+    }
+
     /// Makes it this thread's current stream, and returns the one that was.
     pub(crate) fn make_current(mut self) -> Result<Self> {
-        // SAFETY: torch gave this id.
+        // SAFETY: the stream is alive.
         unsafe { cuscratch_torch_exchange_stream(self.ordinal, &mut self.id) }.check(0)?;
         Ok(self)
     }

@@ -2,9 +2,11 @@
 
 mod autocast;
 mod autograd;
+mod graph;
 mod memory;
 mod settings;
 mod tensor;
+mod watch;
 
 use std::ffi::{CStr, c_char};
 
@@ -13,10 +15,12 @@ pub(crate) use autocast::autocast_kind;
 pub use autograd::Backward;
 pub(crate) use autograd::{attach, is_recorded};
 use cuscratch_alloc::{Error, Result};
+pub(crate) use graph::TorchGraph;
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
 pub use settings::{allow_tf32, use_deterministic_algorithms};
 pub(crate) use settings::{allows_tf32, determinism, records_gradients};
 pub(crate) use tensor::{Facts, ScalarType, Stamp, adopt, forbid_growth, has_label, set_label};
+pub(crate) use watch::{Watch, note_read};
 
 /// The same as in `guard.h`.
 #[repr(i32)]

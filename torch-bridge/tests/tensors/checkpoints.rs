@@ -160,3 +160,35 @@ fn a_tensor_that_is_left_over_within_the_model_is_an_error() -> Result<()> {
     }
     Ok(())
 }
+
+/// `load_spconv` is held to spconv's own results above.
+#[test]
+fn a_checkpoint_gives_the_same_weights_without_libtorch() -> Result<()> {
+    let files = Files::new()?;
+    let checkpoint = cuscratch_network::Checkpoint::read(&files.weights)?;
+    for (name, kernel) in [
+        ("subm1.0", [1; 3]),
+        ("subm133.0", [1, 3, 3]),
+        ("subm3_dilated.0", [3; 3]),
+        ("subm2d", [3, 1, 3]),
+    ] {
+        let mut store = VarStore::new(Device::Cpu);
+        let path = name.split('.').fold(store.root(), |path, part| path / part);
+        let conv = layers::submanifold_conv(path, 8, 12, kernel, ConvConfig::default())?;
+        layers::load_spconv(&mut store, &files.weights)?;
+        let weight = checkpoint.sparse_weight(&format!("{name}.weight"), &conv.ws.size())?;
+        assert_equal(&Tensor::from_slice(&weight), &conv.ws.flatten(0, -1));
+        assert_equal(
+            &Tensor::from_slice(&checkpoint.tensor(&format!("{name}.bias"), &[12])?),
+            &conv.bs.unwrap(),
+        );
+    }
+    assert_fails(checkpoint.tensor("subm1.0.gain", &[12]), "it has no `subm1.0.gain`");
+    assert_fails(checkpoint.sparse_weight("subm133.0.weight", &[12, 8, 3, 3, 1]), "does not fit");
+    fs::write(&files.weights, b"not a checkpoint")?;
+    assert_fails(
+        cuscratch_network::Checkpoint::read(&files.weights),
+        "not a whole safetensors file",
+    );
+    Ok(())
+}

@@ -18,5 +18,6 @@ mod networks;
 mod norms;
 mod points;
 mod porting;
+mod runner;
 mod streams;
 mod surfaces;

@@ -33,8 +33,11 @@ inline __device__ Value weight_at(const Weights& weights, u32 group, u32 output,
 
 // Writes the matrices of `gather_products` as they are to lie in shared memory, step after step. A
 // thread owns a chunk. Neighbouring threads differ in the tap, as neighbouring weights do.
-KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* rescalings) {
-    fold_channels(weights, weights.groups * weights.outputs, rescalings);
+KERNEL arrange_matrices(Weights weights, Tiling tiling, Packed packed) {
+    await_earlier_kernels();
+    fold_channels(weights, weights.groups * weights.outputs, packed.rescalings);
+    for (u64 at = thread_index(); at < packed.ticket_count; at += thread_count())
+        packed.tickets[at] = 0;
     u64 rest = thread_index();
     const auto take = [&](u32 count) {
         const u32 digit = rest % count;
@@ -58,16 +61,16 @@ KERNEL arrange_matrices(Weights weights, Tiling tiling, u8* matrices, u8* rescal
         values.values[i] = weight_at(weights, rest, output, input, tap);
     }
     const u64 step = (slice * weights.taps + tap) * tiling.depths + depth;
-    reinterpret_cast<Chunk*>(matrices)[(step * tiling.columns + line) * tiling.line_chunks +
-                                       swizzled(line, chunk, tiling.line_chunks)] = values;
+    reinterpret_cast<Chunk*>(packed.matrices)[(step * tiling.columns + line) * tiling.line_chunks +
+                                              swizzled(line, chunk, tiling.line_chunks)] = values;
 }
 
 // Writes a row of `width` weights for each tap of a depthwise layer. A thread owns a weight.
-KERNEL arrange_rows(Weights weights, u32 width, u8* rows, u8* rescalings) {
-    fold_channels(weights, weights.groups, rescalings);
+KERNEL arrange_rows(Weights weights, u32 width, Packed packed) {
+    fold_channels(weights, weights.groups, packed.rescalings);
     const u64 tap = thread_index() % weights.taps, channel = thread_index() / weights.taps;
     if (channel >= width) return;
-    reinterpret_cast<Value*>(rows)[tap * width + channel] =
+    reinterpret_cast<Value*>(packed.matrices)[tap * width + channel] =
         channel < weights.groups ? weight_at(weights, channel, 0, 0, tap) : Value(Sum(0));
 }
 

@@ -41,6 +41,7 @@ KERNEL __launch_bounds__(THREADS) gather_channels(__grid_constant__ const Gather
         }
     }
     const u32 row = row_at(job.plan, place), first = chunk * CHUNK;
+    if (row >= live_rows_of(job.plan)) return finish_padding(job, row, first);
     job.rescalings ? finish<true>(job, 0, row, first, sums)
                    : finish<false>(job, 0, row, first, sums);
 }

@@ -1,5 +1,11 @@
 // A convolution's last phase: the bias, and any norm with its residual and ReLU.
 
+// As `finish`, for a padding row.
+inline __device__ void finish_padding(const Gathering& job, u64 run, u32 first) {
+    const Sum zeros[CHUNK] = {};
+    store_sums(zeros, reinterpret_cast<Value*>(job.result) + run * job.outputs, first, job.outputs);
+}
+
 // Stores the chunk of a group's channels that starts at `first`. A run is one group's part of a
 // row.
 template <bool IS_RESCALED>

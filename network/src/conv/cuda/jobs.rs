@@ -31,6 +31,15 @@ device_struct! {
         pub(super) to_tf32: u32,
     }
 
+    /// Where a weight is packed to. See [`Gathering`].
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Packed {
+        pub(super) matrices: PtrMut<u8>,
+        pub(super) rescalings: PtrMut<u8>,
+        pub(super) tickets: PtrMut<u32>,
+        pub(super) ticket_count: u64,
+    }
+
     /// How one tap's matrix of one group is cut up.
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(super) struct Tiling {
@@ -57,6 +66,12 @@ device_struct! {
         pub(super) depths: u32,
         pub(super) column_tiles: u32,
         pub(super) has_relu: u32,
+        /// How many blocks share the taps of each tile.
+        pub(super) splits: u32,
+        pub(super) padding: u32,
+        /// If several: the sums of each block, and for each tile how many have ended, which starts and ends at 0.
+        pub(super) partials: PtrMut<u8>,
+        pub(super) tickets: PtrMut<u32>,
     }
 
     /// See `slots.cuh`.
@@ -112,8 +127,8 @@ kernels! {
 
 kernels! {
     pub(super) struct ArrangeKernels {
-        fn arrange_matrices(weights: Weights, tiling: Tiling, matrices: PtrMut<u8>, rescalings: PtrMut<u8>);
-        fn arrange_rows(weights: Weights, width: u32, rows: PtrMut<u8>, rescalings: PtrMut<u8>);
+        fn arrange_matrices(weights: Weights, tiling: Tiling, packed: Packed);
+        fn arrange_rows(weights: Weights, width: u32, packed: Packed);
         fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, padded: PtrMut<u8>);
         fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, parts: u32, gradient: PtrMut<u8>);
     }

@@ -36,8 +36,8 @@ pub(in crate::conv) fn weight_gradient(
     targets: View<'_, u8>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let pairs = &layer.map.pairs;
-    let taps = (pairs.taps.as_slice(), layer.map.starts_on_gpu());
+    let (pairs, starts) = layer.map.pairs().map(|pairs| (&pairs.lists, pairs.starts_on_gpu()))?;
+    let taps = (pairs.taps.as_slice(), starts);
     let read = |side: Side, values| {
         let channels = if layer.is_depthwise() { layer.groups } else { layer.in_group(side) };
         read_side(cx, layer, values, channels, side.rows_of(pairs).into())

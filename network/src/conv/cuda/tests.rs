@@ -43,6 +43,7 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
                     value,
                     weight,
                     allows_tf32,
+                    has_source_first: false,
                 };
                 (card, layer)
             }));

@@ -12,6 +12,9 @@ use crate::map::cuda::PLACES_STEP;
 
 /// With fewer blocks than this for each multiprocessor, narrower tiles finish sooner.
 const ENOUGH_BLOCKS: usize = 2;
+/// A tile is split among at most so many blocks, none of which is worth its partial sums for fewer steps.
+const MOST_SPLITS: usize = 8;
+const LEAST_STEPS_OF_A_SPLIT: usize = 9;
 
 /// What multiplies.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +72,11 @@ impl GatherTuning {
     fn of(cores: Option<Architecture>, columns: usize, value: DType, is_short: bool) -> Self {
         let (waiting, overlapped) = (Wgmma { lag: 0 }, Wgmma { lag: 1 });
         match (cores, columns) {
-            (Some(Sm90a), 64 | 128) if is_short
+            (Some(Sm90a), 32) if is_short
+                               => Self { engine: overlapped, warps: 4, warp_rows: 16, line_bytes: 64,  stages: 4, blocks: 8 },
+            (Some(Sm90a), 64) if is_short
+                               => Self { engine: overlapped, warps: 4, warp_rows: 16, line_bytes: 128, stages: 4, blocks: 3 },
+            (Some(Sm90a), 128) if is_short
                                => Self { engine: overlapped, warps: 4, warp_rows: 16, line_bytes: 128, stages: 4, blocks: 2 },
             (Some(Sm90a), 32)  => Self { engine: waiting,    warps: 4, warp_rows: 32, line_bytes: 64,  stages: 2, blocks: 8 },
             (Some(Sm90a), 64)  => Self { engine: waiting,    warps: 4, warp_rows: 32, line_bytes: 128, stages: 2, blocks: 4 },
@@ -155,13 +162,17 @@ impl Tile {
             _ => width_for(outputs, widest),
         };
         let blocks = |columns| {
-            layer.map.rows(to).div_ceil(PLACES_STEP) * layer.groups * outputs.div_ceil(columns)
+            layer.map.grids(to).usual_rows().div_ceil(PLACES_STEP)
+                * layer.groups
+                * outputs.div_ceil(columns)
         };
         let is_small = blocks(columns) < ENOUGH_BLOCKS * card.multiprocessors;
         if is_small && columns == widest && columns > 32 {
             columns /= 2;
         }
-        let is_short = blocks(columns) < card.multiprocessors;
+        // Each tile reads all matrices, so a wide one had rather be split than halved.
+        let is_short =
+            if columns <= 64 { is_small } else { 2 * blocks(columns) < card.multiprocessors };
         let GatherTuning { engine, warps, warp_rows, line_bytes, stages, blocks } =
             GatherTuning::of(cores, columns, value, is_short);
         // TF32's rows go through registers, which a product that went on would still be reading.
@@ -184,6 +195,15 @@ impl Tile {
         let (is_turing, warps, step) =
             (card.architecture == Sm75, columns / warp_rows, Step::Across { pairs });
         Self { value, is_turing, engine, warps, warp_rows, columns, step, stages, blocks }
+    }
+
+    /// How many blocks share the taps of each of its tiles: as many as the card has room for at once.
+    pub(super) fn splits(&self, card: Card, layer: &Layer<'_>, to: Side) -> usize {
+        let slices = layer.groups * layer.in_group(to).div_ceil(self.columns);
+        let tiles = layer.map.grids(to).usual_rows().div_ceil(self.rows()) * slices;
+        let steps = layer.map.taps() * layer.in_group(to.other()).div_ceil(self.depth());
+        let room = self.blocks * card.multiprocessors / tiles.max(1);
+        room.min(steps / LEAST_STEPS_OF_A_SPLIT).min(layer.map.taps()).clamp(1, MOST_SPLITS)
     }
 
     pub(super) fn threads(&self) -> u32 {

@@ -57,6 +57,7 @@ fn scatter<'a>(
     if counted.is_ok() && !is_faulty.into_inner() {
         return Ok(counted);
     }
-    let first = cloud.par_rows(members).find_map_first(|(_, row, voxel)| Some((row, voxel.err()?)));
+    let first =
+        cloud.par_rows(members).find_map_first(|(_, row, voxel)| Some((row, voxel?.err()?)));
     first.map_or(Ok(counted), Err)
 }

@@ -3,12 +3,13 @@
 mod cpu;
 mod cuda;
 
-use cuscratch_alloc::{AnyContext, Context, Ragged, Result, ScratchBuffer};
+use cuscratch_alloc::{AnyContext, Context, Offsets, Ragged, Result, ScratchBuffer, View};
 
 use crate::engine::refill::Target;
 use crate::engine::{Limit, build_with};
-use crate::grid::positions::Positions;
-use crate::grid::positions::sealed::Row;
+use crate::grid::positions::sealed::{Kind, Row};
+use crate::grid::positions::{Positions, SomeIjk};
+use crate::runner::{self, Origin};
 use crate::{AnyBatch, GridBatch, Point, Transform};
 
 const DEFAULT_LIMIT_BYTES: u64 = 1 << 30;
@@ -61,13 +62,28 @@ pub fn from_points<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     points: impl Into<Ragged<'a, P>>,
     transforms: impl AsRef<[Transform]>,
 ) -> Result<GridBatch<O>> {
-    let max_bytes = |points: u64, members: u64| {
+    let cx = &cx.erase();
+    voxelize(cx, points.into(), transforms.as_ref(), limit_of_points(cx)).map(GridBatch::new)
+}
+
+/// [`from_ijk`] within the limit of [`from_points`], of the rows whose x is not [`NO_VOXEL`](crate::internal::NO_VOXEL).
+pub fn from_some_ijk(
+    cx: &AnyContext,
+    ijk: View<'_, [i32; 3]>,
+    offsets: &Offsets,
+    transform: Transform,
+) -> Result<AnyBatch> {
+    voxelize(cx, (ijk.cast::<SomeIjk>()?, offsets).into(), &[transform], limit_of_points(cx))
+}
+
+/// From the numbers of points and of members to bytes.
+fn limit_of_points(cx: &AnyContext) -> impl FnOnce(u64, u64) -> u64 {
+    |points, members| {
         let default = DEFAULT_LIMIT_BYTES
             + points * DEFAULT_LIMIT_BYTES_PER_POINT
             + members * DEFAULT_LIMIT_BYTES_PER_MEMBER;
         cx.max_bytes().map_or(default, |bytes| bytes as u64)
-    };
-    voxelize(&cx.erase(), points.into(), transforms.as_ref(), max_bytes).map(GridBatch::new)
+    }
 }
 
 fn voxelize<R: Row>(
@@ -92,11 +108,14 @@ fn voxelize<R: Row>(
         (machine, bytes) if machine.bytes < bytes => machine,
         (_, bytes) => Limit { bytes, hint: hint(bytes) },
     };
-    let transforms = transforms.clone();
-    match cx.stream().queue() {
+    let exact = |transforms| match cx.stream().queue() {
         None => build_with(cx, |chunk| cpu::count(cx, &cloud, chunk, limit), limit, transforms),
         Some(_) => build_with(cx, |chunk| cuda::count(cx, &cloud, chunk, limit), limit, transforms),
-    }
+    };
+    let origin = if R::KIND == Kind::Ijk { Origin::Voxels(cloud.len()) } else { Origin::Values };
+    runner::build(cx, origin, transforms.clone(), exact, |cx, target| {
+        refill_from(cx, &cloud, target)
+    })
 }
 
 /// Puts the voxels of `rows` in a batch of fixed capacity, which must be fenced.
@@ -107,9 +126,12 @@ pub(crate) fn refill<R: Row>(
 ) -> Result<()> {
     let ((rows, offsets), transforms) = (rows.split()?, target.room.transforms().to_vec());
     target.room.check_members(&offsets)?;
-    let cloud = Positions::new(rows, &offsets, &transforms, cx.stream())?;
+    refill_from(cx, &Positions::new(rows, &offsets, &transforms, cx.stream())?, target)
+}
+
+fn refill_from(cx: &AnyContext, cloud: &Positions<'_>, target: Target<'_>) -> Result<()> {
     match cx.stream().queue() {
-        None => cpu::refill(cx, &cloud, target),
-        Some(_) => cuda::refill(cx, &cloud, target),
+        None => cpu::refill(cx, cloud, target),
+        Some(_) => cuda::refill(cx, cloud, target),
     }
 }

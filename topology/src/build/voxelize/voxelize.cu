@@ -16,12 +16,13 @@ KERNEL mark_rows(Table table, __grid_constant__ const Rows rows) {
     Located found = locate(rows, min(row, end - 1));
     marks.clear(key_at(found));
     // A full table does not end the sweep, which must still find the first faulty row.
-    while (row < end && found.fault == Fault::NONE) {
-        marks.with_words(table, key_at(found), [&](u32* words) {
+    while (row < end && found.fault <= Fault::ABSENT) {
+        const auto mark = [&](u32* words) {
             // Most rows find their leaf marked, which is cheaper to see than to do again.
             const u32 slot = slot_of(found.voxel >> LEAF_LOG2, LOWER_LOG2), bit = 1u << slot % 32;
             if (!(load_shared_by_blocks(words + slot / 32) & bit)) atomicOr(words + slot / 32, bit);
-        });
+        };
+        if (found.fault == Fault::NONE) marks.with_words(table, key_at(found), mark);
         row += blockDim.x;
         if (row < end) found = locate(rows, row);
     }
@@ -38,6 +39,7 @@ KERNEL fill_leaves(Table table, __grid_constant__ const Rows rows, Leaf* leaves)
     if (usable_drafts(table) == 0) return;
     for (u64 row = rows.first + thread_index(); row < rows.end; row += thread_count()) {
         const auto [member, voxel, fault] = locate(rows, row);
+        if (fault == Fault::ABSENT) continue;
         const Coord leaf = voxel >> LEAF_LOG2;
         const Draft* draft = find_draft(table, key_of(member, leaf >> LOWER_LOG2));
         Mask& mask = leaves[loose_leaf_index(*draft, slot_of(leaf, LOWER_LOG2))].mask;

@@ -80,7 +80,8 @@ impl Step<'_, Cpu> {
     ) -> impl Iterator<Item = (usize, Coord, Mask)> + 's {
         set_bits(children).map(|slot| {
             let at = child_at(key.at, slot, LOWER_LOG2);
-            (slot, at, self.rule.gather(&self.inputs, key.member, at))
+            let mask = self.rule.gather(&self.inputs, key.member, at);
+            (slot, at, self.rule.bounds().map_or(mask, |bounds| mask & Mask::within(bounds, at)))
         })
     }
 }

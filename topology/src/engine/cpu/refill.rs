@@ -57,9 +57,10 @@ pub(crate) fn empty(cx: &AnyContext, target: Target<'_>) -> Result<()> {
 }
 
 fn store(counted: &Counted<'_, Cpu>, target: Target<'_>, is_void: bool) -> Result<()> {
-    let Renewed { layout, buffer, fixed } = target.room.grids.renew(counted.censuses.clone())?;
-    fixed.is_void.host_mut()[0] = is_void.into();
-    if fixed.watch.is_some() {
+    let Renewed { layout, buffer, is_void: flag, is_watched } =
+        target.room.grids.renew(counted.censuses.clone())?;
+    flag.host_mut()[0] = is_void.into();
+    if is_watched {
         target.troubles.set_spoilt(is_void);
     }
     write::write(counted, layout, buffer)

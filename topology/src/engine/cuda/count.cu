@@ -49,21 +49,22 @@ __device__ void count_slice(const Table& table, const DeviceStep& step, const Sl
     const Gather gather(step, member_of(key), key.at);
     __syncthreads();
 
-    slice.for_each(gather, key.at, children, [&](bool exists, u32, Coord at, const Mask& mask) {
-        const u32 own = count_voxels(mask), slot = slot_of(at, LOWER_LOG2);
-        if (exists && own == 0) atomicAnd(&draft.children[slot / 64], ~(1ull << slot % 64));
-        const u32 lanes = __ballot_sync(ALL_LANES, own > 0);
-        if (lanes == 0) return;
-        IndexBox box = own > 0 ? bounds_of(mask, at << LEAF_LOG2) : empty_box();
+    slice.for_each(
+        step, gather, key.at, children, [&](bool exists, u32, Coord at, const Mask& mask) {
+            const u32 own = count_voxels(mask), slot = slot_of(at, LOWER_LOG2);
+            if (exists && own == 0) atomicAnd(&draft.children[slot / 64], ~(1ull << slot % 64));
+            const u32 lanes = __ballot_sync(ALL_LANES, own > 0);
+            if (lanes == 0) return;
+            IndexBox box = own > 0 ? bounds_of(mask, at << LEAF_LOG2) : empty_box();
 #pragma unroll
-        for (u32 axis = 0; axis < 3; ++axis)
-            box.min[axis] = warp_min(box.min[axis]), box.max[axis] = warp_max(box.max[axis]);
-        const u32 of_warp = warp_sum(own);
-        if (lane_index() > 0) return;
-        atomicAdd(&leaves, __popc(lanes));
-        atomicAdd(&voxels, of_warp);
-        include_atomically(bounds, box);
-    });
+            for (u32 axis = 0; axis < 3; ++axis)
+                box.min[axis] = warp_min(box.min[axis]), box.max[axis] = warp_max(box.max[axis]);
+            const u32 of_warp = warp_sum(own);
+            if (lane_index() > 0) return;
+            atomicAdd(&leaves, __popc(lanes));
+            atomicAdd(&voxels, of_warp);
+            include_atomically(bounds, box);
+        });
     __syncthreads();
     if (threadIdx.x == 0 && leaves > 0) tally(table, slice, key, leaves, voxels, bounds);
 }

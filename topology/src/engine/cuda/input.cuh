@@ -5,7 +5,8 @@ using Node = const void*;
 
 inline __device__ Voxels input_at(const DeviceStep& step, u32 index) {
     if (index == 0) return step.input;
-    return step.more_inputs[index - 1];
+    if (index == 1) return step.second_input;
+    return step.more_inputs[index - 2];
 }
 
 inline __device__ Node find_node(const Voxels& input, u32 member, Coord lower) {

@@ -49,7 +49,7 @@ __device__ bool judge(const Table& table, const DeviceStep& step, const Counts& 
     const bool is_counted = usable_drafts(table) == progress.drafts;
     bool is_source_void = false;
     for (u32 i = 0; i < step.input_count; ++i) {
-        const u32* flag = i == 0 ? step.input.is_void : step.more_inputs[i - 1].is_void;
+        const u32* flag = input_at(step, i).is_void;
         is_source_void |= flag && *flag;
     }
     Counts total = {};

@@ -49,10 +49,14 @@ device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(crate) struct DeviceStep {
         input: Voxels,
+        /// Most passes have no more than these two, and then upload nothing.
+        second_input: Voxels,
         more_inputs: Ptr<Voxels>,
         input_count: u64,
         reach: Reach,
         data: Ptr<u8>,
+        bounds: IndexBox,
+        has_bounds: u64,
     }
 
     /// How the threads share one seed: as powers of two, its voxels, and the three axes of its
@@ -249,7 +253,7 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
         let blank = Voxels { seeds: seed_count(input), ..Voxels::zeroed() };
         match input {
             Input::Trees(grids, members) => {
-                let is_void = grids.fixed.as_ref().map_or(Ptr::NULL, |it| (&it.is_void).into());
+                let is_void = grids.fixed.as_ref().map_or(Ptr::NULL, |it| (&*it.is_void).into());
                 Voxels { trees: grids.directory(members.clone()), is_void, ..blank }
             }
             Input::Loose(loose) => {
@@ -260,16 +264,19 @@ fn upload_rule(cx: &AnyContext, step: &Step<'_, Cuda>) -> Result<Uploaded> {
             }
         }
     };
-    let more: Vec<Voxels> = step.inputs[1..].iter().map(describe).collect();
+    let more: Vec<Voxels> = step.inputs.iter().skip(2).map(describe).collect();
     let more = (!more.is_empty())
         .then(|| upload_words(cx, bytemuck::cast_slice(&more).to_vec()))
         .transpose()?;
     let rule = DeviceStep {
         input: describe(&step.inputs[0]),
+        second_input: step.inputs.get(1).map_or(Voxels::zeroed(), describe),
         more_inputs: more.as_ref().map_or(Ptr::NULL, |words| Ptr::at(words.device_ptr())),
         input_count: step.inputs.len() as u64,
         reach: step.rule.reach(),
         data: step.rule.data(),
+        bounds: step.rule.bounds().unwrap_or(IndexBox::EMPTY),
+        has_bounds: step.rule.bounds().is_some().into(),
     };
     Ok((rule, more, boxes))
 }

@@ -106,12 +106,13 @@ pub(crate) fn refill_by_scatter<S: Scatter>(
 fn finish(cx: &AnyContext, step: &Step<'_, Cuda>, state: State, target: Target<'_>) -> Result<()> {
     let (stream, room, table) = (cx.stream(), target.capacity(), state.drafts.table);
     let Target { room: Room { grids, preambles }, troubles } = target;
-    let Renewed { layout, buffer, fixed } = grids.renew(vec![Census::EMPTY; step.members.len()])?;
+    let Renewed { layout, buffer, is_void, is_watched } =
+        grids.renew(vec![Census::EMPTY; step.members.len()])?;
     let (troubles, is_spoilt) = troubles.device_ptrs();
     let status = DeviceStatus {
-        is_void: (&mut fixed.is_void).into(),
+        is_void: is_void.into(),
         troubles: PtrMut::at(troubles),
-        is_spoilt: if fixed.watch.is_some() { PtrMut::at(is_spoilt) } else { PtrMut::NULL },
+        is_spoilt: if is_watched { PtrMut::at(is_spoilt) } else { PtrMut::NULL },
     };
     let (counting, enough) = counting_launch(stream, &state.drafts);
     let frame = Frame::new(step.members.clone(), room.uppers, preambles, layout, buffer);

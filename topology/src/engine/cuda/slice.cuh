@@ -37,14 +37,16 @@ struct Slice {
     // Calls `visit(exists, rank, at, mask)` with the whole block, until each child of the slice has
     // been some thread's.
     template <class Visit>
-    __device__ void for_each(const Gather& gather, Coord lower, const Children& children,
-                             Visit visit) const {
+    __device__ void for_each(const DeviceStep& step, const Gather& gather, Coord lower,
+                             const Children& children, Visit visit) const {
         const u32 end = children.before_word(end_word);
         for (u32 first = children.before_word(first_word); first < end; first += blockDim.x) {
             const u32 rank = first + threadIdx.x;
             const Coord at =
                 rank < end ? child_at(lower, children.slot_of_rank(rank), LOWER_LOG2) : Coord{};
-            visit(rank < end, rank, at, gathered(gather, at, end - first));
+            Mask mask = gathered(gather, at, end - first);
+            if (step.has_bounds) keep_within(step.bounds, at, mask);
+            visit(rank < end, rank, at, mask);
         }
     }
 };

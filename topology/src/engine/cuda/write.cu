@@ -36,7 +36,7 @@ KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
     leaves += table.drafts[slice.draft].first_leaf;
     const Gather gather(step, member_of(key), key.at);
     __syncthreads();
-    slice.for_each(gather, key.at, children,
+    slice.for_each(step, gather, key.at, children,
                    [&](bool exists, u32 rank, Coord at, const Mask& mask) {
                        if (exists) store_leaf(leaves + rank, at, mask, member_of(key));
                    });
@@ -141,7 +141,7 @@ KERNEL __launch_bounds__(PASS_THREADS, Gather::BLOCKS)
 
     leaf_sizes += member.before.leaves + before.leaves;
     u64 first_index = 1 + before.voxels + earlier_slices;
-    slice.for_each(gather, key.at, children,
+    slice.for_each(step, gather, key.at, children,
                    [&](bool exists, u32 rank, Coord at, const Mask& mask) {
                        const PrefixSum<u32> voxels = block_prefix_sum(count_voxels(mask));
                        if (exists) {

@@ -13,7 +13,7 @@ struct Gather {
     __device__ Mask operator()(Coord at) const {
         Mask all = mask_of(find_child(step.input, first_node, at));
         for (u32 i = 1; i < step.input_count; ++i) {
-            const Voxels& input = step.more_inputs[i - 1];
+            const Voxels& input = i == 1 ? step.second_input : step.more_inputs[i - 2];
             const Mask more =
                 mask_of(find_child(input, find_node(input, member, at >> LOWER_LOG2), at));
 #pragma unroll

@@ -12,10 +12,23 @@ use cuscratch_kernel::{DType, Ptr, Source, device_struct};
 pub(crate) use placed::Placed;
 use rayon::prelude::*;
 
+use crate::runner::LiveRows;
 use crate::{Coord, Transform};
 
 /// Their voxels stay in the first cache.
 const ROWS_PER_RUN: usize = 1024;
+
+/// In x, it says that a [`SomeIjk`] names no voxel.
+pub const NO_VOXEL: i32 = i32::MIN;
+
+/// A voxel's coordinates, or [`NO_VOXEL`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct SomeIjk(Coord);
+
+impl Row for SomeIjk {
+    const KIND: Kind = Kind::SomeIjk;
+}
 
 /// A position in the world: `[f32; 3]` or `[f64; 3]`.
 pub trait Point: sealed::Row {
@@ -38,6 +51,7 @@ pub(crate) mod sealed {
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub enum Kind {
         Ijk,
+        SomeIjk,
         Point(DType),
     }
 
@@ -62,7 +76,11 @@ use sealed::{Kind, Row};
 
 impl Kind {
     fn check(self, transforms: &[Transform], argument: &'static str) -> Result<()> {
-        if self == Self::Ijk { Ok(()) } else { Transform::check_aligned(transforms, argument) }
+        if self.is_point() { Transform::check_aligned(transforms, argument) } else { Ok(()) }
+    }
+
+    fn is_point(self) -> bool {
+        matches!(self, Self::Point(_))
     }
 
     fn argument(self) -> &'static str {
@@ -73,6 +91,7 @@ impl Kind {
     fn code(self) -> u32 {
         match self {
             Self::Ijk => u32::MAX,
+            Self::SomeIjk => u32::MAX - 1,
             Self::Point(dtype) => dtype as u32,
         }
     }
@@ -120,6 +139,8 @@ device_struct! {
         /// Null if `frame` serves every member, which then needs no upload.
         frames: Ptr<Frame>,
         kind: u64,
+        /// How many rows are no padding. Null if all.
+        live: Ptr<u64>,
     }
 }
 
@@ -133,6 +154,8 @@ pub(crate) fn source(base: Source) -> Source {
     Members::source(base)
         .declare::<Rows>()
         .constant("ROWS_OF_IJK", Kind::Ijk.code())
+        .constant("ROWS_OF_SOME_IJK", Kind::SomeIjk.code())
+        .constant("NO_VOXEL_X", NO_VOXEL)
         .constant("ROWS_OF_F32", Kind::Point(DType::F32).code())
         .code("positions.cuh", include_str!("positions.cuh"))
 }
@@ -143,6 +166,7 @@ pub(crate) struct Positions<'a> {
     kind: Kind,
     offsets: &'a Offsets,
     transforms: &'a [Transform],
+    live: LiveRows,
 }
 
 impl<'a> Positions<'a> {
@@ -159,6 +183,7 @@ impl<'a> Positions<'a> {
             kind: R::KIND,
             offsets,
             transforms,
+            live: LiveRows::of(stream.device(), offsets),
         })
     }
 
@@ -175,7 +200,7 @@ impl<'a> Positions<'a> {
         let entries = &self.offsets.as_slice()[members.start..=members.end];
         let transforms = &self.transforms[members];
         let frame = |of: &Transform| Frame { origin: of.origin(), voxel_size: of.voxel_size() };
-        let is_shared = self.kind == Kind::Ijk || transforms.iter().all(|t| *t == transforms[0]);
+        let is_shared = !self.kind.is_point() || transforms.iter().all(|t| *t == transforms[0]);
         let frames = if is_shared { Vec::new() } else { transforms.iter().map(frame).collect() };
         let frames = upload_words(cx, bytemuck::cast_slice(&frames).to_vec())?;
         let (members, offsets) = Members::upload(cx, entries)?;
@@ -187,16 +212,18 @@ impl<'a> Positions<'a> {
             frame: frame(&transforms[0]),
             frames: if is_shared { Ptr::NULL } else { Ptr::at(frames.device_ptr()) },
             kind: self.kind.code().into(),
+            live: self.live.on_gpu(),
         };
         Ok((rows, [offsets, frames]))
     }
 
     /// On the host: each row's member, counted from the first of `members`, its number and its
-    /// voxel.
+    /// voxel, unless it names none.
     pub(crate) fn par_rows(
         &self,
         members: Range<usize>,
-    ) -> impl IndexedParallelIterator<Item = (usize, usize, Result<Coord, Fault>)> {
+    ) -> impl IndexedParallelIterator<Item = (usize, usize, Option<Result<Coord, Fault>>)> {
+        let live = self.live.on_host();
         let offsets = &self.offsets.as_slice()[members.start..=members.end];
         let (transforms, bytes, kind) = (&self.transforms[members], self.bytes.host(), self.kind);
         (offsets[0]..offsets[offsets.len() - 1]).into_par_iter().map(move |row| {
@@ -207,8 +234,10 @@ impl<'a> Positions<'a> {
                 None => Err(Fault::NonFinite),
             };
             let voxel = match kind {
-                Kind::Ijk => Ok(bytemuck::cast_slice(bytes)[row]),
-                _ => voxel_of(point_at(bytes, kind, row)),
+                _ if row >= live => None,
+                Kind::Ijk => Some(Ok(bytemuck::cast_slice(bytes)[row])),
+                Kind::SomeIjk => Some(bytemuck::cast_slice(bytes)[row]).filter(names_voxel).map(Ok),
+                Kind::Point(_) => Some(voxel_of(point_at(bytes, kind, row))),
             };
             (member, row, voxel)
         })
@@ -222,11 +251,17 @@ impl<'a> Positions<'a> {
     ) -> impl ParallelIterator<Item = (usize, Option<Vec<Coord>>)> {
         let offsets = &self.offsets.as_slice()[members.start..=members.end];
         let (transforms, bytes, kind) = (&self.transforms[members], self.bytes.host(), self.kind);
+        let live = self.live.on_host();
         offsets.par_windows(2).enumerate().flat_map(move |(member, ends)| {
+            let ends = [ends[0], ends[1].min(live)];
             (ends[0]..ends[1]).into_par_iter().step_by(ROWS_PER_RUN).map(move |first| {
                 let (rows, of) = (first..ends[1].min(first + ROWS_PER_RUN), transforms[member]);
                 let voxels = match kind {
                     Kind::Ijk => Some(bytemuck::cast_slice(bytes)[rows].to_vec()),
+                    Kind::SomeIjk => {
+                        let all = bytemuck::cast_slice::<_, Coord>(bytes)[rows].iter().copied();
+                        Some(all.filter(names_voxel).collect())
+                    }
                     Kind::Point(DType::F32) => {
                         of.to_voxels::<f32>(&bytemuck::cast_slice(bytes)[rows])
                     }
@@ -244,6 +279,10 @@ impl<'a> Positions<'a> {
             (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
         })
     }
+}
+
+fn names_voxel(ijk: &Coord) -> bool {
+    ijk[0] != NO_VOXEL
 }
 
 #[inline]

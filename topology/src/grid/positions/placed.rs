@@ -8,6 +8,7 @@ use cuscratch_kernel::internal::{Alarm, NO_ROW, find_non_finite};
 use super::Positions;
 use super::sealed::{Kind, Row};
 use crate::AnyGrids;
+use crate::runner::LiveRows;
 use cuscratch_kernel::DType;
 
 /// Rows with as many members as their grids, and their type hidden.
@@ -43,6 +44,7 @@ impl<'a> Placed<'a> {
             kind: self.kind,
             offsets,
             transforms,
+            live: LiveRows::of(cx.device(), offsets),
         })
     }
 

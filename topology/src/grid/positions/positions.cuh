@@ -1,6 +1,7 @@
 // From a row of a ragged input to its member and its voxel.
 
-enum class Fault { NONE, NON_FINITE, OUT_OF_RANGE };
+// A row that is ABSENT is padding, or has been dropped, which is no error.
+enum class Fault { NONE, ABSENT, NON_FINITE, OUT_OF_RANGE };
 
 struct Located {
     u32 member;
@@ -28,8 +29,11 @@ inline __device__ f64 to_index(const Frame& frame, f64 world, u32 axis) {
 
 inline __device__ Located locate(const Rows& rows, u64 row) {
     Located found = {member_of_row(rows, row), {}, Fault::NONE};
-    if (rows.kind == ROWS_OF_IJK) {
+    if (rows.live && row >= *rows.live) return {found.member, {}, Fault::ABSENT};
+    if (rows.kind >= ROWS_OF_SOME_IJK) {
         found.voxel = reinterpret_cast<const Coord*>(rows.bytes)[row];
+        if (rows.kind != ROWS_OF_IJK && found.voxel[0] == NO_VOXEL_X)
+            return {found.member, {}, Fault::ABSENT};
         return found;
     }
 

@@ -55,6 +55,12 @@ inline __device__ Mask mask_within(const IndexBox& box, Coord at) {
     return mask;
 }
 
+inline __device__ void keep_within(const IndexBox& box, Coord at, Mask& mask) {
+    const Mask inside = mask_within(box, at);
+#pragma unroll
+    for (u32 x = 0; x < 8; ++x) mask.planes[x] &= inside.planes[x];
+}
+
 inline __device__ u64 bits_below(u32 bit) { return (1ull << bit) - 1; }
 
 // The position of the set bit that has `rank` set bits below it.

@@ -136,6 +136,11 @@ inline __device__ Counts counts_through(const Directory& batch) {
     return last.before + last.census.counts;
 }
 
+inline __device__ u32 member_of_voxel(const Directory& batch, u64 row) {
+    return last_start_at_or_before(row, batch.len,
+                                   [&](u32 member) { return batch.members[member].before.voxels; });
+}
+
 struct LeafOfBatch {
     u32 member;
     const Leaf* leaf;

@@ -9,7 +9,8 @@ use cuscratch_kernel::{Program, Ptr};
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
 use crate::engine::refill::{Target, by_rule};
-use crate::engine::{self, Input, Rule, SinglePass};
+use crate::engine::{self, Input, Rule};
+use crate::runner::Origin;
 use crate::tree::Mask;
 use crate::{AnyBatch, AnyGrids, Coord, GridBatch, Grids};
 
@@ -31,7 +32,7 @@ pub fn prune<'a, S: ScratchBuffer, O: ScratchBuffer>(
     keep: impl Into<View<'a, u8>>,
 ) -> Result<GridBatch<O>> {
     let keep = keep.into().fence("keep", cx.stream())?;
-    check_len(keep.len(), grids.voxel_count(), "voxels")?;
+    check_len(keep.len(), grids.rows(), "voxels")?;
     run(&cx.erase(), grids, &Keep::Rows(keep)).map(GridBatch::new)
 }
 
@@ -78,9 +79,9 @@ fn check_len(len: usize, expected: usize, of: &str) -> Result<()> {
     Ok(())
 }
 
-fn run(cx: &AnyContext, grids: &Grids, rule: &Keep<'_>) -> Result<AnyBatch> {
+fn run(cx: &AnyContext, grids: &AnyGrids, rule: &Keep<'_>) -> Result<AnyBatch> {
     let _fence = grids.fence("grids", cx.stream())?;
-    engine::build(cx, &SinglePass { rule, batches: &[grids] }, grids.transforms().to_vec())
+    engine::single_pass(cx, rule, &[grids], Origin::Values)
 }
 
 enum Keep<'a> {

@@ -10,7 +10,7 @@ struct Gather {
         : region(*reinterpret_cast<const Region*>(step.data)),
           own(Tree(step.input.trees, member).find_lower(lower)) {
         if (step.input_count > 1) {
-            other = Tree(step.more_inputs[0].trees, member).find_lower(lower);
+            other = Tree(step.second_input.trees, member).find_lower(lower);
         } else {
             // With no second input, nothing lies in it, and all that lies outside it is kept.
             region.flips = ~0ull;

@@ -11,7 +11,8 @@ use cuscratch_kernel::{Program, Ptr, device_struct};
 use crate::engine::cpu::Cpu;
 use crate::engine::cuda::Kernels;
 use crate::engine::refill::{Target, by_rule};
-use crate::engine::{self, Input, Rule, SinglePass};
+use crate::engine::{self, Input, Rule};
+use crate::runner::Origin;
 use crate::tree::Mask;
 use crate::{AnyBatch, AnyGrids, Coord, GridBatch, Grids, IndexBox};
 
@@ -78,7 +79,7 @@ device_struct! {
     }
 }
 
-fn run(cx: &AnyContext, batches: &[&Grids], region: Region) -> Result<AnyBatch> {
+fn run(cx: &AnyContext, batches: &[&AnyGrids], region: Region) -> Result<AnyBatch> {
     let (stream, transforms) = (cx.stream(), batches[0].transforms());
     let mut fences = vec![batches[0].fence("grids", stream)?];
     if let Some(other) = batches.get(1) {
@@ -86,7 +87,7 @@ fn run(cx: &AnyContext, batches: &[&Grids], region: Region) -> Result<AnyBatch> 
         fences.push(other.fence("other", stream)?);
     }
     let rule = &KeepWithin::new(cx, region)?;
-    engine::build(cx, &SinglePass { rule, batches }, transforms.to_vec())
+    engine::single_pass(cx, rule, batches, Origin::Grids(batches))
 }
 
 /// [`clip`] into a batch of fixed capacity, which must be fenced, as must the source.

@@ -49,7 +49,8 @@ pub fn concat<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     batches: &[&Grids],
 ) -> Result<GridBatch<O>> {
-    let _fences = AnyGrids::fence_all(batches, cx.stream())?;
+    let fences = batches.iter().map(|grids| grids.fence("batches", cx.stream()));
+    let _fences = fences.collect::<Result<Vec<_>>>()?;
     let picks = batches
         .iter()
         .flat_map(|&grids| (0..grids.len()).map(move |index| Pick::new(grids, index)));

@@ -6,38 +6,13 @@
 // So many taps are looked up before any is used, so that their loads overlap.
 constexpr u32 BATCH = 3;
 
-struct VoxelOfBatch {
-    u32 member;
-    Coord voxel;
-};
-
-__device__ VoxelOfBatch voxel_of_batch(const Directory& batch, u32 row) {
-    const auto first_row = [&](u32 member) { return batch.members[member].before.voxels; };
-    const u32 member = last_start_at_or_before(u64(row), batch.len, first_row);
-    const Tree tree(batch, member);
-    const Leaf* leaves = tree.leaves();
-    const u64 index = row - first_row(member) + 1;
-    const Leaf& leaf = leaves[last_start_at_or_before(
-        index, tree.counts().leaves, [&](u32 leaf) { return __ldg(&leaves[leaf].first_index); })];
-
-    const u32 rank = index - leaf.first_index;
-    u32 x = 0;
-#pragma unroll
-    for (u32 plane = 0; plane < 7; ++plane)
-        x += (leaf.prefixes >> plane * PREFIX_BITS & bits_below(PREFIX_BITS)) <= rank;
-    const u32 bit = nth_set_bit(leaf.mask.planes[x], rank - rank_in_leaf(leaf, 64 * x));
-    return {member, child_at(leaf.min >> LEAF_LOG2, 64 * x + bit, LEAF_LOG2)};
-}
-
-// What the window of a lane's row starts from. It remembers the last lower node, which seldom
-// changes.
+// What the window of a lane's row starts from.
 struct Window {
-    Tree source;
+    NearbyLeaves source;
     i64 corner[3];
-    Coord at = {I32_MAX, I32_MAX, I32_MAX};
-    const LowerNode* lower = nullptr;
 
-    __device__ Window(const Windows& all, VoxelOfBatch target) : source(all.source, target.member) {
+    __device__ Window(const Windows& all, VoxelOfBatch target)
+        : source{Tree(all.source, target.member)} {
 #pragma unroll
         for (u32 axis = 0; axis < 3; ++axis)
             corner[axis] = i64(all.stride[axis]) * target.voxel[axis] - all.padding[axis];
@@ -49,14 +24,7 @@ struct Window {
                 corner[1] + __shfl_sync(ALL_LANES, step.y, lane),
                 corner[2] + __shfl_sync(ALL_LANES, step.z, lane)};
     }
-
-    __device__ const LowerNode* lower_of(Coord leaf) {
-        if (!(leaf >> LOWER_LOG2 == at)) at = leaf >> LOWER_LOG2, lower = source.find_lower(at);
-        return lower;
-    }
 };
-
-__device__ Coord narrow(longlong3 voxel) { return {i32(voxel.x), i32(voxel.y), i32(voxel.z)}; }
 
 // A bit for each of the `BATCH` taps from the lane `first` on, set if its voxel is active. Taps
 // that follow each other mostly share a plane of a leaf, which is then loaded once.
@@ -70,7 +38,7 @@ __device__ u32 find_hits(Window& window, uint3 step, u32 first) {
         const longlong3 at = window.voxel_at(step, first + i);
         const bool moved = i == 0 || at.x != last.x || (at.y ^ last.y | at.z ^ last.z) >> LEAF_LOG2;
         const Coord voxel = narrow(last = at), leaf = voxel >> LEAF_LOG2;
-        lowers[i] = moved && fits(at.x, at.y, at.z) ? window.lower_of(leaf) : nullptr;
+        lowers[i] = moved && fits(at.x, at.y, at.z) ? window.source.lower_of(leaf) : nullptr;
         children[i] = lowers[i] ? __ldg(&lowers[i]->table[slot_of(leaf, LOWER_LOG2)]) : 0;
         offsets[i] = slot_of(voxel, LEAF_LOG2), moves |= moved << i;
     }
@@ -110,9 +78,9 @@ __device__ void write_hits(Window& window, u32 hits, uint3 step, u32 lanes, u64 
         const u64 place = __shfl_sync(ALL_LANES, start, tap) +
                           __popc(__shfl_sync(ALL_LANES, lanes, tap) & bits_below(lane_index()));
         if (hits == 0) continue;
-        const Leaf& leaf = *child_of(window.lower_of(at), at);
+        const Leaf& leaf = *child_of(window.source.lower_of(at), at);
         sources[place] =
-            window.source.first_row(leaf) + rank_in_leaf(leaf, slot_of(voxel, LEAF_LOG2));
+            window.source.tree.first_row(leaf) + rank_in_leaf(leaf, slot_of(voxel, LEAF_LOG2));
         targets[place] = thread_index();
     }
 }

@@ -8,7 +8,7 @@ use crate::grid::runs::runs_of;
 use crate::tree::{LEAF_LOG2, child_at, set_bits, slot_of};
 
 /// Calls `visit` with each source row and target row.
-fn for_each_pair(pairing: &Pairing<'_>, tap: usize, mut visit: impl FnMut(i32, i32)) {
+pub(super) fn for_each_pair(pairing: &Pairing<'_>, tap: usize, mut visit: impl FnMut(i32, i32)) {
     for member in 0..pairing.target.len() {
         let (source, target) = (pairing.source.tree(member), pairing.target.tree(member));
         // At a stride of 1, a leaf reads from eight, whose coordinates differ in their lowest bits.

@@ -3,7 +3,7 @@ use cuscratch_alloc::internal::{Mailbox, Queue};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_kernel::exclusive_sum;
 use cuscratch_kernel::internal::{Variants, blank};
-use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{Pairing, Pairs};
 use crate::tree::{self, Directory};
@@ -55,10 +55,13 @@ enum Share {
     Rows,
 }
 
+/// The tree's readers, and those of a voxel's taps.
+pub fn window_source() -> Source {
+    tree::source().code("taps.cuh", include_str!("taps.cuh"))
+}
+
 static PAIRS: Variants<Share, Kernels> = Variants::new("kernel_map", |share| {
-    let base = tree::source()
-        .constant("MOST_WARPS", MOST_WARPS as u32)
-        .code("taps.cuh", include_str!("taps.cuh"));
+    let base = window_source().constant("MOST_WARPS", MOST_WARPS as u32);
     match share {
         Share::Leaf => base.code("by_leaf.cuh", include_str!("by_leaf.cuh")),
         Share::Rows => base.code("by_rows.cuh", include_str!("by_rows.cuh")),
@@ -72,7 +75,7 @@ fn cells(Pairing { target, geometry, .. }: &Pairing<'_>) -> Option<[u32; 3]> {
     let z_in_cell = (-geometry.padding()[2]).rem_euclid(8);
     let cells = [side(0), side(1), (side(2) + z_in_cell + 7) / 8];
     let cells = cells.map(|count| count.try_into().unwrap_or(u32::MAX));
-    let pays = target.voxel_count() >= LEAST_VOXELS_FOR_TABLE * target.leaf_count();
+    let pays = target.rows() >= LEAST_VOXELS_FOR_TABLE * target.capacity().leaves;
     (pays && table_bytes(cells) <= SHARED_BYTES).then_some(cells)
 }
 
@@ -83,8 +86,8 @@ fn table_bytes(cells: [u32; 3]) -> usize {
 pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Result<Pairs> {
     let (&Pairing { source, target, geometry }, taps) = (pairing, pairing.taps());
     let (share, warps, cells) = match cells(pairing) {
-        Some(cells) => (Share::Leaf, target.leaf_count(), cells),
-        None => (Share::Rows, target.voxel_count().div_ceil(32), [0; 3]),
+        Some(cells) => (Share::Leaf, target.capacity().leaves, cells),
+        None => (Share::Rows, target.rows().div_ceil(32), [0; 3]),
     };
     let kernels = PAIRS.get(share).load(cx.stream())?;
     let words = if share == Share::Rows { taps.div_ceil(32) } else { 0 };
@@ -99,7 +102,7 @@ pub(super) fn pair(cx: &AnyContext, queue: &Queue, pairing: &Pairing<'_>) -> Res
         padding: geometry.padding().map(|size| size as u32),
         cells,
         warps: warps as u32,
-        rows: target.voxel_count() as u32,
+        rows: target.rows() as u32,
         taps: taps as u32,
     };
     let in_block = MOST_WARPS.min(SHARED_BYTES / table_bytes(cells).max(1));

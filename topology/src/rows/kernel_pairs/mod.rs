@@ -5,11 +5,12 @@ mod cuda;
 
 use std::array;
 
+pub use cuda::window_source;
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
+    AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
 };
 
-use crate::{AnyArray, ConvGeometry, Grids, Pass};
+use crate::{AnyArray, AnyGrids, ConvGeometry, Grids, Pass};
 
 const MAX_TAPS: u64 = 1 << 20;
 
@@ -58,30 +59,33 @@ pub fn kernel_pairs<S: ScratchBuffer, O: ScratchBuffer>(
     target: &Grids,
     geometry: ConvGeometry,
 ) -> Result<KernelPairs<O>> {
-    let pairing = Pairing::new(source, target, geometry)?;
-    let (taps, [sources, targets]) = pairing.run(&cx.erase())?;
-    let (sources, targets) = (sources.downcast()?, targets.downcast()?);
-    Ok(KernelPairs { taps, sources, targets, geometry: pairing.geometry })
+    let KernelPairs { taps, sources, targets, geometry } =
+        Pairing::new(source, target, geometry)?.pairs(&cx.erase())?;
+    Ok(KernelPairs { taps, sources: sources.downcast()?, targets: targets.downcast()?, geometry })
 }
 
-/// Checked arguments.
-struct Pairing<'a> {
-    source: &'a Grids,
-    target: &'a Grids,
-    geometry: ConvGeometry,
+/// Two batches that a geometry fits.
+pub struct Pairing<'a> {
+    /// What the taps read.
+    pub source: &'a AnyGrids,
+    /// Whose voxels have taps.
+    pub target: &'a AnyGrids,
+    /// Its padding is set.
+    pub geometry: ConvGeometry,
 }
 
 type Pairs = (Offsets, [AnyArray<i32>; 2]);
 
 impl<'a> Pairing<'a> {
-    fn new(source: &'a Grids, target: &'a Grids, geometry: ConvGeometry) -> Result<Self> {
+    /// Fails as [`kernel_pairs`] does.
+    pub fn new(source: &'a AnyGrids, target: &'a AnyGrids, geometry: ConvGeometry) -> Result<Self> {
         geometry.check()?;
         let kernel = geometry.kernel();
         if kernel.iter().fold(1, |taps: u64, &side| taps.saturating_mul(side as u64)) > MAX_TAPS {
             return Err(Error::invalid("kernel", format!("{kernel:?} has over {MAX_TAPS} taps")));
         }
         for (argument, grids) in [("source", source), ("target", target)] {
-            if grids.voxel_count() > i32::MAX as usize {
+            if grids.rows() > i32::MAX as usize {
                 return Err(Error::invalid(argument, "it has 2^31 voxels or more"));
             }
         }
@@ -105,7 +109,8 @@ impl<'a> Pairing<'a> {
         Ok(Self { source, target, geometry: geometry.with_padding(geometry.padding()) })
     }
 
-    fn taps(&self) -> usize {
+    /// How many the kernel has.
+    pub fn taps(&self) -> usize {
         self.geometry.kernel().iter().product::<i64>() as usize
     }
 
@@ -121,12 +126,24 @@ impl<'a> Pairing<'a> {
         wide.iter().all(|&c| i32::try_from(c).is_ok()).then(|| wide.map(|c| c as i32))
     }
 
-    fn run(&self, cx: &AnyContext) -> Result<Pairs> {
+    /// On the host, for fenced batches: calls `visit` with each source row and target row of one tap.
+    pub fn for_each_pair(&self, tap: usize, visit: impl FnMut(i32, i32)) {
+        cpu::for_each_pair(self, tap, visit);
+    }
+
+    /// It waits for the host.
+    pub fn pairs(&self, cx: &AnyContext) -> Result<KernelPairs<AnyBuffer>> {
+        if self.source.is_fixed() || self.target.is_fixed() {
+            let reason = "its pairs, which a weight's gradient needs too, are counted on the host, \
+                          so it cannot have a fixed capacity; `resolve` its grids";
+            return Err(Error::invalid("map", reason));
+        }
         let _fences =
             [self.source.fence("source", cx.stream())?, self.target.fence("target", cx.stream())?];
-        match cx.stream().queue() {
-            None => cpu::pair(cx, self),
-            Some(queue) => cuda::pair(cx, queue, self),
-        }
+        let (taps, [sources, targets]) = match cx.stream().queue() {
+            None => cpu::pair(cx, self)?,
+            Some(queue) => cuda::pair(cx, queue, self)?,
+        };
+        Ok(KernelPairs { taps, sources, targets, geometry: self.geometry })
     }
 }

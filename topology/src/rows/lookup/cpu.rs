@@ -11,7 +11,7 @@ pub(super) fn lookup(
 ) -> Result<AnyArray<i64>> {
     let mut rows = cx.output().zeros::<i64>(cloud.len())?;
     cloud.par_rows(0..grids.len()).zip(rows.host_mut()).for_each(|((member, _, voxel), row)| {
-        let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
+        let found = voxel.and_then(Result::ok).and_then(|voxel| grids.tree(member).find_row(voxel));
         *row = found.map_or(-1, |found| found as i64);
     });
     Ok(rows)

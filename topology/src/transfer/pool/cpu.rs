@@ -12,7 +12,7 @@ pub(super) fn assign(
     counts: &mut [u32],
 ) {
     cloud.par_rows(0..grids.len()).zip(&mut *rows).for_each(|((member, _, voxel), row)| {
-        let found = voxel.ok().and_then(|voxel| grids.tree(member).find_row(voxel));
+        let found = voxel.and_then(Result::ok).and_then(|voxel| grids.tree(member).find_row(voxel));
         *row = found.map_or(NO_ROW, |found| found as u32);
     });
     rows.iter().filter(|&&row| row != NO_ROW).for_each(|&row| counts[row as usize] += 1);

@@ -1,13 +1,14 @@
 //! Making sparse tensors. A grid has its own order of rows, so features must be moved into it.
 
 use cuscratch_alloc::{Error, Result};
-use cuscratch_network::internal::Shape;
+use cuscratch_network::{Shape, Voxelizer};
+use cuscratch_topology::internal::runner;
 use cuscratch_topology::{Reduction, Transform};
 use tch::{Kind, Tensor};
 
-use super::{Site, SparseTensor};
+use super::{Inputs, Site, SparseTensor};
 use crate::call::OrError;
-use crate::{Batch, Grid, Ops, offsets};
+use crate::{Batch, Grid, Ops, Voxelized, offsets};
 
 const MOST_MEMBERS: i64 = 1 << 20;
 
@@ -15,7 +16,7 @@ const MOST_MEMBERS: i64 = 1 << 20;
 impl SparseTensor {
     /// From `(V, C)` features that are in the order of the grid's rows already.
     pub fn new(ops: &Ops, grid: &Grid, features: &Tensor) -> Result<Self> {
-        Self::at(ops, Site::new(grid.clone(), None), features.shallow_clone())
+        Self::at(ops, Site::new(grid.clone(), None, None), features.shallow_clone())
     }
 
     /// From points and their features, which are [pooled](Ops::pool) in each voxel.
@@ -30,7 +31,29 @@ impl SparseTensor {
         let grid = ops.from_points(points, transforms)?;
         let rows = ops.lookup_points(&grid, points)?;
         let pooled = ops.with_value_checks(false).pool(&grid, points, features, reduction)?;
-        Self::at(ops, Site::new(grid, Some(rows.into())), pooled)
+        Self::made_from(ops, grid, rows, pooled)
+    }
+
+    /// From a sweep's points, by [a detector's voxelizer](Ops::voxelize), with features of the type `kind`.
+    /// Its [shape](Self::with_shape) is the voxelizer's box. A point that is dropped gets zeros from [`Self::at_inputs`].
+    pub fn voxelize<'a>(
+        ops: &Ops,
+        points: impl Into<Batch<'a>>,
+        voxelizer: &Voxelizer,
+        kind: Kind,
+    ) -> Result<Self> {
+        let Voxelized { grids, features, rows, shape } = ops.voxelize(points, voxelizer, kind)?;
+        Self::at(
+            ops,
+            Site::new(grids, Some(shape), Some(Inputs { rows: rows.into(), has_gaps: true })),
+            features,
+        )
+    }
+
+    /// Each input has one of `rows`, unless it is padding.
+    fn made_from(ops: &Ops, grid: Grid, rows: Tensor, features: Tensor) -> Result<Self> {
+        let inputs = Inputs { rows: rows.into(), has_gaps: grid.is_fixed() };
+        Self::at(ops, Site::new(grid, None, Some(inputs)), features)
     }
 
     /// From voxels in any order, and a row of features for each. A voxel that is named twice is an
@@ -56,6 +79,10 @@ impl SparseTensor {
         batch_size: i64,
     ) -> Result<Self> {
         let call = ops.beside("indices", indices)?;
+        runner::refuse(
+            call.cx.device(),
+            "`from_indices`, which splits the members on the host (`from_voxels` does not),",
+        )?;
         let given = call.input("indices", indices, &[Kind::Int, Kind::Int64])?;
         let [len, 4] = given.shape[..] else { return Err(given.wrong_shape("[N, 4]")) };
         if !(0..=MOST_MEMBERS).contains(&batch_size) {
@@ -85,7 +112,7 @@ impl SparseTensor {
 
     /// `rows` says where each row of the features belongs.
     fn scattered(ops: &Ops, grid: Grid, rows: Tensor, features: &Tensor) -> Result<Self> {
-        let (call, voxels) = (ops.on(grid.device())?, grid.voxel_count());
+        let (call, voxels) = (ops.on(grid.device())?, grid.rows());
         if rows.numel() != voxels {
             let reason = format!(
                 "its {} rows name only {voxels} voxels; `from_points` combines the rows of a voxel",
@@ -97,10 +124,15 @@ impl SparseTensor {
         let channels = call.input("features", features, &[])?.channels_after(&leading)?;
         let place = || {
             let given = features.f_reshape([voxels as i64, channels as i64])?;
-            given.f_empty_like()?.f_index_copy(0, &rows.f_flatten(0, -1)?, &given)
+            let (blank, rows) = (given.f_empty_like()?, rows.f_flatten(0, -1)?);
+            match grid.is_fixed() {
+                // Padding has the row -1, which here is the last, and padding too.
+                true => blank.f_index_put(&[Some(rows)], &given, false),
+                false => blank.f_index_copy(0, &rows, &given),
+            }
         };
         let placed = place().or_error()?;
-        Self::at(ops, Site::new(grid, Some(rows.into())), placed)
+        Self::made_from(ops, grid, rows, placed)
     }
 
     /// The same within a box of these sides from voxel (0, 0, 0), like spconv's `spatial_shape`.
@@ -108,7 +140,6 @@ impl SparseTensor {
     /// Later layers then make only the voxels that a dense layer would have, and [`Self::dense`]
     /// knows its size. Without a shape, grids are unbounded. A voxel outside the box is an error.
     pub fn with_shape(&self, shape: [i64; 3]) -> Result<Self> {
-        Ok(self
-            .followed_by(self.site.with_shape(Shape::new(shape)?)?, self.features.shallow_clone()))
+        self.followed_by(self.site.with_shape(Shape::new(shape)?)?, self.features.shallow_clone())
     }
 }

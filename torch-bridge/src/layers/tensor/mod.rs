@@ -1,22 +1,32 @@
 //! Features on a grid.
 
 mod make;
+mod members;
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use cuscratch_alloc::{Error, Result};
-use cuscratch_network::internal::Shape;
-use cuscratch_topology::{IndexBox, Reduction};
+use cuscratch_network::Shape;
+use cuscratch_topology::{AnyGrids, IndexBox};
 use parking_lot::Mutex;
 use tch::{Kind, Tensor};
 
 use crate::call::{Call, OrError};
+use crate::runner::{is_on_trial, note_mixing};
 use crate::shim::attach;
 use crate::{Grid, Ops};
 
-/// Its inputs are the row of each point or voxel that the grid was made from.
-pub(super) type Site = cuscratch_network::internal::Site<Mutex<Tensor>>;
+pub(super) type Site = cuscratch_network::internal::Site<Inputs>;
+
+/// The points or voxels that a grid was made from.
+pub(super) struct Inputs {
+    /// The row of each.
+    rows: Mutex<Tensor>,
+    /// Whether some may be -1.
+    has_gaps: bool,
+}
 
 /// `(V, C)` features on a batch of grids, with a row for each voxel.
 ///
@@ -32,7 +42,7 @@ pub struct SparseTensor {
 impl SparseTensor {
     /// Fails unless `features` fit the site. Those of one channel may lack its axis.
     pub(super) fn at(ops: &Ops, site: Arc<Site>, features: Tensor) -> Result<Self> {
-        let (call, rows) = (ops.on(site.grid.device())?, site.grid.voxel_count() as i64);
+        let (call, rows) = (ops.on(site.grid.device())?, site.grid.rows() as i64);
         call.kind_of("features", &features, &[])?;
         let features = match features.size()[..] {
             [len, _] if len == rows => features,
@@ -42,12 +52,37 @@ impl SparseTensor {
                 return Err(Error::invalid("features", reason));
             }
         };
-        Ok(Self { ops: ops.clone(), site, features })
+        Self { ops: ops.clone(), site, features }.marked()
     }
 
     /// The result of a layer, whose features fit its site.
-    pub(super) fn followed_by(&self, site: Arc<Site>, features: Tensor) -> Self {
-        Self { ops: self.ops.clone(), site, features }
+    pub(super) fn followed_by(&self, site: Arc<Site>, features: Tensor) -> Result<Self> {
+        Self { ops: self.ops.clone(), site, features }.marked()
+    }
+
+    /// In a runner's trial, with NaN in its padding rows.
+    fn marked(mut self) -> Result<Self> {
+        if is_on_trial() && self.grid().is_fixed() && self.features.is_floating_point() {
+            let is_padding = self.is_member(-1)?;
+            self.features = self
+                .features
+                .f_masked_fill_tensor(&is_padding, &Tensor::from(f32::NAN))
+                .or_error()?;
+        }
+        Ok(self)
+    }
+
+    /// Whether a row that is no padding has a NaN.
+    fn has_nan(&self) -> Result<bool> {
+        let is_padding = self.is_member(-1)?;
+        let any = || {
+            self.features
+                .f_isnan()?
+                .f_logical_and(&is_padding.f_logical_not()?)?
+                .f_any()?
+                .f_int64_value(&[])
+        };
+        Ok(any().or_error()? != 0)
     }
 
     pub(super) fn call(&self) -> Result<Call> {
@@ -71,7 +106,7 @@ impl SparseTensor {
 
     /// `(V,)` int64: the member of each row.
     pub fn members(&self) -> Result<Tensor> {
-        self.ops.row_members(self.grid().offsets(), self.features.device())
+        self.ops.row_members(AnyGrids::offsets(self.grid()), self.features.device())
     }
 
     /// `(V, 4)` int32, as spconv has them: each row's member, and then its voxel.
@@ -83,7 +118,11 @@ impl SparseTensor {
 
     /// Another handle to the same features.
     pub fn shallow_clone(&self) -> Self {
-        self.followed_by(self.site.clone(), self.features.shallow_clone())
+        Self {
+            ops: self.ops.clone(),
+            site: self.site.clone(),
+            features: self.features.shallow_clone(),
+        }
     }
 
     /// Other features on the same voxels.
@@ -92,20 +131,37 @@ impl SparseTensor {
     }
 
     /// `change` of the features, on the same voxels. That is how tch's own layers apply.
+    #[track_caller]
     pub fn map(&self, change: impl FnOnce(&Tensor) -> Tensor) -> Result<Self> {
-        Self::at(&self.ops, self.site.clone(), change(&self.features))
+        self.map_at(Location::caller(), change)
+    }
+
+    /// A runner names `place` if the change mixes rows.
+    pub(super) fn map_at(
+        &self,
+        place: &'static Location<'static>,
+        change: impl FnOnce(&Tensor) -> Tensor,
+    ) -> Result<Self> {
+        let changed = Self::at(&self.ops, self.site.clone(), change(&self.features))?;
+        if is_on_trial() && changed.has_nan()? && !self.has_nan()? {
+            note_mixing(place);
+        }
+        Ok(changed)
     }
 
     /// The features of each point or voxel that this grid was made from, in their order and with
     /// their leading axes. It is an error on a grid that a layer made.
     pub fn at_inputs(&self) -> Result<Tensor> {
-        let rows = self.site.inputs.as_ref().map(|rows| rows.lock()).ok_or_else(|| {
+        let inputs = self.site.inputs.as_ref().ok_or_else(|| {
             let reason = "its grid was not made from points or voxels; undo its strides with \
                           `inverse_conv` or `unpool`, or bring it `onto` a tensor whose grid was";
             Error::invalid("x", reason)
         })?;
+        let rows = inputs.rows.lock();
         let shape = [rows.size(), vec![self.features.size()[1]]].concat();
-        gather(&self.features, &rows.f_flatten(0, -1).or_error()?)?.f_view(&shape[..]).or_error()
+        gather(&self.features, &rows.f_flatten(0, -1).or_error()?, inputs.has_gaps)?
+            .f_view(&shape[..])
+            .or_error()
     }
 
     /// The features on the voxels of `other`, with zeros where this has none.
@@ -115,11 +171,11 @@ impl SparseTensor {
 
     fn moved_to(&self, site: Arc<Site>) -> Result<Self> {
         if site.grid.is(self.grid()) {
-            return Ok(self.followed_by(site, self.features.shallow_clone()));
+            return self.followed_by(site, self.features.shallow_clone());
         }
         let own = self.site.lined_up_with(&site, "other")?;
         let features = self.ops.inject(&own, &site.grid, &self.features, 0.0)?;
-        Ok(self.followed_by(site, features))
+        self.followed_by(site, features)
     }
 
     /// Only the rows for which `keep`, which is `(V,)` bool, is true.
@@ -155,33 +211,7 @@ impl SparseTensor {
             Site::union(&first.call()?.cx, &Vec::from_iter(tensors.iter().map(|x| &x.site)))?;
         let moved = tensors.iter().map(|x| Ok(x.moved_to(site.clone())?.features));
         let features = combine(&moved.collect::<Result<Vec<_>>>()?).or_error()?;
-        Ok(first.followed_by(site, features))
-    }
-
-    /// `(B, C)`: the sum, mean or maximum of each member's rows, or zeros if it has none.
-    /// [`Self::broadcast`] brings the result back to the rows.
-    pub fn global_pool(&self, reduction: Reduction) -> Result<Tensor> {
-        let counts = Vec::from_iter(self.grid().offsets().ranges().map(|rows| rows.len() as i64));
-        let reduce = |rows: &Tensor| match reduction {
-            Reduction::Max if rows.numel() > 0 => Ok(rows.f_max_dim(0, true)?.0),
-            Reduction::Mean if rows.numel() > 0 => rows.f_mean_dim(0, true, None),
-            _ => rows.f_sum_dim_intlist(0, true, rows.kind()),
-        };
-        let pool = || match counts.is_empty() {
-            true => Ok(self.features.shallow_clone()),
-            false => {
-                let members = self.features.f_split_with_sizes(&counts[..], 0)?;
-                Tensor::f_cat(&members.iter().map(reduce).collect::<Result<Vec<_>, _>>()?, 0)
-            }
-        };
-        pool().or_error()
-    }
-
-    /// The same voxels, each with its member's row of `(B, C)` features.
-    pub fn broadcast(&self, features: &Tensor) -> Result<Self> {
-        let call = self.call()?;
-        call.input("features", features, &[])?.last_after(&[self.grid().len()])?;
-        Self::at(&self.ops, self.site.clone(), gather(features, &self.members()?)?)
+        first.followed_by(site, features)
     }
 
     /// `(B, C, X, Y, Z)` over its [shape](Self::with_shape), with zeros where no voxel is.
@@ -198,8 +228,18 @@ impl SparseTensor {
 }
 
 /// `index_select` of rows. Its own gradient would be summed in the features' type, and a sum of ones
-/// stops at 256 in bf16.
-fn gather(features: &Tensor, rows: &Tensor) -> Result<Tensor> {
+/// stops at 256 in bf16. If the rows may have gaps, -1 gives zeros.
+fn gather(features: &Tensor, rows: &Tensor, has_gaps: bool) -> Result<Tensor> {
+    if has_gaps {
+        let with_zeros = || {
+            let zeros = features
+                .f_new_zeros([1, features.size()[1]], (features.kind(), features.device()))?;
+            let all = Tensor::f_cat(&[features, &zeros], 0)?;
+            Ok((rows.f_remainder_tensor(&Tensor::from(all.size()[0]))?, all))
+        };
+        let (rows, all) = with_zeros().or_error()?;
+        return gather(&all, &rows, false);
+    }
     let (kind, shape) = (features.kind(), features.size());
     if !matches!(kind, Kind::Half | Kind::BFloat16) {
         return features.f_index_select(0, rows).or_error();

@@ -14,19 +14,31 @@ const MOST_LOWERS: u32 = 7;
 pub(super) enum Kind {
     Double,
     Halve,
-    HalveOverlapping,
-    Any { is_spaced: bool, is_wide: bool },
+    /// With a bit for each axis that has a padding of 0, not 1.
+    HalveOverlapping {
+        unpadded: u32,
+    },
+    Any {
+        is_spaced: bool,
+        is_wide: bool,
+    },
 }
 
 impl Kind {
     const DOUBLE: Reach = Reach::uniform(Axis::expand(2, 0, 1));
-    const DOUBLE_OVERLAPPING: Reach = Reach::uniform(Axis::expand(2, -1, 1));
+    const PADDED: Axis = Axis::expand(2, -1, 1);
+    const UNPADDED: Axis = Axis::expand(2, 0, 2);
 
     pub(super) fn of(reach: Reach) -> Self {
         match (reach, reach.inverse()) {
             (Self::DOUBLE, _) => Self::Double,
             (_, Self::DOUBLE) => Self::Halve,
-            (_, Self::DOUBLE_OVERLAPPING) => Self::HalveOverlapping,
+            (_, Reach { axes })
+                if axes.iter().all(|it| matches!(*it, Self::PADDED | Self::UNPADDED)) =>
+            {
+                let bit = |axis: usize| u32::from(axes[axis] == Self::UNPADDED) << axis;
+                Self::HalveOverlapping { unpadded: (0..3).map(bit).sum() }
+            }
             (_, Reach { axes }) => {
                 let exceeds =
                     |log2, most: u32| axes.iter().any(|a| a.span(log2, log2) > most.into());
@@ -46,8 +58,9 @@ pub(super) static WINDOW: Variants<Kind, Kernels> = Variants::new("window", |kin
     match kind {
         Kind::Double => source("double.cu", include_str!("double.cu")),
         Kind::Halve => after(halving, "halve.cu", include_str!("halve.cu")),
-        Kind::HalveOverlapping => {
+        Kind::HalveOverlapping { unpadded } => {
             after(halving, "halve_overlapping.cu", include_str!("halve_overlapping.cu"))
+                .constant("UNPADDED", unpadded)
         }
         Kind::Any { is_spaced, is_wide } => match is_wide {
             true => after(relation, "wide.cu", include_str!("wide.cu")),
@@ -67,6 +80,6 @@ fn nvrtc_compiles_window() {
     WINDOW.assert_compile(general.into_iter().chain([
         Kind::Double,
         Kind::Halve,
-        Kind::HalveOverlapping,
+        Kind::HalveOverlapping { unpadded: 0b101 },
     ]));
 }

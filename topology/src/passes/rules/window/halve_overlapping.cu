@@ -3,6 +3,22 @@
 // axis.
 //
 // The 8 leaves that shrink into an output leaf thus get a rim from the 19 that lie before them.
+//
+// With no padding it takes 2c to 2c + 2, which is the same seen in a mirror.
+
+constexpr __device__ bool is_mirrored(u32 axis) { return UNPADDED >> axis & 1; }
+
+// The leaf that is `step` from the first of the 8, as seen.
+constexpr __device__ i32 seen_step(i32 step, u32 axis) {
+    return is_mirrored(axis) ? 1 - step : step;
+}
+
+// A plane has a byte for each y, and in it a bit for each z.
+__device__ u64 seen(u64 plane) {
+    if (is_mirrored(2)) plane = __brevll(plane);
+    if (is_mirrored(1) == is_mirrored(2)) return plane;
+    return u64(__byte_perm(plane, 0, 0x0123)) << 32 | __byte_perm(plane >> 32, 0, 0x0123);
+}
 
 // What a plane leaves in the leaf `step` further along z, and along y, when it is copied one up.
 __device__ u64 smeared_along_z(u64 plane, i32 step) {
@@ -31,11 +47,13 @@ struct Gather {
 
     const Voxels& input;
     Coord first_lower;
-    // The 2 x 2 x 2 lower nodes that shrink into the draft, and those before them.
+    // The 2 x 2 x 2 lower nodes that shrink into the draft, and those of the rim.
     const Node* nodes;
 
     __device__ Gather(const DeviceStep& step, u32 member, Coord lower)
-        : input(step.input), first_lower((lower << 1) + Coord{-1, -1, -1}) {
+        : input(step.input),
+          first_lower((lower << 1) +
+                      Coord{is_mirrored(0) - 1, is_mirrored(1) - 1, is_mirrored(2) - 1}) {
         __shared__ Node found[27];
         const i32 i = blockDim.x - 1 - threadIdx.x;
         if (i < 27)
@@ -48,7 +66,9 @@ struct Gather {
             Array<const Leaf*, 27> found;
 #pragma unroll
             for (i32 i = 0; i < 27; ++i) {
-                const Coord leaf = (at << 1) + Coord{i % 3 - 1, i / 9 - 1, i / 3 % 3 - 1};
+                const Coord leaf =
+                    (at << 1) + Coord{seen_step(i % 3 - 1, 0), seen_step(i / 9 - 1, 1),
+                                      seen_step(i / 3 % 3 - 1, 2)};
                 const auto index = [&](u32 axis) {
                     return (leaf[axis] >> LOWER_LOG2) - first_lower[axis];
                 };
@@ -56,18 +76,23 @@ struct Gather {
             }
             return found;
         });
+        // XORing a plane's number with this mirrors it.
+        constexpr u32 FLIP = is_mirrored(0) ? 7 : 0;
         Mask mask = {};
 #pragma unroll
         for (i32 column = 0; column < 9; ++column) {
-            u64 before = __ldg(&stored_mask(leaves[3 * column]).planes[7]);
+            u64 before = __ldg(&stored_mask(leaves[3 * column]).planes[7 ^ FLIP]);
 #pragma unroll
             for (u32 x = 0; x < 8; ++x) {
                 const Mask& stored = stored_mask(leaves[3 * column + 1 + x / 4]);
-                const ulonglong2 pair = load_planes(stored, 2 * x % 8);
-                mask.planes[x] |= shrunk(before | pair.x | pair.y, column / 3 - 1, column % 3 - 1);
-                before = pair.y;
+                const ulonglong2 pair = load_planes(stored, (2 * x ^ FLIP) & 6);
+                mask.planes[x ^ FLIP] |=
+                    shrunk(seen(before | pair.x | pair.y), column / 3 - 1, column % 3 - 1);
+                before = FLIP ? pair.x : pair.y;
             }
         }
+#pragma unroll
+        for (u32 x = 0; x < 8; ++x) mask.planes[x] = seen(mask.planes[x]);
         return mask;
     }
 };
