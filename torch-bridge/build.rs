@@ -3,7 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-const FILES: [&str; 6] = ["autograd", "graph", "memory", "settings", "tensor", "watch"];
+const FILES: [&str; 7] =
+    ["autograd", "graph", "inspection", "memory", "settings", "tensor", "watch"];
 
 fn main() {
     println!("cargo:rerun-if-changed=src/shim");

@@ -63,7 +63,7 @@ pub mod internal {
     pub use crate::driver::{Bound, Check, version as driver_version};
     pub use crate::gpu::Gpu;
     pub use crate::graph::{
-        Executable, GraphMemory, Reads, Recording, UNCAPTURABLE_MEMORY, branches,
+        Executable, GraphMemory, Reads, Recording, UNCAPTURABLE_MEMORY, branches, padding,
     };
     pub use crate::mailbox::{Mailbox, Pinned};
     pub use crate::notice::{Notice, Watch};

@@ -5,11 +5,12 @@
 mod generated;
 mod model;
 
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use cuscratch::kernel::{Float, f16};
 use cuscratch::network::Checkpoint;
@@ -19,6 +20,7 @@ use cuscratch_formats::ReadOptions;
 use generated::Generator;
 use model::{Backbone, POINT_LEN, Parameters};
 use npyz::WriterBuilder;
+use tempfile::NamedTempFile;
 
 const MAP_SHAPE: [u64; 3] = [256, 180, 180];
 
@@ -64,10 +66,14 @@ fn read_sweep(path: &Path) -> Result<Vec<f32>> {
     Ok(rows.collect())
 }
 
-/// The file appears whole, or not at all.
-fn write_map(path: &Path, map: Vec<f32>) -> Result<()> {
+/// A file beside `path`, which takes its place once it is whole.
+fn draft_for(path: &Path) -> Result<NamedTempFile> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name));
+    draft.map_err(|cause| anyhow!("{}: {}", path.display(), cause.kind()))
+}
+
+fn write_map(mut draft: NamedTempFile, path: &Path, map: Vec<f32>) -> Result<()> {
     let mut file = BufWriter::new(&mut draft);
     let mut writer =
         npyz::WriteOptions::new().default_dtype().shape(&MAP_SHAPE).writer(&mut file).begin_nd()?;
@@ -102,6 +108,8 @@ fn serve<T: Float + Into<f32>>(
 
 fn main() -> Result<()> {
     let Arguments { weights, sweeps, output, f32 } = Arguments::parse();
+    // A folder that cannot be written should show before the work is done.
+    output.as_deref().map(draft_for).transpose()?;
     let cx = Context::new(Stream::cuda(0).unwrap_or_else(|why| {
         eprintln!("It runs on the CPU: {why}");
         Stream::host()
@@ -124,7 +132,7 @@ fn main() -> Result<()> {
         "the last map has {} values that are not 0",
         map.iter().filter(|&&value| value != 0.0).count()
     );
-    output.map_or(Ok(()), |path| write_map(&path, map))
+    output.map_or(Ok(()), |path| write_map(draft_for(&path)?, &path, map))
 }
 
 #[cfg(test)]

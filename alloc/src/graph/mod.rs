@@ -2,6 +2,7 @@
 
 pub mod branches;
 mod memory;
+pub mod padding;
 mod reads;
 mod recording;
 

@@ -6,6 +6,7 @@ mod cuda;
 use std::marker::PhantomData;
 
 pub(crate) use cuda::programs;
+use cuscratch_alloc::internal::padding;
 use cuscratch_alloc::{AnyContext, Context, Error, Ragged, Result, ScratchBuffer};
 use cuscratch_kernel::internal::Alarm;
 use derive_setters::Setters;
@@ -117,6 +118,7 @@ impl<const D: usize, B: ScratchBuffer, T: Coordinate> Bvh<D, B, T> {
 }
 
 fn fill<T: Coordinate>(cx: &AnyContext, tree: &mut Tree<T>, points: &Cloud<'_, T>) -> Result<()> {
+    padding::refuse(points.offsets.total(), "building a tree")?;
     let mut alarm = Alarm::new(cx)?;
     tree.is_built = false;
     match cx.stream().queue() {

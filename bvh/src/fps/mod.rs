@@ -5,6 +5,7 @@ mod cuda;
 mod describe;
 mod options;
 
+use cuscratch_alloc::internal::padding;
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer,
 };
@@ -90,6 +91,7 @@ fn sample<const D: usize, O: ScratchBuffer>(
     counts: Counts<'_>,
     options: FpsOptions<'_>,
 ) -> Result<Sampled<D, O>> {
+    padding::refuse(points.offsets.total(), "`fps`")?;
     let (offsets, scans) = (counts.offsets(&points.offsets, options)?, options.mode.scans()?);
     let job = Job { points, anchors: &offsets, start: options.start, scans };
     let mut fields = job.run(cx)?;

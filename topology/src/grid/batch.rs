@@ -101,7 +101,7 @@ impl Grids {
     /// The number of active voxels, and so of rows, in all members.
     pub fn voxel_count(&self) -> usize {
         self.note_count(
-            "`voxel_count`, which would count padding rows (`rows` gives a length for arrays),",
+            "`voxel_count`, or an operator that calls it, which would count padding rows (`rows` gives a length for arrays),",
         );
         self.rows()
     }

@@ -10,8 +10,8 @@ use cuscratch_alloc::{
     Stream, View,
 };
 
-use super::plan::{Counted, Padded};
-use super::survey::{Extent, Settings};
+use super::plan::{Counted, Filler, Padded};
+use super::survey::{Extent, Settings, is_coincidence};
 use super::{Plan, Survey};
 use crate::AnyArray;
 
@@ -156,7 +156,8 @@ impl<F, O: ScratchBuffer> Runner<F, O> {
         let call = || (self.model)(&home, inputs);
         let copied =
             |results: [AnyArray<T>; M]| try_each(results, |result| self.output.upload(&result));
-        if only_calls || inputs[0].rows() == 0 {
+        let (rows, others) = (inputs[0].rows(), inputs[1..].iter().map(Features::rows));
+        if only_calls || rows == 0 || is_coincidence(rows, others) {
             return copied(call()?);
         }
 
@@ -170,7 +171,8 @@ impl<F, O: ScratchBuffer> Runner<F, O> {
         )?;
         let results = copied(results)?;
         let bytes = results.each_ref().map(|result| result.len() * size_of::<T>());
-        self.captured = Captured::new(&home, &survey, &self.model, inputs, bytes)?;
+        self.captured =
+            Captured::new(&home, &survey, &self.model, inputs, bytes).map_err(Plan::blame)?;
         self.captures += usize::from(self.captured.is_some());
         self.survey = Some(survey);
         Ok(results)
@@ -286,8 +288,11 @@ impl Captured {
 
     fn load<I: Pod>(&self, given: &[Features<'_, I>]) -> Result<()> {
         given.iter().zip(&self.inputs).try_for_each(|(input, Input { bytes, .. })| {
-            let padded =
-                Padded { address: bytes.device_ptr(), bytes: bytes.len(), filler: u8::MAX };
+            let padded = Padded {
+                address: bytes.device_ptr(),
+                bytes: bytes.len(),
+                filler: Filler::Byte(u8::MAX),
+            };
             // SAFETY: it is ours, and was made for this input or admits it.
             unsafe {
                 self.plan.load(

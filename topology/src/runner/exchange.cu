@@ -1,20 +1,25 @@
 // What goes into a graph before a replay, and what comes out of it for the host.
 
-// Copies `given`, and fills up the rest of `padded`. A thread owns 16 bytes.
-KERNEL load_input(const u8* given, u64 given_bytes, u8* padded, u64 bytes, u32 filler, u64 rows,
-                  u64* live_rows) {
+// Copies `given`, and fills up the rest of `padded`: with its first `repeated` bytes, or else with
+// `filler`. A thread owns 16 bytes.
+KERNEL load_input(const u8* given, u64 given_bytes, u8* padded, u64 bytes, u32 filler, u64 repeated,
+                  u64 rows, u64* live_rows) {
     if (thread_index() == 0) *live_rows = rows;
     const u64 first = thread_index() * sizeof(uint4), end = first + sizeof(uint4);
     uint4* place = reinterpret_cast<uint4*>(padded + first);
     if (end <= given_bytes && u64(given) % sizeof(uint4) == 0) {
         *place = *reinterpret_cast<const uint4*>(given + first);
-    } else if (first >= given_bytes && end <= bytes) {
-        const u32 word = filler * 0x01010101;
-        *place = {word, word, word, word};
-    } else {
-        for (u64 at = first; at < min(end, bytes); ++at)
-            padded[at] = at < given_bytes ? given[at] : filler;
+        return;
     }
+    alignas(sizeof(uint4)) u8 own[sizeof(uint4)];
+    u64 in_row = repeated ? first % repeated : 0;
+#pragma unroll
+    for (u32 i = 0; i < sizeof(own); ++i) {
+        own[i] = first + i < given_bytes ? given[first + i] : repeated ? given[in_row] : filler;
+        in_row = in_row + 1 == repeated ? 0 : in_row + 1;
+        if (end > bytes && first + i < bytes) padded[first + i] = own[i];
+    }
+    if (end <= bytes) *place = reinterpret_cast<const uint4&>(own);
 }
 
 // A word counts differently at each place, so that swapping two changes the sum.

@@ -8,7 +8,7 @@ use cuscratch_alloc::{AnyContext, Fenced, Result, Stream};
 use cuscratch_kernel::internal::ItemTable;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
-use super::plan::{Made, Padded};
+use super::plan::{Filler, Made, Padded};
 use crate::AnyArray;
 use crate::tree::Member;
 
@@ -32,7 +32,7 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn load_input(given: Ptr<u8>, given_bytes: u64, padded: PtrMut<u8>, bytes: u64, filler: u32, rows: u64, live_rows: PtrMut<u64>);
+        fn load_input(given: Ptr<u8>, given_bytes: u64, padded: PtrMut<u8>, bytes: u64, filler: u32, repeated: u64, rows: u64, live_rows: PtrMut<u64>);
         fn report_pieces(pieces: Ptr<Piece>, report: PtrMut<u64>);
     }
 }
@@ -53,11 +53,18 @@ pub(super) unsafe fn load(
     live_rows: &AnyArray<u64>,
 ) -> Result<()> {
     let (rows, to_rows) = (rows as u64, live_rows.device_ptr());
+    let (filler, repeated) = match filler {
+        Filler::Byte(byte) => (byte, 0),
+        Filler::FirstBytes(len) => (0, len),
+    };
     // SAFETY: the caller's promise, and nothing else writes the plan's number of rows.
     unsafe {
         if stream.queue().is_none() {
             copy(stream, address, given.device_ptr(), given.len())?;
             fill(stream, address + given.len() as u64, filler, bytes - given.len())?;
+            for at in (given.len()..bytes).step_by(repeated.max(1)) {
+                copy(stream, address + at as u64, address, repeated)?;
+            }
             return copy(stream, to_rows, &raw const rows as u64, size_of::<u64>());
         }
         EXCHANGE.load(stream)?.load_input(
@@ -67,6 +74,7 @@ pub(super) unsafe fn load(
             PtrMut::at(address),
             bytes as u64,
             filler.into(),
+            repeated as u64,
             rows,
             PtrMut::at(to_rows),
         )

@@ -69,6 +69,13 @@ pub fn refuse(device: Device, what: &str) -> Result<()> {
     if is_padded(device) { Err(Error::capture(what)) } else { Ok(()) }
 }
 
+/// Tells a survey of lengths that the model has with no padding.
+pub fn note_lengths(lengths: Vec<usize>) {
+    if let Some(Role::Surveying(survey)) = Role::current() {
+        survey.lock().lengths.extend(lengths);
+    }
+}
+
 /// For a function that cannot fail: makes the call of the model fail once it has ended.
 pub(crate) fn note_refusal(what: &'static str) {
     if let Some(Role::Following(plan)) = Role::current() {

@@ -29,9 +29,9 @@ use survey::Survey;
 /// For the operators of other crates, and the runner on tensors.
 pub mod internal {
     pub use super::buffers::try_each;
-    pub use super::hooks::{LiveRows, constant, fork, is_active, is_padded, refuse};
-    pub use super::plan::{Counted, Padded, Plan};
-    pub use super::survey::{Extent, Settings, Survey};
+    pub use super::hooks::{LiveRows, constant, fork, is_active, is_padded, note_lengths, refuse};
+    pub use super::plan::{Counted, Filler, Padded, Plan};
+    pub use super::survey::{Extent, Settings, Survey, is_coincidence};
 }
 
 /// In which way a runner is calling its model.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cuscratch_alloc::internal::{GraphMemory, Notice, Reads, branches};
+use cuscratch_alloc::internal::{GraphMemory, Notice, Reads, branches, padding};
 use cuscratch_alloc::{AnyContext, Error, Result, Stream, View};
 use parking_lot::Mutex;
 
@@ -101,8 +101,17 @@ pub struct Padded {
     pub address: u64,
     /// With any padding.
     pub bytes: usize,
-    /// Each byte of the padding.
-    pub filler: u8,
+    /// What the padding holds.
+    pub filler: Filler,
+}
+
+/// What follows an input.
+#[derive(Clone, Copy)]
+pub enum Filler {
+    /// This, throughout.
+    Byte(u8),
+    /// So many of its own first bytes, over and over. Its length is a multiple of that.
+    FirstBytes(usize),
 }
 
 impl Plan {
@@ -154,7 +163,8 @@ impl Plan {
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         let whole = || {
-            let result = Role::Following(self.clone()).play(stream.device(), work);
+            let padded = || padding::with(self.survey.capacities(), work);
+            let result = Role::Following(self.clone()).play(stream.device(), padded);
             let made = self.made.lock();
             // A count that was not true may be why it has failed.
             made.refusal.map_or(Ok(()), |what| Err(Error::capture(what)))?;
@@ -199,6 +209,16 @@ impl Plan {
             && needs.all(|(need, &voxels)| !need.follows_input || voxels == rows)
             && asked.all(|(&question, &answer)| counted.answer(question, &members) == answer);
         Ok(holds.then_some(counted))
+    }
+
+    /// For an error under a plan, on an input that the model has just taken with no padding.
+    pub fn blame(error: Error) -> Error {
+        match error {
+            Error::InvalidArgument { .. } | Error::NonFinite { .. } | Error::OutOfRange { .. } => {
+                Error::capture(format!("a step that fails once it is given padding rows ({error})"))
+            }
+            other => other,
+        }
     }
 
     /// For a plan that has failed on the very input that it was made for.

@@ -13,6 +13,7 @@ use crate::tree::Counts;
 
 /// Few rows and nodes vary by more than a share of themselves, and cost little. Each is added to the headroom.
 const SPARE: Counts = Counts { voxels: 64, leaves: 64, lowers: 8, uppers: 0 };
+const FEW_ROWS: usize = 64;
 const OVER_THE_CEILING: &str =
     "the runner may take no more; raise `with_max_bytes`, or give it fewer rows";
 
@@ -55,6 +56,16 @@ impl Settings {
             None => Ok(()),
         }
     }
+}
+
+/// Whether another input may have the first one's `rows` only by chance, as a matrix has beside a sweep of four points.
+/// Such a call does not show which are to be padded.
+pub fn is_coincidence(rows: usize, mut others: impl Iterator<Item = usize>) -> bool {
+    rows <= FEW_ROWS && others.any(|other| other == rows)
+}
+
+fn is_prime(number: u64) -> bool {
+    (2..=number.isqrt()).all(|divisor| !number.is_multiple_of(divisor))
 }
 
 /// What has a number of rows that changes from call to call.
@@ -103,7 +114,7 @@ pub struct Survey {
     pub(super) ids: HashSet<u64>,
     /// To what the model has asked about them, in order.
     pub(super) answers: Vec<bool>,
-    /// The lengths of its arrays of points. No capacity is one of them, so that none is taken for padded.
+    /// The lengths of its arrays of points, and of its tensors. No capacity divides one, so that none is taken for padded.
     pub(super) lengths: HashSet<usize>,
     /// The addresses that it has packed weights from.
     pub(super) sources: HashSet<u64>,
@@ -147,7 +158,7 @@ impl Survey {
         Ok((survey.into(), result))
     }
 
-    /// Gives each its room. Their rows all differ, so that a length says whose rows an array has.
+    /// Gives each its room. Their rows are different primes, so that a length says whose rows an array has.
     fn allot(&mut self, headroom: u32) -> Result<()> {
         let mut done = Vec::<Need>::new();
         for need in [&mut self.input].into_iter().chain(&mut self.grids) {
@@ -156,7 +167,11 @@ impl Survey {
                 need.room.voxels = done[0].room.voxels;
                 continue;
             }
-            while self.lengths.contains(&(need.room.voxels as usize))
+            while !is_prime(need.room.voxels)
+                || self
+                    .lengths
+                    .iter()
+                    .any(|&len| len > 0 && (len as u64).is_multiple_of(need.room.voxels))
                 || done.iter().any(|other| need.resembles(other))
             {
                 need.room.voxels += 1;
@@ -169,6 +184,11 @@ impl Survey {
     /// Those of a padded input.
     pub fn input_rows(&self) -> usize {
         self.input.room.voxels as usize
+    }
+
+    /// The numbers of rows that padded arrays have.
+    pub fn capacities(&self) -> Vec<usize> {
+        self.subjects().map(|(_, need)| need.room.voxels as usize).collect()
     }
 
     /// The input and the grids that have a number of rows of their own.

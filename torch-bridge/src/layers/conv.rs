@@ -215,7 +215,10 @@ impl Conv {
         // Only a backward pass needs a transposed layer's weight copied.
         let has_outputs_first = !records_gradients();
         let weight = self.weight(has_outputs_first).or_error()?;
-        x.followed_by(site, x.ops.convolve(map, &x.features, &weight, options, has_outputs_first)?)
+        Ok(x.followed_by(
+            site,
+            x.ops.convolve(map, &x.features, &weight, options, has_outputs_first)?,
+        ))
     }
 }
 

@@ -1,7 +1,6 @@
 //! What all layers have in common, and chains of them.
 
 use std::fmt::{self, Debug};
-use std::panic::Location;
 
 use cuscratch_alloc::Result;
 use tch::{Tensor, nn};
@@ -58,13 +57,11 @@ impl Sequential {
     }
 
     /// Appends one of tch's own layers, for the `(V, C)` features.
-    #[track_caller]
     pub fn add_dense(self, layer: impl nn::ModuleT + 'static) -> Self {
-        self.add(OnFeatures(layer, Location::caller()))
+        self.add(OnFeatures(layer))
     }
 
     /// Appends a function of the `(V, C)` features.
-    #[track_caller]
     pub fn add_fn(self, change: impl Fn(&Tensor) -> Tensor + Send + 'static) -> Self {
         self.add_dense(nn::func(change))
     }
@@ -76,8 +73,7 @@ impl SparseModuleT for Sequential {
     }
 }
 
-/// A layer, and where it was added.
-struct OnFeatures<M>(M, &'static Location<'static>);
+struct OnFeatures<M>(M);
 
 impl<M: Debug> Debug for OnFeatures<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -87,6 +83,6 @@ impl<M: Debug> Debug for OnFeatures<M> {
 
 impl<M: nn::ModuleT> SparseModuleT for OnFeatures<M> {
     fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
-        x.map_at(self.1, |features| self.0.forward_t(features, train))
+        x.map(|features| self.0.forward_t(features, train))
     }
 }

@@ -93,7 +93,7 @@ impl BatchNorm {
 
     fn run(&self, x: &SparseTensor, options: NormOptions<'_>) -> Result<SparseTensor> {
         let features = x.ops.batch_norm(&x.features, options)?;
-        x.followed_by(x.site.clone(), features)
+        Ok(x.followed_by(x.site.clone(), features))
     }
 
     pub(super) fn options(&self, channels: i64, train: bool) -> Result<NormOptions<'_>> {

@@ -52,7 +52,7 @@ impl SparseModule for Pool {
         let map = x.site.map_to(&cx, &site, geometry)?;
         let pooled = x.ops.pool_voxels(&map, &x.features, self.reduction)?;
         let features = if self.relu { pooled.f_relu().or_error()? } else { pooled };
-        x.followed_by(site, features)
+        Ok(x.followed_by(site, features))
     }
 }
 
@@ -71,6 +71,6 @@ impl SparseModule for Unpool {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
         let (site, geometry) = x.site.unpooled()?;
         let map = site.map_to(&x.call()?.cx, &x.site, geometry)?;
-        x.followed_by(site, x.ops.unpool_voxels(&map, &x.features)?)
+        Ok(x.followed_by(site, x.ops.unpool_voxels(&map, &x.features)?))
     }
 }

@@ -30,10 +30,10 @@ type Tensors = BTreeMap<String, Tensor>;
 /// Read what [`VarStore::save`] wrote with [`VarStore::load`] instead.
 pub fn load_spconv(store: &mut VarStore, path: impl AsRef<Path>) -> Result<()> {
     let fault = |reason: String| Error::format(Some(path.as_ref().into()), reason);
-    let saved = Tensor::read_safetensors(&path).map_err(|error| match error {
-        TchError::Io(cause) => Error::io(path.as_ref(), cause),
-        _ => fault("it is not a whole safetensors file".into()),
-    })?;
+    // tch gives one kind of error for a file that is missing and one that is broken.
+    std::fs::File::open(&path).map_err(|cause| Error::io(path.as_ref(), cause))?;
+    let saved = Tensor::read_safetensors(&path)
+        .map_err(|_| fault("it is not a whole safetensors file".into()))?;
     let (saved, variables) = (Tensors::from_iter(saved), Tensors::from_iter(store.variables()));
 
     let mut pairs = Vec::new();

@@ -8,7 +8,9 @@ use cuscratch_alloc::internal::Recording;
 use cuscratch_alloc::{
     AnyContext, AnyPool, Context, Determinism, Device, Error, Result, Stream, Tracked, TrackedPool,
 };
-use cuscratch_topology::internal::runner::{Counted, Extent, Padded, Plan, Settings, Survey};
+use cuscratch_topology::internal::runner::{
+    Counted, Extent, Filler, Padded, Plan, Settings, Survey,
+};
 use tch::{Kind, Tensor};
 
 use super::{Model, trial};
@@ -98,9 +100,12 @@ impl Captured {
         Ok(captured)
     }
 
-    /// Calls the model under a plan with NaN in its padding, and learns from that which axes have padding.
+    /// Calls the model under a plan, and learns from that which axes have padding.
     fn try_out(&mut self, model: Model<'_>, given: &[&Tensor], exact: &[Tensor]) -> Result<()> {
-        let (outcome, mixer) = trial::hold(|| self.call(model, given));
+        self.load(given)?;
+        let outcome = trial::hold(&self.survey.clone(), || {
+            self.follow(model).map(|outputs| self.outputs = outputs)
+        });
         let counted = self.wait(given)?;
         outcome?;
         let counted = counted.ok_or_else(Plan::misfit)?;
@@ -113,13 +118,11 @@ impl Captured {
             let extents = extents.ok_or_else(|| {
                 Error::capture(format!("result {index}, whose shape {:?} follows the data but not its points or voxels,", exact.size()))
             })?;
-            if !trial::agree(exact, &cut(padded, &extents, &counted)?, self.survey.is_first)
-                .or_error()?
-            {
-                let culprit = mixer.map_or(format!("a step towards result {index}"), |at| {
-                    format!("the layer at {at}")
-                });
-                return Err(Error::capture(format!("{culprit}, which would count padding rows,")));
+            let tried = cut(padded, &extents, &counted)?;
+            if self.survey.is_first && !trial::agree(exact, &tried).or_error()? {
+                return Err(Error::capture(format!(
+                    "a step towards result {index}, which would count padding rows,"
+                )));
             }
             self.extents.push(extents);
         }
@@ -214,8 +217,10 @@ impl Captured {
     fn load(&self, given: &[&Tensor]) -> Result<()> {
         let (call, rows) = (Ops::new().on(self.home.device())?, padded_rows(given[0]).unwrap_or(0));
         for (given, own) in given.iter().zip(&self.inputs) {
-            // All bits set are a NaN. An integer may be an index, which must stay a valid one.
-            let filler = if own.tensor.is_floating_point() { u8::MAX } else { 0 };
+            // Whatever torch's operators do with a row, they can do with its copies.
+            let row_bytes = own.bytes() / if own.is_padded { self.survey.input_rows() } else { 1 };
+            let filler =
+                if given.numel() == 0 { Filler::Byte(0) } else { Filler::FirstBytes(row_bytes) };
             let padded =
                 Padded { address: own.tensor.data_ptr() as u64, bytes: own.bytes(), filler };
             // SAFETY: it is ours, and was made for this input or admits it. The last run has been waited for.

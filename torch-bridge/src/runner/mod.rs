@@ -9,9 +9,8 @@ use std::sync::Arc;
 use captured::Captured;
 pub(crate) use captured::is_capturing;
 use cuscratch_alloc::{Error, Result};
-use cuscratch_topology::internal::runner::{Settings, Survey, try_each};
+use cuscratch_topology::internal::runner::{Plan, Settings, Survey, is_coincidence, try_each};
 use tch::Tensor;
-pub(crate) use trial::{is_on_trial, note_mixing};
 
 use crate::call::copy_of;
 use crate::shim::{Facts, autocast, autocast_kind};
@@ -28,7 +27,7 @@ use crate::shim::{Facts, autocast, autocast_kind};
 /// change of an input's shape makes a new capture.
 ///
 /// What would count padding rows, or waits for the host, is an [`Error::Capture`] that names it. To find such steps, the runner
-/// tries the model with NaN in the padding, and compares. So it is called several times for one capture, and not at all for a replay:
+/// first tries the model, and inspects each of torch's operators. So it is called several times for one capture, and not at all for a replay:
 /// its results must depend on nothing but the tensors that it reads.
 ///
 /// ```
@@ -77,7 +76,7 @@ impl<F> Runner<F> {
         self
     }
 
-    /// With a ceiling on what it keeps of torch's pool between calls. An input that needs more is
+    /// With a ceiling on what it keeps of torch's pool between calls, which on the CPU is nothing. An input that needs more is
     /// [`Error::TooLarge`], and the runner goes on to serve others.
     #[must_use]
     pub fn with_max_bytes(mut self, bytes: usize) -> Self {
@@ -131,13 +130,19 @@ impl<F> Runner<F> {
         // As in a replay, the model cannot change the caller's tensors.
         let call = || model(&try_each(inputs, copy_of)?);
         let rows = captured::padded_rows(inputs[0]);
-        if inputs[0].numel() == 0 {
+        let others = inputs[1..].iter().filter_map(|input| Some(*input.size().first()? as usize));
+        if inputs[0].numel() == 0 || rows.is_some_and(|rows| is_coincidence(rows, others)) {
             return call().map(whole);
         }
         self.captured = None;
         let (survey, results) =
-            Survey::take(device, rows.unwrap_or(0), self.survey.as_deref(), self.settings, call)?;
-        self.captured = Some(Captured::new(self.settings, &survey, &model, &inputs, &results)?);
+            Survey::take(device, rows.unwrap_or(0), self.survey.as_deref(), self.settings, || {
+                trial::prepare(call)
+            })?;
+        self.captured = Some(
+            Captured::new(self.settings, &survey, &model, &inputs, &results)
+                .map_err(Plan::blame)?,
+        );
         (self.survey, self.captures) = (Some(survey), self.captures + 1);
         Ok(whole(results))
     }

@@ -1,56 +1,56 @@
 //! Finding out whether a model counts padding rows.
 //!
 //! Our operators know which rows are padding, but torch's do not. So before each capture the model is tried
-//! with NaN in those rows. A step that mixes rows spreads that, and its result no longer agrees with the exact one.
+//! on padded inputs, while each of torch's operators is inspected. Its results must then agree with the exact ones too.
 
-use std::cell::Cell;
-use std::panic::Location;
+use std::panic;
 
+use cuscratch_alloc::{Error, Result};
+use cuscratch_topology::internal::runner::{Survey, note_lengths};
 use tch::{Kind, TchError, Tensor};
+
+use crate::shim::{Fault, Inspection};
 
 /// How far two results may differ, as a share of their size or, for integers, of their elements.
 const TOLERANCE: f64 = 0.05;
 
-type Mixer = Option<&'static Location<'static>>;
-
-thread_local!(static TRIAL: Cell<Option<Mixer>> = const { Cell::new(None) });
-
-/// Does `work` as a trial. It also gives the first layer that was seen to mix rows.
-pub(super) fn hold<R>(work: impl FnOnce() -> R) -> (R, Mixer) {
-    TRIAL.set(Some(None));
-    scopeguard::defer!(TRIAL.set(None));
-    (work(), TRIAL.get().flatten())
+/// Does `work` within a survey, whose capacities then divide none of its tensors' lengths.
+pub(super) fn prepare<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let (Inspection { lengths, .. }, outcome) = Inspection::of(&[], work)?;
+    note_lengths(lengths);
+    outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
-/// Whether sparse tensors are to have NaN in their padding rows.
-pub(crate) fn is_on_trial() -> bool {
-    TRIAL.get().is_some()
+/// Does `work` as a trial. It has just gone well with no padding.
+pub(super) fn hold(survey: &Survey, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (Inspection { fault, culprit, .. }, outcome) = Inspection::of(&survey.capacities(), work)?;
+    let clause = match (fault, outcome) {
+        (Fault::None, Ok(outcome)) | (_, Ok(outcome @ Err(Error::Capture { .. }))) => {
+            return outcome;
+        }
+        // tch's operators panic where they fail.
+        (Fault::None, Err(_)) => "fails where the first input has padding rows",
+        (Fault::MixesRows, _) => "would count padding rows (`global_pool` does not)",
+        (Fault::IndexesByPadding, _) => {
+            "would be given the -1 of padding rows (`clamp_min` the index)"
+        }
+    };
+    Err(Error::capture(format!("torch's `{culprit}`, which {clause},")))
 }
 
-/// For a layer that has made a NaN where it was given none.
-pub(crate) fn note_mixing(layer: &'static Location<'static>) {
-    TRIAL.set(TRIAL.get().map(|first| first.or(Some(layer))));
-}
-
-/// Whether a trial's result is the exact one. Unless both `have_same_kernels`, rounding may tip a choice such as a ranking,
-/// so only a new NaN counts.
-pub(super) fn agree(
-    exact: &Tensor,
-    tried: &Tensor,
-    have_same_kernels: bool,
-) -> Result<bool, TchError> {
+/// Whether a trial's result is the exact one. Both must have come from the same kernels, or rounding might tip a
+/// choice such as a ranking.
+pub(super) fn agree(exact: &Tensor, tried: &Tensor) -> Result<bool, TchError> {
     let total = |of: Tensor| of.f_sum(Kind::Double)?.f_double_value(&[]);
     if exact.size() != tried.size() {
-        return Ok(!have_same_kernels);
+        return Ok(false);
     }
     if !exact.is_floating_point() {
-        return Ok(!have_same_kernels
-            || total(exact.f_ne_tensor(tried)?)? <= TOLERANCE * exact.numel() as f64);
+        return Ok(total(exact.f_ne_tensor(tried)?)? <= TOLERANCE * exact.numel() as f64);
     }
     let is_finite = exact.f_isfinite()?;
     let squares =
         |of: &Tensor| total(of.f_where_self(&is_finite, &of.f_zeros_like()?)?.f_square()?);
     let exact = exact.f_to_kind(Kind::Double)?;
-    let error = squares(&exact.f_sub(tried)?)?;
-    Ok(!error.is_nan() && (!have_same_kernels || error <= TOLERANCE.powi(2) * squares(&exact)?))
+    Ok(squares(&exact.f_sub(tried)?)? <= TOLERANCE.powi(2) * squares(&exact)?)
 }

@@ -3,6 +3,7 @@
 mod autocast;
 mod autograd;
 mod graph;
+mod inspection;
 mod memory;
 mod settings;
 mod tensor;
@@ -16,6 +17,7 @@ pub use autograd::Backward;
 pub(crate) use autograd::{attach, is_recorded};
 use cuscratch_alloc::{Error, Result};
 pub(crate) use graph::TorchGraph;
+pub(crate) use inspection::{Fault, Inspection, uninspected};
 pub(crate) use memory::{Block, StreamId, current_stream, memory, reset_peak};
 pub use settings::{allow_tf32, use_deterministic_algorithms};
 pub(crate) use settings::{allows_tf32, determinism, records_gradients};

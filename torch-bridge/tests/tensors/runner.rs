@@ -175,30 +175,90 @@ fn every_way_to_change_a_variable_is_followed(device: Device) -> Result<()> {
     })?
 }
 
+/// Neither a first sweep of zeros nor one of two points shows any of these in its values.
 #[apply(devices)]
-fn what_would_count_padding_is_named(device: Device) -> Result<()> {
-    let (store, points) = (nn::VarStore::new(device), Random::new(5, device).unit(&[200, 3]));
-    let (centring, line) =
-        (layers::seq().add_fn(|rows| rows - rows.mean_dim(0, true, None)), line!());
+fn what_would_count_padding_is_named(
+    device: Device,
+    #[values(0, 1, 2)] sweep: usize,
+) -> Result<()> {
+    let (store, random) = (nn::VarStore::new(device), Random::new(5, device).unit(&[200, 3]));
+    let points = &[random.zeros_like(), random.narrow(0, 0, 2), random][sweep];
+    let centring = layers::seq().add_fn(|rows| rows - rows.mean_dim(0, true, None));
     let norm = layers::batch_norm(store.root(), 3, Default::default())?;
-    let refuses = |step: &dyn Fn(SparseTensor) -> Outcome<Tensor>, name: &str| {
-        assert_fails(
-            Runner::new(|[points]| Ok([step(on_voxels(points)?)?])).rehearsing().run([&points]),
-            name,
-        );
+    let dense_norm = nn::batch_norm1d(store.root() / "dense", 3, Default::default());
+    let along = nn::conv1d(
+        store.root() / "along",
+        3,
+        3,
+        3,
+        nn::ConvConfig { padding: 1, ..Default::default() },
+    );
+    let refuses = |step: &dyn Fn(&Tensor, SparseTensor) -> Outcome<Tensor>, name: &str| {
+        let model = |[points]: [&Tensor; 1]| Ok([step(points, on_voxels(points)?)?]);
+        assert_fails(Runner::new(model).rehearsing().run([points]), name);
     };
-    refuses(&|x| x.apply_t(&centring, false)?.at_inputs(), &format!("runner.rs:{line}"));
-    refuses(&|x| x.apply_t(&norm, true)?.at_inputs(), "a batch norm in training");
+    let (ops, count) = (Ops::new().with_value_checks(false), |of: &Tensor| of.size()[0]);
     refuses(
-        &|x| Ok(x.features().amax(0, false)),
-        "towards result 0, which would count padding rows",
+        &|_, x| x.apply_t(&centring, false)?.at_inputs(),
+        "`aten::mean`, which would count padding",
+    );
+    refuses(&|_, x| x.apply_t(&norm, true)?.at_inputs(), "a batch norm in training");
+    refuses(&|p, _| Ok(p.apply_t(&dense_norm, true)), "`aten::batch_norm`");
+    refuses(&|p, _| Ok(p.tr().apply(&along)), "`aten::conv1d`");
+    refuses(&|p, _| Ok(p.matmul(&p.tr()).matmul(p)), "`aten::matmul`");
+    refuses(&|p, _| Ok(p.gt(0.5).to_kind(Kind::Float).mean(None)), "`aten::mean`");
+    refuses(&|p, _| Ok(p.gt(0.5).flip(0)), "`aten::flip`");
+    refuses(&|p, _| Ok(p.slice(0, 0, 50, 1)), "`aten::slice`");
+    refuses(&|p, _| Ok(p.masked_select(&p.gt(0.25))), "`aten::masked_select`");
+    refuses(
+        &|p, _| on_voxels(&Tensor::cat(&[p, p], 0))?.global_pool(Reduction::Sum),
+        "`aten::cat`",
+    );
+    refuses(&|_, x| Ok(x.features().argsort(0, false)), "`aten::argsort`");
+    refuses(
+        &|_, x| Ok(x.features().topk(count(x.features()).min(20), 0, true, true).0),
+        "`aten::topk`",
+    );
+    refuses(&|p, x| Ok(x.global_pool(Reduction::Sum)? / count(p) as f64), "`aten::div`");
+    refuses(
+        &|p, x| Ok(x.features().index_select(0, &ops.lookup_points(x.grid(), p)?)),
+        "the -1 of padding",
     );
     refuses(
-        &|x| Ok(x.global_pool(Reduction::Sum)? / x.features().size()[0] as f64),
-        "would count padding rows",
+        &|p, _| Ok(p + Tensor::ones([count(points), 3], (Kind::Float, device))),
+        "`aten::add`, which fails",
     );
-    refuses(&|x| Ok(x.features() * x.grid().voxel_count() as f64), "`voxel_count`");
-    refuses(&|x| Ok(x.features().flatten(0, 1)), "result 0, whose shape");
+    refuses(&|p, _| Ok(ops.fps(p, 1, Default::default())?.points), "`fps`");
+    refuses(&|p, _| ops.build_bvh(p).map(|_| p.copy()), "building a tree");
+    refuses(&|_, x| Ok(x.features() * x.grid().voxel_count() as f64), "`voxel_count`");
+    refuses(&|_, x| Ok(x.features().flatten(0, 1)), "result 0, whose shape");
+    if sweep > 0 {
+        refuses(&|p, _| Ok(p * (1.0 / count(p) as f64)), "a step towards result 0");
+    }
+    Ok(())
+}
+
+#[apply(devices)]
+fn steps_that_go_row_by_row_are_served(device: Device) -> Result<()> {
+    let (store, mut random) = (nn::VarStore::new(device), Random::new(7, device));
+    let rings = nn::embedding(store.root() / "rings", 10, 4, Default::default());
+    let each = nn::conv1d(store.root() / "each", 3, 4, 1, Default::default());
+    let ops = Ops::new().with_value_checks(false);
+    let model = |[points, turn]: [&Tensor; 2]| {
+        let x = on_voxels(&points.matmul(turn))?;
+        let ring = (points.select(1, 2) * 9.0).to_kind(Kind::Int64).apply(&rings);
+        let both = Tensor::cat(&[ring, points.tr().apply(&each).tr()], 1).softmax(1, None);
+        let highest = x.global_pool(Reduction::Max)?.index_select(0, &x.members()?);
+        let spread = ops.splat(x.grid(), points, &both)?;
+        Ok([both.topk(2, 1, true, true).0, highest, ops.sample(x.grid(), points, &spread)?])
+    };
+    let mut runner = Runner::new(model).rehearsing();
+    let turn = Tensor::eye(3, (Kind::Float, device));
+    // At first the matrix has as many rows as the sweep.
+    for rows in [3, 100, 3, 80, 1, 400] {
+        assert_serves(&mut runner, model, [&random.unit(&[rows, 3]), &turn])?;
+    }
+    assert_eq!(runner.captures(), 2);
     Ok(())
 }
 

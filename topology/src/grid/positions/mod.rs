@@ -18,6 +18,9 @@ use crate::{Coord, Transform};
 /// Their voxels stay in the first cache.
 const ROWS_PER_RUN: usize = 1024;
 
+/// Where a padding row counts as lying: beyond every voxel.
+const FAR_AWAY: f64 = 1e30;
+
 /// In x, it says that a [`SomeIjk`] names no voxel.
 pub const NO_VOXEL: i32 = i32::MIN;
 
@@ -156,6 +159,7 @@ pub(crate) fn source(base: Source) -> Source {
         .constant("ROWS_OF_IJK", Kind::Ijk.code())
         .constant("ROWS_OF_SOME_IJK", Kind::SomeIjk.code())
         .constant("NO_VOXEL_X", NO_VOXEL)
+        .constant("FAR_AWAY", FAR_AWAY)
         .constant("ROWS_OF_F32", Kind::Point(DType::F32).code())
         .code("positions.cuh", include_str!("positions.cuh"))
 }
@@ -275,8 +279,10 @@ impl<'a> Positions<'a> {
     /// On the host: each point's member and position.
     pub(crate) fn par_points(&self) -> impl IndexedParallelIterator<Item = (usize, [f64; 3])> {
         let (offsets, bytes, kind) = (self.offsets.as_slice(), self.bytes.host(), self.kind);
+        let live = self.live.on_host();
         (0..self.len()).into_par_iter().map(move |row| {
-            (offsets.partition_point(|&first| first <= row) - 1, point_at(bytes, kind, row))
+            let point = if row < live { point_at(bytes, kind, row) } else { [FAR_AWAY; 3] };
+            (offsets.partition_point(|&first| first <= row) - 1, point)
         })
     }
 }

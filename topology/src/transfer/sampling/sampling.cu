@@ -29,7 +29,8 @@ struct Footprint {
         Array<i64, 3> first;
 #pragma unroll
         for (u32 axis = 0; axis < 3; ++axis) {
-            const f64 world = coordinate_of(points, point, axis);
+            const bool is_padding = points.live && point >= *points.live;
+            const f64 world = is_padding ? FAR_AWAY : coordinate_of(points, point, axis);
             if (!isfinite(world)) raise(alarm);
             const f64 position = to_index(frame, world, axis) - (WIDTH - 2) / 2.0;
             // This takes a NaN out of range too.

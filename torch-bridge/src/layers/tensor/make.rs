@@ -8,6 +8,7 @@ use tch::{Kind, Tensor};
 
 use super::{Inputs, Site, SparseTensor};
 use crate::call::OrError;
+use crate::shim::uninspected;
 use crate::{Batch, Grid, Ops, Voxelized, offsets};
 
 const MOST_MEMBERS: i64 = 1 << 20;
@@ -124,14 +125,14 @@ impl SparseTensor {
         let channels = call.input("features", features, &[])?.channels_after(&leading)?;
         let place = || {
             let given = features.f_reshape([voxels as i64, channels as i64])?;
-            let (blank, rows) = (given.f_empty_like()?, rows.f_flatten(0, -1)?);
+            let rows = rows.f_flatten(0, -1)?;
             match grid.is_fixed() {
                 // Padding has the row -1, which here is the last, and padding too.
-                true => blank.f_index_put(&[Some(rows)], &given, false),
-                false => blank.f_index_copy(0, &rows, &given),
+                true => given.f_zeros_like()?.f_index_put(&[Some(rows)], &given, false),
+                false => given.f_empty_like()?.f_index_copy(0, &rows, &given),
             }
         };
-        let placed = place().or_error()?;
+        let placed = uninspected(place).or_error()?;
         Self::made_from(ops, grid, rows, placed)
     }
 
@@ -140,6 +141,7 @@ impl SparseTensor {
     /// Later layers then make only the voxels that a dense layer would have, and [`Self::dense`]
     /// knows its size. Without a shape, grids are unbounded. A voxel outside the box is an error.
     pub fn with_shape(&self, shape: [i64; 3]) -> Result<Self> {
-        self.followed_by(self.site.with_shape(Shape::new(shape)?)?, self.features.shallow_clone())
+        Ok(self
+            .followed_by(self.site.with_shape(Shape::new(shape)?)?, self.features.shallow_clone()))
     }
 }

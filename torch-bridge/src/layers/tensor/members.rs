@@ -6,6 +6,7 @@ use tch::{Kind, TchError, Tensor};
 
 use super::{SparseTensor, gather};
 use crate::call::OrError;
+use crate::shim::uninspected;
 
 /// A row for each member.
 impl SparseTensor {
@@ -39,13 +40,13 @@ impl SparseTensor {
         Self::at(
             &self.ops,
             self.site.clone(),
-            gather(features, &self.members()?, self.grid().is_fixed())?,
+            gather(features, &self.members_or_none()?, self.grid().is_fixed())?,
         )
     }
 
     /// `(V, 1)` bool. Padding rows are of the member -1.
-    pub(super) fn is_member(&self, member: i64) -> Result<Tensor> {
-        self.members()?
+    fn is_member(&self, member: i64) -> Result<Tensor> {
+        self.members_or_none()?
             .f_unsqueeze(1)
             .and_then(|all| all.f_eq_tensor(&Tensor::from(member)))
             .or_error()
@@ -67,6 +68,6 @@ impl SparseTensor {
             };
             pooled.f_to_kind(kind)?.f_masked_fill_tensor(&is_other.f_all()?, &Tensor::from(0.0))
         };
-        pool().or_error()
+        uninspected(pool).or_error()
     }
 }

@@ -4,7 +4,6 @@ mod make;
 mod members;
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
 use cuscratch_alloc::{Error, Result};
@@ -14,8 +13,8 @@ use parking_lot::Mutex;
 use tch::{Kind, Tensor};
 
 use crate::call::{Call, OrError};
-use crate::runner::{is_on_trial, note_mixing};
 use crate::shim::attach;
+use crate::shim::uninspected;
 use crate::{Grid, Ops};
 
 pub(super) type Site = cuscratch_network::internal::Site<Inputs>;
@@ -52,37 +51,12 @@ impl SparseTensor {
                 return Err(Error::invalid("features", reason));
             }
         };
-        Self { ops: ops.clone(), site, features }.marked()
+        Ok(Self { ops: ops.clone(), site, features })
     }
 
     /// The result of a layer, whose features fit its site.
-    pub(super) fn followed_by(&self, site: Arc<Site>, features: Tensor) -> Result<Self> {
-        Self { ops: self.ops.clone(), site, features }.marked()
-    }
-
-    /// In a runner's trial, with NaN in its padding rows.
-    fn marked(mut self) -> Result<Self> {
-        if is_on_trial() && self.grid().is_fixed() && self.features.is_floating_point() {
-            let is_padding = self.is_member(-1)?;
-            self.features = self
-                .features
-                .f_masked_fill_tensor(&is_padding, &Tensor::from(f32::NAN))
-                .or_error()?;
-        }
-        Ok(self)
-    }
-
-    /// Whether a row that is no padding has a NaN.
-    fn has_nan(&self) -> Result<bool> {
-        let is_padding = self.is_member(-1)?;
-        let any = || {
-            self.features
-                .f_isnan()?
-                .f_logical_and(&is_padding.f_logical_not()?)?
-                .f_any()?
-                .f_int64_value(&[])
-        };
-        Ok(any().or_error()? != 0)
+    pub(super) fn followed_by(&self, site: Arc<Site>, features: Tensor) -> Self {
+        Self { ops: self.ops.clone(), site, features }
     }
 
     pub(super) fn call(&self) -> Result<Call> {
@@ -106,6 +80,15 @@ impl SparseTensor {
 
     /// `(V,)` int64: the member of each row.
     pub fn members(&self) -> Result<Tensor> {
+        // A runner's padding rows are cut from its results, but until then they may serve as indices.
+        match self.grid().is_planned() {
+            true => self.members_or_none()?.f_clamp_min(0).or_error(),
+            false => self.members_or_none(),
+        }
+    }
+
+    /// With -1 for padding rows.
+    fn members_or_none(&self) -> Result<Tensor> {
         self.ops.row_members(AnyGrids::offsets(self.grid()), self.features.device())
     }
 
@@ -131,22 +114,8 @@ impl SparseTensor {
     }
 
     /// `change` of the features, on the same voxels. That is how tch's own layers apply.
-    #[track_caller]
     pub fn map(&self, change: impl FnOnce(&Tensor) -> Tensor) -> Result<Self> {
-        self.map_at(Location::caller(), change)
-    }
-
-    /// A runner names `place` if the change mixes rows.
-    pub(super) fn map_at(
-        &self,
-        place: &'static Location<'static>,
-        change: impl FnOnce(&Tensor) -> Tensor,
-    ) -> Result<Self> {
-        let changed = Self::at(&self.ops, self.site.clone(), change(&self.features))?;
-        if is_on_trial() && changed.has_nan()? && !self.has_nan()? {
-            note_mixing(place);
-        }
-        Ok(changed)
+        Self::at(&self.ops, self.site.clone(), change(&self.features))
     }
 
     /// The features of each point or voxel that this grid was made from, in their order and with
@@ -171,11 +140,11 @@ impl SparseTensor {
 
     fn moved_to(&self, site: Arc<Site>) -> Result<Self> {
         if site.grid.is(self.grid()) {
-            return self.followed_by(site, self.features.shallow_clone());
+            return Ok(self.followed_by(site, self.features.shallow_clone()));
         }
         let own = self.site.lined_up_with(&site, "other")?;
         let features = self.ops.inject(&own, &site.grid, &self.features, 0.0)?;
-        self.followed_by(site, features)
+        Ok(self.followed_by(site, features))
     }
 
     /// Only the rows for which `keep`, which is `(V,)` bool, is true.
@@ -211,7 +180,7 @@ impl SparseTensor {
             Site::union(&first.call()?.cx, &Vec::from_iter(tensors.iter().map(|x| &x.site)))?;
         let moved = tensors.iter().map(|x| Ok(x.moved_to(site.clone())?.features));
         let features = combine(&moved.collect::<Result<Vec<_>>>()?).or_error()?;
-        first.followed_by(site, features)
+        Ok(first.followed_by(site, features))
     }
 
     /// `(B, C, X, Y, Z)` over its [shape](Self::with_shape), with zeros where no voxel is.
@@ -237,8 +206,8 @@ fn gather(features: &Tensor, rows: &Tensor, has_gaps: bool) -> Result<Tensor> {
             let all = Tensor::f_cat(&[features, &zeros], 0)?;
             Ok((rows.f_remainder_tensor(&Tensor::from(all.size()[0]))?, all))
         };
-        let (rows, all) = with_zeros().or_error()?;
-        return gather(&all, &rows, false);
+        let (rows, all) = uninspected(with_zeros).or_error()?;
+        return uninspected(|| gather(&all, &rows, false));
     }
     let (kind, shape) = (features.kind(), features.size());
     if !matches!(kind, Kind::Half | Kind::BFloat16) {
