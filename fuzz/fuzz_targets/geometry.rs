@@ -9,7 +9,8 @@ use cuscratch::formats::{self, ReadOptions};
 static NAME: LazyLock<String> =
     LazyLock::new(|| format!("in.{}", std::env::var("FORMAT").expect("FORMAT is not set")));
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+// libFuzzer's hook would end the run at a panic that the reader of LAZ catches. Any other still does.
+libfuzzer_sys::fuzz_target!(init: drop(std::panic::take_hook()), |bytes: &[u8]| {
     let options = ReadOptions::default().with_max_bytes(16 << 20);
     let options = match bytes.len() % 4 {
         0 => options.with_skip_invalid(),

@@ -119,6 +119,17 @@ fn extra_bytes_become_attributes(
 }
 
 #[test]
+fn a_laz_whose_table_has_no_chunks_is_cut_short() {
+    let mut bytes = las(0, 3, true);
+    let start = start_of_points(&bytes);
+    let table = u64::from_le_bytes(bytes[start..start + 8].try_into().unwrap()) as usize;
+    // The size of a chunk, which now says that they vary, and their number.
+    bytes[start - 28..start - 24].fill(u8::MAX);
+    bytes[table + 4..table + 8].fill(0);
+    assert_fails(read("laz", bytes), "it claims 3 points");
+}
+
+#[test]
 fn a_laz_of_another_version_says_so() {
     let mut bytes = las(0, 3, true);
     let last_version = start_of_points(&bytes) - 2;

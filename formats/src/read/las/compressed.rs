@@ -40,7 +40,8 @@ impl<'a> Unpacker<'a> {
 
         if !record.starts_with(&UNCHUNKED) {
             let is_short = chunks(bytes, start, format)?.is_some_and(|chunks| {
-                !codec.uses_variable_size_chunks() && chunks * (codec.chunk_size() as usize) < count
+                // Chunks of varying size give the largest size that there is.
+                chunks.saturating_mul(codec.chunk_size() as usize) < count
             });
             ensure!(!is_short, "it is cut short: it claims {count} points");
         }
