@@ -170,9 +170,12 @@ impl Tile {
         if is_small && columns == widest && columns > 32 {
             columns /= 2;
         }
-        // Each tile reads all matrices, so a wide one had rather be split than halved.
-        let is_short =
-            if columns <= 64 { is_small } else { 2 * blocks(columns) < card.multiprocessors };
+        // Each tile reads all matrices, so wide ones are halved only where splits would not fill the card.
+        let is_short = match columns {
+            32 => is_small,
+            64 => 2 * blocks(columns) <= 3 * card.multiprocessors,
+            _ => 2 * blocks(columns) < card.multiprocessors,
+        };
         let GatherTuning { engine, warps, warp_rows, line_bytes, stages, blocks } =
             GatherTuning::of(cores, columns, value, is_short);
         // TF32's rows go through registers, which a product that went on would still be reading.

@@ -21,7 +21,7 @@ const ROWS_PER_RUN: usize = 1024;
 /// Where a padding row counts as lying: beyond every voxel.
 const FAR_AWAY: f64 = 1e30;
 
-/// In x, it says that a [`SomeIjk`] names no voxel.
+/// In x, it says that a row of coordinates names no voxel.
 pub const NO_VOXEL: i32 = i32::MIN;
 
 /// A voxel's coordinates, or [`NO_VOXEL`].
