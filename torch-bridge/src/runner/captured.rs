@@ -61,13 +61,12 @@ impl Switches {
 }
 
 impl Captured {
-    /// `exact` are the results of the survey.
     pub(super) fn new(
         settings: Settings,
         survey: &Arc<Survey>,
         model: Model<'_>,
         given: &[&Tensor],
-        exact: &[Tensor],
+        exact: &trial::Exact,
     ) -> Result<Self> {
         let (device, own) =
             (Facts::of("inputs", given[0])?.device(), TrackedPool::<TorchBuffer>::default());
@@ -101,15 +100,15 @@ impl Captured {
     }
 
     /// Calls the model under a plan, and learns from that which axes have padding.
-    fn try_out(&mut self, model: Model<'_>, given: &[&Tensor], exact: &[Tensor]) -> Result<()> {
+    fn try_out(&mut self, model: Model<'_>, given: &[&Tensor], exact: &trial::Exact) -> Result<()> {
         self.load(given)?;
-        let outcome = trial::hold(&self.survey.clone(), || {
+        let outcome = trial::hold(&self.survey.clone(), exact, || {
             self.follow(model).map(|outputs| self.outputs = outputs)
         });
         let counted = self.wait(given)?;
         outcome?;
         let counted = counted.ok_or_else(Plan::misfit)?;
-        for (index, (padded, exact)) in self.outputs.iter().zip(exact).enumerate() {
+        for (index, (padded, exact)) in self.outputs.iter().zip(&exact.results).enumerate() {
             let axes = exact.size().into_iter().zip(padded.size());
             let extents =
                 axes.map(|(exact, padded)| self.survey.extent(exact as usize, padded as usize, 1));

@@ -135,16 +135,15 @@ impl<F> Runner<F> {
             return call().map(whole);
         }
         self.captured = None;
-        let (survey, results) =
+        let (survey, exact) =
             Survey::take(device, rows.unwrap_or(0), self.survey.as_deref(), self.settings, || {
                 trial::prepare(call)
             })?;
         self.captured = Some(
-            Captured::new(self.settings, &survey, &model, &inputs, &results)
-                .map_err(Plan::blame)?,
+            Captured::new(self.settings, &survey, &model, &inputs, &exact).map_err(Plan::blame)?,
         );
         (self.survey, self.captures) = (Some(survey), self.captures + 1);
-        Ok(whole(results))
+        Ok(whole(exact.results))
     }
 }
 

@@ -14,16 +14,28 @@ use crate::shim::{Fault, Inspection};
 /// How far two results may differ, as a share of their size or, for integers, of their elements.
 const TOLERANCE: f64 = 0.05;
 
-/// Does `work` within a survey, whose capacities then divide none of its tensors' lengths.
-pub(super) fn prepare<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
-    let (Inspection { lengths, .. }, outcome) = Inspection::of(&[], work)?;
-    note_lengths(lengths);
-    outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))
+/// What the model gave with no padding.
+pub(super) struct Exact {
+    pub(super) results: Vec<Tensor>,
+    /// As [`Inspection::numbers`].
+    numbers: Vec<i64>,
 }
 
-/// Does `work` as a trial. It has just gone well with no padding.
-pub(super) fn hold(survey: &Survey, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (Inspection { fault, culprit, .. }, outcome) = Inspection::of(&survey.capacities(), work)?;
+/// Does `work` within a survey, whose capacities then divide none of its tensors' lengths.
+pub(super) fn prepare(work: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Exact> {
+    let (Inspection { lengths, numbers, .. }, outcome) = Inspection::of(&[], &[], work)?;
+    note_lengths(lengths);
+    Ok(Exact { results: outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))?, numbers })
+}
+
+/// Does `work` as a trial.
+pub(super) fn hold(
+    survey: &Survey,
+    exact: &Exact,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (Inspection { fault, culprit, .. }, outcome) =
+        Inspection::of(&survey.capacities(), &exact.numbers, work)?;
     let clause = match (fault, outcome) {
         (Fault::None, Ok(outcome)) | (_, Ok(outcome @ Err(Error::Capture { .. }))) => {
             return outcome;

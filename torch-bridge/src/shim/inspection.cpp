@@ -9,6 +9,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <set>
 #include <string_view>
@@ -39,14 +40,27 @@ std::vector<at::Tensor> tensors_in(c10::ArrayRef<c10::IValue> values) {
     return tensors;
 }
 
+// The bits of its arguments that are scalars, as f64.
+std::set<int64_t> numbers_in(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+    std::set<int64_t> found;
+    for (size_t at = 0; at < arguments.size(); ++at) {
+        const bool is_scalar =
+            op.schema().arguments()[at].type()->kind() == c10::TypeKind::NumberType;
+        if (is_scalar && !arguments[at].isComplexDouble())
+            found.insert(std::bit_cast<int64_t>(arguments[at].toScalar().toDouble()));
+    }
+    return found;
+}
+
 }  // namespace
 
 struct Inspection {
     std::vector<int64_t> capacities;
+    std::set<int64_t> known_numbers;
     at::CallbackHandle callback = 0;
     // Operators call each other, and the user called the outermost.
     int depth = 0;
-    std::set<int64_t> lengths;
+    std::set<int64_t> lengths, numbers;
     Fault fault = NONE;
     // The operator that has the fault, or else the last.
     std::string culprit;
@@ -123,12 +137,11 @@ struct Inspection {
             is_among(name, {"index", "index_select", "gather", "take_along_dim", "embedding"});
         const bool is_view = !schema.is_mutable() && schema.hasAnyAliasInfo();
 
-        bool mixes = false;
+        // A number that the model lacked without padding has been derived from a capacity.
+        bool mixes = !std::ranges::includes(known_numbers, numbers_in(op, arguments));
         for (size_t at = 0; at < arguments.size(); ++at) {
             const c10::Argument& formal = schema.arguments()[at];
             const c10::IValue& value = arguments[at];
-            if (formal.type()->kind() == c10::TypeKind::NumberType && !value.isComplexDouble())
-                mixes |= std::ranges::count(capacities, value.toScalar().toDouble()) > 0;
             if (given.empty()) continue;
             if (is_among(formal.name(), {"dim", "dims"}) && !gathers && !is_view && name != "stack")
                 mixes |= names_padded_axis(value, tensors_in(arguments).front());
@@ -160,8 +173,9 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
         const at::DisableRecordFunctionGuard unwatched;
         for (const at::Tensor& tensor : tensors_in(call.inputs()))
             current->lengths.insert(tensor.sizes().begin(), tensor.sizes().end());
-        if (current->capacities.empty()) return;
         const auto op = c10::Dispatcher::singleton().findOp(call.operator_name().value());
+        current->numbers.merge(numbers_in(op.value(), call.inputs()));
+        if (current->capacities.empty()) return;
         const Fault fault = current->look_at(op.value(), call.inputs());
         if (current->fault == NONE) current->fault = fault;
     });
@@ -176,10 +190,12 @@ void on_end(const at::RecordFunction&, at::ObserverContext*) {
 
 extern "C" {
 
-Status cuscratch_torch_start_inspection(const int64_t* capacities, size_t len) noexcept {
+Status cuscratch_torch_start_inspection(const int64_t* capacities, size_t len,
+                                        const int64_t* numbers, size_t numbers_len) noexcept {
     return guarded([&] {
         current = new Inspection;
         current->capacities.assign(capacities, capacities + len);
+        current->known_numbers.insert(numbers, numbers + numbers_len);
         current->callback = at::addThreadLocalCallback(at::RecordFunctionCallback(on_start, on_end)
                                                            .needsInputs(true)
                                                            .scopes({at::RecordScope::FUNCTION}));
@@ -187,14 +203,17 @@ Status cuscratch_torch_start_inspection(const int64_t* capacities, size_t len) n
 }
 
 // Hands its findings to `take`, with `findings` as the first argument.
-void cuscratch_torch_end_inspection(void* findings, void (*take)(void*, Fault, const char*,
-                                                                 const int64_t*, size_t)) noexcept {
+void cuscratch_torch_end_inspection(void* findings,
+                                    void (*take)(void*, Fault, const char*, const int64_t*, size_t,
+                                                 const int64_t*, size_t)) noexcept {
     const std::unique_ptr<Inspection> ended(std::exchange(current, nullptr));
     if (!ended) return;
     guarded([&] {
         at::removeCallback(ended->callback);
         const std::vector<int64_t> lengths(ended->lengths.begin(), ended->lengths.end());
-        take(findings, ended->fault, ended->culprit.c_str(), lengths.data(), lengths.size());
+        const std::vector<int64_t> numbers(ended->numbers.begin(), ended->numbers.end());
+        take(findings, ended->fault, ended->culprit.c_str(), lengths.data(), lengths.size(),
+             numbers.data(), numbers.size());
     });
 }
 

@@ -8,11 +8,24 @@ use cuscratch_alloc::Result;
 
 use super::Status;
 
-type Take = unsafe extern "C" fn(&mut Inspection, Fault, *const c_char, *const i64, usize);
+type Take = unsafe extern "C" fn(
+    &mut Inspection,
+    Fault,
+    *const c_char,
+    *const i64,
+    usize,
+    *const i64,
+    usize,
+);
 
 #[expect(improper_ctypes, reason = "the shim only hands the findings back")]
 unsafe extern "C" {
-    fn cuscratch_torch_start_inspection(capacities: *const i64, len: usize) -> Status;
+    fn cuscratch_torch_start_inspection(
+        capacities: *const i64,
+        len: usize,
+        numbers: *const i64,
+        numbers_len: usize,
+    ) -> Status;
     safe fn cuscratch_torch_end_inspection(findings: &mut Inspection, take: Take);
     safe fn cuscratch_torch_deepen_inspection(by: i32);
 }
@@ -36,18 +49,28 @@ pub(crate) struct Inspection {
     pub(crate) culprit: String,
     /// Of all axes of their tensors.
     pub(crate) lengths: Vec<usize>,
+    /// The bits of their scalar arguments, as f64.
+    pub(crate) numbers: Vec<i64>,
 }
 
 impl Inspection {
-    /// An axis is padded if one of `capacities` divides its length. Inspections cannot nest.
+    /// An axis is padded if one of `capacities` divides its length, and a scalar that is none of `numbers`
+    /// counts as derived from one. Inspections cannot nest.
     pub(crate) fn of<R>(
         capacities: &[usize],
+        numbers: &[i64],
         work: impl FnOnce() -> R,
     ) -> Result<(Self, thread::Result<R>)> {
         let capacities = Vec::from_iter(capacities.iter().map(|&rows| rows as i64));
-        // SAFETY: it copies the slice.
-        let started =
-            unsafe { cuscratch_torch_start_inspection(capacities.as_ptr(), capacities.len()) };
+        // SAFETY: it copies the slices.
+        let started = unsafe {
+            cuscratch_torch_start_inspection(
+                capacities.as_ptr(),
+                capacities.len(),
+                numbers.as_ptr(),
+                numbers.len(),
+            )
+        };
         let (result, mut findings) = (
             started.check(0).map(|()| panic::catch_unwind(AssertUnwindSafe(work))),
             Self::default(),
@@ -57,23 +80,29 @@ impl Inspection {
     }
 
     /// # Safety
-    /// `culprit` must be a string, and `lengths` have `len` elements.
+    /// `culprit` must be a string, and each array have its length.
     unsafe extern "C" fn take(
         &mut self,
         fault: Fault,
         culprit: *const c_char,
         lengths: *const i64,
         len: usize,
+        numbers: *const i64,
+        numbers_len: usize,
     ) {
-        // SAFETY: the caller's promise.
-        let (culprit, lengths) = unsafe {
-            (
-                CStr::from_ptr(culprit),
-                if len == 0 { &[] } else { slice::from_raw_parts(lengths, len) },
-            )
+        // SAFETY: the caller's promise. An empty array may be null.
+        let (culprit, [lengths, numbers]) = unsafe {
+            let array =
+                |(first, len)| if len == 0 { &[] } else { slice::from_raw_parts(first, len) };
+            (CStr::from_ptr(culprit), [(lengths, len), (numbers, numbers_len)].map(array))
         };
         let lengths = lengths.iter().map(|&length| length as usize).collect();
-        *self = Self { fault, culprit: culprit.to_string_lossy().into(), lengths };
+        *self = Self {
+            fault,
+            culprit: culprit.to_string_lossy().into(),
+            lengths,
+            numbers: numbers.into(),
+        };
     }
 }
 

@@ -232,8 +232,9 @@ fn what_would_count_padding_is_named(
     refuses(&|p, _| ops.build_bvh(p).map(|_| p.copy()), "building a tree");
     refuses(&|_, x| Ok(x.features() * x.grid().voxel_count() as f64), "`voxel_count`");
     refuses(&|_, x| Ok(x.features().flatten(0, 1)), "result 0, whose shape");
+    refuses(&|p, _| Ok(p * (1.0 / count(p) as f64)), "`aten::mul`");
     if sweep > 0 {
-        refuses(&|p, _| Ok(p * (1.0 / count(p) as f64)), "a step towards result 0");
+        refuses(&|p, _| Ok(p / Tensor::from(count(p))), "a step towards result 0");
     }
     Ok(())
 }

@@ -82,7 +82,7 @@ impl SparseTensor {
     pub fn members(&self) -> Result<Tensor> {
         // A runner's padding rows are cut from its results, but until then they may serve as indices.
         match self.grid().is_planned() {
-            true => self.members_or_none()?.f_clamp_min(0).or_error(),
+            true => uninspected(|| self.members_or_none()?.f_clamp_min(0).or_error()),
             false => self.members_or_none(),
         }
     }
