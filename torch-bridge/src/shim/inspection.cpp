@@ -40,7 +40,7 @@ std::vector<at::Tensor> tensors_in(c10::ArrayRef<c10::IValue> values) {
     return tensors;
 }
 
-// The bits of its arguments that are scalars, as f64.
+// The bits of its arguments that are scalars, or tensors of one number on the host, as f64.
 std::set<int64_t> numbers_in(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
     std::set<int64_t> found;
     for (size_t at = 0; at < arguments.size(); ++at) {
@@ -48,6 +48,10 @@ std::set<int64_t> numbers_in(const c10::OperatorHandle& op, c10::ArrayRef<c10::I
             op.schema().arguments()[at].type()->kind() == c10::TypeKind::NumberType;
         if (is_scalar && !arguments[at].isComplexDouble())
             found.insert(std::bit_cast<int64_t>(arguments[at].toScalar().toDouble()));
+    }
+    for (const at::Tensor& tensor : tensors_in(arguments)) {
+        if (tensor.is_cpu() && tensor.dim() == 0 && !tensor.is_complex())
+            found.insert(std::bit_cast<int64_t>(tensor.item<double>()));
     }
     return found;
 }

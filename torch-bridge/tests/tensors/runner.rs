@@ -233,8 +233,10 @@ fn what_would_count_padding_is_named(
     refuses(&|_, x| Ok(x.features() * x.grid().voxel_count() as f64), "`voxel_count`");
     refuses(&|_, x| Ok(x.features().flatten(0, 1)), "result 0, whose shape");
     refuses(&|p, _| Ok(p * (1.0 / count(p) as f64)), "`aten::mul`");
+    refuses(&|p, _| Ok(p / Tensor::from(count(p))), "`aten::div`");
     if sweep > 0 {
-        refuses(&|p, _| Ok(p / Tensor::from(count(p))), "a step towards result 0");
+        let share = |p: &Tensor| Tensor::from_slice(&[1.0 / count(p) as f32]).to(device);
+        refuses(&|p, _| Ok(p * share(p)), "a step towards result 0");
     }
     Ok(())
 }

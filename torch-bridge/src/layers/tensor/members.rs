@@ -54,7 +54,7 @@ impl SparseTensor {
 
     /// `(1, C)`, where only the device knows which rows a member has.
     fn pool_by_mask(&self, member: usize, reduction: Reduction) -> Result<Tensor> {
-        let (is_own, kind) = (self.is_member(member as i64)?, self.features.kind());
+        let (is_own, kind) = (uninspected(|| self.is_member(member as i64))?, self.features.kind());
         let pool = || -> Result<Tensor, TchError> {
             let is_other = is_own.f_logical_not()?;
             let with_others =
