@@ -27,6 +27,7 @@ mod gpu;
 mod graph;
 mod launch_arguments;
 mod mailbox;
+mod neighbor_lists;
 mod notice;
 mod ragged;
 mod scratch;
@@ -50,6 +51,7 @@ pub use determinism::Determinism;
 pub use features::Features;
 pub use gpu::GpuInfo;
 pub use graph::Graph;
+pub use neighbor_lists::NeighborLists;
 pub use ragged::Ragged;
 pub use scratch::{ALIGNMENT, ScratchBuffer};
 pub use stream::Stream;
@@ -66,6 +68,7 @@ pub mod internal {
         Executable, GraphMemory, Reads, Recording, UNCAPTURABLE_MEMORY, branches, padding,
     };
     pub use crate::mailbox::{Mailbox, Pinned};
+    pub use crate::neighbor_lists::{RowsOf, Searched};
     pub use crate::notice::{Notice, Watch};
     pub use crate::staged::Staged;
     pub use crate::stream::Queue;

@@ -28,6 +28,7 @@ mod displaced;
 mod fps;
 mod knn;
 mod lanes;
+mod lists;
 mod members;
 mod mesh;
 mod mls;

@@ -57,6 +57,7 @@ pub mod internal {
     pub use crate::primitives::checks::{Alarm, check_len, find_non_finite, on_host};
     pub use crate::primitives::forest::Forest;
     pub use crate::primitives::groups::Groups;
+    pub use crate::primitives::parts::Parts;
     pub use crate::primitives::ragged::{Members, upload_words, wait_for_starts};
     pub use crate::primitives::sort::sort_program;
     pub use crate::primitives::table::{ItemSlot, ItemTable, scrambled};

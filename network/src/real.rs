@@ -44,12 +44,25 @@ pub(crate) trait Real:
     Pod + Send + Sync + AddAssign + Mul<Output = Self> + Sub<Output = Self> + PartialOrd + Into<f64>
 {
     const GEMM: Gemm<Self>;
+    /// The least finite one.
+    const LOWEST: Self;
 
     fn of(value: f64) -> Self;
+
+    fn exp(self) -> Self;
+
+    fn dot(a: &[Self], b: &[Self]) -> Self {
+        Self::of(a.iter().zip(b).map(|(&a, &b)| a.into() * b.into()).sum())
+    }
 
     /// A NaN stays one, as in torch.
     fn relu(self) -> Self {
         if self < Self::zeroed() { Self::zeroed() } else { self }
+    }
+
+    /// Whether it takes a maximum from `earlier`. The first NaN keeps that.
+    fn beats(self, earlier: Self) -> bool {
+        self > earlier || (self.into().is_nan() && !earlier.into().is_nan())
     }
 
     /// From as many values of `kind`, whose sums are made in this type.
@@ -98,6 +111,11 @@ pub(crate) trait Real:
 
 impl Real for f32 {
     const GEMM: Gemm<Self> = matrixmultiply::sgemm;
+    const LOWEST: Self = Self::MIN;
+
+    fn exp(self) -> Self {
+        f32::exp(self)
+    }
 
     fn of(value: f64) -> Self {
         value as f32
@@ -123,6 +141,11 @@ impl Real for f32 {
 
 impl Real for f64 {
     const GEMM: Gemm<Self> = matrixmultiply::dgemm;
+    const LOWEST: Self = Self::MIN;
+
+    fn exp(self) -> Self {
+        f64::exp(self)
+    }
 
     fn of(value: f64) -> Self {
         value

@@ -74,7 +74,7 @@ pub use passes::window::{
 pub use rows::centers::voxel_centers;
 pub use rows::components::{Components, components};
 pub use rows::coordinates::coordinates;
-pub use rows::curve::{Curve, curve_order};
+pub use rows::curve::{Curve, PlacedCurve, curve_order};
 pub use rows::inject::inject;
 pub use rows::kernel_pairs::{KernelPairs, kernel_pairs};
 pub use rows::lookup::{lookup, lookup_points};
@@ -96,7 +96,9 @@ pub mod internal {
     pub use crate::grid::runs::runs_of;
     pub use crate::grid::tree;
     pub use crate::rows::centers::check_fits_f32;
+    pub use crate::rows::curve::{Sorted, Windows, check_rows};
     pub use crate::rows::kernel_pairs::{Pairing, window_source};
+    pub use crate::rows::members::MemberStarts;
     pub use crate::runner::internal as runner;
 }
 

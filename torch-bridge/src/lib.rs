@@ -43,10 +43,13 @@ pub use geometry::GeometryTensors;
 pub use grids::{Grouped, Loaded, Rasterized};
 pub use interop::{Element, TensorView, attach_backward, into_tensor};
 pub use meshes::{Closest, Hits, MeshBvh};
-pub use networks::{AllReduce, ConvOptions, KernelMap, NormOptions, Voxelized};
+pub use networks::{
+    Aggregation, AllReduce, ConvOptions, Groups, KernelMap, NormOptions, Qkv, Voxelized,
+};
 pub use ops::Ops;
 pub use points::{
-    Bvh, Chamfer, Interpolated, Nearest, SUPPORTED_DIMS, SUPPORTED_K, Sampled, Within,
+    Bvh, Chamfer, Interpolated, Nearest, NeighborLists, SUPPORTED_DIMS, SUPPORTED_K, Sampled,
+    Within,
 };
 pub use runner::Runner;
 pub use shim::{Backward, allow_tf32, autocast, use_deterministic_algorithms};

@@ -4,6 +4,7 @@ mod cpu;
 mod cuda;
 mod extremes;
 
+use cuscratch_alloc::internal::Searched;
 use cuscratch_alloc::{
     Allocator, AnyBuffer, AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result,
     ScratchBuffer,
@@ -79,6 +80,7 @@ pub struct Nearest<const D: usize, O: ScratchBuffer = DeviceBuffer, T = f32> {
     /// If [`KnnOptions::truncation`] asked for it: 1 for each query that was cut short, and else 0.
     /// [`radius_search`](crate::radius_search) gives all of a query's neighbours.
     pub truncated: Option<Buffer<u8, O>>,
+    pub(crate) search: Searched,
 }
 
 /// The `k` points nearest to each query, among those of its own member, for `k` up to [`MAX_K`].
@@ -134,6 +136,7 @@ pub(crate) struct Found<T = f32> {
     positions: AnyArray<T>,
     counts: AnyArray<u32>,
     truncated: AnyArray<u8>,
+    search: Searched,
 }
 
 impl<T: Coordinate> Found<T> {
@@ -147,6 +150,7 @@ impl<T: Coordinate> Found<T> {
             positions: options.positions.then(|| self.positions.cast()?.downcast()).transpose()?,
             counts: options.radius.map(|_| self.counts.downcast()).transpose()?,
             truncated: options.truncation.then(|| self.truncated.downcast()).transpose()?,
+            search: self.search,
         })
     }
 }
@@ -204,6 +208,7 @@ pub(crate) fn search<T: Coordinate>(
         positions: blank(allocator, rows * k * tree.dimensions * usize::from(options.positions))?,
         counts: blank(allocator, rows * usize::from(options.radius.is_some()))?,
         truncated: blank(allocator, rows * usize::from(options.truncation))?,
+        search: queries.among(tree, options.packed_indices),
     };
     let search = Search { tree, points: &points, queries, k, options };
     match cx.stream().queue() {

@@ -1,9 +1,6 @@
 //! Answering queries on the host.
 
 use std::hint::select_unpredictable;
-use std::marker::PhantomData;
-use std::ops::Range;
-use std::slice;
 
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::sort_pairs;
@@ -143,29 +140,5 @@ impl<'a, T: Coordinate> Schedule<'a, T> {
         (0..len).into_par_iter().step_by(QUERIES_PER_TASK).map(move |first| {
             Vec::from_iter((first..len.min(first + QUERIES_PER_TASK)).map(|turn| self.query(turn)))
         })
-    }
-}
-
-/// An array in which each query writes its own part, whatever their order.
-pub(crate) struct Parts<'a, E> {
-    start: *mut E,
-    len: usize,
-    array: PhantomData<&'a mut [E]>,
-}
-
-// SAFETY: threads get only disjoint parts, by the contract of `take`.
-unsafe impl<E: Send> Sync for Parts<'_, E> {}
-
-impl<'a, E> Parts<'a, E> {
-    pub(crate) fn new(array: &'a mut [E]) -> Self {
-        Self { start: array.as_mut_ptr(), len: array.len(), array: PhantomData }
-    }
-
-    /// # Safety
-    /// No other part that is taken may overlap it.
-    pub(crate) unsafe fn take(&self, part: Range<usize>) -> &'a mut [E] {
-        assert!(part.start <= part.end && part.end <= self.len);
-        // SAFETY: it lies within the array, and the rest is the caller's promise.
-        unsafe { slice::from_raw_parts_mut(self.start.add(part.start), part.len()) }
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 
+use cuscratch_alloc::internal::Searched;
 use cuscratch_alloc::{Error, Offsets, Result};
 
 use crate::members::{Cloud, Picked};
@@ -52,6 +53,15 @@ impl<'a, T: Coordinate> Queries<'a, T> {
     }
 
     /// Fails on the first that is picked and not finite. It copies them all, so it is for errors.
+    /// What the indices of a search in `tree` mean.
+    pub(crate) fn among(&self, tree: &Tree<T>, is_packed: bool) -> Searched {
+        Searched {
+            points: tree.offsets.clone(),
+            queries: Offsets::clone(&self.cloud.offsets),
+            is_packed,
+        }
+    }
+
     pub(crate) fn find_non_finite(&self) -> Result<()> {
         if self.picked.0.is_none() {
             return self.cloud.find_non_finite();

@@ -1,12 +1,14 @@
+use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Parts;
 use rayon::prelude::*;
 
 use super::{Lists, Search};
 use crate::AnyArray;
 use crate::period::Period;
-use crate::queries::cpu::{Parts, Query, Schedule, Walker, gap_to, least_in};
+use crate::queries::cpu::{Query, Schedule, Walker, gap_to, least_in};
 use crate::real::{Coordinate, squared_length};
 use crate::tree::{Child, LEAF, Packed, narrow, places_of};
 
@@ -15,7 +17,10 @@ struct Ball<T, Hit> {
     farthest: T,
     period: Option<Period<T>>,
     excluded: Option<u32>,
+    /// It returns the next `below`.
     hit: Hit,
+    /// Only lower indices are of interest.
+    below: u32,
 }
 
 fn squared_distance<T: Coordinate>(period: &Option<Period<T>>, a: [T; 3], b: [T; 3]) -> T {
@@ -25,7 +30,7 @@ fn squared_distance<T: Coordinate>(period: &Option<Period<T>>, a: [T; 3], b: [T;
     )
 }
 
-impl<T: Coordinate, Hit: FnMut(u32)> Ball<T, Hit> {
+impl<T: Coordinate, Hit: FnMut(u32) -> u32> Ball<T, Hit> {
     fn least_in(&self, child: &Child<T>) -> T {
         let (at, Some(period)) = (self.centre, &self.period) else {
             return least_in(child, self.centre);
@@ -39,7 +44,7 @@ impl<T: Coordinate, Hit: FnMut(u32)> Ball<T, Hit> {
             return self.scan(&walker.packed[places_of(link)]);
         }
         for child in &walker.nodes[link as usize] {
-            if self.least_in(child) <= self.farthest {
+            if narrow(child.least_index) < self.below && self.least_in(child) <= self.farthest {
                 self.visit(walker, narrow(child.link));
             }
         }
@@ -48,8 +53,8 @@ impl<T: Coordinate, Hit: FnMut(u32)> Ball<T, Hit> {
     fn scan(&mut self, points: &[Packed<T>]) {
         for &Packed { position, index } in points {
             let is_near = squared_distance(&self.period, self.centre, position) <= self.farthest;
-            if is_near && Some(narrow(index)) != self.excluded {
-                (self.hit)(narrow(index));
+            if is_near && narrow(index) < self.below && Some(narrow(index)) != self.excluded {
+                self.below = (self.hit)(narrow(index));
             }
         }
     }
@@ -63,14 +68,40 @@ impl<T: Coordinate> Search<'_, T> {
     fn for_each_hit(
         &self,
         &Query { member, position, excluded, .. }: &Query<T>,
-        hit: impl FnMut(u32),
+        hit: impl FnMut(u32) -> u32,
     ) {
         if let Some(centre) = position {
-            let mut ball =
-                Ball { centre, farthest: self.farthest, period: self.period(), excluded, hit };
+            let mut ball = Ball {
+                centre,
+                farthest: self.farthest,
+                period: self.period(),
+                excluded,
+                hit,
+                below: u32::MAX,
+            };
             let walker = Walker::new(self.tree);
             ball.visit(walker, walker.root(member));
         }
+    }
+
+    /// With the query's lowest indices, in any order.
+    fn fill(&self, query: &Query<T>, list: &mut [i64]) {
+        if list.len() < self.cap as usize {
+            let mut places = list.iter_mut();
+            return self.for_each_hit(query, |index| {
+                *places.next().expect("the hits were counted") = index.into();
+                u32::MAX
+            });
+        }
+        let mut lowest = BinaryHeap::with_capacity(list.len() + 1);
+        self.for_each_hit(query, |index| {
+            lowest.push(index);
+            if lowest.len() > list.len() {
+                lowest.pop();
+            }
+            lowest.peek().copied().filter(|_| lowest.len() == list.len()).unwrap_or(u32::MAX)
+        });
+        list.iter_mut().zip(lowest).for_each(|(place, index)| *place = index.into());
     }
 }
 
@@ -98,7 +129,10 @@ fn count<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, coun
         {
             // SAFETY: each row has one turn.
             let count = unsafe { &mut counts.take(query.row..query.row + 1)[0] };
-            search.for_each_hit(query, |_| *count += 1);
+            search.for_each_hit(query, |_| {
+                *count += 1;
+                if *count < search.cap.into() { u32::MAX } else { 0 }
+            });
             unreported += *count;
             if unreported >= super::PAIRS_PER_REPORT.into() {
                 total.fetch_add(std::mem::take(&mut unreported), Ordering::Relaxed);
@@ -134,8 +168,8 @@ fn list<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, lists
         let places = offsets[query.row] as usize..offsets[query.row + 1] as usize;
         let Some(centre) = query.position.filter(|_| !places.is_empty()) else { return };
         // SAFETY: each row has one turn, and the offsets never decrease.
-        let (indices, mut filled) = (unsafe { indices.take(places.clone()) }, 0);
-        search.for_each_hit(&query, |index| (indices[filled], filled) = (index.into(), filled + 1));
+        let indices = unsafe { indices.take(places.clone()) };
+        search.fill(&query, indices);
         indices.sort_unstable();
 
         let first = search.points.offsets.as_slice()[query.member];

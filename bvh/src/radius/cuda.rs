@@ -27,7 +27,8 @@ device_struct! {
         starts: PtrMut<u64>,
         /// `noted` places for each turn.
         notes: PtrMut<u32>,
-        noted: u64,
+        noted: u32,
+        cap: u32,
     }
 
     /// [`Lists`].
@@ -51,6 +52,7 @@ kernels! {
         fn count_hits(asking: Asking, request: Request, most_pairs: u64);
         fn close_lists(rows: u32, request: Request, listing: Listing);
         fn gather_long_lists(asking: Asking, request: Request, listing: Listing);
+        fn gather_cut_lists(asking: Asking, request: Request, listing: Listing);
         fn sort_short_lists(asking: Asking, request: Request, listing: Listing);
         fn sort_long_lists(asking: Asking, request: Request, listing: Listing, turns_each: u32);
     }
@@ -115,7 +117,8 @@ pub(super) fn search<T: Coordinate>(
         farthest: search.farthest.into(),
         starts: (&mut counts).into(),
         notes: (&mut notes).into(),
-        noted: noted as u64,
+        noted: noted as u32,
+        cap: search.cap,
     };
     let over = |threads| Launch::over(stream, threads, THREADS);
     // SAFETY: the tree and the queries are fenced, and each query has a count and room for its notes.
@@ -145,6 +148,9 @@ pub(super) fn search<T: Coordinate>(
         )?;
         kernels.sort_short_lists(over(rows), asking, request, listing)?;
         kernels.gather_long_lists(over(rows), asking, request, listing)?;
+        if search.options.max_neighbors.is_some() {
+            kernels.gather_cut_lists(over(rows), asking, request, listing)?;
+        }
         kernels.sort_long_lists(
             over(32 * rows.div_ceil(turns_each)),
             asking,

@@ -34,7 +34,9 @@ inline __device__ Vector3 centre_of(const Asking& asking, const Query& query) {
     return IS_PERIODIC ? wrapped(asking.tree, query.position) : query.position;
 }
 
-template <class Hit, class IsEnough>
+// With BY_INDEX, the walk takes the subtree of the lowest index first, and passes over those whose
+// indices are all from `below` on.
+template <class Hit, class IsEnough, bool BY_INDEX>
 struct Ball {
     const DeviceTree& tree;
     Metric metric;
@@ -43,16 +45,21 @@ struct Ball {
     u32 excluded;
     Hit hit;
     IsEnough is_enough;
+    const u32* below;
     u32 hits = 0;
     bool has_enough = false;
 
     __device__ void settle(u32) {}
 
     __device__ Candidate bound() const {
+        if constexpr (BY_INDEX) return candidate(Real(0), *below);
         return has_enough ? Candidate{} : candidate(farthest, NO_INDEX);
     }
     __device__ Candidate least_in(const Child& child) const {
-        return candidate(metric.to_box(centre, child), 0);
+        const Real nearest = metric.to_box(centre, child);
+        if constexpr (BY_INDEX)
+            return candidate(nearest <= farthest ? 0 : infinity(), child.least_index);
+        return candidate(nearest, 0);
     }
 
     __device__ void scan(u32 first, u32 count) {
@@ -73,12 +80,17 @@ struct Ball {
 };
 
 // Calls `hit(number, index)` for the query's neighbours until `is_enough(count)`, and counts them.
-template <class Hit, class IsEnough>
+template <bool BY_INDEX = false, class Hit, class IsEnough>
 __device__ u32 for_each_hit(const Asking& asking, const Query& query, Real farthest, Hit hit,
-                            IsEnough is_enough) {
-    Ball<Hit, IsEnough> ball = {asking.tree, Metric(asking.tree), centre_of(asking, query),
-                                farthest,    query.excluded,      hit,
-                                is_enough};
+                            IsEnough is_enough, const u32* below = nullptr) {
+    Ball<Hit, IsEnough, BY_INDEX> ball = {asking.tree,
+                                          Metric(asking.tree),
+                                          centre_of(asking, query),
+                                          farthest,
+                                          query.excluded,
+                                          hit,
+                                          is_enough,
+                                          below};
     if (query.is_asked) walk_by_lane(asking.tree, query.member, ball);
     return ball.hits;
 }
@@ -103,15 +115,22 @@ KERNEL __launch_bounds__(THREADS)
     const Query query(asking, thread_index());
     u32* notes = own_notes(request);
     const auto note = [&](u32 number, u32 index) {
-        if (number < u32(request.noted)) notes[WARP * number] = index;
+        if (number < request.noted) notes[WARP * number] = index;
     };
     u32 next_report = PAIRS_PER_REPORT;
     const auto are_too_many = [&](u32 hits) {
+        if (hits >= request.cap) return true;
         if (hits < next_report) return false;
         next_report += PAIRS_PER_REPORT;
         return atomicAdd(request.starts + asking.queries.rows, u64(PAIRS_PER_REPORT)) > most_pairs;
     };
-    request.starts[query.row] = for_each_hit(asking, query, request.farthest, note, are_too_many);
+    const u32 hits = for_each_hit(asking, query, request.farthest, note, are_too_many);
+    request.starts[query.row] = min(hits, request.cap);
+}
+
+// Whether a query's notes are its list. One that has reached the cap may have lower indices.
+inline __device__ bool is_noted(const Request& request, u32 len) {
+    return len <= request.noted && len < request.cap;
 }
 
 // A list of n indices has room for 2n of 32 bits. The sort moves them from half to half, and must
@@ -125,8 +144,33 @@ KERNEL __launch_bounds__(THREADS)
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const u64 start = listing.offsets[query.row], len = listing.offsets[query.row + 1] - start;
-    if (len <= request.noted) return;
+    if (is_noted(request, len) || len == request.cap) return;
     u32* list = half_of(listing, start, len, listing.passes);
     const auto note = [&](u32 number, u32 index) { list[number] = index; };
     for_each_hit(asking, query, request.farthest, note, [](u32) { return false; });
+}
+
+// The list is a heap of the lowest indices so far, with the highest of them on top.
+KERNEL __launch_bounds__(THREADS)
+    gather_cut_lists(__grid_constant__ const Asking asking, Request request, Listing listing) {
+    if (thread_index() >= asking.queries.rows) return;
+    const Query query(asking, thread_index());
+    const u64 start = listing.offsets[query.row];
+    const u32 len = listing.offsets[query.row + 1] - start;
+    if (len != request.cap) return;
+    u32 *heap = half_of(listing, start, len, listing.passes), top = NO_INDEX;
+    for (u32 at = 0; at < len; ++at) heap[at] = NO_INDEX;
+    const auto replace_top = [&](u32, u32 index) {
+        if (index >= top) return;
+        u32 at = 0;
+        for (u32 child = 1; child < len; at = child, child = 2 * at + 1) {
+            child += child + 1 < len && heap[child + 1] > heap[child];
+            if (heap[child] < index) break;
+            heap[at] = heap[child];
+        }
+        heap[at] = index;
+        top = heap[0];
+    };
+    for_each_hit<true>(
+        asking, query, request.farthest, replace_top, [](u32) { return false; }, &top);
 }

@@ -56,7 +56,7 @@ KERNEL __launch_bounds__(THREADS)
     sort_short_lists(__grid_constant__ const Asking asking, Request request, Listing listing) {
     __shared__ u32 sorted[THREADS / WARP][WARP][MOST_NOTED + 1];
     List own = List::of_turn(asking, listing, thread_index());
-    if (own.len > request.noted) own.len = 0;
+    if (!is_noted(request, own.len)) own.len = 0;
     u32 indices[MOST_NOTED];
 #pragma unroll
     for (u32 i = 0; i < MOST_NOTED; ++i)
@@ -110,7 +110,8 @@ KERNEL __launch_bounds__(THREADS)
     __shared__ u32 places[THREADS / WARP][DIGITS];
     const u64 turn = thread_index() / WARP * turns_each + lane_index();
     const List own = List::of_turn(asking, listing, lane_index() < turns_each ? turn : ~0ull);
-    for (u32 lanes = __ballot_sync(ALL_LANES, own.len > request.noted); lanes; lanes &= lanes - 1) {
+    for (u32 lanes = __ballot_sync(ALL_LANES, !is_noted(request, own.len)); lanes;
+         lanes &= lanes - 1) {
         const List list = own.of_lane(listing, __ffs(lanes) - 1);
         const auto half = [&](u32 left) { return half_of(listing, list.start, list.len, left); };
         for (u32 left = listing.passes; left > 0; --left) {

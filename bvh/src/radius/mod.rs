@@ -4,7 +4,7 @@ mod cpu;
 pub(crate) mod cuda;
 mod options;
 
-use cuscratch_alloc::internal::host_memory;
+use cuscratch_alloc::internal::{Searched, host_memory};
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Ragged, Result, ScratchBuffer,
 };
@@ -38,6 +38,7 @@ pub struct Within<O: ScratchBuffer = DeviceBuffer, T = f32> {
     /// One number: how many pairs there are. If that exceeds a [`RadiusOptions::capacity`], some were
     /// left out.
     pub needed: Buffer<i64, O>,
+    pub(crate) search: Searched,
 }
 
 /// Every point of each query's own member whose squared distance is at most `radius * radius`.
@@ -106,6 +107,8 @@ struct Search<'a, T: Coordinate> {
     /// The greatest squared distance that counts.
     farthest: T,
     options: RadiusOptions,
+    /// No list is longer. One that is as long may have been cut.
+    cap: u32,
     /// Counting may stop once there are more pairs than this.
     most_pairs: u64,
 }
@@ -116,6 +119,7 @@ struct Lists<T> {
     indices: AnyArray<i64>,
     squared_distances: AnyArray<T>,
     needed: AnyArray<i64>,
+    search: Searched,
 }
 
 impl<T: Coordinate> Lists<T> {
@@ -128,6 +132,7 @@ impl<T: Coordinate> Lists<T> {
                 .then(|| self.squared_distances.downcast())
                 .transpose()?,
             needed: self.needed.downcast()?,
+            search: self.search,
         })
     }
 }
@@ -141,6 +146,10 @@ fn run<T: Coordinate>(
     alarm: &mut Alarm<'_>,
 ) -> Result<Lists<T>> {
     check_radius(radius)?;
+    let cap = match options.max_neighbors {
+        Some(0) => return Err(Error::invalid("max_neighbors", "it must be at least 1")),
+        most => most.and_then(|most| u32::try_from(most).ok()).unwrap_or(u32::MAX),
+    };
     if let Some(period) = tree.period.shortest().filter(|&period| radius + radius >= period) {
         return Err(Error::invalid(
             "radius",
@@ -161,8 +170,15 @@ fn run<T: Coordinate>(
         queue.refuse_capture("a radius search without a capacity")?;
     }
     let most_pairs = if capacity.is_some() { u64::MAX } else { limit / pair_bytes };
-    let search =
-        Search { tree, points: &points, queries, farthest: radius * radius, options, most_pairs };
+    let search = Search {
+        tree,
+        points: &points,
+        queries,
+        farthest: radius * radius,
+        options,
+        cap,
+        most_pairs,
+    };
 
     let allocate = |starts: &mut AnyArray<u64>| {
         exclusive_sum(cx.scratch(), starts)?;
@@ -176,6 +192,7 @@ fn run<T: Coordinate>(
                 if options.squared_distances { pairs } else { 0 },
             )?,
             needed: blank(cx.output(), 1)?,
+            search: queries.among(tree, options.packed_indices),
         })
     };
     let counts = cx.scratch().zeros(rows + 1)?;
@@ -194,9 +211,10 @@ fn limit_of(cx: &AnyContext, rows: usize, options: RadiusOptions) -> (u64, &'sta
     };
     let machine = cx.stream().queue().map_or_else(host_memory, |on| on.gpu.info.total_bytes as u64);
     match cx.max_bytes().map_or(usual, |bytes| bytes as u64) {
-        bytes if bytes <= machine => {
-            (bytes, "the radius may be too large; if it is right, raise the limit `with_max_bytes`")
-        }
+        bytes if bytes <= machine => (
+            bytes,
+            "the radius may be too large; if it is right, keep fewer `with_max_neighbors`, or raise the limit `with_max_bytes`",
+        ),
         _ => (machine, "this device has no more memory"),
     }
 }

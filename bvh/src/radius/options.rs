@@ -17,6 +17,9 @@ pub struct RadiusOptions {
     /// Count indices through the whole batch, so that they index its packed points.
     #[setters(bool)]
     pub packed_indices: bool,
+    /// Keep at most this many neighbours for each query: those of the lowest indices, as PointNet++'s ball query does.
+    /// For the nearest ones, give [`knn`](crate::knn) a radius.
+    pub max_neighbors: Option<usize>,
     /// Give the result room for exactly this many pairs, and so do not wait for the host to size it.
     ///
     /// The first query whose neighbours do not all fit gets none, nor do those after it. Unused places

@@ -6,6 +6,7 @@ pub(crate) mod blend;
 pub(crate) mod checks;
 pub(crate) mod forest;
 pub(crate) mod groups;
+pub(crate) mod parts;
 pub(crate) mod ragged;
 pub(crate) mod scan;
 pub(crate) mod sort;

@@ -8,11 +8,11 @@ use cuscratch_alloc::{AnyBuffer, Result, ScratchBuffer};
 use cuscratch_topology::{ConvGeometry, GridBatch, Grids, Pass};
 use parking_lot::Mutex;
 
-use crate::KernelMap;
+use crate::{Grouping, Groups, KernelMap};
 
 /// A [`GridBatch`] that clones share. It dereferences to [`Grids`].
 ///
-/// The grids and kernel maps that layers derive from it are kept for as long as it lives.
+/// The grids, kernel maps and groups that layers derive from it are kept for as long as it lives.
 #[derive(Clone)]
 pub struct Grid(Arc<Shared>);
 
@@ -25,6 +25,19 @@ struct Shared {
     derived: Mutex<Vec<(Pass, Grid)>>,
     /// Those that have this grid as their source.
     maps: Mutex<Vec<KeptMap>>,
+    groups: Mutex<Vec<(Grouping, Groups<AnyBuffer>)>>,
+}
+
+fn kept<K: PartialEq, V: Clone>(
+    all: &Mutex<Vec<(K, V)>>,
+    key: K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<V> {
+    let mut all = all.lock();
+    if let Some((_, value)) = all.iter().find(|(known, _)| *known == key) {
+        return Ok(value.clone());
+    }
+    make().inspect(|value| all.push((key, value.clone())))
 }
 
 impl Grid {
@@ -35,11 +48,16 @@ impl Grid {
 
     /// What `make` gave for this pass the first time.
     pub(crate) fn derived(&self, how: Pass, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
-        let mut derived = self.0.derived.lock();
-        if let Some((_, grid)) = derived.iter().find(|(known, _)| *known == how) {
-            return Ok(grid.clone());
-        }
-        make().inspect(|grid| derived.push((how, grid.clone())))
+        kept(&self.0.derived, how, make)
+    }
+
+    /// The same for groups.
+    pub(crate) fn groups(
+        &self,
+        how: Grouping,
+        make: impl FnOnce() -> Result<Groups<AnyBuffer>>,
+    ) -> Result<Groups<AnyBuffer>> {
+        kept(&self.0.groups, how, make)
     }
 
     /// What `make` gave for this target and geometry the first time.
@@ -62,8 +80,8 @@ impl Grid {
 
 impl<O: ScratchBuffer> From<GridBatch<O>> for Grid {
     fn from(batch: GridBatch<O>) -> Self {
-        let (derived, maps) = Default::default();
-        Self(Arc::new(Shared { batch: batch.erase(), derived, maps }))
+        let (derived, maps, groups) = Default::default();
+        Self(Arc::new(Shared { batch: batch.erase(), derived, maps, groups }))
     }
 }
 

@@ -7,7 +7,7 @@ use cuscratch_alloc::{AnyBuffer, Context, Error, Result, ScratchBuffer};
 use cuscratch_topology::{self as topology, ConvGeometry, GridBatch};
 
 use super::shape::Shape;
-use crate::{Direction, Grid, KernelMap, kernel_map};
+use crate::{Direction, Grid, Grouping, Groups, KernelMap, groups, kernel_map};
 
 /// A grid, and how layers came to it. `Inputs` leads back to what the first grid was made from.
 pub struct Site<Inputs> {
@@ -73,6 +73,11 @@ impl<I> Site<I> {
         }
         let inputs = self.inputs.clone();
         Ok(Arc::new(Self { shape: Some(shape), inputs, ..self.on(self.grid.clone()) }))
+    }
+
+    /// The same without a shape.
+    pub fn unbounded(&self) -> Arc<Self> {
+        Arc::new(Self { shape: None, inputs: self.inputs.clone(), ..self.on(self.grid.clone()) })
     }
 
     /// Other voxels of the same size, with the same way back up.
@@ -150,6 +155,15 @@ impl<I> Site<I> {
         })
     }
 
+    /// The groups of its rows, which are built only the first time.
+    pub fn groups<S: ScratchBuffer, O: ScratchBuffer>(
+        &self,
+        cx: &Context<S, O>,
+        grouping: Grouping,
+    ) -> Result<Groups<AnyBuffer>> {
+        self.grid.groups(grouping, || Ok(groups(cx, &self.grid, grouping)?.erase()))
+    }
+
     /// Where a convolution or a pooling lands.
     pub fn down<S: ScratchBuffer, O: ScratchBuffer>(
         self: &Arc<Self>,
@@ -162,8 +176,8 @@ impl<I> Site<I> {
         Ok(below.into())
     }
 
-    /// Where a generative convolution lands.
-    pub(super) fn grow<S: ScratchBuffer, O: ScratchBuffer>(
+    /// Where a generative convolution or a subdivision lands.
+    pub fn grow<S: ScratchBuffer, O: ScratchBuffer>(
         &self,
         cx: &Context<S, O>,
         geometry: ConvGeometry,

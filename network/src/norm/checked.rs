@@ -1,4 +1,4 @@
-//! A batch norm's checked arguments, with their types hidden.
+//! A norm's checked arguments, with their types hidden.
 
 use bytemuck::Pod;
 use cuscratch_alloc::{Error, Features, Fenced, Result, Stream, View};

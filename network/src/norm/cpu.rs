@@ -1,6 +1,7 @@
-//! Batch norm on the host. Its parts do not depend on the number of threads, so neither does the
+//! Batch norm on the host, and the passes that group norm shares with it. Its parts do not depend on the number of threads, so neither does the
 //! result.
 
+use std::ops::Range;
 use std::slice;
 
 use cuscratch_alloc::{AnyContext, Result};
@@ -28,12 +29,21 @@ pub(crate) struct Channel<R> {
 
 impl Checked<'_> {
     fn channel<R: Real>(&self, at: usize, [mean, inverse_deviation]: [f64; 2]) -> Channel<R> {
-        let read = |pair: &[_; 2]| pair.each_ref().map(|of| self.parameter(of, at));
-        let [weight, bias] = self.affine.as_ref().map_or([1.0, 0.0], read);
+        let [weight, bias] = self.affine_of(at);
         let rest = R::of(mean - R::of(mean).into());
         let [mean, scale, inverse_deviation, bias] =
             [mean, weight * inverse_deviation, inverse_deviation, bias].map(R::of);
         Channel { mean, rest, inverse_deviation, scale, bias }
+    }
+
+    /// A channel's weight and bias.
+    pub(super) fn affine_of(&self, at: usize) -> [f64; 2] {
+        let read = |pair: &[_; 2]| pair.each_ref().map(|of| self.parameter(of, at));
+        self.affine.as_ref().map_or([1.0, 0.0], read)
+    }
+
+    fn bytes_of(&self, rows: &Range<usize>) -> Range<usize> {
+        rows.start * self.row_bytes()..rows.end * self.row_bytes()
     }
 
     fn parameter(&self, array: &cuscratch_alloc::Fenced<'_, u8>, at: usize) -> f64 {
@@ -108,14 +118,16 @@ impl Checked<'_> {
 fn sum_rows<R: Real>(
     cx: &AnyContext,
     norm: &Checked<'_>,
+    all: Range<usize>,
     origins: &[f64],
-    totals: &mut [f64],
     load: impl Fn(usize, &mut [Vec<R>; 3]) + Sync,
-) -> Result<()> {
-    let mut partials = cx.scratch().zeros::<[f64; 2]>(PARTS * norm.channels)?;
+) -> Result<AnyArray<f64>> {
+    let parts = all.len().div_ceil(LEAST_ROWS).clamp(1, PARTS);
+    let mut partials = cx.scratch().zeros::<[f64; 2]>(parts * norm.channels)?;
     partials.host_mut().par_chunks_mut(norm.channels).enumerate().for_each(|(part, sums)| {
-        let mut rows = norm.row_buffers();
-        for row in part * norm.rows / PARTS..(part + 1) * norm.rows / PARTS {
+        let (mut rows, start_of) =
+            (norm.row_buffers(), |part| all.start + part * all.len() / parts);
+        for row in start_of(part)..start_of(part + 1) {
             load(row, &mut rows);
             let terms = rows[0].iter().zip(&rows[1]).zip(origins);
             for (sums, ((&b, &a), origin)) in sums.iter_mut().zip(terms) {
@@ -124,11 +136,12 @@ fn sum_rows<R: Real>(
             }
         }
     });
+    let mut totals = cx.scratch().zeros(norm.totals_len())?;
     for partial in partials.host().as_flattened().chunks(2 * norm.channels) {
-        totals.iter_mut().zip(partial).for_each(|(total, term)| *total += term);
+        totals.host_mut().iter_mut().zip(partial).for_each(|(total, term)| *total += term);
     }
-    totals[2 * norm.channels] = norm.rows as f64;
-    Ok(())
+    totals.host_mut()[2 * norm.channels] = all.len() as f64;
+    Ok(totals)
 }
 
 /// Each channel's origin, and the totals of all processes' values as measured from those.
@@ -148,21 +161,34 @@ impl Summed {
     }
 }
 
-pub(super) fn sum_values(cx: &AnyContext, norm: &Checked<'_>, values: &[u8]) -> Result<Summed> {
+/// The totals of some rows' distances from their channels' origins, and of the squares of those.
+pub(super) fn sum_from(
+    cx: &AnyContext,
+    norm: &Checked<'_>,
+    values: &[u8],
+    rows: Range<usize>,
+    origins: &[f64],
+) -> Result<AnyArray<f64>> {
     fn sum<R: Real>(
         cx: &AnyContext,
         norm: &Checked<'_>,
         values: &[u8],
-        origins: Vec<f64>,
-    ) -> Result<Summed> {
-        let mut totals = cx.scratch().zeros(norm.totals_len())?;
-        sum_rows::<R>(cx, norm, &origins, totals.host_mut(), |row, [b, a, _]| {
+        rows: Range<usize>,
+        origins: &[f64],
+    ) -> Result<AnyArray<f64>> {
+        sum_rows::<R>(cx, norm, rows, origins, |row, [b, a, _]| {
             norm.load(values, row, a);
             b.copy_from_slice(a);
-        })?;
-        share(norm, &mut totals).map(|()| Summed { origins, totals })
+        })
     }
-    let from = |origins| in_sum_type!(norm.value, sum(cx, norm, values, origins));
+    in_sum_type!(norm.value, sum(cx, norm, values, rows, origins))
+}
+
+pub(super) fn sum_values(cx: &AnyContext, norm: &Checked<'_>, values: &[u8]) -> Result<Summed> {
+    let from = |origins: Vec<f64>| {
+        let mut totals = sum_from(cx, norm, values, 0..norm.rows, &origins)?;
+        share(norm, &mut totals).map(|()| Summed { origins, totals })
+    };
     let (channels, zeros) = (0..norm.channels, vec![0.0; norm.channels]);
     match Origin::of(norm) {
         Origin::FirstRow => from(channels.map(|at| norm.value.read(values, at)).collect()),
@@ -203,93 +229,148 @@ pub(super) fn settle(
     }
 }
 
+/// Writes those `rows` of the result.
 pub(super) fn normalize(
     norm: &Checked<'_>,
     values: &[u8],
     moments: &[[f64; 2]],
+    rows: Range<usize>,
     result: &mut [u8],
 ) {
-    fn run<R: Real>(norm: &Checked<'_>, values: &[u8], moments: &[[f64; 2]], result: &mut [u8]) {
+    fn run<R: Real>(
+        norm: &Checked<'_>,
+        values: &[u8],
+        moments: &[[f64; 2]],
+        rows: Range<usize>,
+        result: &mut [u8],
+    ) {
         let channels = norm.channels_of::<R>(moments);
-        let rows = result.par_chunks_mut(norm.row_bytes()).enumerate().with_min_len(LEAST_ROWS);
-        rows.for_each_init(
+        let rows = result[norm.bytes_of(&rows)].par_chunks_mut(norm.row_bytes()).zip(rows);
+        rows.with_min_len(LEAST_ROWS).for_each_init(
             || norm.row_buffers(),
-            |[own, spare, _], (row, result)| {
+            |[own, spare, _], (result, row)| {
                 norm.load(values, row, own);
                 norm.apply_to_row(&channels, row, own, spare);
                 R::narrow(norm.value, own, result);
             },
         );
     }
-    in_sum_type!(norm.value, run(norm, values, moments, result))
+    in_sum_type!(norm.value, run(norm, values, moments, rows, result))
 }
 
+/// The totals of some rows' gradients, and of their products with the normalized values.
 pub(super) fn sum_gradients(
     cx: &AnyContext,
     norm: &Checked<'_>,
     saved: Saved<'_>,
-    totals: &mut [f64],
-    found: &mut Gradients,
-) -> Result<()> {
+    moments: &[[f64; 2]],
+    rows: Range<usize>,
+) -> Result<AnyArray<f64>> {
     fn sum<R: Real>(
         cx: &AnyContext,
         norm: &Checked<'_>,
         saved: Saved<'_>,
-        totals: &mut [f64],
-    ) -> Result<()> {
-        let channels = norm.channels_of::<R>(saved.moments.host());
+        moments: &[[f64; 2]],
+        rows: Range<usize>,
+    ) -> Result<AnyArray<f64>> {
+        let channels = norm.channels_of::<R>(moments);
         let saved = [saved.values.host(), saved.upstream.host()];
         let zeros = vec![0.0; norm.channels];
-        sum_rows(cx, norm, &zeros, totals, |row, rows| norm.retrace(&channels, saved, row, rows))
+        sum_rows(cx, norm, rows, &zeros, |row, rows| norm.retrace(&channels, saved, row, rows))
     }
-    in_sum_type!(norm.value, sum(cx, norm, saved, totals))?;
+    in_sum_type!(norm.value, sum(cx, norm, saved, moments, rows))
+}
+
+/// Those totals are the gradients for the bias and the weight.
+pub(super) fn store_parameters(norm: &Checked<'_>, totals: &[f64], found: &mut Gradients) {
     for at in 0..norm.channels {
         norm.weight.write(found.bias.host_mut(), at, totals[2 * at]);
         norm.weight.write(found.weight.host_mut(), at, totals[2 * at + 1]);
     }
-    Ok(())
 }
 
-/// There are no totals if the statistics do not depend on the rows.
+/// A channel's gradient becomes `(gradient * before - means[0] - normalized * means[1]) * after`.
+pub(super) struct Retraced {
+    pub(super) before: f64,
+    pub(super) means: [f64; 2],
+    pub(super) after: f64,
+}
+
+/// Writes those `rows` of the gradients for the features and the residual.
 pub(super) fn spread(
     norm: &Checked<'_>,
     saved: Saved<'_>,
-    totals: Option<&[f64]>,
+    moments: &[[f64; 2]],
+    retraced: impl Fn(usize) -> Retraced,
+    rows: Range<usize>,
     found: &mut Gradients,
 ) {
-    fn run<R: Real>(norm: &Checked<'_>, saved: Saved<'_>, means: &[f64], found: &mut Gradients) {
-        let channels = norm.channels_of::<R>(saved.moments.host());
+    fn run<R: Real>(
+        norm: &Checked<'_>,
+        saved: Saved<'_>,
+        moments: &[[f64; 2]],
+        retraced: &[Retraced],
+        rows: Range<usize>,
+        found: &mut Gradients,
+    ) {
+        let channels = norm.channels_of::<R>(moments);
+        let terms = Vec::from_iter(
+            retraced.iter().map(|of| [of.before, of.means[0], of.means[1], of.after].map(R::of)),
+        );
         let (saved, task_bytes) =
             ([saved.values.host(), saved.upstream.host()], LEAST_ROWS * norm.row_bytes());
-        let mut residuals =
-            found.residual.iter_mut().flat_map(|of| of.host_mut().chunks_mut(task_bytes));
-        let tasks =
-            found.features.host_mut().chunks_mut(task_bytes).map(|of| (of, residuals.next()));
-        Vec::from_iter(tasks).into_par_iter().enumerate().for_each(
-            |(task, (features, residuals))| {
-                let mut rows = norm.row_buffers();
-                let mut residuals =
-                    residuals.into_iter().flat_map(|of| of.chunks_mut(norm.row_bytes()));
-                for (features, row) in
-                    features.chunks_mut(norm.row_bytes()).zip(task * LEAST_ROWS..)
-                {
-                    norm.retrace(&channels, saved, row, &mut rows);
-                    let [values, gradients, _] = &mut rows;
-                    if let Some(residual) = residuals.next() {
-                        R::narrow(norm.value, gradients, residual);
-                    }
-                    for (at, gradient) in gradients.iter_mut().enumerate() {
-                        let own = *gradient
-                            - R::of(means[2 * at])
-                            - values[at] * R::of(means[2 * at + 1]);
-                        *gradient = own * channels[at].scale;
-                    }
-                    R::narrow(norm.value, gradients, features);
+        let mut residuals = found
+            .residual
+            .iter_mut()
+            .flat_map(|of| of.host_mut()[norm.bytes_of(&rows)].chunks_mut(task_bytes));
+        let tasks = found.features.host_mut()[norm.bytes_of(&rows)].chunks_mut(task_bytes);
+        let tasks = Vec::from_iter(tasks.map(|of| (of, residuals.next())));
+        tasks.into_par_iter().enumerate().for_each(|(task, (features, residuals))| {
+            let mut buffers = norm.row_buffers();
+            let mut residuals =
+                residuals.into_iter().flat_map(|of| of.chunks_mut(norm.row_bytes()));
+            for (features, row) in
+                features.chunks_mut(norm.row_bytes()).zip(rows.start + task * LEAST_ROWS..)
+            {
+                norm.retrace(&channels, saved, row, &mut buffers);
+                let [values, gradients, _] = &mut buffers;
+                if let Some(residual) = residuals.next() {
+                    R::narrow(norm.value, gradients, residual);
                 }
-            },
-        );
+                for ((gradient, &value), &[before, level, slope, after]) in
+                    gradients.iter_mut().zip(&*values).zip(&terms)
+                {
+                    *gradient = (*gradient * before - level - value * slope) * after;
+                }
+                R::narrow(norm.value, gradients, features);
+            }
+        });
     }
-    let mean = |at: usize| totals.map_or(0.0, |totals| totals[at] / totals[2 * norm.channels]);
-    let means = Vec::from_iter((0..2 * norm.channels).map(mean));
-    in_sum_type!(norm.value, run(norm, saved, &means, found))
+    let retraced = Vec::from_iter((0..norm.channels).map(retraced));
+    in_sum_type!(norm.value, run(norm, saved, moments, &retraced, rows, found))
+}
+
+pub(super) fn find_gradients(
+    cx: &AnyContext,
+    norm: &Checked<'_>,
+    saved: Saved<'_>,
+    are_of_rows: bool,
+    found: &mut Gradients,
+) -> Result<()> {
+    let moments = saved.moments.host();
+    let mut totals = sum_gradients(cx, norm, saved, moments, 0..norm.rows)?;
+    store_parameters(norm, totals.host(), found);
+    if are_of_rows {
+        share(norm, &mut totals)?;
+    }
+    let mean = |sum: usize| {
+        if are_of_rows { totals.host()[sum] / totals.host()[2 * norm.channels] } else { 0.0 }
+    };
+    let retraced = |at: usize| Retraced {
+        before: 1.0,
+        means: [mean(2 * at), mean(2 * at + 1)],
+        after: norm.affine_of(at)[0] * moments[at][1],
+    };
+    spread(norm, saved, moments, retraced, 0..norm.rows, found);
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Batch norm on a GPU.
+//! Batch norm on a GPU, and what group norm shares with it.
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Fenced, Result, View};
@@ -11,7 +11,7 @@ use crate::AnyArray;
 use crate::DType;
 use crate::pieces::Piece;
 
-const THREADS: u32 = 256;
+pub(super) const THREADS: u32 = 256;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
 /// The rows that a thread asks for before it uses the first.
 const IN_FLIGHT: usize = 4;
@@ -31,7 +31,7 @@ device_struct! {
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Job {
+    pub(super) struct Job {
         parameters: NormParameters,
         values: Ptr<u8>,
         /// These two may be null.
@@ -45,7 +45,7 @@ device_struct! {
         /// The pieces of a row that one block owns: a power of two, up to a warp.
         width: u32,
         /// The blocks that share those pieces' rows.
-        parts: u32,
+        pub(super) parts: u32,
         has_relu: u32,
     }
 
@@ -59,7 +59,7 @@ device_struct! {
 
     /// Where the sums of a backward pass go as gradients, or null.
     #[derive(Clone, Copy, Pod, Zeroable)]
-    struct ForAffine {
+    pub(super) struct ForAffine {
         bias: PtrMut<u8>,
         weight: PtrMut<u8>,
     }
@@ -95,15 +95,22 @@ kernels! {
     }
 }
 
-/// By the rows' pieces and the parameters' type.
-static NORM: Variants<(Piece, DType), Kernels> = Variants::new("norm", |(piece, weight)| {
+static NORM: Variants<Types, Kernels> = Variants::new("norm", |types| {
+    sweep_source(types)
+        .constant("FEW_CHANNELS", FEW_CHANNELS as u32)
+        .code("batch.cu", include_str!("batch.cu"))
+});
+
+/// The rows' pieces, and the parameters' type.
+pub(super) type Types = (Piece, DType);
+
+pub(super) fn sweep_source((piece, weight): Types) -> Source {
     source(weight.alias(piece.source(Source::new()), "Weight"))
         .constant("THREADS", THREADS)
         .constant("BLOCKS", BLOCKS_PER_MULTIPROCESSOR as u32)
         .constant("IN_FLIGHT", IN_FLIGHT as u32)
-        .constant("FEW_CHANNELS", FEW_CHANNELS as u32)
-        .code("norm.cu", include_str!("norm.cu"))
-});
+        .code("sweep.cu", include_str!("sweep.cu"))
+}
 
 /// Adds the reading of [`NormParameters`] to a source that has `Weight`.
 pub(crate) fn source(base: Source) -> Source {
@@ -120,6 +127,66 @@ impl Checked<'_> {
             given: pointers(&self.given),
             epsilon: self.epsilon,
         }
+    }
+}
+
+/// How blocks share a row.
+pub(super) struct Columns {
+    pub(super) types: Types,
+    pub(super) tiles: usize,
+    /// The parts that fill the card, and the rows that one takes at a time.
+    pub(super) most_parts: usize,
+    pub(super) least_rows: usize,
+    /// It has no parts yet.
+    pub(super) job: Job,
+}
+
+impl Columns {
+    pub(super) fn new(
+        cx: &AnyContext,
+        norm: &Checked<'_>,
+        values: View<'_, u8>,
+        upstream: Option<View<'_, u8>>,
+        has_few_channels: bool,
+    ) -> Self {
+        let arrays = [Some(values), norm.residual.as_deref().copied(), upstream];
+        let piece = Piece::of(norm.value, norm.channels, arrays.into_iter().flatten());
+        let pieces = norm.channels / piece.len;
+        let widest = if has_few_channels { FEW_CHANNELS / piece.len } else { 32 };
+        let width = pieces.next_power_of_two().min(widest);
+        let tiles = pieces.div_ceil(width);
+        let [values, residual, upstream] =
+            arrays.map(|array| array.map_or(Ptr::NULL, |array| Ptr::at(array.device_ptr())));
+        let job = Job {
+            parameters: norm.parameters(),
+            values,
+            residual,
+            upstream,
+            rows: norm.rows as u64,
+            channels: norm.channels as u32,
+            width: width as u32,
+            has_relu: norm.has_relu.into(),
+            ..Zeroable::zeroed()
+        };
+        let blocks = BLOCKS_PER_MULTIPROCESSOR * cx.stream().multiprocessors() as usize;
+        Self {
+            types: (piece, norm.weight),
+            tiles,
+            most_parts: (blocks / tiles).max(1),
+            least_rows: IN_FLIGHT * THREADS as usize / width,
+            job,
+        }
+    }
+}
+
+impl Gradients {
+    /// Where kernels write those for the parameters, the features and any residual.
+    pub(super) fn places(&mut self) -> (ForAffine, PtrMut<u8>, PtrMut<u8>) {
+        (
+            ForAffine { bias: (&mut self.bias).into(), weight: (&mut self.weight).into() },
+            (&mut self.features).into(),
+            self.residual.as_mut().map_or(PtrMut::NULL, PtrMut::from),
+        )
     }
 }
 
@@ -142,33 +209,13 @@ impl<'a> Sweep<'a> {
         upstream: Option<View<'_, u8>>,
         are_of_rows: bool,
     ) -> Result<Self> {
-        let arrays = [Some(values), norm.residual.as_deref().copied(), upstream];
-        let piece = Piece::of(norm.value, norm.channels, arrays.into_iter().flatten());
-        let pieces = norm.channels / piece.len;
         let keeps_partials = are_of_rows && norm.all_reduce.is_none() && norm.rows <= FEW_ROWS;
-        let widest = if keeps_partials { FEW_CHANNELS / piece.len } else { 32 };
-        let width = pieces.next_power_of_two().min(widest);
-        let multiprocessors = cx.stream().multiprocessors();
-        let tiles = pieces.div_ceil(width);
-        let most_parts = (BLOCKS_PER_MULTIPROCESSOR * multiprocessors as usize / tiles).max(1);
-        let parts = norm.rows.div_ceil(IN_FLIGHT * THREADS as usize / width).clamp(1, most_parts);
-        let [values, residual, upstream] =
-            arrays.map(|array| array.map_or(Ptr::NULL, |array| Ptr::at(array.device_ptr())));
-        let job = Job {
-            parameters: norm.parameters(),
-            values,
-            residual,
-            upstream,
-            first_row: if Origin::of(norm) == Origin::FirstRow { values } else { Ptr::NULL },
-            first_totals: Ptr::NULL,
-            rows: norm.rows as u64,
-            channels: norm.channels as u32,
-            width: width as u32,
-            parts: parts as u32,
-            has_relu: norm.has_relu.into(),
-        };
-        let kernels = NORM.get((piece, norm.weight)).load(cx.stream())?;
-        let launch = Launch::new(cx.stream(), tiles * parts, THREADS);
+        let Columns { types, tiles, most_parts, least_rows, mut job } =
+            Columns::new(cx, norm, values, upstream, keeps_partials);
+        job.parts = norm.rows.div_ceil(least_rows).clamp(1, most_parts) as u32;
+        job.first_row = if Origin::of(norm) == Origin::FirstRow { job.values } else { Ptr::NULL };
+        let kernels = NORM.get(types).load(cx.stream())?;
+        let launch = Launch::new(cx.stream(), tiles * job.parts as usize, THREADS);
         Ok(Self { cx, norm, are_of_rows, keeps_partials, kernels, launch, job })
     }
 
@@ -244,10 +291,7 @@ pub(super) fn find_gradients(
     let sweep = Sweep::new(cx, norm, **saved.values, Some(**saved.upstream), are_of_rows)?;
     let (Sweep { kernels, launch, job, .. }, moments) =
         (&sweep, Ptr::at(saved.moments.device_ptr()));
-    let for_affine =
-        ForAffine { bias: (&mut found.bias).into(), weight: (&mut found.weight).into() };
-    let for_features = (&mut found.features).into();
-    let for_residual = found.residual.as_mut().map_or(PtrMut::NULL, PtrMut::from);
+    let (for_affine, for_features, for_residual) = found.places();
     // SAFETY: each block reads and writes its own rows, channels and partial sums.
     unsafe {
         let sum = |partials| kernels.sum_gradients(*launch, *job, moments, partials);

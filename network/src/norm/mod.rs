@@ -1,4 +1,4 @@
-//! Batch norm, with a residual and a ReLU in the same passes over the rows.
+//! Batch norm and group norm, with a residual and a ReLU in the same passes over the rows.
 //!
 //! Either direction first sums two terms for each channel, and then goes over the rows again.
 //! Between the two, the sums may be shared with other processes.
@@ -6,6 +6,7 @@
 mod checked;
 mod cpu;
 pub(crate) mod cuda;
+mod group;
 mod options;
 mod views;
 
@@ -14,34 +15,55 @@ use std::fmt;
 use checked::Averages;
 pub(crate) use checked::Checked;
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Fenced, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Fenced, Result, ScratchBuffer,
+    Stream, View,
 };
 use cuscratch_kernel::internal::blank;
+pub use group::{check_groups, group_norm, group_norm_backward};
 pub use options::NormOptions;
 pub use views::{AllReduce, NormViews, Statistic};
 
 use crate::DType;
 use crate::{AnyArray, Float};
 
-/// The result of [`batch_norm`].
+/// The result of [`batch_norm`] or [`group_norm`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Normalized<T, O: ScratchBuffer = DeviceBuffer> {
     /// A row for each of the features'.
     pub values: Buffer<T, O>,
-    /// What [`batch_norm_backward`] needs.
+    /// What the backward pass needs.
     pub statistics: Statistics,
 }
 
-/// The statistics that a batch norm used. Their memory is of the result type.
+/// The statistics that a norm used. Their memory is of the result type.
 pub struct Statistics {
-    /// For each channel: the mean, and one over the deviation.
+    /// For each channel, or each member's groups: the mean, and one over the deviation.
     moments: AnyArray<[f64; 2]>,
     /// Whether they depend on the features.
     are_of_rows: bool,
+    /// A group norm's members and groups.
+    groups: Option<[usize; 2]>,
 }
 
-/// The result of [`batch_norm_backward`].
+impl Statistics {
+    fn fence<'a>(
+        &'a self,
+        groups: Option<[usize; 2]>,
+        len: usize,
+        stream: &'a Stream,
+    ) -> Result<Fenced<'a, [f64; 2]>> {
+        if (self.groups, self.moments.len()) != (groups, len) {
+            return Err(Error::invalid(
+                "statistics",
+                "they are of another number of channels, groups or members",
+            ));
+        }
+        self.moments.view().fence("statistics", stream)
+    }
+}
+
+/// The result of [`batch_norm_backward`] or [`group_norm_backward`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct NormGradients<T, W, O: ScratchBuffer = DeviceBuffer> {
@@ -106,14 +128,10 @@ pub fn batch_norm_backward<'a, T: Float, W: Float, S: ScratchBuffer, O: ScratchB
     let norm = Checked::new(options, rows, channels, stream)?;
     let values = features.fence("features", rows, stream)?;
     let upstream = Features::new(upstream, channels).fence("upstream", rows, stream)?;
-    let found =
-        backward(&cx.erase(), &norm, &values.into_bytes(), statistics, &upstream.into_bytes())?;
-    Ok(NormGradients {
-        features: found.features.cast()?.downcast()?,
-        residual: found.residual.map(|found| found.cast()?.downcast()).transpose()?,
-        weight: found.weight.cast()?.downcast()?,
-        bias: found.bias.cast()?.downcast()?,
-    })
+    let moments = statistics.fence(None, channels, stream)?;
+    let saved =
+        Saved { values: &values.into_bytes(), moments: &moments, upstream: &upstream.into_bytes() };
+    backward(&cx.erase(), &norm, saved, statistics.are_of_rows)?.typed()
 }
 
 /// What a channel's values are measured from when they are summed. The variance is a difference of two
@@ -152,9 +170,9 @@ fn forward(
     } else {
         let of_rows = are_of_rows.then(|| cpu::sum_values(cx, norm, values.host())).transpose()?;
         cpu::settle(norm, of_rows.as_ref(), averages, moments.host_mut());
-        cpu::normalize(norm, values.host(), moments.host(), result.host_mut());
+        cpu::normalize(norm, values.host(), moments.host(), 0..norm.rows, result.host_mut());
     }
-    Ok((result, Statistics { moments, are_of_rows }))
+    Ok((result, Statistics { moments, are_of_rows, groups: None }))
 }
 
 /// What a backward pass reads beside the norm.
@@ -167,35 +185,42 @@ struct Saved<'a> {
 
 type Gradients = NormGradients<u8, u8, cuscratch_alloc::AnyBuffer>;
 
+impl Gradients {
+    /// `of_channels` is given a number of bytes.
+    fn new(
+        norm: &Checked<'_>,
+        of_rows: impl Fn() -> Result<AnyArray<u8>>,
+        of_channels: impl Fn(usize) -> Result<AnyArray<u8>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            features: of_rows()?,
+            residual: norm.residual.as_ref().map(|_| of_rows()).transpose()?,
+            weight: of_channels(norm.channels * norm.weight.bytes())?,
+            bias: of_channels(norm.channels * norm.weight.bytes())?,
+        })
+    }
+
+    fn typed<T: Float, W: Float, O: ScratchBuffer>(self) -> Result<NormGradients<T, W, O>> {
+        Ok(NormGradients {
+            features: self.features.cast()?.downcast()?,
+            residual: self.residual.map(|found| found.cast()?.downcast()).transpose()?,
+            weight: self.weight.cast()?.downcast()?,
+            bias: self.bias.cast()?.downcast()?,
+        })
+    }
+}
+
 fn backward(
     cx: &AnyContext,
     norm: &Checked<'_>,
-    values: &Fenced<'_, u8>,
-    statistics: &Statistics,
-    upstream: &Fenced<'_, u8>,
+    saved: Saved<'_>,
+    are_of_rows: bool,
 ) -> Result<Gradients> {
-    if statistics.moments.len() != norm.channels {
-        return Err(Error::invalid("statistics", "they are of another number of channels"));
-    }
-    let moments = statistics.moments.view().fence("statistics", cx.stream())?;
-    let saved = Saved { values, moments: &moments, upstream };
-    let of_channels = || blank(cx.output(), norm.channels * norm.weight.bytes());
-    let mut found = Gradients {
-        features: blank(cx.output(), values.len())?,
-        residual: norm.residual.as_ref().map(|_| blank(cx.output(), values.len())).transpose()?,
-        weight: of_channels()?,
-        bias: of_channels()?,
-    };
-    let are_of_rows = statistics.are_of_rows;
-    if cx.stream().queue().is_some() {
-        cuda::find_gradients(cx, norm, saved, are_of_rows, &mut found)?;
-    } else {
-        let mut totals = blank(cx.scratch(), norm.totals_len())?;
-        cpu::sum_gradients(cx, norm, saved, totals.host_mut(), &mut found)?;
-        if are_of_rows {
-            share(norm, &mut totals)?;
-        }
-        cpu::spread(norm, saved, are_of_rows.then(|| totals.host()), &mut found);
+    let room = |len| blank(cx.output(), len);
+    let mut found = Gradients::new(norm, || room(saved.values.len()), room)?;
+    match cx.stream().queue() {
+        None => cpu::find_gradients(cx, norm, saved, are_of_rows, &mut found)?,
+        Some(_) => cuda::find_gradients(cx, norm, saved, are_of_rows, &mut found)?,
     }
     Ok(found)
 }
@@ -213,6 +238,6 @@ fn share(norm: &Checked<'_>, totals: &mut AnyArray<f64>) -> Result<()> {
 
 impl fmt::Debug for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Statistics({} channels)", self.moments.len())
+        write!(f, "Statistics({} means and deviations)", self.moments.len())
     }
 }

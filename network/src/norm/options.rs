@@ -1,8 +1,8 @@
-//! What a batch norm is given.
+//! What a norm is given.
 
 use derive_setters::Setters;
 
-/// Settings of a batch norm. Its type parameters say what holds the arrays: [views](crate::NormViews) or tensors.
+/// Settings of a norm. Its type parameters say what holds the arrays: [views](crate::NormViews) or tensors.
 ///
 /// Each channel becomes `(x - mean) / sqrt(variance + eps) * weight + bias`. A residual is added to that,
 /// and a ReLU comes last. By default it only normalizes, by the rows' own statistics.

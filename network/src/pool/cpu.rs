@@ -37,10 +37,9 @@ pub(super) fn reduce(task: Task<'_>, result: &mut [u8], record: &mut [i32]) {
             record.fill(NO_NEIGHBOR);
             for_each_neighbor(task, first_row + index, &mut values, |source, values| {
                 for (at, (own, &value)) in own.iter_mut().zip(values).enumerate() {
-                    let is_nan = |number: R| number.into().is_nan();
                     if task.reduction != Reduction::Max {
                         *own += value;
-                    } else if count == 0 || value > *own || is_nan(value) && !is_nan(*own) {
+                    } else if count == 0 || value.beats(*own) {
                         (*own, record[at]) = (value, source as i32);
                     }
                 }

@@ -1,5 +1,6 @@
 //! Oracles, workloads and the table of operators, for the tests and the benchmarks.
 
+pub mod attention;
 pub mod data;
 pub mod distances;
 pub mod fit;

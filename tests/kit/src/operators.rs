@@ -5,7 +5,7 @@ use cuscratch::bvh::{
     Branch, BuildOptions, FpsMode, FpsOptions, Heads, KnnOptions, MlsOptions, RadiusOptions,
     RayOptions, Upstream,
 };
-use cuscratch::network::{ConvOptions, Direction, Filter, NormOptions};
+use cuscratch::network::{Aggregation, ConvOptions, Direction, Filter, Grouping, NormOptions, Qkv};
 use cuscratch::prelude::*;
 use cuscratch::surface::{Band, IsoOptions};
 use cuscratch::topology::{Basis, Capacity, Change, Curve, FixedBatch, Reduction, SampleOptions};
@@ -123,6 +123,74 @@ pub const OPERATORS: &[(&str, Operator)] = &[
             .into_iter()
             .chain(backward.residual);
         gradients.into_iter().try_fold(Outputs::rounded(found.values)?, Outputs::and_rounded)
+    }),
+    ("group_norm", |cx, i| {
+        let norm = NormOptions::default().with_affine(i.of_each_channel(), i.of_each_channel());
+        let (members, features) = (i.grids.offsets(), i.in_channels());
+        let found = network::group_norm(cx, members, features, 2, norm)?;
+        let backward = network::group_norm_backward(
+            cx,
+            members,
+            features,
+            2,
+            norm,
+            &found.statistics,
+            &i.upstream,
+        )?;
+        Outputs::rounded(found.values)?.and_rounded(backward.features)?.and_rounded(backward.bias)
+    }),
+    ("windows", |cx, i| {
+        let windows = network::groups(cx, &i.grids, Grouping::windows(5, 2))?;
+        Outputs::exact(cx.upload(windows.order())?)?.and_exact(cx.upload(windows.spans())?)
+    }),
+    ("attention", |cx, i| {
+        let patches = network::groups(cx, &i.grids, Grouping::full_patches(24, Curve::Hilbert))?;
+        let qkv = Qkv::apart([&i.of_channels, &i.upstream, &i.of_channels], 1, CHANNELS);
+        let found = network::attention(cx, &patches, qkv)?;
+        let backward = network::attention_backward(
+            cx,
+            &patches,
+            qkv,
+            &found.values,
+            &found.softmax,
+            &i.upstream,
+        )?;
+        Outputs::rounded(found.values)?.and_rounded(backward)
+    }),
+    ("rotary", |cx, i| {
+        Outputs::rounded(network::rotary(
+            cx,
+            &i.grids,
+            Qkv::apart([&i.of_channels; 3], 1, CHANNELS),
+            100.0,
+        )?)
+    }),
+    ("aggregate", |cx, i| {
+        let options = RadiusOptions::default().with_max_neighbors(6).with_squared_distances();
+        let near = bvh::radius_search_of_points(cx, &bvh::build(cx, i.points())?, 1.5, options)?;
+        let how = Aggregation::Weighted(
+            near.squared_distances.as_ref().expect("they were asked for").view(),
+        );
+        let found = network::aggregate(cx, &near, i.on_points(), how)?;
+        let backward = network::aggregate_backward(
+            cx,
+            &near,
+            i.on_points(),
+            how,
+            &found.shares,
+            i.coordinates(),
+        )?;
+        backward
+            .weights
+            .into_iter()
+            .chain([backward.features])
+            .try_fold(Outputs::rounded(found.values)?, Outputs::and_rounded)
+    }),
+    ("gather", |cx, i| {
+        let nearest = bvh::knn_of_points(cx, &bvh::build(cx, i.points())?, 4, Default::default())?;
+        let rows = network::gather(cx, &nearest, i.on_points())?;
+        Outputs::rounded(network::gather_backward(cx, &nearest, Features::new(&rows, 3))?)?
+            .and_exact(rows)
     }),
     ("pool_voxels", |cx, i| {
         let map = strided_map(cx, i)?;

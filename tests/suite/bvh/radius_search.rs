@@ -35,6 +35,7 @@ impl<const D: usize, T: Coordinate> Case<D, T> {
         for (row, (member, own, query)) in each_query(queries).enumerate().step_by(rows / 300 + 1) {
             let mut expected = within(&self.points[member], query, self.radius, self.period);
             expected.retain(|&(index, _)| !(self.options.exclude_self && index == own));
+            expected.truncate(self.options.max_neighbors.unwrap_or(usize::MAX));
             let first = first_index(&self.points, member, self.options.packed_indices);
             let places = offsets[row] as usize..offsets[row + 1] as usize;
             assert_same(
@@ -73,6 +74,8 @@ fn any_options(random: &mut Random) -> RadiusOptions {
     let mut options = RadiusOptions::default();
     [options.squared_distances, options.exclude_self, options.packed_indices] =
         [0; 3].map(|_| random.pick(&[false, true]));
+    options.max_neighbors =
+        random.pick(&[None, None, None, None, Some(1), Some(7), Some(64), Some(150)]);
     options
 }
 
@@ -248,5 +251,22 @@ fn bad_arguments_are_named(stream: Stream) -> Result<()> {
     assert_eq!(unchecked[1], unchecked[2]);
     let none = bvh::radius_search(&cx, &tree, points.view().slice(..0)?, 0.1, options)?;
     assert_eq!((none.offsets.to_vec()?, none.indices.len()), (vec![0], 0));
+    Ok(())
+}
+
+#[apply(backends)]
+fn a_cap_keeps_the_lowest_indices_of_a_ball_that_holds_all(stream: Stream) -> Result<()> {
+    let cx = Context::new(stream);
+    let tree = bvh::build(&cx, &cx.upload(&Random(9).points::<3>(20_000))?)?;
+    let capped = |most| {
+        bvh::radius_search_of_points(
+            &cx,
+            &tree,
+            2.0,
+            RadiusOptions::default().with_max_neighbors(most),
+        )
+    };
+    assert_same(&capped(3)?.indices.to_vec()?, &[0, 1, 2].repeat(20_000));
+    assert_fails(capped(0), "`max_neighbors`");
     Ok(())
 }

@@ -290,7 +290,7 @@ fn what_would_count_padding_is_named(stream: Stream) -> Result<()> {
             "a batch norm in training",
         ),
         (
-            |cx, grid, _| topology::curve_order(cx, grid, topology::Curve::Hilbert)?.cast(),
+            |cx, grid, _| topology::coordinates(cx, &topology::select(cx, grid, &[0])?)?.cast(),
             "counts on the host",
         ),
         (|cx, grid, _| cx.output().zeros(grid.rows() + 1), "a result whose length"),

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub(crate) mod floats;
 mod solids;
 pub(crate) mod surface;
 

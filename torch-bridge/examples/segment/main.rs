@@ -1,4 +1,4 @@
-//! Learns the classes of airborne scans, such as ground, trees and buildings, with a sparse U-Net.
+//! Learns the classes of airborne scans, such as ground, trees and buildings, with a sparse U-Net or a transformer.
 //!
 //! Without files it learns from a generated town, and is tested on another. Under
 //! `torchrun --no-python` it runs one process for each GPU.
@@ -23,7 +23,7 @@ use cuscratch_formats::{Attribute, Geometry};
 use cuscratch_torch::AllReduce;
 use cuscratch_torch::layers::BatchNormConfig;
 use indicatif::{ProgressBar, ProgressStyle};
-use model::Model;
+use model::{Backbone, Model};
 use scan::{Scan, Tiles};
 use tch::nn::{self, OptimizerConfig};
 use tch::{Device, Tensor};
@@ -43,6 +43,9 @@ struct Arguments {
     /// Classified scans to test on
     #[arg(long, value_name = "FILE", num_args = 1..)]
     test: Vec<PathBuf>,
+    /// The network over voxels. A saved model loads only as the one that it was
+    #[arg(long, value_enum, default_value_t = Backbone::Unet)]
+    model: Backbone,
     /// Training steps [default: 2000 on a GPU, 100 on a CPU, and 0 with --load but no --train]
     #[arg(long, value_name = "N")]
     steps: Option<u32>,
@@ -195,13 +198,15 @@ fn run(arguments: &Arguments) -> Result<Option<f64>> {
     tch::manual_seed(1);
     let mut store =
         nn::VarStore::new(cluster.as_ref().map_or_else(Device::cuda_if_available, |it| it.device));
-    let (model, mut voxel_size) =
-        (Model::new(&store.root(), norm)?, store.root().zeros_no_train("voxel_size", &[]));
+    let (model, mut voxel_size) = (
+        Model::new(&store.root(), arguments.model, norm)?,
+        store.root().zeros_no_train("voxel_size", &[]),
+    );
     match &arguments.load {
         Some(path) => store.load(path).map_err(|error| {
             let cause = error.to_string();
             anyhow::anyhow!(
-                "{}: no model of this example loads: {}",
+                "{}: it holds no model of this example, or another than --model names: {}",
                 path.display(),
                 cause.lines().next().unwrap_or("")
             )
@@ -261,8 +266,11 @@ fn main() -> ExitCode {
     }
 }
 
-#[test]
-fn a_trained_model_beats_a_guess_and_reloads() -> Result<()> {
+#[cfg(test)]
+#[rstest::rstest]
+fn a_trained_model_beats_a_guess_and_reloads(
+    #[values("unet", "transformer")] backbone: &str,
+) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [scan, model, output] =
         ["scan.ply", "m.safetensors", "out.ply"].map(|name| folder.path().join(name));
@@ -279,7 +287,9 @@ fn a_trained_model_beats_a_guess_and_reloads() -> Result<()> {
 
     let [scan, model, output] = [&scan, &model, &output].map(|path| path.to_str().unwrap());
     let segment = |words: &[&str]| {
-        run(&Arguments::parse_from(["segment", "--test", scan].iter().chain(words)))
+        run(&Arguments::parse_from(
+            ["segment", "--model", backbone, "--test", scan].iter().chain(words),
+        ))
     };
     let error = segment(&["--train", scan, "--steps", "40", "--save", model])?.unwrap();
     assert!(error < guess, "{error} against {guess}");

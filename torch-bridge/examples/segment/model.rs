@@ -1,10 +1,14 @@
-//! The network: a U-Net over voxels, between two small networks over points.
+//! The network: a U-Net or a transformer over voxels, between two small networks over points.
 
 use anyhow::Result;
+use clap::ValueEnum;
 use cuscratch_alloc::Offsets;
 use cuscratch_topology::{Reduction, Transform};
 use cuscratch_torch::Ops;
-use cuscratch_torch::layers::{self, BatchNormConfig, BlockConfig, SparseTensor, UNet, UNetConfig};
+use cuscratch_torch::layers::{
+    self, BatchNormConfig, BlockConfig, PointTransformerConfig, SparseModuleT, SparseTensor, Stage,
+    UNetConfig,
+};
 use tch::{Kind, Tensor, nn};
 
 const WIDTHS: [i64; 6] = [32, 32, 64, 64, 96, 128];
@@ -15,11 +19,46 @@ const VOXEL: [f64; 3] = [1.0, 1.0, 0.5];
 /// The widths, in voxels, of the columns that a point's height is compared with.
 const COLUMNS: [f64; 5] = [1.0, 2.0, 4.0, 8.0, 16.0];
 
+/// The rows of a transformer's patch.
+const PATCH: i64 = 128;
+
+/// The network over voxels.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Backbone {
+    /// A residual U-Net of sparse convolutions
+    Unet,
+    /// A small Point Transformer V3
+    Transformer,
+}
+
+impl Backbone {
+    fn build(self, root: &nn::Path, norm: BatchNormConfig) -> Result<Box<dyn SparseModuleT>> {
+        Ok(match self {
+            Self::Unet => {
+                let config = UNetConfig::default()
+                    .with_blocks(1)
+                    .with_block(BlockConfig::default().with_norm(norm));
+                Box::new(layers::unet(root / "unet", &WIDTHS, config)?)
+            }
+            Self::Transformer => {
+                let stages = WIDTHS
+                    .map(|width| Stage::new(width, width / 16).with_blocks(1).with_patch(PATCH));
+                let config = PointTransformerConfig::default()
+                    .with_encoder(stages)
+                    .with_decoder(&stages[..stages.len() - 1])
+                    .with_block(Default::default())
+                    .with_norm(norm);
+                Box::new(layers::point_transformer(root / "transformer", WIDTHS[0], config)?)
+            }
+        })
+    }
+}
+
 pub(crate) struct Model {
     ops: Ops,
     device: tch::Device,
     embed: nn::Sequential,
-    unet: UNet,
+    backbone: Box<dyn SparseModuleT>,
     classify: nn::Sequential,
 }
 
@@ -29,14 +68,12 @@ fn two_layers(path: nn::Path, widths: [i64; 3]) -> nn::Sequential {
 }
 
 impl Model {
-    pub(crate) fn new(root: &nn::Path, norm: BatchNormConfig) -> Result<Self> {
-        let config =
-            UNetConfig::default().with_blocks(1).with_block(BlockConfig::default().with_norm(norm));
+    pub(crate) fn new(root: &nn::Path, backbone: Backbone, norm: BatchNormConfig) -> Result<Self> {
         Ok(Self {
             ops: Ops::new(),
             device: root.device(),
             embed: two_layers(root / "embed", [3 + 2 * COLUMNS.len() as i64, 64, WIDTHS[0]]),
-            unet: layers::unet(root / "unet", &WIDTHS, config)?,
+            backbone: backbone.build(root, norm)?,
             classify: two_layers(root / "classify", [2 * WIDTHS[0], 64, CLASSES]),
         })
     }
@@ -61,7 +98,7 @@ impl Model {
         Ok(Tensor::cat(&parts, 1))
     }
 
-    /// Each point's logits, from positions in voxels. On a GPU the U-Net's features are bf16.
+    /// Each point's logits, from positions in voxels. On a GPU the voxels' features are bf16.
     pub(crate) fn forward(
         &self,
         points: &[[f32; 3]],
@@ -79,7 +116,7 @@ impl Model {
             voxels,
             Reduction::Mean,
         )?;
-        let context = x.apply_t(&self.unet, train)?.at_inputs()?.to_kind(Kind::Float);
+        let context = x.apply_t(&*self.backbone, train)?.at_inputs()?.to_kind(Kind::Float);
         Ok(Tensor::cat(&[own, context], 1).apply(&self.classify))
     }
 }

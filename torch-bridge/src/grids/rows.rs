@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use cuscratch_alloc::{Error, Features, Offsets, Result};
-use cuscratch_topology::{self as topology, AnyGrids, AnyOffsets, Curve, Grids, Neighbors};
+use cuscratch_topology::{self as topology, AnyGrids, AnyOffsets, Grids, Neighbors, PlacedCurve};
 use tch::{Kind, Tensor};
 
 use super::or_minus_one;
@@ -49,7 +49,7 @@ impl Ops {
     }
 
     /// As [`topology::curve_order`]: `(V,)` int64, as `index_select` takes it.
-    pub fn curve_order(&self, grids: &Grids, curve: Curve) -> Result<Tensor> {
+    pub fn curve_order(&self, grids: &Grids, curve: impl Into<PlacedCurve>) -> Result<Tensor> {
         let order = topology::curve_order(&self.over(grids)?.cx, grids, curve)?;
         tensor(order, &[grids.rows()], &[])
     }

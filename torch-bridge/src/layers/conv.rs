@@ -3,13 +3,14 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use cuscratch_alloc::{Error, Result};
+use cuscratch_alloc::Result;
 use cuscratch_network::Direction;
 use cuscratch_network::internal::{ConvRule, Landing, Window};
 use cuscratch_topology::{ConvGeometry, PerAxis};
 use tch::nn::{self, Init, Path};
 use tch::{TchError, Tensor};
 
+use super::dense::check_inputs;
 use super::spconv::SPARSE_WEIGHT;
 use super::tensor::Site;
 use super::{BatchNorm, SparseModule, SparseModuleT, SparseTensor};
@@ -195,14 +196,7 @@ impl Conv {
         (site, geometry): (Arc<Site>, ConvGeometry),
         norm: Option<NormOptions<'_>>,
     ) -> Result<SparseTensor> {
-        let (given, inputs) =
-            (x.features.size()[1], self.ws.size().get(1).map(|n| n * self.groups));
-        if let Some(inputs) = inputs.filter(|&inputs| inputs != given) {
-            return Err(Error::invalid(
-                "x",
-                format!("it has {given} channels, and the layer takes {inputs}"),
-            ));
-        }
+        self.ws.size().get(1).map_or(Ok(()), |each| check_inputs(x, each * self.groups))?;
         let (cx, direction) = (x.call()?.cx, self.rule.direction());
         let map = match direction {
             Direction::Forward => x.site.map_to(&cx, &site, geometry)?,

@@ -26,18 +26,27 @@
 //! # Ok::<(), cuscratch_alloc::Error>(())
 //! ```
 
+mod attention;
 mod blocks;
 mod conv;
+mod dense;
+mod group_norm;
 mod module;
 mod norm;
+mod point_transformer;
 mod pool;
 mod spconv;
 mod tensor;
+mod transformer;
 
+pub use attention::{Attention, AttentionConfig, attention};
 pub use blocks::{BlockConfig, ResidualBlock, Skip, UNet, UNetConfig, residual_block, unet};
 pub use conv::{Conv, ConvConfig, ConvNorm, conv, conv_transpose, inverse_conv, submanifold_conv};
+pub use group_norm::{GroupNorm, GroupNormConfig, group_norm};
 pub use module::{Sequential, SparseModule, SparseModuleT, seq};
 pub use norm::{BatchNorm, BatchNormConfig, batch_norm};
-pub use pool::{Pool, Unpool, pool, unpool};
+pub use point_transformer::{PointTransformer, PointTransformerConfig, Stage, point_transformer};
+pub use pool::{Pool, Subdivide, Unpool, pool, subdivide, unpool};
 pub use spconv::load_spconv;
 pub use tensor::SparseTensor;
+pub use transformer::{TransformerBlock, TransformerConfig, transformer_block};

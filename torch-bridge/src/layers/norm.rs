@@ -57,17 +57,23 @@ pub fn batch_norm<'a>(
 ) -> Result<BatchNorm> {
     check_channels("channels", channels)?;
     let (path, shape) = (path.borrow(), &[channels]);
-    let affine = |name, start| {
-        config.affine.then(|| path.f_var(name, shape, Init::Const(start))).transpose().or_error()
-    };
+    let [ws, bs] = affine(path, channels, config.affine)?;
     Ok(BatchNorm {
-        ws: affine("weight", 1.0)?,
-        bs: affine("bias", 0.0)?,
+        ws,
+        bs,
         running_mean: path.f_zeros_no_train("running_mean", shape).or_error()?,
         running_var: path.f_ones_no_train("running_var", shape).or_error()?,
         config,
         relu: false,
     })
+}
+
+/// A norm's weight and bias, if it has them.
+pub(super) fn affine(path: &Path<'_>, channels: i64, exist: bool) -> Result<[Option<Tensor>; 2]> {
+    let variable = |name, start| {
+        exist.then(|| path.f_var(name, &[channels], Init::Const(start))).transpose().or_error()
+    };
+    Ok([variable("weight", 1.0)?, variable("bias", 0.0)?])
 }
 
 impl BatchNorm {

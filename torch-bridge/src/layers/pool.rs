@@ -74,3 +74,30 @@ impl SparseModule for Unpool {
         Ok(x.followed_by(site, x.ops.unpool_voxels(&map, &x.features)?))
     }
 }
+
+/// Cuts each voxel into smaller ones, which all get its features. Made by [`subdivide`].
+#[derive(Clone, Copy, Debug)]
+pub struct Subdivide {
+    factor: [i64; 3],
+}
+
+/// Onto the voxels that [`refine`](crate::Ops::refine) gives, as a generative decoder needs. The result lies as that of a
+/// [`conv_transpose`](super::conv_transpose) whose kernel and stride are `factor`: a shape grows by it, and a later
+/// [`unpool`] or [`inverse_conv`](super::inverse_conv) goes on from that level. A [`pool`] by it leads back to the input's voxels.
+pub fn subdivide(factor: impl PerAxis<i64>) -> Subdivide {
+    Subdivide { factor: factor.per_axis() }
+}
+
+impl SparseModule for Subdivide {
+    fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
+        if self.factor == [1; 3] {
+            return Ok(x.shallow_clone());
+        }
+        let window =
+            Window { stride: Some(self.factor), padding: Some([0; 3]), ..Window::default() };
+        let (cx, geometry) = (x.call()?.cx, window.geometry(self.factor));
+        let site = x.site.grow(&cx, geometry)?;
+        let map = site.map_to(&cx, &x.site, geometry)?;
+        Ok(x.followed_by(site, x.ops.unpool_voxels(&map, &x.features)?))
+    }
+}

@@ -120,7 +120,7 @@ impl Ops {
         convolved: &Tensor,
         norm: NormOptions<'_>,
     ) -> Result<Tensor> {
-        let (mut output, of_norm, norm) = NormPass::forward(call, convolved, norm)?;
+        let (mut output, of_norm, norm) = NormPass::forward(call, convolved, None, norm)?;
         let (ops, of_conv) = (self.clone(), inputs.list());
         let conv_len = of_conv.len();
         let inputs = Vec::from_iter(of_conv.into_iter().chain(&of_norm));
@@ -153,14 +153,13 @@ impl Inputs {
         weight: &Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Self> {
-        let given = call.kind_of("features", features, KINDS)?;
-        let autocast = shim::autocast_kind(call.cx.device())?.filter(|_| given != Kind::Double);
+        let kind = super::computed_in(call, "features", features)?;
         let of_weight = call.kind_of("weight", weight, KINDS)?;
         let cast_bias = |bias: &Tensor| {
             call.kind_of("bias", bias, KINDS).and_then(|_| bias.converted(of_weight))
         };
         Ok(Self {
-            features: features.converted(autocast.unwrap_or(given))?,
+            features: features.converted(kind)?,
             weight: weight.shallow_clone(),
             bias: bias.map(cast_bias).transpose()?,
         })

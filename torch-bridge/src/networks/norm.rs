@@ -1,11 +1,12 @@
-//! Batch norm.
+//! Batch norm and group norm.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use cuscratch_alloc::{AnyBuffer, Buffer, Error, Features, Result};
+use cuscratch_alloc::{AnyBuffer, Buffer, Error, Features, Offsets, Result};
 use cuscratch_kernel::Float;
 use cuscratch_network::{self as network, NormViews, Statistic, Statistics};
+use cuscratch_topology::{AnyGrids, AnyOffsets, Snapshot};
 use tch::{Kind, Tensor};
 
 use super::{KINDS, NormOptions};
@@ -51,7 +52,7 @@ pub(super) fn variables<'a>(
     options.affine.into_iter().flatten().chain(options.residual)
 }
 
-/// Batch norm.
+/// Norms.
 impl Ops {
     /// As [`network::batch_norm`], for `(rows, C)` features, which may be f64 too. Gradients reach
     /// them, the weight, the bias and the residual. Autograd keeps those, and not the result.
@@ -65,8 +66,34 @@ impl Ops {
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
     pub fn batch_norm(&self, features: &Tensor, options: NormOptions<'_>) -> Result<Tensor> {
-        let call = self.beside("features", features)?;
-        let (mut output, variables, pass) = NormPass::forward(&call, features, options)?;
+        self.normalize(&self.beside("features", features)?, features, None, options)
+    }
+
+    /// As [`network::group_norm`], for `(rows, C)` features and the offsets of grids or points. Types and gradients are those
+    /// of [`Self::batch_norm`]. torch's own `group_norm` would take each row for a member.
+    pub fn group_norm<'a>(
+        &self,
+        offsets: impl Into<AnyOffsets<'a>>,
+        features: &Tensor,
+        groups: usize,
+        options: NormOptions<'_>,
+    ) -> Result<Tensor> {
+        let (offsets, call) = (offsets.into(), self.beside("features", features)?);
+        let members = match offsets.grids() {
+            Some(grids) => Members::OfGrids(grids.snapshot(&self.over(grids)?.cx)?),
+            None => Members::OfPoints(offsets.on_host().clone()),
+        };
+        self.normalize(&call, features, Some(Grouped { members, groups }), options)
+    }
+
+    fn normalize(
+        &self,
+        call: &Call,
+        features: &Tensor,
+        grouped: Option<Grouped>,
+        options: NormOptions<'_>,
+    ) -> Result<Tensor> {
+        let (mut output, variables, pass) = NormPass::forward(call, features, grouped, options)?;
         let (ops, inputs) =
             (self.clone(), Vec::from_iter([features].into_iter().chain(&variables)));
         attach(&inputs, &inputs, &mut [&mut output], move |backward| {
@@ -79,8 +106,30 @@ impl Ops {
     }
 }
 
+/// What a group norm takes its statistics over.
+pub(super) struct Grouped {
+    members: Members,
+    groups: usize,
+}
+
+enum Members {
+    OfGrids(Snapshot),
+    OfPoints(Offsets),
+}
+
+impl Grouped {
+    fn offsets(&self) -> AnyOffsets<'_> {
+        match &self.members {
+            Members::OfGrids(grids) => AnyGrids::offsets(grids),
+            Members::OfPoints(offsets) => offsets.into(),
+        }
+    }
+}
+
 /// What a backward pass knows, beside the tensors.
 pub(super) struct NormPass {
+    /// `None` for a batch norm.
+    grouped: Option<Grouped>,
     statistics: Statistics,
     all_reduce: Option<AllReduce>,
     has_affine: bool,
@@ -95,6 +144,7 @@ impl NormPass {
     pub(super) fn forward(
         call: &Call,
         features: &Tensor,
+        grouped: Option<Grouped>,
         options: NormOptions<'_>,
     ) -> Result<(Tensor, Vec<Tensor>, Self)> {
         let kind = call.kind_of("features", features, KINDS)?;
@@ -103,8 +153,10 @@ impl NormPass {
         let mut options = options;
         options.residual = residual.as_ref();
         let operands = Operands::new(call, features, &options)?;
-        let (output, statistics) = with_types!((kind, operands.norm.kind), operands.forward())?;
+        let (output, statistics) =
+            with_types!((kind, operands.norm.kind), operands.forward(grouped.as_ref()))?;
         let pass = Self {
+            grouped,
             statistics,
             all_reduce: options.all_reduce.cloned(),
             has_affine: options.affine.is_some(),
@@ -130,7 +182,7 @@ impl NormPass {
         options.relu = self.relu;
         let operands = Operands::new(call, features, &options)?;
         let kinds = (operands.features.kind, operands.norm.kind);
-        with_types!(kinds, operands.backward(&self.statistics, upstream))
+        with_types!(kinds, operands.backward(self, upstream))
     }
 }
 
@@ -241,26 +293,40 @@ impl<'a> Operands<'a> {
         Ok((Features::new(self.features.view()?, self.channels), norm))
     }
 
-    fn forward<T: Float + Element, W: Float>(&self) -> Result<(Tensor, Statistics)> {
+    fn forward<T: Float + Element, W: Float>(
+        &self,
+        grouped: Option<&Grouped>,
+    ) -> Result<(Tensor, Statistics)> {
         let (features, norm) = self.views::<T, W>()?;
-        let found = network::batch_norm(&self.call.cx, features, norm)?;
+        let found = match grouped {
+            Some(by) => {
+                network::group_norm(&self.call.cx, by.offsets(), features, by.groups, norm)?
+            }
+            None => network::batch_norm(&self.call.cx, features, norm)?,
+        };
         Ok((tensor(found.values, &self.features.shape, &[])?, found.statistics))
     }
 
     fn backward<T: Float + Element, W: Float + Element>(
         &self,
-        statistics: &Statistics,
+        NormPass { grouped, statistics, .. }: &NormPass,
         upstream: &Tensor,
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let ((features, norm), shape) = (self.views::<T, W>()?, &self.features.shape);
         let upstream = self.call.input("upstream", upstream, &[self.features.kind])?;
-        let found = network::batch_norm_backward(
-            &self.call.cx,
-            features,
-            norm,
-            statistics,
-            upstream.view()?,
-        )?;
+        let (cx, upstream) = (&self.call.cx, upstream.view()?);
+        let found = match grouped {
+            Some(by) => network::group_norm_backward(
+                cx,
+                by.offsets(),
+                features,
+                by.groups,
+                norm,
+                statistics,
+                upstream,
+            )?,
+            None => network::batch_norm_backward(cx, features, norm, statistics, upstream)?,
+        };
         let parameters = self.norm.affine.as_ref().map(|_| [found.weight, found.bias]);
         let parameters =
             parameters.into_iter().flatten().map(|of| tensor(of, &[self.channels], &[]));

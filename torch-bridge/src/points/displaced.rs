@@ -43,7 +43,7 @@ impl Ops {
         let shape = Heads::new(bvh.offsets(), leading[2], 0, k)?;
         with_f32_tree!(bvh, tree => {
             let found = bvh::displaced_knn(&call.cx, tree, &shape, queries.view()?, options)?;
-            Nearest::new(found, &leading, k)
+            Nearest::new(found, &bvh, &leading, k)
         })
     }
 
@@ -107,7 +107,7 @@ impl Ops {
         let (mixed, nearest) = with_f32_tree!(bvh, tree => {
             let (queries, values) = (queries.view()?, given.view()?);
             let result = bvh::interpolate_displaced(&call.cx, tree, &shape, queries, values)?;
-            (result.values, Nearest::new(result.nearest, &leading, k)?)
+            (result.values, Nearest::new(result.nearest, &bvh, &leading, k)?)
         });
 
         let mut mixed = floats(mixed, given.kind, &leading, &[channels])?;

@@ -1,9 +1,12 @@
 //! The nearest points.
 
+use std::sync::Arc;
+
 use cuscratch_alloc::Result;
 use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
 use tch::{Kind, Tensor};
 
+use super::Search;
 use crate::Element;
 use crate::call::Convert;
 use crate::call::tensor;
@@ -23,15 +26,18 @@ pub struct Nearest {
     pub counts: Option<Tensor>,
     /// `(...)` bool, if [`KnnOptions::truncation`] asked for it.
     pub truncated: Option<Tensor>,
+    pub(super) search: Arc<Search>,
 }
 
 impl Nearest {
     pub(super) fn new<const D: usize, T: Coordinate + Element>(
         found: bvh::Nearest<D, TorchBuffer, T>,
+        bvh: &Bvh,
         leading: &[usize],
         k: usize,
     ) -> Result<Self> {
         Ok(Self {
+            search: Search::new(found.search(), bvh, leading),
             indices: tensor(found.indices, leading, &[k])?,
             squared_distances: tensor(found.squared_distances, leading, &[k])?,
             positions: found
@@ -70,7 +76,7 @@ impl Ops {
         let queries = call.queries(bvh, queries.into())?;
         with_tree!(&*bvh.tree, tree => {
             let found = bvh::knn(&call.cx, tree, queries.ragged()?, k, options)?;
-            Nearest::new(found, &queries.leading, k)
+            Nearest::new(found, bvh, &queries.leading, k)
         })
     }
 
@@ -78,7 +84,7 @@ impl Ops {
     pub fn knn_of_points(&self, bvh: &Bvh, k: usize, options: KnnOptions) -> Result<Nearest> {
         let call = self.on(bvh.device())?;
         with_tree!(&*bvh.tree, tree => {
-            Nearest::new(bvh::knn_of_points(&call.cx, tree, k, options)?, &bvh.leading, k)
+            Nearest::new(bvh::knn_of_points(&call.cx, tree, k, options)?, bvh, &bvh.leading, k)
         })
     }
 }

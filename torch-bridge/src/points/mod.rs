@@ -27,6 +27,7 @@ mod chamfer;
 mod displaced;
 mod fps;
 mod knn;
+mod lists;
 mod mls;
 mod radius;
 
@@ -38,6 +39,8 @@ use cuscratch_alloc::{Device, Error, Offsets, Result};
 use cuscratch_bvh::{self as bvh, BuildOptions};
 pub use fps::Sampled;
 pub use knn::Nearest;
+pub use lists::NeighborLists;
+pub(crate) use lists::Search;
 pub use mls::Interpolated;
 pub use radius::Within;
 use tch::Kind;

@@ -1,9 +1,12 @@
 //! All points within a radius.
 
+use std::sync::Arc;
+
 use cuscratch_alloc::Result;
 use cuscratch_bvh::{self as bvh, RadiusOptions};
 use tch::Tensor;
 
+use super::Search;
 use crate::Element;
 use crate::call::{flat, tensor};
 use crate::{Batch, Bvh, Ops, TorchBuffer};
@@ -20,11 +23,17 @@ pub struct Within {
     pub squared_distances: Option<Tensor>,
     /// An int64 scalar: how many pairs there are, which may exceed a [`RadiusOptions::capacity`].
     pub needed: Tensor,
+    pub(super) search: Arc<Search>,
 }
 
 impl Within {
-    fn new<T: Element>(found: bvh::Within<TorchBuffer, T>) -> Result<Self> {
+    fn new<T: Element>(
+        found: bvh::Within<TorchBuffer, T>,
+        bvh: &Bvh,
+        leading: &[usize],
+    ) -> Result<Self> {
         Ok(Self {
+            search: Search::new(found.search(), bvh, leading),
             offsets: flat(found.offsets)?,
             indices: flat(found.indices)?,
             squared_distances: found.squared_distances.map(flat).transpose()?,
@@ -45,7 +54,8 @@ impl Ops {
         let call = self.on(bvh.device())?;
         let queries = call.queries(bvh, queries.into())?;
         with_tree!(&*bvh.tree, tree => {
-            Within::new(bvh::radius_search(&call.cx, tree, queries.ragged()?, radius as _, options)?)
+            let found = bvh::radius_search(&call.cx, tree, queries.ragged()?, radius as _, options)?;
+            Within::new(found, bvh, &queries.leading)
         })
     }
 
@@ -56,14 +66,11 @@ impl Ops {
     /// # use tch::{Tensor, kind::FLOAT_CPU};
     /// # let ops = cuscratch_torch::Ops::new();
     /// let points = Tensor::rand([2, 100, 3], FLOAT_CPU);
-    /// let options = RadiusOptions::default().with_exclude_self().with_packed_indices();
+    /// let options = RadiusOptions::default().with_exclude_self();
     /// let near = ops.radius_search_of_points(&ops.build_bvh(&points)?, 0.2, options)?;
     ///
     /// // The edges of a graph network.
-    /// let counts = near.offsets.slice(0, 1, None, 1) - near.offsets.slice(0, 0, -1, 1);
-    /// let (from, to) = (Tensor::repeat_interleave(&counts, None), &near.indices);
-    /// let rows = points.view([-1, 3]);
-    /// let edges = rows.index_select(0, to) - rows.index_select(0, &from);
+    /// let edges = ops.gather(&near, &points)? - ops.gather(near.queries(), &points)?;
     /// assert!(edges.abs().max().double_value(&[]) < 0.201);
     /// # Ok::<(), cuscratch_alloc::Error>(())
     /// ```
@@ -75,7 +82,8 @@ impl Ops {
     ) -> Result<Within> {
         let call = self.on(bvh.device())?;
         with_tree!(&*bvh.tree, tree => {
-            Within::new(bvh::radius_search_of_points(&call.cx, tree, radius as _, options)?)
+            let found = bvh::radius_search_of_points(&call.cx, tree, radius as _, options)?;
+            Within::new(found, bvh, &bvh.leading)
         })
     }
 }

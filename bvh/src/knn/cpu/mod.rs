@@ -2,13 +2,14 @@ mod extremes;
 mod packet;
 
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Parts;
 use packet::Packet;
 use rayon::prelude::*;
 
 use super::{Found, Search};
 use crate::lanes::LANES;
 use crate::members::member_holding;
-use crate::queries::cpu::{Parts, Query, Schedule, Walker};
+use crate::queries::cpu::{Query, Schedule, Walker};
 use crate::real::Coordinate;
 
 pub(super) fn search<T: Coordinate>(

@@ -1,6 +1,7 @@
 use std::array;
 
 use bytemuck::Zeroable;
+use cuscratch_kernel::internal::Parts;
 use glam::Vec3;
 use rayon::prelude::*;
 
@@ -8,7 +9,6 @@ use super::Faces;
 use super::fit::Fit;
 use crate::members::{Cloud, member_holding};
 use crate::mesh::tree::{Bounds, Disc, Facet, LEAF_FACES, MeshTree, Moments, REACH};
-use crate::queries::cpu::Parts;
 use crate::tree::{LEAF, Tree, first_slot, places_of};
 
 /// Below this many leaves, a subtree is not worth another task.

@@ -1,30 +1,5 @@
 // Products on tensor cores, by one warp at a time: for f16, bf16 and TF32.
 
-// One block of sums, over two chunks. Turing's instruction takes one.
-inline __device__ void multiply_block(Sums& sums, u32 i, u32 j, uint4 a, u32 b_low, u32 b_high) {
-    f32* block = &sums(i, 0, j, 0);
-#define BLOCK "+f"(block[0]), "+f"(block[1]), "+f"(block[2]), "+f"(block[3])
-#define MMA(shape, type) "mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "
-#define WHOLE(shape, type)                                                                 \
-    asm(MMA(shape, type) "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : BLOCK                                                                            \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high))
-#define HALF(a_top, a_bottom, b)                                                    \
-    asm(MMA("m16n8k8", "f16") "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
-        : BLOCK                                                                     \
-        : "r"(a_top), "r"(a_bottom), "r"(b))
-    if constexpr (IS_TURING) {
-        HALF(a.x, a.y, b_low);
-        HALF(a.z, a.w, b_high);
-    } else if constexpr (SAME_TYPE<Value, f16>) {
-        WHOLE("m16n8k16", "f16");
-    } else if constexpr (SAME_TYPE<Value, bf16>) {
-        WHOLE("m16n8k16", "bf16");
-    } else {
-        WHOLE("m16n8k8", "tf32");
-    }
-}
-
 // Two chunks deep. `left(i)` and `right(j)` are this lane's places for 16 rows and 16 columns.
 template <bool IS_TRANSPOSED, class Left, class Right>
 __device__ void multiply_matrices(Sums& sums, Left left, Right right) {
@@ -37,8 +12,8 @@ __device__ void multiply_matrices(Sums& sums, Left left, Right right) {
         const uint4 columns = load_matrices<IS_TRANSPOSED>(right(j));
 #pragma unroll
         for (u32 i = 0; i < ROW_BLOCKS; ++i) {
-            multiply_block(sums, i, 2 * j, rows[i], columns.x, columns.y);
-            multiply_block(sums, i, 2 * j + 1, rows[i], columns.z, columns.w);
+            multiply_block(&sums(i, 0, 2 * j, 0), rows[i], columns.x, columns.y);
+            multiply_block(&sums(i, 0, 2 * j + 1, 0), rows[i], columns.z, columns.w);
         }
     }
 }
@@ -92,7 +67,8 @@ struct Product : Synchronous {
                     const u32 i = k / 4;
                     const uint4 rows = {bits(even[2 * i]), bits(even[2 * i + 1]), bits(odd[2 * i]),
                                         bits(odd[2 * i + 1])};
-                    multiply_block(sums, i, j + k % 4, rows, bits(low[k % 4]), bits(high[k % 4]));
+                    multiply_block(&sums(i, 0, j + k % 4, 0), rows, bits(low[k % 4]),
+                                   bits(high[k % 4]));
                 }
             }
         }

@@ -8,8 +8,7 @@ constexpr u32 THREADS = WARPS * WARP;
 constexpr u32 ROWS = WARPS * WARP_ROWS;
 constexpr u32 LINE_CHUNKS = LINE_BYTES / CHUNK_BYTES;
 
-// A warp sums WARP_ROWS x COLUMNS, in blocks of 16 x 8. Of each block a lane holds the rows
-// `quad()` and 8 below, and the columns `2 * lane_in_quad()` and the next, as tensor cores do.
+// A warp sums WARP_ROWS x COLUMNS, in the blocks of cores.cuh.
 constexpr u32 ROW_BLOCKS = WARP_ROWS / 16, COLUMN_BLOCKS = COLUMNS / 8;
 
 struct Sums {
@@ -19,11 +18,6 @@ struct Sums {
         return of_block[row_block][4 * column_block + 2 * half + odd];
     }
 };
-
-inline __device__ u32 quad() { return lane_index() / 4; }
-inline __device__ u32 lane_in_quad() { return lane_index() % 4; }
-
-extern __shared__ __align__(1024) u8 stages[];
 
 // Bytes from the start of `stages`.
 struct Tile {
@@ -88,39 +82,11 @@ struct InBlocks {
     }
 };
 
-inline __device__ u32 shared_address(u32 place) { return __cvta_generic_to_shared(stages) + place; }
-
-// Four matrices of eight chunks, as tensor cores take them from registers. Each lane names a chunk.
-template <bool IS_TRANSPOSED>
-__device__ uint4 load_matrices(u32 place) {
-    uint4 m;
-    if constexpr (IS_TRANSPOSED) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(place)));
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                     : "r"(shared_address(place)));
-    }
-    return m;
-}
-
 // Rows are copied as they are, so those for TF32 are rounded once they are in registers.
 inline __device__ uint4 rounded(uint4 m) {
     if (!SAME_TYPE<Value, f32>) return m;
     return {rounded_for_tf32(m.x), rounded_for_tf32(m.y), rounded_for_tf32(m.z),
             rounded_for_tf32(m.w)};
-}
-
-// Copies a chunk, or zeros unless it `exists`. Turing has to wait for it.
-inline __device__ void start_copy(u32 place, const Chunk* from, bool exists) {
-    if constexpr (IS_TURING) {
-        *reinterpret_cast<Chunk*>(stages + place) = exists ? load_chunk(from) : Chunk{};
-    } else {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(place)),
-                     "l"(from), "r"(exists ? CHUNK_BYTES : 0));
-    }
 }
 
 // Runs `steps` steps. `load(stage)` starts the copies of the next step that has none yet, and
@@ -132,14 +98,13 @@ __device__ void pipeline(u32 steps, Sums& sums, Load load, Multiply multiply) {
     const auto fill = [&] {
         if (loaded++ < steps) load(filling);
         filling = filling == STAGES - 1 ? 0 : filling + 1;
-        if constexpr (!IS_TURING) asm volatile("cp.async.commit_group;");
+        commit_copies();
     };
 #pragma unroll 1
     for (u32 step = 0; step < AHEAD; ++step) fill();
 #pragma unroll 1
     for (u32 step = 0, stage = 0; step < steps; ++step) {
-        if constexpr (!IS_TURING)
-            asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+        await_copies<AHEAD - 1>();
         Product::publish_copies();
         __syncthreads();
         fill();

@@ -5,10 +5,10 @@ use cuscratch_kernel::Source;
 use cuscratch_kernel::internal::Architecture::{self, Sm75, Sm80, Sm90a};
 
 use super::{Card, chunk_source, wgmma};
-use crate::DType;
 use crate::conv::layer::Layer;
 use crate::map::Side;
 use crate::map::cuda::PLACES_STEP;
+use crate::{DType, cores};
 
 /// With fewer blocks than this for each multiprocessor, narrower tiles finish sooner.
 const ENOUGH_BLOCKS: usize = 2;
@@ -252,21 +252,16 @@ impl Tile {
             ("LINE_BYTES", self.line_bytes()),
             ("STAGES", self.stages),
             ("BLOCKS", blocks),
-            ("IS_TURING", self.is_turing.into()),
         ];
+        let base =
+            cores::source(chunk_source(self.value), if self.is_turing { Sm75 } else { Sm80 });
         let base = sizes
             .into_iter()
-            .fold(chunk_source(self.value), |source, (name, size)| {
-                source.constant(name, size as u32)
-            })
-            .needing(if self.is_turing { Sm75 } else { Sm80 })
+            .fold(base, |source, (name, size)| source.constant(name, size as u32))
             .code("tile.cuh", include_str!("tile.cuh"));
         match self.engine {
             Fma => base.code("fma.cuh", include_str!("fma.cuh")),
-            Mma => base
-                .declare::<half::f16>()
-                .declare::<half::bf16>()
-                .code("mma.cuh", include_str!("mma.cuh")),
+            Mma => base.code("mma.cuh", include_str!("mma.cuh")),
             Wgmma { lag } => {
                 let is_transposed = matches!(self.step, Step::Across { .. });
                 base.needing(Sm90a)

@@ -1,6 +1,6 @@
 use rayon::prelude::*;
 
-use super::{Digits, levels_of};
+use super::Keying;
 use crate::{Coord, Grids};
 
 /// Changes a voxel so that its Morton code becomes its place on Hilbert's curve.
@@ -27,22 +27,32 @@ fn to_hilbert(mut voxel: [u32; 3], levels: u32) -> [u32; 3] {
 pub(super) fn key_rows(
     grids: &Grids,
     voxels: &[Coord],
-    digits: Digits,
+    keying: Keying,
     keys: &mut [u64],
     order: &mut [u32],
 ) {
-    let Digits { first_level, levels, member_bits, is_hilbert } = digits;
+    let Keying { windows, axes, first_level, levels, member_bits, .. } = keying;
+    let shared_depth = if keying.depth > 0 { keying.depth } else { keying.deepest(grids) };
+    let offsets = grids.host_offsets();
     keys.par_iter_mut().zip(order).enumerate().for_each(|(place, (key, row))| {
         if first_level == 0 {
             *row = place as u32;
         }
-        let member = grids.offsets().as_slice().partition_point(|&at| at <= *row as usize) - 1;
+        if *row as usize >= offsets.total() {
+            return *key = keying.last_key();
+        }
+        let member = offsets.as_slice().partition_point(|&at| at <= *row as usize) - 1;
         let bounds = grids.layout.members[member].census.bounds;
-        let voxel = [0, 1, 2].map(|i| voxels[*row as usize][i].abs_diff(bounds.min[i]));
-        let voxel = if is_hilbert == 1 { to_hilbert(voxel, levels_of(bounds)) } else { voxel };
+        let (first, own) = (keying.first_window(bounds), windows.of(voxels[*row as usize]));
+        let mut window = axes.map(|axis| (own[axis as usize] - first[axis as usize]) as u32);
+        if keying.is_hilbert == 1 {
+            let is_shared = keying.is_shared == 1;
+            let depth = if is_shared { shared_depth } else { keying.depth_around(bounds) };
+            window = to_hilbert(window, depth);
+        }
         let top = if member_bits > 0 { member as u64 } else { 0 };
         *key = (first_level..first_level + levels).rev().fold(top, |key, level| {
-            voxel.iter().fold(key, |key, c| key << 1 | u64::from(c >> level & 1))
+            window.iter().fold(key, |key, c| key << 1 | u64::from(c >> level & 1))
         });
     });
 }

@@ -1,7 +1,7 @@
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
-use super::Digits;
+use super::{Keying, Windows};
 use crate::tree::{self, Directory};
 use crate::{AnyArray, Coord, Grids};
 
@@ -13,7 +13,8 @@ kernels! {
             batch: Directory,
             rows: u32,
             voxels: Ptr<Coord>,
-            digits: Digits,
+            keying: Keying,
+            last_key: u64,
             keys: PtrMut<u64>,
             order: PtrMut<u32>,
         );
@@ -21,14 +22,15 @@ kernels! {
     }
 }
 
-static CURVE: Program<Kernels> =
-    Program::new("curve", || tree::source().code("curve.cu", include_str!("curve.cu")));
+static CURVE: Program<Kernels> = Program::new("curve", || {
+    Windows::source(tree::source()).code("curve.cu", include_str!("curve.cu"))
+});
 
 pub(super) fn key_rows(
     cx: &AnyContext,
     grids: &Grids,
     voxels: &AnyArray<Coord>,
-    digits: Digits,
+    keying: Keying,
     keys: &mut AnyArray<u64>,
     order: &mut AnyArray<u32>,
 ) -> Result<()> {
@@ -40,7 +42,8 @@ pub(super) fn key_rows(
             grids.directory(0..grids.len()),
             voxels.len() as u32,
             voxels.into(),
-            digits,
+            keying,
+            keying.last_key(),
             keys.into(),
             order.into(),
         )

@@ -23,27 +23,52 @@ __device__ void to_hilbert(u32 (&voxel)[3], u32 levels) {
     for (u32& c : voxel) c ^= parities;
 }
 
+// Along an axis, the windows from where a member's curve starts to `voxel`.
+inline __device__ u32 steps_to(const Keying& keying, const IndexBox& bounds, u32 axis, i32 voxel) {
+    const i32 corner = keying.is_shared ? keying.corner[axis] : bounds.min[axis];
+    return window_of(keying.windows, axis, voxel) - window_of(keying.windows, axis, corner);
+}
+
+inline __device__ u32 depth_around(const Keying& keying, const IndexBox& bounds) {
+    u32 spans = 1;
+#pragma unroll
+    for (u32 axis = 0; axis < 3; ++axis) spans |= steps_to(keying, bounds, axis, bounds.max[axis]);
+    return 32 - __clz(spans);
+}
+
+inline __device__ u32 shared_depth(const Keying& keying, const Directory& batch) {
+    u32 depth = keying.depth;
+    for (u32 member = 0; keying.depth == 0 && member < batch.len; ++member) {
+        const Census& census = batch.members[member].census;
+        if (census.counts.voxels > 0) depth = max(depth, depth_around(keying, census.bounds));
+    }
+    return depth;
+}
+
 // The first sort starts from the rows as they lie.
-KERNEL key_rows(Directory batch, u32 rows, const Coord* voxels, Digits digits, u64* keys,
-                u32* order) {
+KERNEL key_rows(Directory batch, u32 rows, const Coord* voxels,
+                __grid_constant__ const Keying keying, u64 last_key, u64* keys, u32* order) {
     const u64 place = thread_index();
     if (place >= rows) return;
-    if (digits.first_level == 0) order[place] = place;
+    if (keying.first_level == 0) order[place] = place;
     const u64 row = order[place];
-    const auto first_row = [&](u32 member) { return batch.members[member].before.voxels; };
-    const u32 member = last_start_at_or_before(row, batch.len, first_row);
-    const IndexBox bounds = batch.members[member].census.bounds;
-
-    u32 voxel[3], spans = 0;
-#pragma unroll
-    for (u32 axis = 0; axis < 3; ++axis) {
-        voxel[axis] = u32(voxels[row][axis]) - u32(bounds.min[axis]);
-        spans |= u32(bounds.max[axis]) - u32(bounds.min[axis]);
+    if (row >= counts_through(batch).voxels) {
+        keys[place] = last_key;
+        return;
     }
-    if (digits.is_hilbert) to_hilbert(voxel, 32 - __clz(spans));
-    u64 key = digits.member_bits > 0 ? member : 0;
-    for (u32 level = digits.first_level + digits.levels; level-- > digits.first_level;) {
-        for (const u32 c : voxel) key = key << 1 | (c >> level & 1);
+    const u32 member = member_of_voxel(batch, row);
+    const IndexBox& bounds = batch.members[member].census.bounds;
+
+    u32 window[3];
+#pragma unroll
+    for (u32 i = 0; i < 3; ++i)
+        window[i] = steps_to(keying, bounds, keying.axes[i], voxels[row][keying.axes[i]]);
+    if (keying.is_hilbert)
+        to_hilbert(window,
+                   keying.is_shared ? shared_depth(keying, batch) : depth_around(keying, bounds));
+    u64 key = keying.member_bits > 0 ? member : 0;
+    for (u32 level = keying.first_level + keying.levels; level-- > keying.first_level;) {
+        for (const u32 c : window) key = key << 1 | (c >> level & 1);
     }
     keys[place] = key;
 }

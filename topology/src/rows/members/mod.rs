@@ -1,43 +1,13 @@
 //! From rows to members.
 
 mod cuda;
+mod offsets;
 
-use cuscratch_alloc::{AnyContext, Buffer, Context, Offsets, Result, ScratchBuffer};
+use cuscratch_alloc::{AnyContext, Buffer, Context, Result, ScratchBuffer};
 use cuscratch_kernel::internal::blank;
+pub use offsets::{AnyOffsets, MemberStarts};
 
-use crate::{AnyArray, AnyGrids};
-
-/// Where each member's rows start, on the host or not: [`&Offsets`](Offsets), or
-/// [those of a batch](AnyGrids::offsets) of either kind.
-#[derive(Clone, Copy, Debug)]
-pub struct AnyOffsets<'a>(Starts<'a>);
-
-#[derive(Clone, Copy, Debug)]
-enum Starts<'a> {
-    OnHost(&'a Offsets),
-    InGrids(&'a AnyGrids),
-}
-
-impl<'a> From<&'a Offsets> for AnyOffsets<'a> {
-    fn from(offsets: &'a Offsets) -> Self {
-        Self(Starts::OnHost(offsets))
-    }
-}
-
-impl<'a> AnyOffsets<'a> {
-    /// The batch that holds them, if one does.
-    #[doc(hidden)]
-    pub fn grids(self) -> Option<&'a AnyGrids> {
-        if let Starts::InGrids(grids) = self.0 { Some(grids) } else { None }
-    }
-}
-
-impl AnyGrids {
-    /// Where each member's rows start.
-    pub fn offsets(&self) -> AnyOffsets<'_> {
-        AnyOffsets(Starts::InGrids(self))
-    }
-}
+use crate::AnyArray;
 
 /// The member of each row, for the [offsets](crate::Grids::offsets) of grids or of points. A row
 /// past the last voxel of a fixed capacity gets -1.
@@ -55,23 +25,19 @@ pub fn row_members<'a, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
     offsets: impl Into<AnyOffsets<'a>>,
 ) -> Result<Buffer<i64, O>> {
-    run(&cx.erase(), offsets.into().0)?.downcast()
+    run(&cx.erase(), offsets.into())?.downcast()
 }
 
-fn run(cx: &AnyContext, starts: Starts<'_>) -> Result<AnyArray<i64>> {
-    let (offsets, rows, _fence) = match starts {
-        Starts::OnHost(offsets) => (offsets, offsets.total(), None),
-        Starts::InGrids(grids) => {
-            (grids.host_offsets(), grids.rows(), Some(grids.fence("offsets", cx.stream())?))
-        }
-    };
-    let mut members = blank(cx.output(), rows)?;
+fn run(cx: &AnyContext, offsets: AnyOffsets<'_>) -> Result<AnyArray<i64>> {
+    let _fence = offsets.fence("offsets", cx.stream())?;
+    let mut members = blank(cx.output(), offsets.rows())?;
     match members.as_host_slice_mut() {
         Some(members) => {
+            let offsets = offsets.on_host();
             offsets.ranges().zip(0..).for_each(|(rows, member)| members[rows].fill(member));
             members[offsets.total()..].fill(-1);
         }
-        None if rows > 0 => cuda::list(cx, starts, &mut members)?,
+        None if offsets.rows() > 0 => cuda::list(cx, offsets, &mut members)?,
         None => {}
     }
     Ok(members)

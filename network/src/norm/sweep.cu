@@ -1,24 +1,34 @@
-// Batch norm and its gradients. Every pass is bound by memory, so all share one shape: a block owns
-// `width` pieces of each `parts`th run of rows, and a thread keeps to one piece, whose channels'
-// numbers stay in its registers.
+// What norms and their gradients share. Every pass is bound by memory, so all share one shape: a
+// block owns `width` pieces of each `parts`th run of rows, and a thread keeps to one piece, whose
+// channels' numbers stay in its registers.
 //
 // A thread sums its few rows in `Sum`, and all further adding is in f64 and in a fixed order.
 
 constexpr u32 TILE_CHANNELS = WARP * PIECE;
 static_assert(TILE_CHANNELS <= THREADS, "a thread for each of the block's channels");
 
+inline __device__ u32 part_index(const Job& job) { return blockIdx.x / (gridDim.x / job.parts); }
+
+// Some rows, and which of the parts that take turns in them this block is.
+struct OwnRows {
+    u64 start, end;
+    u32 turn, turns;
+};
+
 struct OwnColumn {
     u32 pieces, piece, part, first_channel;
-    u64 first_row, stride;
+    u64 first_row, end_row, stride;
 
-    __device__ explicit OwnColumn(const Job& job) : pieces(job.channels / PIECE) {
+    __device__ OwnColumn(const Job& job, const OwnRows& rows) : pieces(job.channels / PIECE) {
         const u32 tiles = gridDim.x / job.parts, takers = THREADS / job.width;
         const u32 first_piece = blockIdx.x % tiles * job.width;
         piece = first_piece + threadIdx.x % job.width;
-        part = blockIdx.x / tiles;
+        part = part_index(job);
         first_channel = first_piece * PIECE;
-        stride = u64(job.parts) * takers;
-        first_row = piece < pieces ? u64(part) * takers + threadIdx.x / job.width : job.rows;
+        stride = u64(rows.turns) * takers;
+        end_row = rows.end;
+        first_row = piece < pieces ? rows.start + u64(rows.turn) * takers + threadIdx.x / job.width
+                                   : end_row;
     }
 };
 
@@ -30,13 +40,13 @@ struct Row {
 // Calls `use(index of the piece, row)` for the thread's rows.
 template <class Use>
 __device__ void for_each_row(const Job& job, const OwnColumn& share, Use use) {
-    for (u64 first = share.first_row; first < job.rows; first += IN_FLIGHT * share.stride) {
+    for (u64 first = share.first_row; first < share.end_row; first += IN_FLIGHT * share.stride) {
         const auto index_of = [&](u64 row) { return row * share.pieces + share.piece; };
         Row rows[IN_FLIGHT] = {};
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; ++i) {
             const u64 row = first + i * share.stride;
-            if (row >= job.rows) continue;
+            if (row >= share.end_row) continue;
             rows[i].values = load_piece(job.values, index_of(row));
             if (job.residual) rows[i].residual = load_piece(job.residual, index_of(row));
             if (job.upstream) rows[i].upstream = load_piece(job.upstream, index_of(row));
@@ -44,7 +54,7 @@ __device__ void for_each_row(const Job& job, const OwnColumn& share, Use use) {
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; ++i) {
             const u64 row = first + i * share.stride;
-            if (row < job.rows) use(index_of(row), rows[i]);
+            if (row < share.end_row) use(index_of(row), rows[i]);
         }
     }
 }
@@ -106,22 +116,15 @@ struct Channel {
     }
 };
 
-inline __device__ Moments moments_at(const f64* moments, u32 channel) {
-    return {moments[2 * channel], moments[2 * channel + 1]};
-}
-
-// What a channel's values are measured from; see `Origin` in mod.rs.
-inline __device__ f64 origin_of(const Job& job, u32 channel) {
-    if (job.first_totals)
-        return job.first_totals[2 * channel] / max(job.first_totals[2 * job.channels], 1.0);
-    return job.first_row ? f64(Sum(reinterpret_cast<const Value*>(job.first_row)[channel])) : 0;
+inline __device__ Moments moments_at(const f64* moments, u64 at) {
+    return {moments[2 * at], moments[2 * at + 1]};
 }
 
 // The sums of the values' distances from their origin, and of the squares of those. A thread sums
 // in `Sum`, and so from its own first value.
-KERNEL __launch_bounds__(THREADS, BLOCKS)
-    sum_values(__grid_constant__ const Job job, f64* partials) {
-    const OwnColumn share(job);
+template <class Origin>
+__device__ void sum_own_values(const Job& job, const OwnColumn& share, f64* partials,
+                               Origin origin_of) {
     Piece first = {};
     Sum gaps[PIECE] = {}, squares[PIECE] = {};
     u32 count = 0;
@@ -137,7 +140,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     f64 sums[PIECE][2];
 #pragma unroll
     for (u32 i = 0; i < PIECE; ++i) {
-        const f64 base = first[i] - origin_of(job, min(share.piece * PIECE + i, job.channels - 1));
+        const f64 base = first[i] - origin_of(min(share.piece * PIECE + i, job.channels - 1));
         sums[i][0] = count * base + gaps[i];
         sums[i][1] = (sums[i][0] + gaps[i]) * base + squares[i];
     }
@@ -145,12 +148,12 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
 }
 
 // The sums of the gradients, and of their products with the normalized values.
-KERNEL __launch_bounds__(THREADS, BLOCKS)
-    sum_gradients(__grid_constant__ const Job job, const f64* moments, f64* partials) {
-    const OwnColumn share(job);
+template <class MomentsOf>
+__device__ void sum_own_gradients(const Job& job, const OwnColumn& share, f64* partials,
+                                  MomentsOf moments_of) {
     Channel channels[PIECE];
     load_channels(job, share, channels,
-                  [&](u32 at) { return Channel(job.parameters, at, moments_at(moments, at)); });
+                  [&](u32 at) { return Channel(job.parameters, at, moments_of(at)); });
     Sum gradients[PIECE] = {}, products[PIECE] = {};
     for_each_row(job, share, [&](u64, const Row& row) {
 #pragma unroll
@@ -165,7 +168,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     for (u32 i = 0; i < PIECE; ++i) {
         const u32 channel = min(share.piece * PIECE + i, job.channels - 1);
         sums[i][0] = gradients[i];
-        const Moments own = moments_at(moments, channel);
+        const Moments own = moments_of(channel);
         sums[i][1] = (products[i] - gradients[i] * rest_of(own.mean)) * own.inverse_deviation;
     }
     store_partials(job, share, sums, partials);
@@ -191,74 +194,12 @@ KERNEL add_partials(__grid_constant__ const Job job, const f64* partials, f64* t
     store_gradient(for_affine, at, sum);
 }
 
-// The whole sums of a block's channels.
-struct Totals {
-    const f64* sums;
-    u32 first = 0;
-    f64 rows;
-
-    // Called by the whole block. If it does the adding itself, the first part's blocks also store
-    // the gradients.
-    __device__ Totals(const Job& job, const OwnColumn& share, const Sums& given,
-                      const ForAffine& for_affine)
-        : sums(given.values), rows(job.rows) {
-        if (!given.are_partial) {
-            if (sums) rows = sums[2 * job.channels];
-            return;
-        }
-        constexpr u32 TEAM = THREADS / (2 * FEW_CHANNELS);
-        __shared__ f64 added[2 * FEW_CHANNELS];
-        first = 2 * share.first_channel;
-        const u32 own = threadIdx.x / TEAM, at = first + own;
-        const bool exists = at < 2 * job.channels;
-        f64 sum = 0;
-#pragma unroll 8
-        for (u32 part = threadIdx.x % TEAM; exists && part < job.parts; part += TEAM)
-            sum += sums[u64(at) * job.parts + part];
-        for (u32 distance = 1; distance < TEAM; distance *= 2)
-            sum += __shfl_xor_sync(ALL_LANES, sum, distance);
-        if (exists && threadIdx.x % TEAM == 0) {
-            added[own] = sum;
-            if (share.part == 0) store_gradient(for_affine, at, sum);
-        }
-        sums = added;
-        __syncthreads();
-    }
-
-    __device__ f64 mean_of(u32 sum) const { return sums ? sums[sum - first] / max(rows, 1.0) : 0; }
-};
-
-// The moments of a channel's rows. One block also moves the running ones.
-__device__ Moments settle(const Job& job, u32 channel, const Totals& totals, const Moving* moving) {
-    const f64 rows = totals.rows, gap = totals.mean_of(2 * channel);
-    const f64 mean = origin_of(job, channel) + gap;
-    const f64 spread = totals.mean_of(2 * channel + 1) - gap * gap;
-    const f64 variance = spread < 0 ? 0 : spread;
-    if (moving && moving->arrays[0] && rows > 1) {
-        const f64 news[] = {mean, variance * rows / (rows - 1)};
-#pragma unroll
-        for (u32 i = 0; i < 2; ++i) {
-            Weight& old = reinterpret_cast<Weight*>(moving->arrays[i])[channel];
-            old = Weight(f64(old) * (1 - moving->momentum) + news[i] * moving->momentum);
-        }
-    }
-    return {mean, rsqrt(variance + job.parameters.epsilon)};
-}
-
-KERNEL __launch_bounds__(THREADS, BLOCKS)
-    normalize_rows(__grid_constant__ const Job job, Sums sums,
-                   __grid_constant__ const Moving moving, f64* moments, u8* result) {
-    const OwnColumn share(job);
-    const Totals totals(job, share, sums, {});
+template <class MomentsOf>
+__device__ void normalize_own(const Job& job, const OwnColumn& share, u8* result,
+                              MomentsOf moments_of) {
     Channel channels[PIECE];
-    load_channels(job, share, channels, [&](u32 at) {
-        const Moments own = sums.values
-                                ? settle(job, at, totals, share.part == 0 ? &moving : nullptr)
-                                : given_moments(job.parameters, at);
-        if (share.part == 0)
-            moments[2 * at] = own.mean, moments[2 * at + 1] = own.inverse_deviation;
-        return Channel(job.parameters, at, own);
-    });
+    load_channels(job, share, channels,
+                  [&](u32 at) { return Channel(job.parameters, at, moments_of(at)); });
     for_each_row(job, share, [&](u64 index, const Row& row) {
         Sum values[PIECE];
 #pragma unroll
@@ -270,35 +211,36 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     });
 }
 
-// `for_residual` may be null.
-KERNEL __launch_bounds__(THREADS, BLOCKS)
-    spread_gradients(__grid_constant__ const Job job, const f64* moments, Sums sums,
-                     u8* for_features, u8* for_residual, ForAffine for_affine) {
-    // The part of a gradient that the statistics take back is `level + slope * (x - mean)`.
-    struct Retraced {
-        Channel channel;
-        Sum level, slope;
-    };
-    const OwnColumn share(job);
-    const Totals totals(job, share, sums, for_affine);
+// The part of a gradient that the statistics take back is `level + slope * (x - mean)`.
+struct Retraced {
+    Channel channel;
+    Sum level, slope;
+
+    Retraced() = default;
+    // From the mean gradient, and its mean product with the normalized values.
+    __device__ Retraced(const Job& job, u32 at, Moments moments, f64 gradient, f64 product)
+        : channel(job.parameters, at, moments),
+          level(gradient - product * moments.inverse_deviation * rest_of(moments.mean)),
+          slope(product * moments.inverse_deviation) {}
+
+    __device__ Sum taken_back(Sum value) const { return level + slope * (value - channel.mean); }
+};
+
+// `finish(retraced, gradient, value)` gives a gradient for the features. `for_residual` may be
+// null.
+template <class Retrace, class Finish>
+__device__ void spread_own(const Job& job, const OwnColumn& share, u8* for_features,
+                           u8* for_residual, Retrace retrace, Finish finish) {
     Retraced channels[PIECE];
-    load_channels(job, share, channels, [&](u32 at) {
-        const Moments own = moments_at(moments, at);
-        const f64 slope = totals.mean_of(2 * at + 1) * own.inverse_deviation;
-        const f64 level = totals.mean_of(2 * at) - slope * rest_of(own.mean);
-        return Retraced{Channel(job.parameters, at, own), Sum(level), Sum(slope)};
-    });
+    load_channels(job, share, channels, retrace);
     for_each_row(job, share, [&](u64 index, const Row& row) {
         Sum gradients[PIECE];
 #pragma unroll
         for (u32 i = 0; i < PIECE; ++i) gradients[i] = channels[i].channel.gradient(job, row, i);
         if (for_residual) store_piece(for_residual, index, gradients);
 #pragma unroll
-        for (u32 i = 0; i < PIECE; ++i) {
-            const auto& [channel, level, slope] = channels[i];
-            gradients[i] -= level + slope * (row.values[i] - channel.mean);
-            gradients[i] *= channel.scale;
-        }
+        for (u32 i = 0; i < PIECE; ++i)
+            gradients[i] = finish(channels[i], gradients[i], row.values[i]);
         store_piece(for_features, index, gradients);
     });
 }
