@@ -84,4 +84,7 @@ mod manual {
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/deploying.md")]
     struct Deploying;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/transformers.md")]
+    struct Transformers;
 }

@@ -6,6 +6,9 @@
 constexpr Sum HEADROOM = 8;
 constexpr Sum LOWEST = SAME_TYPE<Sum, f64> ? -1.7976931348623157e308 : -3.4028234663852886e38;
 
+inline __device__ f32 binary_log(f32 total) { return __log2f(total); }
+inline __device__ f64 binary_log(f64 total) { return log2(total); }
+
 struct Forward {
     static constexpr u32 STAYING = 1;
 
@@ -60,7 +63,7 @@ struct Forward {
         for (u32 row = 0; row < LANE_ROWS; ++row) {
             if (part.has(row) && lane_in_quad() == 0)
                 reinterpret_cast<Sum*>(job.levels)[entry_of(job, part.place(row))] =
-                    most[row] + log2(totals(row, 0)) * (1 / EXPONENT_SCALE);
+                    most[row] + binary_log(totals(row, 0)) * (1 / EXPONENT_SCALE);
         }
     }
 };
