@@ -34,6 +34,8 @@ pub use cuscratch_topology as topology;
 pub use cuscratch_torch as torch;
 #[doc(inline)]
 pub use cuscratch_vbm as vbm;
+#[doc(inline)]
+pub use cuscratch_volume as volume;
 
 /// The names that most programs need.
 pub mod prelude {
@@ -47,7 +49,7 @@ pub mod prelude {
     pub use crate::torch::{Grid, Ops, TorchBuffer};
     pub use crate::{
         Buffer, Context, Device, DeviceBuffer, Features, Offsets, ScratchBuffer, Stream,
-        UnifiedBuffer, bvh, network, surface, vbm,
+        UnifiedBuffer, bvh, network, surface, vbm, volume,
     };
 }
 

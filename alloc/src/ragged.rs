@@ -1,6 +1,7 @@
 //! Ragged batches: rows of several members, back to back.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use bytemuck::Pod;
 
@@ -28,6 +29,12 @@ impl<'a, T: Pod> Ragged<'a, T> {
                 Err(Error::invalid("offsets", reason))
             }
         }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Ragged<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ragged").field(&self.rows).field(&self.offsets).finish()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Bounding volume hierarchies. Over points: exact k-NN and radius search, interpolation, the chamfer
+//! Bounding volume hierarchies. Over points: exact k-NN and radius search, normals, interpolation, the chamfer
 //! distance, and farthest point sampling. Over [meshes](MeshBvh): rays, closest points and winding numbers.
 //!
 //! Points are `[f32; 2]` or `[f32; 3]`, and the searches and MLS take f64 too. One cloud, a batch of equal
@@ -25,6 +25,7 @@
 mod build;
 mod chamfer;
 mod displaced;
+mod fitting;
 mod fps;
 mod knn;
 mod lanes;
@@ -33,6 +34,7 @@ mod members;
 mod mesh;
 mod mls;
 mod neighbors;
+mod normals;
 mod period;
 mod queries;
 mod radius;
@@ -63,6 +65,7 @@ pub use mls::{
     Branch, Interpolated, MlsFit, MlsGradients, MlsOptions, Upstream, mls, mls_backward,
     mls_conditional, mls_conditional_backward,
 };
+pub use normals::{Facing, NormalOptions, Normals, normals};
 pub use radius::{RadiusOptions, Within, radius_search, radius_search_of_points};
 pub use real::Coordinate;
 pub use tree::Bvh;
@@ -70,6 +73,7 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::fitting::{close_offsets, source as fitting_source};
     pub use crate::mesh::nearest::Contact;
     pub use crate::mesh::orient::{DeviceRim, Rim};
     pub use crate::mesh::tree::{

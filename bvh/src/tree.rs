@@ -182,6 +182,15 @@ pub(crate) fn source(dtype: DType, leaf_points: usize) -> Source {
 }
 
 impl<T: Coordinate> Tree<T> {
+    pub(crate) fn refuse_period(&self) -> Result<()> {
+        match self.period.shortest() {
+            Some(_) => {
+                Err(Error::invalid("tree", "it is periodic, and so serves only `radius_search`"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn allocate(
         cx: &AnyContext,
         points: &Cloud<'_, T>,

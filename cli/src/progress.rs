@@ -11,10 +11,36 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 const QUIET: Duration = Duration::from_millis(400);
 const TICK: Duration = Duration::from_millis(100);
 
-static LINE: LazyLock<ProgressBar> = LazyLock::new(|| {
-    let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}").expect("it is valid");
-    ProgressBar::hidden().with_style(style).with_message("reading")
-});
+static LINE: LazyLock<ProgressBar> =
+    LazyLock::new(|| ProgressBar::hidden().with_style(style_with("{msg}")).with_message("reading"));
+
+fn style_with(rest: &str) -> ProgressStyle {
+    ProgressStyle::with_template(&format!("{{spinner}} {{elapsed}} {rest}")).expect("it is valid")
+}
+
+/// While it lives, the line is a bar.
+pub(crate) struct Bar(());
+
+impl Bar {
+    pub(crate) fn over(len: usize, items: &str) -> Self {
+        LINE.set_length(len as u64);
+        LINE.set_position(0);
+        LINE.set_style(style_with(&format!(
+            "{{wide_bar}} {{pos}} of {{len}} {items}, {{eta}} left"
+        )));
+        Self(())
+    }
+
+    pub(crate) fn advance(&self) {
+        LINE.inc(1);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        LINE.set_style(style_with("{msg}"));
+    }
+}
 
 pub(crate) fn say(doing: impl Into<Cow<'static, str>>) {
     LINE.set_message(doing);

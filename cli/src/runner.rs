@@ -124,6 +124,11 @@ impl Runner {
         &self,
         work: impl Fn(&CliContext) -> cuscratch::Result<T>,
     ) -> Result<Timed<T>> {
+        self.time_any(|cx| Ok(work(cx)?))
+    }
+
+    /// The same for work that is more than library calls.
+    pub(crate) fn time_any<T>(&self, work: impl Fn(&CliContext) -> Result<T>) -> Result<Timed<T>> {
         let (stream, scratch) = (self.cx.stream(), self.cx.scratch().pool());
         let run = || -> Result<_> {
             stream.synchronize()?;

@@ -28,7 +28,7 @@ use std::path::Path;
 pub use geometry::{Attribute, Geometry, Source};
 pub use options::ReadOptions;
 pub use parse::scalar::Scalar;
-pub use read::{Array, from_bytes, read, read_array, read_with};
+pub use read::{Array, from_bytes, read, read_array, read_poses, read_with};
 pub use write::write;
 
 fn extension(path: &Path) -> String {

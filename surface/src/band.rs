@@ -170,7 +170,7 @@ impl<'a> BandView<'a> {
             return Err(Error::invalid(argument, reason));
         }
         if self.interior.is_none() {
-            finite::check(cx, argument, self.distances)?;
+            finite::check(cx, argument, self.distances, 1)?;
         }
         Field::new(argument, self.grids, self.distances, cx.stream())
     }

@@ -98,10 +98,7 @@ pub(crate) fn voxel_sizes(grids: &Grids) -> Vec<f64> {
 }
 
 /// A small table in scratch, such as one with an entry for each member. It must outlive the launches.
-pub(crate) fn upload_table<T: Pod>(
-    cx: &AnyContext,
-    entries: &[T],
-) -> Result<(Ptr<T>, Staged<u64>)> {
+pub fn upload_table<T: Pod>(cx: &AnyContext, entries: &[T]) -> Result<(Ptr<T>, Staged<u64>)> {
     let table = upload_words(cx, bytemuck::pod_collect_to_vec(entries))?;
     Ok((Ptr::at(table.device_ptr()), table))
 }

@@ -1,4 +1,4 @@
-//! From meshes to signed distance and back: narrow bands, their booleans and offsets, meshing, and rays.
+//! From meshes and scans to signed distance and back: narrow bands, their booleans and offsets, meshing, and rays.
 //!
 //! ```
 //! use cuscratch_alloc::{Context, Stream};
@@ -28,6 +28,7 @@ mod outline;
 mod rays;
 mod redistance;
 mod sample;
+mod scan;
 mod sharp;
 mod sides;
 mod sign;
@@ -41,6 +42,7 @@ pub use marching::{Crossings, IsoOptions, Isosurface, marching_cubes, marching_c
 pub use rays::{Hits, cast_rays};
 pub use redistance::{offset, redistance};
 pub use sample::{Samples, sample};
+pub use scan::{ScanOptions, band_from_points};
 pub use sharp::sharp_mesh;
 pub use signed::signed_band;
 
@@ -48,6 +50,9 @@ pub use signed::signed_band;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::band::Interior;
+    pub use crate::field::upload_table;
+    pub use crate::rays::given::{Aimed, DeviceRays, Rays, source as rays_source};
+    pub use crate::rays::stepper::{Step, Stepper, empty_span};
 }
 
 /// A voxel, or a node counted in units of its own width.

@@ -266,3 +266,38 @@ fn real_meshes_come_back_closed_even_with_faces_flipped(
     }
     Ok(())
 }
+
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn bare_points_become_closed_solids(#[case] stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let reconstruct = |points: &[[f32; 3]]| -> Result<Solid> {
+        let points = cx.upload(points)?;
+        let normals = bvh::normals(cx, &bvh::build(cx, &points)?, Default::default())?.normals;
+        let band = cuscratch::surface::band_from_points(cx, &points, &normals, Default::default())?;
+        Ok(Solid::marched(cx, &band.grids, &band.distances)?.remove(0))
+    };
+    let head = reconstruct(&scan("object_igea"))?;
+    assert!(
+        head.closed_volume() > 0.0
+            && head.parts() == 1
+            && head.vertices.len() - head.triangles.len() / 2 == 2
+    );
+    for (name, len) in [
+        ("spot.obj", 20_000),
+        ("spot.obj", 100_000),
+        ("fandisk.obj", 20_000),
+        ("fandisk.obj", 100_000),
+    ] {
+        let solid = Solid::from(mesh(name));
+        let volume = solid.faces().map(|[a, b, c]| a.dot(b.cross(c)) / 6.0).sum();
+        crate::surface::scans::assert_encloses(
+            &reconstruct(&solid.drawn(&mut Random(1), len).0)?,
+            0,
+            volume,
+        );
+    }
+    Ok(())
+}

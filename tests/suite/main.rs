@@ -18,3 +18,4 @@ mod scratch_limits;
 mod surface;
 mod topology;
 mod vbm;
+mod volume;

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use crate::support::*;
 
-const CRATES: [&str; 5] = ["topology", "vbm", "bvh", "network", "surface"];
+const CRATES: [&str; 6] = ["topology", "vbm", "bvh", "network", "surface", "volume"];
 
 /// A function that is declared `pub`, after its crate or its type.
 struct Function {

@@ -34,6 +34,7 @@ mod runner;
 mod shim;
 mod streams;
 mod surfaces;
+mod volumes;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
@@ -48,8 +49,8 @@ pub use networks::{
 };
 pub use ops::Ops;
 pub use points::{
-    Bvh, Chamfer, Interpolated, Nearest, NeighborLists, SUPPORTED_DIMS, SUPPORTED_K, Sampled,
-    Within,
+    Bvh, Chamfer, Interpolated, Nearest, NeighborLists, Normals, SUPPORTED_DIMS, SUPPORTED_K,
+    Sampled, Within,
 };
 pub use runner::Runner;
 pub use shim::{Backward, allow_tf32, autocast, use_deterministic_algorithms};
@@ -57,3 +58,4 @@ pub use streams::{SideStream, context, current_stream};
 pub use surfaces::{Band, BandHits, Isosurface};
 /// The version of tch that this crate was built with.
 pub use tch;
+pub use volumes::{Composited, FuseOptions, Fused, Marched, RaySamples, poses};

@@ -1,4 +1,5 @@
 // Exact k-NN in which a thread owns a query, and keeps its best candidates sorted in registers.
+// A program says what becomes of them, by its `Request`, `first_bound` and `finish`.
 
 struct LaneSearch {
     const DeviceTree& tree;
@@ -42,11 +43,5 @@ struct LaneSearch {
             }
             if (k == PLACES) *reinterpret_cast<Piece*>(row + first) = piece;
         }
-    }
-
-    __device__ void store(const Request& request) const {
-        store_row(request.indices, request.k, [](Candidate found) { return stored_index(found); });
-        store_row(request.squared_distances, request.k,
-                  [](Candidate found) { return stored_distance(found); });
     }
 };

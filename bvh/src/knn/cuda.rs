@@ -16,7 +16,7 @@ const EXTREME_THREADS: u32 = 128;
 
 /// Where a query's best candidates are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum List {
+pub(crate) enum List {
     /// This many in its thread's registers, inserted one by one.
     Inserted(usize),
     /// The same, merged in batches.
@@ -26,7 +26,7 @@ enum List {
 }
 
 impl List {
-    fn of(k: usize, dtype: DType) -> Self {
+    pub(crate) fn of(k: usize, dtype: DType) -> Self {
         match (k, dtype) {
             (1, _) => Self::Inserted(1),
             (..=12, _) => Self::Inserted(k.next_multiple_of(4)),
@@ -36,8 +36,26 @@ impl List {
         }
     }
 
-    fn threads(self) -> u32 {
+    pub(crate) fn threads(self) -> u32 {
         if matches!(self, Self::Merged(_)) { 32 } else { 128 }
+    }
+
+    /// Adds the kernel `find_nearest`.
+    pub(crate) fn source(self, base: Source) -> Source {
+        let by_lane = |base: Source, places: usize| {
+            base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
+        };
+        match self {
+            Self::Inserted(places) => by_lane(base, places)
+                .constant("SCAN_WIDTH", SCAN_WIDTH as u32)
+                .code("inserting.cu", include_str!("inserting.cu")),
+            Self::Merged(places) => {
+                by_lane(base, places).code("merging.cu", include_str!("merging.cu"))
+            }
+            Self::Warp(rounds) => base
+                .constant("ROUNDS", rounds as u32)
+                .code("by_warp.cu", include_str!("by_warp.cu")),
+        }
     }
 }
 
@@ -87,23 +105,8 @@ fn source(dtype: DType, threads: u32) -> Source {
         .code("request.cuh", include_str!("request.cuh"))
 }
 
-static KNN: Variants<(DType, List), Kernels> = Variants::new("knn", |(dtype, list)| {
-    let base = source(dtype, list.threads());
-    let by_lane = |base: Source, places: usize| {
-        base.constant("PLACES", places as u32).code("by_lane.cuh", include_str!("by_lane.cuh"))
-    };
-    match list {
-        List::Inserted(places) => by_lane(base, places)
-            .constant("SCAN_WIDTH", SCAN_WIDTH as u32)
-            .code("inserting.cu", include_str!("inserting.cu")),
-        List::Merged(places) => {
-            by_lane(base, places).code("merging.cu", include_str!("merging.cu"))
-        }
-        List::Warp(rounds) => {
-            base.constant("ROUNDS", rounds as u32).code("by_warp.cu", include_str!("by_warp.cu"))
-        }
-    }
-});
+static KNN: Variants<(DType, List), Kernels> =
+    Variants::new("knn", |(dtype, list)| list.source(source(dtype, list.threads())));
 
 static EXTREMES: Variants<DType, ExtremeKernels> = Variants::new("knn_extremes", |dtype| {
     fn with_limits<T: Coordinate>(base: Source) -> Source {

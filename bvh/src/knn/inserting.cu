@@ -40,5 +40,5 @@ KERNEL __launch_bounds__(THREADS)
     const Query query(asking, thread_index());
     Inserting search(asking.tree, query, request);
     if (query.is_asked) walk_by_lane(asking.tree, query.member, search);
-    search.store(request);
+    finish(asking, search, request);
 }

@@ -52,5 +52,5 @@ KERNEL __launch_bounds__(THREADS)
     if (query.is_asked) walk_by_lane(asking.tree, query.member, search);
     __syncwarp();
     search.merge();
-    if (thread_index() < asking.queries.rows) search.store(request);
+    if (thread_index() < asking.queries.rows) finish(asking, search, request);
 }

@@ -1,7 +1,7 @@
 //! The nearest points, exactly.
 
-mod cpu;
-mod cuda;
+pub(crate) mod cpu;
+pub(crate) mod cuda;
 mod extremes;
 
 use cuscratch_alloc::internal::Searched;
@@ -195,9 +195,7 @@ pub(crate) fn search<T: Coordinate>(
     if options.truncation && options.radius.is_none() {
         return Err(Error::invalid("truncation", "it needs a radius"));
     }
-    if tree.period.shortest().is_some() {
-        return Err(Error::invalid("tree", "it is periodic, and so serves only `radius_search`"));
-    }
+    tree.refuse_period()?;
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
     let needed = if options.radius.is_some() { 0 } else { k + usize::from(queries.exclude_self) };
     check_sizes(&points, queries.cloud, needed)?;

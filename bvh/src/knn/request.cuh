@@ -14,3 +14,12 @@ inline __device__ void store_place(const Request& request, u32 row, u32 place, C
     request.indices[u64(row) * request.k + place] = stored_index(found);
     request.squared_distances[u64(row) * request.k + place] = stored_distance(found);
 }
+
+// Stores the list of a thread that owns a query.
+template <class Search>
+__device__ void finish(const Asking&, const Search& search, const Request& request) {
+    search.store_row(request.indices, request.k,
+                     [](Candidate found) { return stored_index(found); });
+    search.store_row(request.squared_distances, request.k,
+                     [](Candidate found) { return stored_distance(found); });
+}

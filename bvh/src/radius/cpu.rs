@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::{Lists, Search};
 use crate::AnyArray;
+use crate::fitting::close_offsets;
 use crate::period::Period;
 use crate::queries::cpu::{Query, Schedule, Walker, gap_to, least_in};
 use crate::real::{Coordinate, squared_length};
@@ -143,21 +144,10 @@ fn count<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, coun
 
 /// Ends the offsets at the last query that fits, and marks the places after that as unused.
 fn close<T: Coordinate>(starts: &[u64], lists: &mut Lists<T>) {
-    let end = starts[starts.partition_point(|&start| start <= lists.indices.len() as u64) - 1];
-    lists
-        .offsets
-        .host_mut()
-        .iter_mut()
-        .zip(starts)
-        .for_each(|(offset, &start)| *offset = start.min(end) as i64);
+    let end = close_offsets(starts, lists.indices.len(), lists.offsets.host_mut());
     lists.needed.host_mut()[0] = starts[starts.len() - 1] as i64;
-    lists.indices.host_mut()[end as usize..].fill(-1);
-    lists
-        .squared_distances
-        .host_mut()
-        .iter_mut()
-        .skip(end as usize)
-        .for_each(|it| *it = T::infinity());
+    lists.indices.host_mut()[end..].fill(-1);
+    lists.squared_distances.host_mut().iter_mut().skip(end).for_each(|it| *it = T::infinity());
 }
 
 fn list<T: Coordinate>(search: &Search<'_, T>, schedule: &Schedule<'_, T>, lists: &mut Lists<T>) {

@@ -61,7 +61,7 @@ kernels! {
 /// By whether the tree is periodic, too.
 static RADIUS: Variants<(DType, bool), Kernels> =
     Variants::new("radius", |(dtype, is_periodic)| {
-        queries::source(dtype)
+        crate::fitting::source(queries::source(dtype))
             .constant("IS_PERIODIC", u32::from(is_periodic))
             .constant("THREADS", THREADS)
             .constant("MOST_NOTED", MOST_NOTED as u32)

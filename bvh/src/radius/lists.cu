@@ -6,9 +6,7 @@ constexpr u32 DIGITS = 1 << DIGIT_BITS;
 // owns every so many entries.
 KERNEL close_lists(u32 rows, Request request, Listing listing) {
     const auto start_of = [&](u32 row) { return request.starts[row]; };
-    const bool fits = start_of(rows) <= listing.capacity;
-    const u64 end =
-        start_of(fits ? rows : last_start_at_or_before(listing.capacity, rows, start_of));
+    const u64 end = end_of_fitting(request.starts, rows, listing.capacity);
     if (thread_index() == 0) *listing.needed = start_of(rows);
     for (u64 row = thread_index(); row <= rows; row += thread_count())
         listing.offsets[row] = min(start_of(row), end);

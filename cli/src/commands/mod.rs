@@ -4,11 +4,13 @@ mod demo;
 mod distance;
 mod doctor;
 mod fps;
+mod fuse;
 mod info;
 mod interpolate;
 mod merge;
 mod remesh;
 mod render;
+mod scan;
 mod search;
 mod surface;
 mod topology;
@@ -22,6 +24,7 @@ use cuscratch::AnyBuffer;
 use cuscratch::prelude::*;
 use cuscratch::topology::Loaded;
 
+use self::scan::{normals, reconstruct};
 use self::search::{knn, neighbors};
 use crate::console;
 use crate::input::GridFlags;
@@ -57,6 +60,12 @@ pub(crate) enum Command {
     Distance(distance::Arguments),
     /// Turn any mesh, or a boolean of meshes, into a closed one with sharp edges
     Remesh(remesh::Arguments),
+    /// Give each point of a cloud an oriented normal
+    Normals(normals::Arguments),
+    /// Turn a cloud into a mesh
+    Reconstruct(reconstruct::Arguments),
+    /// Fuse a depth camera's frames into a mesh or a map
+    Fuse(fuse::Arguments),
     /// Turn float grids into a mesh by marching cubes
     Surface(surface::Arguments),
     /// Draw a shaded view of a mesh, a cloud or a signed band
@@ -81,6 +90,9 @@ impl Command {
             Self::Interpolate(arguments) => interpolate::run(&runner()?, &arguments),
             Self::Distance(arguments) => distance::run(&runner()?, &arguments),
             Self::Remesh(arguments) => remesh::run(&runner()?, &arguments),
+            Self::Normals(arguments) => normals::run(&runner()?, &arguments),
+            Self::Reconstruct(arguments) => reconstruct::run(&runner()?, &arguments),
+            Self::Fuse(arguments) => fuse::run(&runner()?, &arguments),
             Self::Surface(arguments) => surface::run(&runner()?, &arguments),
             Self::Render(arguments) => render::run(&runner()?, &arguments),
         }

@@ -19,7 +19,7 @@ pub(crate) struct FloatFile {
 }
 
 impl FloatFile {
-    /// All of a file's float grids. They must have values on both sides of `level`.
+    /// All of a file's float grids, or a saved map's distances. They must have values on both sides of `level`.
     pub(crate) fn read(
         runner: &Runner,
         flags: &GridFlags,
@@ -27,7 +27,12 @@ impl FloatFile {
         level: f32,
     ) -> Result<Self> {
         let options = LoadOptions::default().with_values().with_only_floats();
-        let loaded = flags.read_with(&runner.cx, path, options)?;
+        let mut loaded = flags.read_with(&runner.cx, path, options.clone())?;
+        if !flags.is_set() && loaded.names.iter().any(|name| name.starts_with("weight truncation="))
+        {
+            loaded = GridFlags { grid: Some("distance".to_owned()) }
+                .read_with(&runner.cx, path, options)?;
+        }
         let (values, name) = (loaded.values.context("values were asked for")?, path.display());
         let finite = values.to_vec()?.into_iter().filter(|value| value.is_finite());
         let range = finite

@@ -2,6 +2,7 @@
 
 mod centred;
 mod field;
+mod frames;
 mod mesh;
 mod points;
 
@@ -14,8 +15,9 @@ use cuscratch::formats::{self, Geometry, ReadOptions};
 use cuscratch::topology::{GridBatch, LoadOptions, Loaded};
 use cuscratch::{Context, Error, ScratchBuffer};
 pub(crate) use field::FloatFile;
+pub(crate) use frames::{Frame, check_order};
 pub(crate) use mesh::CentredMesh;
-pub(crate) use points::{Points, features};
+pub(crate) use points::{Points, features, fits_f32};
 
 use crate::console;
 
@@ -54,11 +56,18 @@ pub(crate) fn positive(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a positive number")
 }
 
+pub(crate) fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
+    let all =
+        text.split(',').map(|word| word.trim().parse().ok().filter(|it: &f64| it.is_finite()));
+    let all = all.collect::<Option<Vec<_>>>().and_then(|all| all.try_into().ok());
+    all.ok_or_else(|| format!("expected {N} numbers, with commas between them"))
+}
+
 pub(crate) fn is_nvdb(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("nvdb"))
 }
 
-fn reading<T>(path: &Path, read: impl FnOnce() -> cuscratch::Result<T>) -> Result<T> {
+pub(crate) fn reading<T>(path: &Path, read: impl FnOnce() -> cuscratch::Result<T>) -> Result<T> {
     read().map_err(|error| match error {
         Error::Format { .. } | Error::Io { .. } => error.into(),
         _ => anyhow::Error::new(error).context(path.display().to_string()),

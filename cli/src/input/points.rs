@@ -20,7 +20,7 @@ fn array(path: &Path) -> Result<Array> {
     read_array(path, &ReadOptions::default()).map_err(Into::into)
 }
 
-pub(super) fn fits_f32(position: &[f64; 3]) -> bool {
+pub(crate) fn fits_f32(position: &[f64; 3]) -> bool {
     position.iter().all(|&c| f64::from(c as f32) == c)
 }
 

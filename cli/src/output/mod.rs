@@ -94,7 +94,11 @@ impl Outputs {
         vertices: Vec<[f64; 3]>,
         triangles: Vec<[u32; 3]>,
     ) -> Result<()> {
-        let mesh = Geometry::new(vertices, triangles);
+        self.write_geometry(path, Geometry::new(vertices, triangles))
+    }
+
+    /// Its positions have been computed, and so may be rounded.
+    pub(crate) fn write_geometry(&self, path: &Path, mesh: Geometry) -> Result<()> {
         let is_ply = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("ply"));
         let mesh = if is_ply { mesh.with_f32_if_harmless() } else { mesh };
         self.write(path, |place| formats::write(place, &mesh))
@@ -160,6 +164,14 @@ fn path_among(text: &str, extensions: &[&str]) -> Result<PathBuf, String> {
 
 pub(crate) fn mesh_path(text: &str) -> Result<PathBuf, String> {
     path_among(text, &["ply", "obj", "stl"])
+}
+
+pub(crate) fn cloud_path(text: &str) -> Result<PathBuf, String> {
+    path_among(text, &["ply"])
+}
+
+pub(crate) fn map_path(text: &str) -> Result<PathBuf, String> {
+    path_among(text, &["ply", "obj", "stl", "nvdb"])
 }
 
 pub(crate) fn picture_path(text: &str) -> Result<PathBuf, String> {

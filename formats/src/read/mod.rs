@@ -9,6 +9,7 @@ mod obj;
 mod off;
 mod pcd;
 mod ply;
+mod poses;
 mod stl;
 mod table;
 
@@ -73,6 +74,17 @@ pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8], options: &ReadOptions) -
 /// Reads a `.npy` file of numbers, of any shape.
 pub fn read_array(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Array> {
     parse_file(path.as_ref(), |bytes| npy::array(bytes, &mut Reading::new(options, bytes.len())))
+}
+
+/// Reads a sensor-to-world matrix for each frame, by rows.
+///
+/// A `.npy` has the shape `(F, 4, 4)`. Any other file is text: Open3D's `.log`, with a line of three numbers before each matrix, or
+/// TUM's rows of `time x y z qx qy qz qw`. Poses are in the file's order, whatever their numbers or times.
+pub fn read_poses(path: impl AsRef<Path>) -> Result<Vec<[[f64; 4]; 4]>> {
+    parse_file(path.as_ref(), |bytes| match &*extension(path.as_ref()) {
+        "npy" => poses::from_array(bytes, &mut Reading::new(&ReadOptions::default(), bytes.len())),
+        _ => poses::from_text(bytes),
+    })
 }
 
 fn parse_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

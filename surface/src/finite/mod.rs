@@ -1,4 +1,4 @@
-//! Refusing distances that are not finite, which would leave holes in a solid.
+//! Refusing values that are not finite, which would leave holes in a solid.
 
 use cuscratch_alloc::{AnyContext, Result, View};
 use cuscratch_kernel::internal::{Alarm, find_non_finite};
@@ -14,8 +14,13 @@ static FINITE: Program<Kernels> = Program::new("finite", || {
     Alarm::source(Source::new()).code("finite.cu", include_str!("finite.cu"))
 });
 
-/// Waits for the host, unless the context checks no values.
-pub(crate) fn check(cx: &AnyContext, argument: &'static str, values: View<'_, f32>) -> Result<()> {
+/// For rows of `width` values. Waits for the host, unless the context checks no values.
+pub(crate) fn check(
+    cx: &AnyContext,
+    argument: &'static str,
+    values: View<'_, f32>,
+    width: usize,
+) -> Result<()> {
     let (fenced, mut alarm) = (values.fence(argument, cx.stream())?, Alarm::new(cx)?);
     if cx.checks_values() && cx.stream().queue().is_some() {
         let (launch, len) = (Launch::over(cx.stream(), values.len(), 256), values.len() as u64);
@@ -24,7 +29,7 @@ pub(crate) fn check(cx: &AnyContext, argument: &'static str, values: View<'_, f3
             FINITE.load(cx.stream())?.check_finite(launch, (&fenced).into(), len, alarm.flag())?
         };
     }
-    alarm.wait(|| find_non_finite(argument, values, 1))
+    alarm.wait(|| find_non_finite(argument, values, width))
 }
 
 #[test]

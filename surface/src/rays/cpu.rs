@@ -1,15 +1,19 @@
-//! The twin of `tracer.cuh`, all in f64. It marks nothing beforehand, and tries each cell of a leaf.
+//! The twin of `tracer.cuh`, with the field in f64. It marks nothing beforehand, and tries each cell of a leaf.
 
 use std::array;
 
-use cuscratch_bvh::RayOptions;
-use cuscratch_topology::internal::tree::{LEAF_LOG2, LOWER_SPAN, Tree, UPPER_SPAN};
-use glam::{DVec3, DVec4, IVec3, Vec3};
+use cuscratch_topology::IndexBox;
+use cuscratch_topology::internal::tree::Tree;
+use glam::{DVec3, DVec4, IVec3};
 use rayon::prelude::*;
 
+use super::given::Aimed;
+use super::stepper::{Step, Stepper, empty_span};
 use super::{HALVINGS, Rays};
-use crate::Coord;
-use crate::field::{Field, Placement, load_position};
+use crate::field::{Field, Placement};
+
+/// In voxels: more than the rounding of a time within a leg.
+const ON_A_FACE: f64 = 5e-4;
 
 /// The values at a cell's corners, by `4 x + 2 y + z`.
 struct Cell([f64; 8]);
@@ -62,99 +66,46 @@ fn first_zero(cubic: DVec4, length: f64, before: &mut f64) -> Option<f64> {
     Some(low + (high - low) * field(low) / (field(low) - field(high)))
 }
 
-/// In voxels: how far along `step` the first zero is, and the field's gradient there.
+/// In voxels: how far along the ray the first zero is, and the field's gradient there.
 fn trace(
     tree: &Tree<'_>,
     values: &[f32],
-    origin: DVec3,
-    step: DVec3,
-    [mut at, mut end]: [f64; 2],
+    &Aimed { origin, way, stretch, .. }: &Aimed,
 ) -> Option<(f64, DVec3)> {
-    let bounds = tree.member.census.bounds;
-    let (first, last) =
-        (IVec3::from(bounds.min), IVec3::from(bounds.max).saturating_sub(IVec3::ONE));
-    for axis in 0..3 {
-        let gaps = [bounds.min[axis], bounds.max[axis]].map(|side| f64::from(side) - origin[axis]);
-        match gaps.map(|gap| gap / step[axis]) {
-            _ if step[axis] == 0.0 && gaps[0] <= 0.0 && gaps[1] >= 0.0 => {}
-            _ if step[axis] == 0.0 => return None,
-            [a, b] => (at, end) = (at.max(a.min(b)), end.min(a.max(b))),
-        }
-    }
-    if at > end || first.cmpgt(last).any() {
-        return None;
-    }
-    let cell_at = |at: f64| (origin + step * at).floor().as_ivec3();
-    let (mut cell, mut before, is_upward) =
-        (cell_at(at).clamp(first, last), f64::NAN, step.cmpgt(DVec3::ZERO));
-    loop {
-        let low_bits = (1 << empty_span(tree, cell.into())) - 1;
-        let far = IVec3::select(is_upward, cell | low_bits, cell & !low_bits);
-        let exits = DVec3::select(
-            step.cmpeq(DVec3::ZERO),
-            DVec3::INFINITY,
-            (far.as_dvec3() + DVec3::from(is_upward) - origin) / step,
-        );
-        let (axis, next) = (exits.min_position(), exits.min_element().max(at));
-        if let Some(corners) = Cell::at(tree, values, cell) {
-            let from = origin + step * at - cell.as_dvec3();
-            if let Some(s) = first_zero(corners.along(from, step), next.min(end) - at, &mut before)
-            {
-                return Some((
-                    at + s,
-                    DVec3::AXES.map(|way| corners.along(from + step * s, way).y).into(),
-                ));
-            }
-        } else {
-            before = f64::NAN;
-        }
-        if next >= end
-            || if is_upward.test(axis) { far[axis] >= last[axis] } else { far[axis] <= first[axis] }
-        {
-            return None;
-        }
-        (cell, at) = (cell_at(next).clamp(cell.min(far), cell.max(far)).clamp(first, last), next);
-        cell[axis] = far[axis] + if is_upward.test(axis) { 1 } else { -1 };
-    }
+    let (IndexBox { min, max }, mut before) = (tree.member.census.bounds, f64::NAN);
+    let cells =
+        (0..3).all(|axis| min[axis] < max[axis]).then(|| IndexBox::new(min, max.map(|c| c - 1)))?;
+    let look = |cell| (empty_span(tree, cell), Cell::at(tree, values, cell.into()));
+    Stepper::new(origin, way, cells, stretch)?.walk(
+        look,
+        |Step { cell, leg, from, to }, corners| {
+            let Some(corners) = corners else {
+                before = f64::NAN;
+                return None;
+            };
+            let at = leg + f64::from(from);
+            // Rounding could take it past a zero that lies on a face of its cell.
+            let place = origin + way * at - IVec3::from(cell).as_dvec3();
+            let place = DVec3::select(
+                (place - place.round()).abs().cmplt(DVec3::splat(ON_A_FACE)),
+                place.round(),
+                place,
+            );
+            let s = first_zero(corners.along(place, way), f64::from(to - from), &mut before)?;
+            Some((at + s, DVec3::AXES.map(|axis| corners.along(place + way * s, axis).y).into()))
+        },
+    )
 }
 
 pub(super) fn cast(field: &Field<'_>, rays: &Rays<'_>, t: &mut [f32], normals: &mut [[f32; 3]]) {
-    let RayOptions { t_min, t_max, .. } = rays.options;
-    for (member, rows) in rays.offsets.ranges().enumerate() {
-        let (tree, placement) =
-            (field.grids.tree(member), Placement::of(&field.grids.transforms()[member]));
-        (rows.clone(), &mut t[rows.clone()], &mut normals[rows]).into_par_iter().for_each(
-            |(row, t, normal)| {
-                let [origin, direction] = [&rays.origins, &rays.directions]
-                    .map(|all| load_position(all.host(), rays.dtype, row));
-                let (origin, step) = (
-                    placement.inverse() * (origin - placement.origin()),
-                    placement.inverse() * direction,
-                );
-                let (speed, range) =
-                    (step.length(), [t_min, t_max].map(|t| f64::from(t) * step.length()));
-                let hit = (origin.is_finite() && speed.is_normal())
-                    .then(|| trace(&tree, field.values.host(), origin, step / speed, range));
-                (*t, *normal) =
-                    hit.flatten().map_or((f32::INFINITY, Vec3::ZERO.into()), |(at, gradient)| {
-                        (
-                            (at / speed) as f32,
-                            (placement.inverse().transpose() * gradient)
-                                .normalize_or_zero()
-                                .as_vec3()
-                                .into(),
-                        )
-                    });
-            },
-        );
-    }
-}
-
-/// How many low bits of a coordinate the empty node around `voxel` spans. It is 0 in a leaf.
-fn empty_span(tree: &Tree<'_>, voxel: Coord) -> u32 {
-    let at = |span: u32| voxel.map(|c| c >> span);
-    match tree.find_lower(at(LOWER_SPAN)) {
-        Some(lower) => tree.child(lower, at(LEAF_LOG2)).map_or(LEAF_LOG2, |_| 0),
-        None => tree.find_upper(at(UPPER_SPAN)).map_or(UPPER_SPAN, |_| LOWER_SPAN),
-    }
+    let hit = |row| {
+        let ray = rays.aim(field.grids, row)?;
+        let (at, gradient) = trace(&field.grids.tree(ray.member), field.values.host(), &ray)?;
+        let rise =
+            Placement::of(&field.grids.transforms()[ray.member]).inverse().transpose() * gradient;
+        Some(((at / ray.speed) as f32, rise.normalize_or_zero().as_vec3().into()))
+    };
+    (t, normals).into_par_iter().enumerate().for_each(|(row, (t, normal))| {
+        (*t, *normal) = hit(row).unwrap_or((f32::INFINITY, [0.0; 3]));
+    });
 }

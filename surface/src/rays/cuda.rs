@@ -1,12 +1,12 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::DType;
-use cuscratch_kernel::internal::{Alarm, Members};
+use cuscratch_kernel::internal::Alarm;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 use cuscratch_topology::internal::tree::Mask;
 
-use super::{HALVINGS, Rays};
-use crate::field::{self, DeviceField, Field, Placement};
+use super::HALVINGS;
+use super::given::{self, DeviceRays, Rays};
+use crate::field::{DeviceField, Field};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 64;
@@ -18,12 +18,7 @@ device_struct! {
     /// [`Rays`], and their results.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Casting {
-        origins: Ptr<u8>,
-        directions: Ptr<u8>,
-        is_double: u64,
-        members: Members,
-        placements: Ptr<Placement>,
-        range: [f32; 2],
+        given: DeviceRays,
         t: PtrMut<f32>,
         normals: PtrMut<[f32; 3]>,
     }
@@ -70,7 +65,7 @@ kernels! {
 }
 
 static RAYS: Program<Kernels> = Program::new("band_rays", || {
-    Members::source(Alarm::source(field::plain_source()))
+    given::source()
         .in_parts()
         .constant("THREADS", THREADS)
         .constant("PIECES", PIECES)
@@ -109,21 +104,9 @@ pub(super) fn cast(
     normals: &mut AnyArray<[f32; 3]>,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let ((members, _offsets), (placements, _placements)) = (
-        Members::upload(cx, rays.offsets.as_slice())?,
-        Placement::upload(cx, field.grids.transforms())?,
-    );
+    let (given, _tables) = rays.on_gpu(cx, field.grids)?;
     let (kernels, len) = (RAYS.load(cx.stream())?, t.len());
-    let rays = Casting {
-        origins: (&rays.origins).into(),
-        directions: (&rays.directions).into(),
-        is_double: (rays.dtype == DType::F64).into(),
-        members,
-        placements,
-        range: [rays.options.t_min, rays.options.t_max],
-        t: t.into(),
-        normals: normals.into(),
-    };
+    let rays = Casting { given, t: t.into(), normals: normals.into() };
     let (crossed, blocks) = mark(cx, field)?;
     let marked =
         Marked { field: field.on_device(), crossed: (&crossed).into(), blocks: (&blocks).into() };

@@ -2,16 +2,18 @@
 
 mod cpu;
 mod cuda;
+pub(crate) mod given;
+pub(crate) mod stepper;
 
 use cuscratch_alloc::{
-    AnyContext, Buffer, Context, DeviceBuffer, Fenced, Offsets, Ragged, Result, ScratchBuffer, View,
+    AnyContext, Buffer, Context, DeviceBuffer, Ragged, Result, ScratchBuffer, View,
 };
 use cuscratch_bvh::RayOptions;
-use cuscratch_kernel::DType;
-use cuscratch_kernel::internal::{Alarm, check_len};
+use cuscratch_kernel::internal::Alarm;
 use cuscratch_topology::{Grids, Point};
+use given::Rays;
 
-use crate::field::{Field, check_positions};
+use crate::field::Field;
 use crate::{AnyArray, blank};
 
 /// The times that the stretch of a cell with a zero in it is halved.
@@ -54,27 +56,11 @@ pub fn cast_rays<'a, P: Point, S: ScratchBuffer, O: ScratchBuffer>(
     directions: impl Into<View<'a, P>>,
     options: RayOptions,
 ) -> Result<Hits<O>> {
-    let (((origins, offsets), directions), stream) =
-        ((origins.into().split()?, directions.into()), cx.stream());
-    check_len("directions", directions.len(), &[origins.len()])?;
-    let rays = Rays {
-        origins: origins.cast()?.fence("origins", stream)?,
-        directions: directions.cast()?.fence("directions", stream)?,
-        dtype: P::DTYPE,
-        offsets: &offsets,
-        options,
-    };
+    let stream = cx.stream();
+    let rays = Rays::new(origins.into(), directions.into(), options, stream)?;
     let (t, normals) =
         run(&cx.erase(), &Field::new("values", grids, values.into(), stream)?, &rays)?;
     Ok(Hits { t: t.downcast()?, normals: normals.downcast()? })
-}
-
-struct Rays<'a> {
-    origins: Fenced<'a, u8>,
-    directions: Fenced<'a, u8>,
-    dtype: DType,
-    offsets: &'a Offsets,
-    options: RayOptions,
 }
 
 fn run(
@@ -82,18 +68,14 @@ fn run(
     field: &Field<'_>,
     rays: &Rays<'_>,
 ) -> Result<(AnyArray<f32>, AnyArray<[f32; 3]>)> {
-    let len = rays.offsets.total();
-    rays.offsets.check_members("origins", "the batch of grids", field.grids.len())?;
-    rays.options.check()?;
+    let len = rays.len();
+    rays.check_members(field.grids)?;
     let (mut alarm, mut t, mut normals) =
         (Alarm::new(cx)?, blank(cx.output(), len)?, blank(cx.output(), len)?);
     match cx.stream().queue() {
         None => cpu::cast(field, rays, t.host_mut(), normals.host_mut()),
         Some(_) => cuda::cast(cx, field, rays, &mut t, &mut normals, &mut alarm)?,
     }
-    alarm.wait(|| {
-        check_positions("origins", &rays.origins, rays.dtype)?;
-        check_positions("directions", &rays.directions, rays.dtype)
-    })?;
+    alarm.wait(|| rays.find_non_finite())?;
     Ok((t, normals))
 }

@@ -27,25 +27,17 @@ struct Pause {
     }
 };
 
-struct Ray {
+struct Ray : GivenRay {
     const Casting& rays;
-    const u64 row;
-    const u32 member = member_holding(rays.members, row);
-    const Placement& placement = rays.placements[member];
-    const double3 origin = load_position(rays.origins, rays.is_double, row),
-                  direction = load_position(rays.directions, rays.is_double, row);
-    // Voxels for each unit of t.
-    f64 speed = 1;
 
-    __device__ bool is_finite() const {
-        return dot(origin, double3{}) + dot(direction, double3{}) == 0;
-    }
+    __device__ Ray(const Casting& rays, u64 row) : GivenRay{rays.given, row}, rays(rays) {}
 
     __device__ Tracer tracer(const Marked& marked, i32 stamina) const {
         const Tree tree(marked.field.batch, member);
         const Counts& before = tree.member->before;
         // NanoVDB's indices count from 1.
-        return {tree,
+        return {{},
+                tree,
                 tree.leaves(),
                 marked.field.values + before.voxels - 1,
                 marked.crossed + before.leaves,
@@ -55,12 +47,8 @@ struct Ray {
 
     // As `Tracer::aim`.
     __device__ bool aim(Tracer& tracer, Stretch& stretch) {
-        const double3 start = to_voxels(placement, origin - xyz(placement.origin)),
-                      step = to_voxels(placement, direction);
-        if (dot(start, double3{}) != 0 || !(length(step) > 0 && isfinite(length(step))))
-            return false;
-        speed = length(step), stretch = {rays.range[0] * speed, rays.range[1] * speed};
-        return tracer.aim(start, step * (1 / speed), stretch);
+        double3 start, way;
+        return GivenRay::aim(start, way, stretch) && tracer.aim(start, way, stretch);
     }
 
     __device__ void store(f64 distance, float3 gradient) const {
@@ -74,7 +62,7 @@ struct Ray {
 KERNEL __launch_bounds__(THREADS, 10)
     start_rays(__grid_constant__ const Marked marked, __grid_constant__ const Casting rays,
                u32* put_off, u32* put_off_len, u32* alarm) {
-    if (thread_index() >= first_row<u64>(rays.members, rays.members.len)) return;
+    if (thread_index() >= first_row<u64>(rays.given.members, rays.given.members.len)) return;
     Ray ray = {rays, thread_index()};
     if (!ray.is_finite()) raise(alarm);
     // A row that does not fit a u32 cannot be put off.

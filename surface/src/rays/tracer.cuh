@@ -3,16 +3,7 @@
 // It steps over the widest cube around it that holds no crossed cell. A lane that has come to one
 // waits until a sixth of its warp has, and they then read their corners together.
 
-// A ray steps in f32, from a start that it finds anew in f64 after so many voxels.
-constexpr f32 LONGEST_LEG = 1024;
-
-// Of a ray, in voxels from its origin.
-struct Stretch {
-    f64 from, to;
-};
-
-// All in voxels, and mirrored so that the ray falls along no axis.
-struct Tracer {
+struct Tracer : Stepper {
     const Tree tree;
     // The member's own.
     const Leaf* leaves;
@@ -21,30 +12,17 @@ struct Tracer {
     const Blocks* blocks;
     // How many more steps it may take before it stops short.
     i32 stamina;
-    // Each has all bits set along a mirrored axis.
-    Coord flips;
-    Array<f64, 3> starts, ways;
-    // The box of the member's cells.
-    Coord first, last;
-    // `at` and `end` count from `anchor + from`, along `step`.
-    Coord cell, anchor;
-    float3 from, step, inverse;
-    f32 at, end;
     // The field's sign in the latest cell and in the first, or 0 for a cell that is not crossed.
     f32 side = 0, first_side = nanf("");
-    bool has_left = false, is_crossed;
+    bool is_crossed;
 
-    // Around the cell. A span is the power of two by which to step on: from here, from anywhere in
+    // Around the cell. The spans are those from anywhere in
     // this leaf, and from anywhere in this lower node if there is none.
     const UpperNode* upper;
     const LowerNode* lower;
     u32 lower_number, leaf_number;
     u64 block;
-    u32 span, leaf_span, gap_span;
-
-    __device__ Coord voxel() const {
-        return {cell[0] ^ flips[0], cell[1] ^ flips[1], cell[2] ^ flips[2]};
-    }
+    u32 leaf_span, gap_span;
 
     // After the `changed` bits of the cell's coordinates have.
     __device__ void look_around(u32 changed) {
@@ -65,37 +43,6 @@ struct Tracer {
             found = empty_span(__ldg(&crossed[leaf_number].bricks[slot_of(here >> BRICK_SPAN, 1)]),
                                here);
         is_crossed = found < 0, span = max(found, 0);
-    }
-
-    // When the ray passes the near face of the cells `ahead` of the anchor. Along an axis on which
-    // it stands still, that is infinite or a NaN.
-    __device__ f32 time_to(u32 axis, i32 ahead) const {
-        return (ahead - array(from)[axis]) * array(inverse)[axis];
-    }
-
-    // The last cell of the span.
-    __device__ i32 far(u32 axis) const { return cell[axis] | ((1 << span) - 1); }
-
-    __device__ Array<f32, 3> exits() const {
-        const auto exit = [&](u32 axis) { return time_to(axis, far(axis) - anchor[axis] + 1); };
-        return {exit(0), exit(1), exit(2)};
-    }
-
-    // Moves to the first cell past the span, which it reaches at the time `next`.
-    __device__ void leave(const Array<f32, 3>& exits, f32 next) {
-        at = next;
-        has_left = at >= end;
-        const Array<f32, 3> place = array(from + step * at);
-        u32 changed = 0;
-#pragma unroll
-        for (u32 i = 0; i < 3; ++i) {
-            const i32 reached = u32(anchor[i]) + __float2int_rd(place[i]);
-            const i32 moved = exits[i] <= at ? u32(far(i)) + 1 : min(max(reached, cell[i]), far(i));
-            has_left |= exits[i] <= at && far(i) >= last[i];
-            changed |= moved ^ cell[i];
-            cell[i] = moved;
-        }
-        look_around(changed);
     }
 
     // Where the ray is in its cell. It is exactly on the face by which it came in, since rounding
@@ -147,7 +94,7 @@ struct Tracer {
     }
 
     // Stops in the first cell of this leg that has a zero, and gives `past_first_zero`. Else -1.
-    __device__ f32 walk() {
+    __device__ f32 walk_leg() {
         f32 past = -1;
         for (u32 lanes = __activemask();;) {
             const bool goes_on = past < 0 && !has_left && at < LONGEST_LEG && stamina > 0;
@@ -165,11 +112,11 @@ struct Tracer {
             }
             if (isnan(first_side)) first_side = side;
             --stamina;
-            if (past < 0) leave(exits, next);
+            if (past < 0) look_around(leave(exits, next));
         }
     }
 
-    // The time of the zero that `walk` has stopped for.
+    // The time of the zero that `walk_leg` has stopped for.
     __device__ f32 land(f32 past, float3& gradient) const {
         const Cell field = corners();
         const float3 place = entry();
@@ -182,25 +129,14 @@ struct Tracer {
         return at + s;
     }
 
-    // Takes up a ray whose `way` has the length 1, and cuts `stretch` down to the member's box.
-    // False if nothing is left of it.
+    // As `Stepper::aim`, for the member's cells.
     __device__ bool aim(double3 origin, double3 way, Stretch& stretch) {
-        const IndexBox& bounds = tree.member->census.bounds;
-        starts = {origin.x, origin.y, origin.z}, ways = {way.x, way.y, way.z};
+        IndexBox cells = tree.member->census.bounds;
 #pragma unroll
         for (u32 i = 0; i < 3; ++i) {
-            if (bounds.min[i] >= bounds.max[i]) return false;
-            flips[i] = -(ways[i] < 0), first[i] = bounds.min[i], last[i] = bounds.max[i] - 1;
-            if (flips[i])
-                starts[i] = -starts[i], ways[i] = -ways[i], first[i] = ~last[i],
-                last[i] = ~bounds.min[i];
-            const f64 low = first[i] - starts[i], high = last[i] + 1.0 - starts[i],
-                      rate = 1 / ways[i];
-            if (ways[i] == 0 && (low > 0 || high < 0)) return false;
-            if (ways[i] != 0)
-                stretch = {fmax(stretch.from, low * rate), fmin(stretch.to, high * rate)};
+            if (cells.min[i] >= cells.max[i]--) return false;
         }
-        return stretch.from <= stretch.to;
+        return Stepper::aim(origin, way, cells, stretch);
     }
 
     __device__ bool has_stopped_short() const { return stamina <= 0 && !has_left; }
@@ -208,22 +144,12 @@ struct Tracer {
     // How far along the ray the first zero in `stretch` is. Infinity if there is none, or if it
     // has stopped short: `stretch` is then what remains.
     __device__ f64 trace(Stretch& stretch, float3& gradient) {
-#pragma unroll
-        for (u32 i = 0; i < 3; ++i)
-            cell[i] =
-                min(max(__double2int_rd(starts[i] + ways[i] * stretch.from), first[i]), last[i]);
-        // A part too small to invert moves a ray by less than 1e-20 voxel.
-        const auto part = [&](u32 i) { return ways[i] < 1e-30 ? 0 : f32(ways[i]); };
-        step = {part(0), part(1), part(2)}, inverse = {1 / step.x, 1 / step.y, 1 / step.z};
+        start(stretch);
         look_around(~0u);
         f32 past = -1;
-        // A later leg starts where the ray comes into its cell.
-        for (f32 earliest = 0; !has_left && stamina > 0; stretch.from += at, earliest = -1) {
-            anchor = cell, from = narrowed(xyz(starts) + xyz(ways) * stretch.from - xyz(cell));
-            at = fmaxf(fminf(most(float3{time_to(0, 0), time_to(1, 0), time_to(2, 0)}), 0),
-                       earliest);
-            end = stretch.to - stretch.from;
-            past = walk();
+        for (bool is_first = true; !has_left && stamina > 0; stretch.from += at, is_first = false) {
+            start_leg(stretch, is_first);
+            past = walk_leg();
             if (past >= 0) break;
         }
         return past < 0 ? unbounded() : stretch.from + land(past, gradient);

@@ -40,6 +40,8 @@ pub struct Inputs {
     pub of_points: Buffer<f32>,
     /// It holds all points.
     pub ball: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
+    /// Points on a ball, and their normals.
+    pub scan: (Buffer<[f32; 3]>, Buffer<[f32; 3]>),
     pub brick: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
     /// That brick with a hole, and an inverted one that overlaps it. They have a point deep inside, and one far outside.
     pub broken: (Buffer<[f32; 3]>, Buffer<[u32; 3]>),
@@ -73,7 +75,9 @@ impl Inputs {
         let mut broken =
             brick.clone().and(Solid::cuboid([4.1; 3], [side + 12.0; 3]).inside_out()).loosened();
         broken.triangles.swap_remove(0);
+        let scan = Solid::ball([0.3; 3], side, 2).drawn(&mut Random(seed), len / 2);
         Ok(Self {
+            scan: (cx.upload(&scan.0)?, cx.upload(&scan.1)?),
             brick: (cx.upload(&brick.vertices)?, cx.upload(&brick.triangles)?),
             broken: (cx.upload(&broken.vertices)?, cx.upload(&broken.triangles)?),
             deep: cx.upload(&[[side / 2.0 + 6.0; 3], [-99.0; 3]])?,

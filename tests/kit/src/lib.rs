@@ -14,3 +14,4 @@ pub mod scan;
 pub mod shells;
 pub mod solid;
 pub mod triangle;
+pub mod volume;

@@ -9,6 +9,7 @@ use cuscratch::network::{Aggregation, ConvOptions, Direction, Filter, Grouping, 
 use cuscratch::prelude::*;
 use cuscratch::surface::{Band, IsoOptions};
 use cuscratch::topology::{Basis, Capacity, Change, Curve, FixedBatch, Reduction, SampleOptions};
+use cuscratch::volume::{Camera, DepthFrames, Map, MapOptions, MarchOptions, Opacity, Pose, Scans};
 use cuscratch::{AnyBuffer, AnyContext, Determinism, Result};
 
 use crate::inputs::{CHANNELS, Inputs};
@@ -385,7 +386,77 @@ pub const OPERATORS: &[(&str, Operator)] = &[
             surface::cast_rays(cx, grids, values, &i.points, &i.moved, RayOptions::default())?.t,
         )
     }),
+    ("normals", |cx, i| {
+        let found = bvh::normals(cx, &bvh::build(cx, &i.scan.0)?, Default::default())?;
+        Outputs::rounded(found.normals)?.and_rounded(found.variation)
+    }),
+    ("band_from_points", |cx, i| {
+        // Rounding decides which voxels at the band's edge are kept, and those make no triangle.
+        let band = surface::band_from_points(cx, &i.scan.0, &i.scan.1, Default::default())?;
+        let found = surface::marching_cubes::<[f32; 3], _, _>(
+            cx,
+            &band.grids,
+            &band.distances,
+            Default::default(),
+        )?;
+        Outputs::exact(found.triangles)?.and_rounded(found.vertices)
+    }),
+    ("fuse_depth", |cx, i| {
+        let (mut map, size) = (
+            Map::new(cx, Transform::new(0.01, 0.0)?, MapOptions::default())?,
+            i.of_points.len().isqrt(),
+        );
+        let camera = [Camera::new([size as f64, size as f64, 0.3, 0.7], Pose::IDENTITY)];
+        map.fuse_depth(
+            cx,
+            DepthFrames::new(i.of_points.view().slice(..size * size)?, [size; 2], &camera),
+        )?;
+        fused(cx, &map)
+    }),
+    ("fuse_scans", |cx, i| {
+        let mut map = Map::new(cx, UNIT, MapOptions::default().with_channels(3))?;
+        map.fuse_scans(
+            cx,
+            Scans::new(i.points(), &[Pose::IDENTITY; 3]).with_features(i.on_points()),
+        )?;
+        fused(cx, &map)
+    }),
+    ("march_voxels", |cx, i| {
+        let met = volume::march_voxels(
+            cx,
+            &i.grids,
+            i.points(),
+            &i.moved,
+            MarchOptions::default().with_t_max(0.5),
+        )?;
+        Outputs::exact(met.offsets)?.and_exact(met.rows)?.and_rounded(met.t)
+    }),
+    ("composite", |cx, i| {
+        let met = volume::march_samples(
+            cx,
+            &i.grids,
+            i.points(),
+            &i.moved,
+            0.125,
+            MarchOptions::default().with_capacity(i.points.len()),
+        )?;
+        let (densities, options) = (Opacity::Densities(&i.of_points), Default::default());
+        let seen = volume::composite(cx, &met, densities, i.on_points(), options)?;
+        let upstream = volume::Upstream::default().with_features(i.coordinates());
+        let backward =
+            volume::composite_backward(cx, &met, densities, i.on_points(), options, upstream)?;
+        Outputs::rounded(seen.features)?
+            .and_rounded(backward.opacity)?
+            .and_rounded(backward.features)
+    }),
 ];
+
+fn fused(cx: &AnyContext, map: &Map) -> Result<Outputs> {
+    let fused = map.grid(cx)?;
+    [fused.distances, fused.weights, fused.features]
+        .into_iter()
+        .try_fold(Outputs::grids(fused.grids)?, Outputs::and_exact)
+}
 
 pub fn strided_map(cx: &AnyContext, i: &Inputs) -> Result<network::KernelMap<AnyBuffer>> {
     let geometry = ConvGeometry::new(3, 2);

@@ -8,6 +8,7 @@ use std::f64::consts::TAU;
 
 use glam::{DVec3, Vec3};
 
+use crate::random::Random;
 use crate::triangle::squared_distance;
 
 #[derive(Clone, Debug, Default)]
@@ -169,6 +170,23 @@ impl Solid {
 
     pub fn area(&self) -> f64 {
         self.faces().map(|[a, b, c]| (b - a).cross(c - a).length() / 2.0).sum()
+    }
+
+    /// Points at random, evenly over its area, and their faces' normals.
+    pub fn drawn(&self, random: &mut Random, len: usize) -> (Vec<[f32; 3]>, Vec<[f32; 3]>) {
+        let areas = self.faces().map(|[a, b, c]| (b - a).cross(c - a).length());
+        let sums = Vec::from_iter(
+            areas.scan(0.0, |sum, area| Some(std::mem::replace(sum, *sum + area) + area)),
+        );
+        let draw = |_| {
+            let [place, u, v] = random.points(1)[0].map(f64::from);
+            let [a, b, c] =
+                self.face(sums.partition_point(|&sum| sum <= place * sums[sums.len() - 1]));
+            let (point, normal) =
+                (a.lerp(b.lerp(c, v), u.sqrt()), (b - a).cross(c - a).normalize());
+            (point.as_vec3().to_array(), normal.as_vec3().to_array())
+        };
+        (0..len).map(draw).unzip()
     }
 
     /// The sets of triangles that are connected through their vertices.

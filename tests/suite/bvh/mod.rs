@@ -5,4 +5,5 @@ pub(crate) mod fps;
 mod interpolation;
 pub(crate) mod knn;
 pub(crate) mod mesh_queries;
+mod normals;
 mod radius_search;

@@ -25,13 +25,16 @@ fn attend<T: Float>(
     Ok([found.values, gradient])
 }
 
-/// Normal numbers, which `change` may change. Returns what was found, and what the oracle gives.
+/// What was found, and what the oracle gives.
+type Both<T> = (Passes<AnyArray<T>>, Passes<Vec<f64>>);
+
+/// On normal numbers, which `change` may change.
 fn both<T: Float>(
     cx: &AnyContext,
     (groups, mask): &(Groups<AnyBuffer>, Mask),
     [heads, width]: [usize; 2],
     change: impl FnOnce(&mut [f64], &mut [f64]),
-) -> Result<(Passes<AnyArray<T>>, Passes<Vec<f64>>)> {
+) -> Result<Both<T>> {
     let (mut random, len) = (Random(width as u64), mask.len() * heads * width);
     let (mut qkv, mut upstream) = (normals(&mut random, 3 * len), normals(&mut random, len));
     change(&mut qkv, &mut upstream);

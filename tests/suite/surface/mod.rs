@@ -4,5 +4,6 @@ mod band_rays;
 pub(crate) mod bands;
 mod marching;
 mod open;
+pub(crate) mod scans;
 pub(crate) mod sharp;
 pub(crate) mod solids;

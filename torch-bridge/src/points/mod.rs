@@ -29,6 +29,7 @@ mod fps;
 mod knn;
 mod lists;
 mod mls;
+mod normals;
 mod radius;
 
 use std::ops::RangeInclusive;
@@ -42,6 +43,7 @@ pub use knn::Nearest;
 pub use lists::NeighborLists;
 pub(crate) use lists::Search;
 pub use mls::Interpolated;
+pub use normals::Normals;
 pub use radius::Within;
 use tch::Kind;
 

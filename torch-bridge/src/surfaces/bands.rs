@@ -4,11 +4,11 @@ use std::path::Path;
 
 use cuscratch_alloc::Result;
 use cuscratch_surface::internal::Interior;
-use cuscratch_surface::{self as surface, BandView};
+use cuscratch_surface::{self as surface, BandView, ScanOptions};
 use cuscratch_topology::{MeshOptions, Transform};
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
-use crate::call::{Call, flat, refuse_gradient};
+use crate::call::{Call, Convert, flat, refuse_gradient};
 use crate::shim::Stamp;
 use crate::{Batch, Grid, Ops, TorchBuffer};
 
@@ -103,6 +103,33 @@ impl Ops {
         self.with_mesh(vertices.into(), triangles.into(), |call, mesh| {
             Band::adopt(surface::signed_band(&call.cx, mesh, transforms, options)?)
         })
+    }
+
+    /// As [`surface::band_from_points`]. The points are f32 or f64, and the normals have their shape.
+    pub fn band_from_points<'a>(
+        &self,
+        points: impl Into<Batch<'a>>,
+        normals: &Tensor,
+        options: ScanOptions,
+    ) -> Result<Band> {
+        let points = points.into();
+        let call = self.beside("points", points.tensor)?;
+        for (argument, given) in [("points", points.tensor), ("normals", normals)] {
+            refuse_gradient(
+                argument,
+                given,
+                "no gradient passes from a band to them; detach them",
+            )?;
+        }
+        call.kind_of("normals", normals, &[Kind::Float, Kind::Double, Kind::Half, Kind::BFloat16])?;
+        let (points, normals) = (
+            call.positions("points", points)?,
+            call.floats("normals", &normals.converted(Kind::Float)?)?,
+        );
+        normals.check_shape(&points.input.shape)?;
+        Band::adopt(
+            with_points!(points, all => surface::band_from_points(&call.cx, all, normals.view()?, options))?,
+        )
     }
 
     /// As [`surface::union`].

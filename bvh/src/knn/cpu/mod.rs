@@ -9,16 +9,36 @@ use rayon::prelude::*;
 use super::{Found, Search};
 use crate::lanes::LANES;
 use crate::members::member_holding;
+use crate::queries::Queries;
 use crate::queries::cpu::{Query, Schedule, Walker};
 use crate::real::Coordinate;
+use crate::tree::Tree;
+
+/// Calls `visit` with each query and its best candidates. Those of its `places` that stay empty hold `bound`.
+pub(crate) fn for_each_list<T: Coordinate>(
+    cx: &AnyContext,
+    tree: &Tree<T>,
+    queries: Queries<'_, T>,
+    places: usize,
+    bound: T::Candidate,
+    visit: impl Fn(&Query<T>, &[T::Candidate]) + Sync,
+) -> Result<()> {
+    Schedule::new(cx, tree, queries)?.tasks().for_each(|queries| {
+        let mut packet = Packet::new(Walker::new(tree), places, bound);
+        for queries in queries.chunk_by(|a, b| a.member == b.member).flat_map(|of| of.chunks(LANES))
+        {
+            queries.iter().zip(packet.answer(queries)).for_each(|(query, best)| visit(query, best));
+        }
+    });
+    Ok(())
+}
 
 pub(super) fn search<T: Coordinate>(
     cx: &AnyContext,
     search: &Search<'_, T>,
     found: &mut Found<T>,
 ) -> Result<()> {
-    let (k, bound, walker) =
-        (search.k, search.farthest().with_index(u32::MAX), Walker::new(search.tree));
+    let (k, bound) = (search.k, search.farthest().with_index(u32::MAX));
     // One more place shows whether the radius holds more.
     let places = k + usize::from(!found.truncated.is_empty());
     let (indices, distances) =
@@ -42,13 +62,7 @@ pub(super) fn search<T: Coordinate>(
             unsafe { truncated.take(row..row + 1)[0] = (beyond < bound).into() };
         }
     };
-    Schedule::new(cx, search.tree, search.queries)?.tasks().for_each(|queries| {
-        let mut packet = Packet::new(walker, places, bound);
-        for queries in queries.chunk_by(|a, b| a.member == b.member).flat_map(|of| of.chunks(LANES))
-        {
-            queries.iter().zip(packet.answer(queries)).for_each(|(query, best)| store(query, best));
-        }
-    });
+    for_each_list(cx, search.tree, search.queries, places, bound, store)?;
     if search.queries.ranks_extremes {
         extremes::mend(search, found);
     }

@@ -1,0 +1,173 @@
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::{Alarm, Variants, load_together};
+use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
+
+use super::forest::EDGE_BITS;
+use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task, up_in};
+use crate::knn::cuda::List;
+use crate::mesh::tree::vectors_source;
+use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
+use crate::queries::{Order, Queries};
+use crate::real::Coordinate;
+use crate::{DType, blank};
+
+const THREADS: u32 = 256;
+
+device_struct! {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Request {
+        viewpoint: [f64; 3],
+        normals: PtrMut<f32>,
+        variation: PtrMut<f32>,
+        /// By place in the list and then by turn, or null.
+        neighbors: PtrMut<u32>,
+        alarm: PtrMut<u32>,
+        k: u32,
+        has_viewpoint: u32,
+    }
+
+    /// The k-NN graph, and its forest so far.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Graph {
+        normals: PtrMut<f32>,
+        /// These two are laid out as [`Request::neighbors`]. The first becomes links.
+        edges: PtrMut<u32>,
+        doubts: PtrMut<u32>,
+        /// These three are by row, and the last two only for roots.
+        links: PtrMut<u32>,
+        hooks: PtrMut<u32>,
+        best: PtrMut<u64>,
+        /// For each round: whether any edge still leaves a tree.
+        is_open: PtrMut<u32>,
+        k: u32,
+        up: [f32; 3],
+    }
+}
+
+kernels! {
+    struct Fitting {
+        fn find_nearest(asking: Asking, request: Request);
+    }
+}
+
+kernels! {
+    struct Orienting {
+        fn weigh_edges(asking: Asking, graph: Graph);
+        fn offer_edges(asking: Asking, graph: Graph, round: u32);
+        fn hook_trees(asking: Asking, graph: Graph, round: u32);
+        fn flatten_trees(asking: Asking, graph: Graph, round: u32);
+        fn sum_centres(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>);
+        fn count_votes(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<f32>);
+        fn turn_outward(asking: Asking, graph: Graph, votes: PtrMut<f32>);
+    }
+}
+
+fn source(dtype: DType, threads: u32) -> Source {
+    vectors_source(queries::source(dtype))
+        .constant("THREADS", threads)
+        .constant("NO_EDGE", NO_EDGE)
+        .code("offsets.cuh", include_str!("offsets.cuh"))
+}
+
+static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype, list)| {
+    list.source(
+        source(dtype, list.threads())
+            .constant("SWEEPS", SWEEPS)
+            .code("fit.cuh", include_str!("fit.cuh")),
+    )
+});
+
+static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
+    source(dtype, THREADS)
+        .constant("EDGE_BITS", EDGE_BITS)
+        .code("orient.cu", include_str!("orient.cu"))
+});
+
+pub(super) fn fit_and_orient<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    fitted: &mut Fitted,
+    alarm: &mut Alarm<'_>,
+) -> Result<()> {
+    // A thread holds the list, in f64 too.
+    let (Task { tree, points, options }, list) = (task, List::of(task.options.k, DType::F32));
+    let (stream, fit) = (cx.stream(), FIT.get((T::DTYPE, list)));
+    if options.facing == Facing::Outward {
+        load_together(stream, &[fit, ORIENT.get(T::DTYPE)])?;
+    }
+    let schedule =
+        Schedule::new(cx, tree, Queries::new(points, Order::Of(tree)), &mut Alarm::off())?;
+    let viewpoint = if let Facing::Toward(place) = options.facing { Some(place) } else { None };
+    let request = Request {
+        viewpoint: viewpoint.unwrap_or_default(),
+        normals: (&mut fitted.normals).into(),
+        variation: (&mut fitted.variation).into(),
+        neighbors: or_null(&mut fitted.neighbors),
+        k: options.k as u32,
+        alarm: alarm.flag(),
+        has_viewpoint: viewpoint.is_some().into(),
+    };
+    // SAFETY: the tree is fenced, and each array has the task's shape.
+    unsafe {
+        fit.load(stream)?.find_nearest(
+            Launch::over(stream, schedule.len, list.threads()),
+            schedule.asking,
+            request,
+        )?
+    };
+    alarm.seal()?;
+    if options.facing == Facing::Outward { orient(cx, task, &schedule, request) } else { Ok(()) }
+}
+
+fn orient<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    schedule: &Schedule,
+    request: Request,
+) -> Result<()> {
+    let (asking, len, scratch) = (schedule.asking, schedule.len, cx.scratch());
+    // Each round at least halves the trees that are not yet whole.
+    let rounds = task.tree.offsets.ranges().map(|rows| rows.len()).fold(1, usize::max).ilog2();
+    let (mut doubts, mut is_open) =
+        (blank(scratch, len * task.options.k)?, scratch.zeros(rounds as usize)?);
+    let (mut links, mut hooks, mut best) =
+        (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
+    let (mut centres, mut votes) = (scratch.zeros(len)?, scratch.zeros(len)?);
+    let graph = Graph {
+        normals: request.normals,
+        edges: request.neighbors,
+        doubts: (&mut doubts).into(),
+        links: (&mut links).into(),
+        hooks: (&mut hooks).into(),
+        best: (&mut best).into(),
+        is_open: (&mut is_open).into(),
+        k: request.k,
+        up: up_in(task.tree.dimensions),
+    };
+    let (kernels, launch) =
+        (ORIENT.get(T::DTYPE).load(cx.stream())?, Launch::over(cx.stream(), len, THREADS));
+    let (centres, votes) = ((&mut centres).into(), (&mut votes).into());
+    // SAFETY: each edge names a row or none, and each kernel writes what later ones read.
+    unsafe {
+        kernels.weigh_edges(launch, asking, graph)?;
+        for round in 0..rounds {
+            kernels.offer_edges(launch, asking, graph, round)?;
+            kernels.hook_trees(launch, asking, graph, round)?;
+            kernels.flatten_trees(launch, asking, graph, round)?;
+        }
+        kernels.sum_centres(launch, asking, graph, centres)?;
+        kernels.count_votes(launch, asking, graph, centres, votes)?;
+        kernels.turn_outward(launch, asking, graph, votes)
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_normals() {
+    FIT.assert_compile([
+        (DType::F32, List::of(20, DType::F32)),
+        (DType::F64, List::of(8, DType::F32)),
+    ]);
+    ORIENT.assert_compile(crate::real::DTYPES);
+}

@@ -1,0 +1,132 @@
+//! Orienting normals on the host: the twin of `orient.cu`, which explains the rounds.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cuscratch_alloc::{AnyContext, Result};
+use glam::{Vec3, Vec4};
+use rayon::prelude::*;
+
+use super::cpu::offset;
+use super::{Fitted, NO_EDGE, Task, up_in};
+use crate::real::Coordinate;
+
+/// In a rank, below the doubt: the edge's number.
+pub(super) const EDGE_BITS: u32 = 36;
+
+/// Each node's parent, doubled, and 1 more if their normals are opposed.
+struct Links<'a>(&'a mut [u32]);
+
+impl Links<'_> {
+    /// A link straight to the root. It halves the path on its way.
+    fn link_to_root(&mut self, mut node: usize) -> u32 {
+        let mut is_opposed = 0;
+        while self.0[node] as usize / 2 != node {
+            self.0[node] = self.0[self.0[node] as usize / 2] ^ self.0[node] & 1;
+            (is_opposed, node) = (is_opposed ^ self.0[node] & 1, self.0[node] as usize / 2);
+        }
+        2 * node as u32 + is_opposed
+    }
+}
+
+/// How little an edge is to be trusted, in the upper bits of a rank.
+fn doubt_of(own: Vec3, other: Vec3, between: Vec3) -> u32 {
+    let (way, agreement) =
+        ((between / between.abs().max_element()).normalize_or_zero(), own.dot(other));
+    let mirrored = agreement - 2.0 * way.dot(own) * way.dot(other);
+    let trust = agreement.abs().min(mirrored * agreement.signum());
+    ((1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32) as u32
+}
+
+pub(super) fn orient<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    fitted: &mut Fitted,
+) -> Result<()> {
+    let (points, k, dimensions) = (task.points, task.options.k, task.tree.dimensions);
+    let (neighbors, normals) = (fitted.neighbors.host(), fitted.normals.host());
+    let normal = |row: usize| {
+        Vec3::from(
+            [0, 1, 2].map(|i| if i < dimensions { normals[row * dimensions + i] } else { 0.0 }),
+        )
+    };
+    let edges_of = |row: usize| (row * k..(row + 1) * k).filter(|&edge| neighbors[edge] != NO_EDGE);
+    let mut doubts = cx.scratch().zeros::<u32>(neighbors.len())?;
+    doubts.host_mut().par_chunks_mut(k).enumerate().for_each(|(row, doubts)| {
+        for (doubt, other) in
+            doubts.iter_mut().zip(edges_of(row).map(|edge| neighbors[edge] as usize))
+        {
+            *doubt = doubt_of(
+                normal(row),
+                normal(other),
+                offset(points.point(row), points.point(other)),
+            );
+        }
+    });
+
+    let (mut links, mut best) =
+        (cx.scratch().zeros::<u32>(points.len())?, cx.scratch().zeros::<u64>(points.len())?);
+    links.host_mut().iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
+    loop {
+        best.host_mut().fill(u64::MAX);
+        // SAFETY: the two types have one layout on the hosts that CUDA has, and the borrow is exclusive.
+        let offers = unsafe { &*(std::ptr::from_mut(best.host_mut()) as *const [AtomicU64]) };
+        let (root_of, doubts) = (|row: usize| links.host()[row] as usize / 2, doubts.host());
+        (0..points.len()).into_par_iter().for_each(|row| {
+            for edge in edges_of(row) {
+                let (roots, rank) = (
+                    [row, neighbors[edge] as usize].map(root_of),
+                    u64::from(doubts[edge]) << EDGE_BITS | edge as u64,
+                );
+                for root in roots
+                    .into_iter()
+                    .filter(|&root| roots[0] != roots[1] && rank < offers[root].load(Relaxed))
+                {
+                    offers[root].fetch_min(rank, Relaxed);
+                }
+            }
+        });
+        let (mut forest, mut has_joined) = (Links(links.host_mut()), false);
+        for edge in best
+            .host()
+            .iter()
+            .filter(|&&rank| rank < u64::MAX)
+            .map(|rank| (rank % (1 << EDGE_BITS)) as usize)
+        {
+            let ends = [edge / k, neighbors[edge] as usize];
+            let [a, b] = ends.map(|end| forest.link_to_root(end));
+            if a / 2 != b / 2 {
+                forest.0[a as usize / 2] =
+                    b ^ a & 1 ^ u32::from(normal(ends[0]).dot(normal(ends[1])) < 0.0);
+                has_joined = true;
+            }
+        }
+        (0..points.len()).for_each(|row| forest.0[row] = forest.link_to_root(row));
+        if !has_joined {
+            break;
+        }
+    }
+
+    let from_root =
+        |row: usize| offset(points.point(links.host()[row] as usize / 2), points.point(row));
+    let sign_of = |row: usize| if links.host()[row] % 2 == 1 { -1.0 } else { 1.0 };
+    let (mut centres, mut votes) =
+        (cx.scratch().zeros::<[f64; 4]>(points.len())?, best.cast::<f64>()?);
+    let roots = || links.host().iter().map(|&link| link as usize / 2).enumerate();
+    for (row, root) in roots() {
+        let centre = &mut centres.host_mut()[root];
+        *centre = (glam::DVec4::from(*centre) + from_root(row).extend(1.0).as_dvec4()).into();
+    }
+    votes.host_mut().fill(0.0);
+    for (row, root) in roots() {
+        let centre = Vec4::from(centres.host()[root].map(|sum| sum as f32));
+        let away = (from_root(row) - centre.truncate() / centre.w).normalize_or_zero();
+        votes.host_mut()[root] +=
+            f64::from(sign_of(row) * normal(row).dot(away + Vec3::from(up_in(dimensions))));
+    }
+    for (normal, (row, root)) in fitted.normals.host_mut().chunks_mut(dimensions).zip(roots()) {
+        let sign = if votes.host()[root] < 0.0 { -sign_of(row) } else { sign_of(row) };
+        normal.iter_mut().for_each(|c| *c *= sign);
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Normals of a cloud: fit a plane to each point's neighbours, and choose its side.
+
+mod cpu;
+mod cuda;
+mod forest;
+
+use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
+use cuscratch_kernel::internal::{Alarm, on_host};
+use derive_setters::Setters;
+
+use crate::members::Cloud;
+use crate::real::Coordinate;
+use crate::tree::Tree;
+use crate::{AnyArray, Bvh, blank};
+
+/// The most that a thread keeps in its registers.
+const MOST_NEIGHBORS: usize = 64;
+/// Of Jacobi's rotations, each over all three pairs of axes. Four leave nothing that an f32 can tell.
+const SWEEPS: u32 = 4;
+/// Each point of a part votes for its side by how far its normal points away from the part's centre, and along this. So a
+/// sheet that encloses nothing, such as terrain, faces up. In 2-D, y is up.
+const UP: [f32; 3] = [0.0025, 0.025, 0.25];
+/// A place in the graph with no neighbour.
+const NO_EDGE: u32 = u32::MAX;
+
+/// Which way normals point.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Facing {
+    /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. A sheet that
+    /// encloses nothing faces up.
+    #[default]
+    Outward,
+    /// Toward the place from which the points were scanned. In 2-D its z is not read.
+    Toward([f64; 3]),
+    /// Either way: the largest component is positive.
+    Either,
+}
+
+/// Settings of [`normals`].
+#[derive(Clone, Copy, Debug, Setters)]
+#[setters(prefix = "with_")]
+#[non_exhaustive]
+pub struct NormalOptions {
+    /// The nearest points that a normal is fitted to, its own included: from 3 to 64. The default is 20. A member that has
+    /// fewer gives all that it has.
+    pub k: usize,
+    /// The default is [`Facing::Outward`].
+    pub facing: Facing,
+}
+
+impl Default for NormalOptions {
+    fn default() -> Self {
+        Self { k: 20, facing: Facing::default() }
+    }
+}
+
+/// The result of [`normals`], with a row for each point.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
+    /// Unit vectors.
+    pub normals: Buffer<[f32; D], O>,
+    /// The share of the neighbours' variance that lies along the normal: 0 on a plane, and at most `1 / D`.
+    pub variation: Buffer<f32, O>,
+}
+
+/// For each point of `tree`, the direction in which its nearest points vary least.
+///
+/// Where that is not one direction, as among duplicates or along a line, it is any of them. The fit is part of the search, and
+/// takes no scratch. [`Facing::Outward`] takes 8 bytes for each neighbour and 36 more for each point. Neighbours whose squared distances
+/// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_bvh::{self as bvh, Facing, NormalOptions};
+/// # let cx = Context::new(Stream::host());
+/// let floor = bvh::build(&cx, &[[0.0f32, 0.0, 1.0], [1.0, 0.0, 1.0], [0.0, 1.0, 1.0]])?;
+/// let from_below = NormalOptions::default().with_facing(Facing::Toward([0.0; 3]));
+/// assert_eq!(bvh::normals(&cx, &floor, from_below)?.normals.to_vec()?, [[0.0, 0.0, -1.0]; 3]);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn normals<const D: usize, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    tree: &Bvh<D, impl ScratchBuffer, T>,
+    options: NormalOptions,
+) -> Result<Normals<D, O>> {
+    let Fitted { normals, variation, .. } = run(&cx.erase(), &tree.tree, options)?;
+    Ok(Normals { normals: normals.cast()?.downcast()?, variation: variation.downcast()? })
+}
+
+/// A checked call.
+#[derive(Clone, Copy)]
+struct Task<'a, T: Coordinate> {
+    tree: &'a Tree<T>,
+    points: &'a Cloud<'a, T>,
+    options: NormalOptions,
+}
+
+struct Fitted {
+    normals: AnyArray<f32>,
+    /// A NaN marks a point whose neighbours the search could not rank.
+    variation: AnyArray<f32>,
+    /// In scratch, or empty: `k` rows or [`NO_EDGE`] for each point, in an order of the back end's own.
+    neighbors: AnyArray<u32>,
+}
+
+fn run<T: Coordinate>(cx: &AnyContext, tree: &Tree<T>, options: NormalOptions) -> Result<Fitted> {
+    if !(3..=MOST_NEIGHBORS).contains(&options.k) {
+        return Err(Error::invalid(
+            "k",
+            format!("{} is not from 3 to {MOST_NEIGHBORS}", options.k),
+        ));
+    }
+    if matches!(options.facing, Facing::Toward(place) if !place.iter().all(|c| c.is_finite())) {
+        return Err(Error::invalid("facing", "its viewpoint is not finite"));
+    }
+    tree.refuse_period()?;
+    let task = Task { tree, points: &tree.points(cx.stream())?, options };
+    let (len, is_outward) = (task.points.len(), options.facing == Facing::Outward);
+    let mut alarm = Alarm::new(cx)?;
+    let mut fitted = Fitted {
+        normals: blank(cx.output(), len * tree.dimensions)?,
+        variation: blank(cx.output(), len)?,
+        neighbors: blank(cx.scratch(), if is_outward { len * options.k } else { 0 })?,
+    };
+    match cx.stream().queue() {
+        _ if len == 0 => {}
+        None => cpu::fit_and_orient(cx, task, &mut fitted)?,
+        Some(_) => cuda::fit_and_orient(cx, task, &mut fitted, &mut alarm)?,
+    }
+    let find_unranked = || {
+        on_host(fitted.variation.view())?.iter().position(|share| share.is_nan()).map_or(Ok(()), |row| {
+            let reason = format!("the squared distances around row {row} overflow or vanish; scale the points, or leave it out");
+            Err(Error::invalid("points", reason))
+        })
+    };
+    alarm.wait(find_unranked).map(|()| fitted)
+}
+
+/// [`UP`] for points of so many dimensions.
+fn up_in(dimensions: usize) -> [f32; 3] {
+    if dimensions == 3 { UP } else { [UP[1], UP[2], 0.0] }
+}

@@ -1,0 +1,143 @@
+// Orienting normals along a minimum spanning forest of the k-NN graph, in Boruvka's rounds: each
+// tree takes the best edge that leaves it, and hooks itself to the tree there. A thread owns a
+// point.
+//
+// A link is a row, doubled, and 1 more if the two normals are opposed. So `next ^ (link & 1)` goes
+// on from one link by the next. An edge's rank is its doubt and then its number, so no two are
+// equal, and the only circles are of two trees that have taken one edge.
+
+constexpr u64 NO_RANK = ~0ull;
+
+// An edge is trusted where its normals are parallel, and stay so when one is mirrored along it.
+// That fails for an edge through a thin wall, whose two sides are parallel and must face apart.
+inline __device__ u32 doubt_of(float3 own, float3 other, float3 between) {
+    const float3 way = direction_of(between);
+    const f32 agreement = dot(own, other),
+              mirrored = agreement - 2 * dot(way, own) * dot(way, other);
+    const f32 trust = fminf(fabsf(agreement), agreement < 0 ? -mirrored : mirrored);
+    return fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
+}
+
+KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph) {
+    if (thread_index() >= asking.queries.rows) return;
+    const Query query(asking, thread_index());
+    const float3 own = normal_at(asking, graph.normals, query.row);
+    graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
+#pragma unroll 4
+    for (u32 place = 0; place < graph.k; ++place) {
+        const u64 edge = u64(place) * asking.queries.rows + thread_index();
+        const u32 row = graph.edges[edge];
+        if (row == NO_EDGE) continue;
+        const float3 other = normal_at(asking, graph.normals, row);
+        graph.edges[edge] = 2 * row + (dot(own, other) < 0);
+        graph.doubts[edge] = doubt_of(own, other, offset_to(asking, query.position, row));
+    }
+}
+
+inline __device__ void offer(u64& best, u64 rank) {
+    if (rank < best) atomicMin(&best, rank);
+}
+
+KERNEL offer_edges(__grid_constant__ const Asking asking, Graph graph, u32 round) {
+    if (thread_index() >= asking.queries.rows || (round > 0 && !graph.is_open[round - 1])) return;
+    // The first place says so once all of a point's edges lie within its tree.
+    if (graph.edges[thread_index()] == NO_EDGE) return;
+    const u32 root = graph.links[Query(asking, thread_index()).row] / 2;
+    u64 best = NO_RANK;
+#pragma unroll 4
+    for (u32 place = 0; place < graph.k; ++place) {
+        const u64 edge = u64(place) * asking.queries.rows + thread_index();
+        const u32 link = graph.edges[edge],
+                  other = link == NO_EDGE ? root : graph.links[link / 2] / 2;
+        if (other == root) continue;
+        const u64 rank = u64(graph.doubts[edge]) << EDGE_BITS | edge;
+        offer(graph.best[other], rank);
+        best = min(best, rank);
+    }
+    if (best == NO_RANK) {
+        graph.edges[thread_index()] = NO_EDGE;
+        return;
+    }
+    offer(graph.best[root], best);
+    if (!graph.is_open[round]) graph.is_open[round] = 1;
+}
+
+KERNEL hook_trees(__grid_constant__ const Asking asking, Graph graph, u32 round) {
+    const u64 root = thread_index();
+    if (root >= asking.queries.rows || !graph.is_open[round] || graph.links[root] / 2 != root)
+        return;
+    const u64 rank = graph.best[root], edge = rank % (1ull << EDGE_BITS);
+    graph.hooks[root] = 2 * root;
+    if (rank == NO_RANK) return;
+    const u32 link = graph.edges[edge];
+    const u32 from = graph.links[Query(asking, edge % asking.queries.rows).row],
+              to = graph.links[link / 2];
+    const u32 other = from / 2 == root ? to / 2 : from / 2;
+    if (graph.best[other] != rank || other < root)
+        graph.hooks[root] = 2 * other + ((from ^ to ^ link) & 1);
+}
+
+// An old root shortens its hook as it goes. Whatever a race leaves there still leads to the new
+// one.
+KERNEL flatten_trees(__grid_constant__ const Asking asking, Graph graph, u32 round) {
+    const u64 row = thread_index();
+    if (row >= asking.queries.rows || !graph.is_open[round]) return;
+    u32 link = graph.links[row];
+    const bool was_root = link / 2 == row;
+    for (u32 next; (next = load_shared_by_blocks(graph.hooks + link / 2)) / 2 != link / 2;) {
+        link = next ^ (link & 1);
+        if (was_root) store_shared_by_blocks(graph.hooks + row, link);
+    }
+    graph.links[row] = link;
+    if (was_root) graph.best[row] = NO_RANK;
+}
+
+// A point of a finished tree. A thread past the last point stands in for it, and adds nothing.
+struct InTree {
+    bool exists;
+    u32 row, root;
+    f32 sign;
+    float3 from_root;
+
+    __device__ InTree(const Asking& asking, const Graph& graph)
+        : exists(thread_index() < asking.queries.rows),
+          row(Query(asking, min(thread_index(), asking.queries.rows - 1ull)).row),
+          root(graph.links[row] / 2),
+          sign(graph.links[row] % 2 ? -1 : 1),
+          from_root(offset_to(asking, point_at(asking.queries, root), row)) {}
+
+    // Called by the whole warp, which mostly has one tree.
+    __device__ void add(f32* sum, f32 term) const {
+        if (__all_sync(ALL_LANES, root == __shfl_sync(ALL_LANES, root, 0))) {
+            term = warp_sum(exists ? term : 0);
+            if (lane_index() == 0) atomicAdd(sum, term);
+        } else if (exists) {
+            atomicAdd(sum, term);
+        }
+    }
+};
+
+KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres) {
+    const InTree own(asking, graph);
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) own.add(&centres[own.root][i], i < 3 ? array(own.from_root)[i] : 1);
+}
+
+// Over a closed surface, outward normals point away from any centre on the whole.
+KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres,
+                   f32* votes) {
+    const InTree own(asking, graph);
+    const Array<f32, 4> sums = centres[own.root];
+    const float3 away =
+        direction_of(own.from_root - float3{sums[0], sums[1], sums[2]} * (1 / sums[3]));
+    own.add(votes + own.root,
+            own.sign * dot(normal_at(asking, graph.normals, own.row), away + xyz(graph.up)));
+}
+
+KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, f32* votes) {
+    const u64 row = thread_index();
+    if (row >= asking.queries.rows) return;
+    const u32 link = graph.links[row];
+    if (link % 2 != (votes[link / 2] < 0))
+        store_normal(asking, graph.normals, row, normal_at(asking, graph.normals, row) * -1.0f);
+}

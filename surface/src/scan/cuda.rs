@@ -1,0 +1,99 @@
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_bvh::Coordinate;
+use cuscratch_bvh::internal::vectors_source;
+use cuscratch_kernel::internal::{Members, Variants};
+use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
+
+use super::{Asked, Measured, NEIGHBORS, Reach, Scan};
+use crate::AnyArray;
+use crate::field::upload_table;
+
+const THREADS: u32 = 128;
+
+device_struct! {
+    /// A pointer to bytes is one to the program's `Position`.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Job {
+        points: Ptr<u8>,
+        normals: Ptr<[f32; 3]>,
+        centres: Ptr<u8>,
+        nearest: Ptr<i64>,
+        reaches: Ptr<Reach>,
+        members: Members,
+        cells: u64,
+    }
+}
+
+kernels! {
+    struct Kernels {
+        fn pick_points(points: Ptr<u8>, rows: Ptr<u32>, len: u32, picked: PtrMut<u8>);
+        fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>);
+    }
+}
+
+static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
+    vectors_source(Members::source(dtype.alias(Source::new(), "Real")))
+        .constant("NEIGHBORS", NEIGHBORS as u32)
+        .code("measure.cu", include_str!("measure.cu"))
+});
+
+pub(super) fn pick<T: Coordinate>(
+    cx: &AnyContext,
+    scan: &Scan<'_, T>,
+    rows: &AnyArray<u32>,
+    picked: &mut AnyArray<[T; 3]>,
+) -> Result<()> {
+    let (launch, points) =
+        (Launch::over(cx.stream(), rows.len(), THREADS), Ptr::at(scan.points.device_ptr()));
+    let picked = PtrMut::at(picked.device_ptr());
+    // SAFETY: each row is one of the scan's, and has a place.
+    unsafe {
+        SCAN.get(T::DTYPE).load(cx.stream())?.pick_points(
+            launch,
+            points,
+            rows.into(),
+            rows.len() as u32,
+            picked,
+        )
+    }
+}
+
+pub(super) fn measure<T: Coordinate>(
+    cx: &AnyContext,
+    scan: &Scan<'_, T>,
+    asked: &Asked<'_, T>,
+    measured: &mut Measured,
+) -> Result<()> {
+    let (members, _offsets) = Members::upload(cx, asked.offsets.as_slice())?;
+    let (reaches, _table) = upload_table(cx, asked.reaches)?;
+    let job = Job {
+        points: Ptr::at(scan.points.device_ptr()),
+        normals: (&scan.normals).into(),
+        centres: Ptr::at(asked.centres.device_ptr()),
+        nearest: asked.nearest.into(),
+        reaches,
+        members,
+        cells: asked.centres.len() as u64,
+    };
+    let (kernels, launch) = (
+        SCAN.get(T::DTYPE).load(cx.stream())?,
+        Launch::over(cx.stream(), asked.centres.len(), THREADS),
+    );
+    // SAFETY: each neighbour is -1 or a row of the scan, and each array has an entry for each cell.
+    unsafe {
+        kernels.measure_cells(
+            launch,
+            job,
+            (&mut measured.distances).into(),
+            (&mut measured.is_kept).into(),
+            (&mut measured.is_far).into(),
+        )
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_scan_band() {
+    SCAN.assert_compile([DType::F32, DType::F64]);
+}

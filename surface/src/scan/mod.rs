@@ -1,0 +1,260 @@
+//! A signed band from oriented points.
+//!
+//! It starts from cells that are about as wide as the points reach, and halves only those that may hold a voxel of the
+//! result. So its cost follows the result, however fine the voxels are.
+
+mod cpu;
+mod cuda;
+mod edges;
+mod spacing;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{
+    AnyBuffer, AnyContext, Context, Error, Features, Fenced, Offsets, Ragged, Result,
+    ScratchBuffer, View,
+};
+use cuscratch_bvh::{self as bvh, Bvh, Coordinate, KnnOptions};
+use cuscratch_kernel::device_struct;
+use cuscratch_kernel::internal::check_len;
+use cuscratch_topology::{self as topology, GridBatch, Grids, Neighbors, Pass, Point, Transform};
+use derive_setters::Setters;
+
+use crate::band::Bare;
+use crate::field::Field;
+use crate::{AnyArray, Band, blank, finite};
+
+/// The nearest points whose planes give a voxel its distance.
+const NEIGHBORS: usize = 12;
+/// In voxels.
+const HALF_WIDTH: f64 = 2.5;
+/// The following are in spacings. The default voxel is about as wide as the area that a point stands for.
+const VOXEL: f64 = 0.6;
+/// Along the surface, points carry it this far past their edge, and this far across a gap that they surround.
+const PAST_EDGES: f64 = 0.75;
+const ACROSS_GAPS: f64 = 3.0;
+/// No voxel may be so many times finer than the spacing, or its band would have 65,536 voxels for each point.
+const FINEST: f64 = 256.0;
+
+/// Settings of [`band_from_points`].
+#[derive(Clone, Copy, Debug, Default, Setters)]
+#[setters(prefix = "with_", strip_option)]
+#[non_exhaustive]
+pub struct ScanOptions {
+    /// For all members. By default each has its own, of 0.6 times its spacing. Voxel 0 lies at the world's origin.
+    pub voxel_size: Option<f64>,
+}
+
+/// The signed distances around the surface that `points` lie on, given their outward `normals`.
+///
+/// A voxel's distance is a weighted mean of those to the planes of its 12 nearest points. The band reaches 2.5 voxels to
+/// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others. Gaps of up to
+/// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
+/// gives an open mesh. Stray points give none.
+///
+/// Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel.
+///
+/// ```
+/// # use cuscratch_alloc::{Context, Stream};
+/// # use cuscratch_surface::{self as surface, Isosurface};
+/// # let cx = Context::new(Stream::host());
+/// // A spiral over a sphere, whose points are their own normals.
+/// let on_sphere = |i: u16| {
+///     let (z, (sin, cos)) = (f32::from(i) / 500.0 - 0.999, (2.39996 * f32::from(i)).sin_cos());
+///     [cos * (1.0 - z * z).sqrt(), sin * (1.0 - z * z).sqrt(), z]
+/// };
+/// let points = Vec::from_iter((0..1000).map(on_sphere));
+/// let band = surface::band_from_points(&cx, &points, &points, Default::default())?;
+/// let mesh: Isosurface = surface::marching_cubes(&cx, &band.grids, &band.distances, Default::default())?;
+/// assert_eq!(mesh.vertices.len() - mesh.triangles.len() / 2, 2);
+/// # Ok::<(), cuscratch_alloc::Error>(())
+/// ```
+pub fn band_from_points<'a, T: Coordinate, S: ScratchBuffer, O: ScratchBuffer>(
+    cx: &Context<S, O>,
+    points: impl Into<Ragged<'a, [T; 3]>>,
+    normals: impl Into<View<'a, [f32; 3]>>,
+    options: ScanOptions,
+) -> Result<Band<O>>
+where
+    [T; 3]: Point,
+{
+    let (cx, (points, offsets)) = (&cx.erase(), points.into().split()?);
+    let bare = run(cx, points, &offsets, normals.into(), options)?;
+    let sides = bare.sides(cx)?;
+    bare.finish(sides, Vec::new(), HALF_WIDTH)
+}
+
+device_struct! {
+    /// How far a member's points carry the surface, in the world's units.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Reach {
+        past_edges: f32,
+        across_gaps: f32,
+        /// The band's, across the surface.
+        half_width: f32,
+        /// How far a voxel may lie from the centre of the cell that is asked. It is 0 for voxels.
+        slack: f32,
+        voxel_size: f32,
+        unused: f32,
+    }
+}
+
+impl Reach {
+    /// For cells of `2^level` voxels a side. A cell that the surface crosses needs all its corners, so the reach past an edge is a
+    /// voxel longer.
+    fn new(spacing: f64, voxel_size: f64, level: u32) -> Self {
+        let slack = 3f64.sqrt() / 2.0 * voxel_size * f64::from((1 << level) - 1);
+        Self {
+            past_edges: (PAST_EDGES * spacing + voxel_size) as f32,
+            across_gaps: (ACROSS_GAPS * spacing) as f32,
+            half_width: (HALF_WIDTH * voxel_size) as f32,
+            slack: slack as f32,
+            voxel_size: voxel_size as f32,
+            unused: 0.0,
+        }
+    }
+
+    /// No voxel of the band, or beside it, is further from its nearest point.
+    fn farthest(&self) -> f32 {
+        (self.across_gaps + self.voxel_size).hypot(self.half_width)
+    }
+}
+
+/// A fenced scan.
+struct Scan<'a, T: Coordinate> {
+    points: Fenced<'a, [T; 3]>,
+    normals: Fenced<'a, [f32; 3]>,
+    tree: &'a Bvh<3, AnyBuffer, T>,
+}
+
+/// The centres of some cells, and their nearest points.
+struct Asked<'a, T> {
+    centres: &'a AnyArray<[T; 3]>,
+    offsets: &'a Offsets,
+    /// Rows of the scan, or -1.
+    nearest: &'a AnyArray<i64>,
+    reaches: &'a [Reach],
+}
+
+/// For each cell.
+struct Measured {
+    distances: AnyArray<f32>,
+    is_kept: AnyArray<u8>,
+    /// Only for voxels: whether it is too far along the surface from any point, or out of reach.
+    is_far: AnyArray<u8>,
+}
+
+fn run<T: Coordinate>(
+    cx: &AnyContext,
+    points: View<'_, [T; 3]>,
+    offsets: &Offsets,
+    normals: View<'_, [f32; 3]>,
+    options: ScanOptions,
+) -> Result<Bare>
+where
+    [T; 3]: Point,
+{
+    check_len("normals", normals.len(), &[points.len()])?;
+    finite::check(cx, "normals", normals.cast()?, 3)?;
+    let scratch = &cx.with_output_in_scratch();
+    let tree = bvh::build(scratch, (points, offsets))?;
+    let scan = Scan {
+        points: points.fence("points", cx.stream())?,
+        normals: normals.fence("normals", cx.stream())?,
+        tree: &tree,
+    };
+    let sizes = spacing::of_members(scratch, &scan)?.into_iter().zip(offsets.ranges()).enumerate();
+    let sizes =
+        sizes.map(|(member, (spacing, rows))| choose_size(member, spacing, rows.len(), options));
+    let sizes = sizes.collect::<Result<Vec<_>>>()?;
+    let transforms =
+        sizes.iter().map(|&[_, size]| Transform::new(size, 0.0)).collect::<Result<Vec<_>>>()?;
+    let reaches = |level| {
+        Vec::from_iter(sizes.iter().map(|&[spacing, size]| Reach::new(spacing, size, level)))
+    };
+
+    // Two cells of the top level span the farthest reach.
+    let voxels =
+        reaches(0).iter().map(|reach| reach.farthest() / reach.voxel_size).fold(2.0, f32::max);
+    let top = (voxels / 2.0).log2().ceil() as u32;
+    let passes = [Pass::coarsen(1u32 << top), Pass::dilate_by(Neighbors::Vertex, 2)];
+    let mut cells = topology::chain(
+        scratch,
+        &topology::from_points(scratch, (points, offsets), &transforms)?,
+        &passes,
+    )?;
+    for level in (1..=top).rev() {
+        let is_kept = measure(scratch, &scan, &cells, &reaches(level))?.is_kept;
+        cells = topology::refine(scratch, &topology::prune(scratch, &cells, &is_kept)?, 2)?;
+    }
+    let Measured { distances, mut is_kept, is_far } = measure(scratch, &scan, &cells, &reaches(0))?;
+    edges::trim(
+        scratch,
+        &Field::new("distances", &cells, distances.view(), cx.stream())?,
+        is_far,
+        &mut is_kept,
+    )?;
+    let grids: GridBatch<AnyBuffer> = topology::prune(cx, &cells, &is_kept)?;
+    Ok(Bare {
+        distances: topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?,
+        grids,
+    })
+}
+
+/// The spacing that counts, and the voxel size.
+fn choose_size(
+    member: usize,
+    spacing: f64,
+    points: usize,
+    options: ScanOptions,
+) -> Result<[f64; 2]> {
+    match options.voxel_size {
+        Some(size) if !(size.is_normal() && size > 0.0) => {
+            Err(Error::invalid("voxel_size", format!("{size} is not positive and finite")))
+        }
+        Some(size) if spacing > FINEST * size => {
+            let reason = format!(
+                "{size} is far too small for member {member}, whose points have a spacing of {spacing:.3e}"
+            );
+            Err(Error::invalid("voxel_size", reason))
+        }
+        Some(size) => Ok([spacing.max(size), size]),
+        None if points == 0 => Ok([1.0; 2]),
+        None if (spacing as f32).is_normal() => Ok([spacing, VOXEL * spacing]),
+        None => {
+            let reason = format!(
+                "those of member {member} are too few, or too many coincide, to have a spacing; give a voxel size"
+            );
+            Err(Error::invalid("points", reason))
+        }
+    }
+}
+
+fn measure<T: Coordinate>(
+    cx: &AnyContext,
+    scan: &Scan<'_, T>,
+    cells: &Grids,
+    reaches: &[Reach],
+) -> Result<Measured>
+where
+    [T; 3]: Point,
+{
+    let centres = topology::voxel_centers::<[T; 3], _, _>(cx, cells)?;
+    let radius =
+        reaches.iter().map(|reach| 2.0 * reach.farthest() + reach.slack).fold(0.0, f32::max);
+    let options =
+        KnnOptions::default().with_sort_queries(false).with_packed_indices().with_radius(radius);
+    let unchecked = cx.with_value_checks(false);
+    let nearest =
+        bvh::knn(&unchecked, scan.tree, (&centres, cells.offsets()), NEIGHBORS, options)?.indices;
+    let asked = Asked { centres: &centres, offsets: cells.offsets(), nearest: &nearest, reaches };
+    let mut measured = Measured {
+        distances: blank(cx.output(), cells.rows())?,
+        is_kept: blank(cx.output(), cells.rows())?,
+        is_far: blank(cx.output(), cells.rows())?,
+    };
+    match cx.stream().queue() {
+        None => cpu::measure(scan, &asked, &mut measured),
+        Some(_) => cuda::measure(cx, scan, &asked, &mut measured)?,
+    }
+    Ok(measured)
+}

@@ -1,0 +1,108 @@
+//! Bands from oriented points.
+
+use cuscratch::surface::{self, ScanOptions};
+
+use crate::support::*;
+
+type Cloud = (Vec<[f32; 3]>, Vec<[f32; 3]>);
+
+fn meshes_of(cx: &AnyContext, members: &[Cloud], options: ScanOptions) -> Result<Vec<Solid>> {
+    let points = cx.upload(&Vec::from_iter(members.iter().flat_map(|member| member.0.clone())))?;
+    let normals = cx.upload(&Vec::from_iter(members.iter().flat_map(|member| member.1.clone())))?;
+    let offsets = Offsets::from_counts(members.iter().map(|member| member.0.len()))?;
+    let band = surface::band_from_points(cx, (&points, &offsets), &normals, options)?;
+    Ok(Solid::marched(cx, &band.grids, &band.distances)?)
+}
+
+/// It is one closed part, with so many handles and that volume.
+#[track_caller]
+pub(crate) fn assert_encloses(mesh: &Solid, genus: i64, volume: f64) {
+    let ratio = mesh.closed_volume() / volume;
+    assert_eq!(
+        (mesh.parts(), mesh.vertices.len() as i64 - mesh.triangles.len() as i64 / 2),
+        (1, 2 - 2 * genus)
+    );
+    assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
+}
+
+#[apply(backends)]
+fn closed_objects_of_any_scale_give_closed_meshes(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let solids =
+            [Solid::ball([0.0; 3], 1e-3, 4), Solid::cuboid([-40.0; 3], [10.0, 20.0, 30.0])];
+        let [ball, brick] = solids.each_ref().map(|solid| solid.drawn(&mut Random(1), 4000));
+        let meshes =
+            meshes_of(cx, &[ball.clone(), Cloud::default(), brick], ScanOptions::default())?;
+        assert_encloses(&meshes[0], 0, solids[0].closed_volume());
+        assert_encloses(&meshes[2], 0, solids[1].closed_volume());
+        assert!(meshes[1].triangles.is_empty());
+        assert_same(
+            &meshes_of(cx, &[ball], ScanOptions::default())?[0].vertices,
+            &meshes[0].vertices,
+        );
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn any_voxel_size_closes_a_ball(
+    stream: Stream,
+    #[values(0.03, 0.15)] voxel_size: f64,
+) -> Result<()> {
+    let ball = Solid::ball([0.0; 3], 1.0, 4);
+    let cloud = ball.drawn(&mut Random(2), 2500);
+    assert_encloses(
+        &meshes_of(
+            &Context::new(stream).erase(),
+            &[cloud],
+            ScanOptions::default().with_voxel_size(voxel_size),
+        )?[0],
+        0,
+        ball.closed_volume(),
+    );
+    Ok(())
+}
+
+#[apply(backends)]
+fn an_open_scan_ends_with_its_points(stream: Stream) -> Result<()> {
+    // A floor on the voxels' centres, with a wide hole in it, and strays above.
+    let is_kept = |at: &[f32; 3]| Vec3::from(*at).distance(Vec3::new(30.0, 30.0, 0.0)) > 15.0;
+    let floor = Vec::from_iter(
+        oracle::cube([0; 3], [60, 60, 0]).map(|at| at.map(|c| c as f32)).filter(is_kept),
+    );
+    let points = [&floor[..], &[[9.0, 9.0, 40.0], [9.5, 9.0, 40.0], [1e4, 0.0, 0.0]]].concat();
+    let normals = vec![[0.0, 0.0, 2.0]; points.len()];
+    let mesh =
+        meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
+            .remove(0);
+    let gap = |at: &[f32; 3]| {
+        floor.iter().map(|point| squared_distance(*at, *point)).fold(f32::MAX, f32::min).sqrt()
+    };
+    assert!(mesh.vertices.iter().all(|at| at[2].abs() < 0.01 && gap(at) < 2.5));
+    assert!(
+        mesh.parts() == 1 && (0.97..1.15).contains(&(mesh.area() / floor.len() as f64)),
+        "{}",
+        mesh.area()
+    );
+    Ok(())
+}
+
+#[apply(backends)]
+fn what_has_no_surface_is_refused_or_empty(stream: Stream) -> Result<()> {
+    let (cx, options, up) =
+        (&Context::new(stream).erase(), ScanOptions::default(), [0.0, 0.0, 1.0]);
+    let fails = |cloud: Cloud, options, message: &str| {
+        assert!(
+            meshes_of(cx, &[cloud], options).unwrap_err().to_string().contains(message),
+            "{message}"
+        )
+    };
+    let (points, normals) = Solid::ball([0.0; 3], 1.0, 2).drawn(&mut Random(3), 100);
+    fails((vec![[1.0; 3]; 50], vec![up; 50]), options, "too many coincide");
+    fails((points[..3].to_vec(), vec![up; 3]), options, "too few");
+    fails((points.clone(), normals.clone()), options.with_voxel_size(1e-7), "far too small");
+    fails((points.clone(), [&normals[1..], &[[f32::NAN; 3]]].concat()), options, "row 99");
+    fails((points.clone(), normals[1..].to_vec()), options, "normals");
+    assert!(meshes_of(cx, &[(points, vec![[0.0; 3]; 100])], options)?[0].triangles.is_empty());
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Maps, marching and compositing.
+
+mod compositing;
+mod fusion;
+mod marching;

@@ -1,0 +1,196 @@
+// Fusing one frame of each member.
+//
+// In `mark_leaves` and `sum_rays` a thread owns a reading, and a block has those of one member. In
+// `update_leaves` a block owns a listed leaf, and a thread a voxel. A camera's voxel reads its own
+// pixel. A scan's rays add whole numbers to sums first, which gives the same bits in any order.
+
+struct OwnReading : Reading {
+    const u32 member;
+    const Sight& sight;
+    const u32 index;
+
+    __device__ explicit OwnReading(const Job& job)
+        : Reading{},
+          member(blockIdx.x / job.blocks_each),
+          sight(job.sights[member]),
+          index(blockIdx.x % job.blocks_each * THREADS + threadIdx.x) {
+        if (index >= sight.len) return;
+        const f32* own = job.values + row() * (IS_SCAN ? 3 : 1);
+        if constexpr (IS_SCAN)
+            Reading::operator=(of_point(sight, {own[0], own[1], own[2]}, job.limit));
+        else
+            Reading::operator=(of_pixel(sight, index, *own, job.limit));
+    }
+
+    __device__ u64 row() const { return sight.first + index; }
+    __device__ u64 key(Coord leaf) const { return key_of(member, sight.anchor + leaf); }
+};
+
+inline __device__ void list(const Job& job, const DeviceStore& store, Entry& entry) {
+    if (entry.stamp == store.stamp || atomicExch(&entry.stamp, store.stamp) == store.stamp) return;
+    entry.turn = atomicAdd(&job.tally->listed, 1);
+    store.table[entry.turn].listed = &entry - store.table;
+}
+
+// Lists a leaf. One that is missing is added if CLAIMS, and otherwise passed over.
+template <bool CLAIMS>
+__device__ void mark(const Job& job, const DeviceStore& store, u64 key) {
+    const Probed probed = probe<CLAIMS>(store, key, MOST_PROBES);
+    if (!probed.entry) return store_shared_by_blocks(&job.tally->is_full, 1u);
+    if (CLAIMS && !probed.is_found)
+        probed.entry->slot = store.leaves + atomicAdd(&job.tally->added, 1);
+    if (CLAIMS || (probed.is_found && is_seen(probed.entry))) list(job, store, *probed.entry);
+}
+
+// Every thread of the warp must call this, with the bits of a number that is not negative.
+inline __device__ void raise_to(u32* greatest, u32 bits) {
+    bits = warp_max(bits);
+    if (lane_index() == 0 && bits > load_shared_by_blocks(greatest)) atomicMax(greatest, bits);
+}
+
+KERNEL __launch_bounds__(THREADS)
+    mark_leaves(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
+                Tally* report) {
+    const OwnReading own(job);
+    const u32 channels = store.planes - FEATURES;
+    raise_to(&job.tally->farthest, __float_as_uint(own.distance));
+    for (u32 channel = 0; channel < channels; ++channel) {
+        const f32 feature = own.exists ? job.features[own.row() * channels + channel] : 0;
+        if (!isfinite(feature)) atomicMax(&job.tally->not_bad_row, ~own.row());
+        if (IS_SCAN)
+            raise_to(job.greatest + own.member * channels + channel,
+                     __float_as_uint(fabsf(feature)));
+    }
+
+    const bool counts =
+        own.exists && own.distance <= FARTHEST && !load_shared_by_blocks(&job.tally->is_full);
+    for_each_leaf_around(own.sight, counts ? own.place : float3{}, job.truncation,
+                         job.leaves_across, [&](Coord leaf, bool is_near) {
+                             // Neighbouring pixels mostly have the same leaves.
+                             const u64 key = counts && is_near ? own.key(leaf) : NO_KEY,
+                                       before = __shfl_up_sync(ALL_LANES, key, 1);
+                             if (key != NO_KEY && (lane_index() == 0 || key != before))
+                                 mark<true>(job, store, key);
+                         });
+    if (IS_SCAN && counts && store.leaves > 0) {
+        const auto look = [&](Coord leaf) { return mark<false>(job, store, own.key(leaf)), false; };
+        walk(own.sight, own.place, job.truncation + 1, look, [](Coord, f32) {});
+    }
+    if (is_last_block(&job.tally->finished, gridDim.x) && threadIdx.x < sizeof(Tally) / sizeof(u32))
+        reinterpret_cast<u32*>(report)[threadIdx.x] =
+            load_shared_by_blocks(reinterpret_cast<u32*>(job.tally) + threadIdx.x);
+}
+
+// Lists the seen leaves in a camera's view. A thread owns a leaf of a member's box, or with no
+// `sides` an entry.
+KERNEL list_view(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
+                 Array<u32, 3> sides, f32 reach, u32 len) {
+    if (thread_index() >= len) return;
+    const u32 at = thread_index(), each = sides[0] * sides[1] * sides[2];
+    const u64 listed_key = each > 0 ? NO_KEY : store.table[at].key;
+    const u32 member = each > 0 ? at / each : member_of(listed_key);
+    const Sight& sight = job.sights[member];
+    const Coord leaf =
+        each > 0 ? leaf_of_box(sight, at % each, sides, reach) : leaf_of(listed_key) - sight.anchor;
+    if (!may_see(sight, leaf, reach)) return;
+    Entry* entry = each > 0 ? find(store, key_of(member, sight.anchor + leaf)) : store.table + at;
+    if (is_seen(entry)) list(job, store, *entry);
+}
+
+// What a term of 1 stands for, where none is greater than this.
+inline __device__ f64 unit_for(f32 greatest) {
+    const i32 exponent = i32(__float_as_uint(greatest) >> 23) - 126;
+    return __longlong_as_double(i64(1023 + exponent - TERM_BITS) << 52);
+}
+
+inline __device__ f64 unit_of(const Job& job, const DeviceStore& store, u32 member, u32 plane) {
+    if (plane == DISTANCES) return unit_for(job.truncation);
+    return unit_for(
+        __uint_as_float(job.greatest[member * (store.planes - FEATURES) + plane - FEATURES]));
+}
+
+// `sums` start at zero, and are laid out as the listed leaves.
+KERNEL __launch_bounds__(THREADS) sum_rays(__grid_constant__ const Job job,
+                                           __grid_constant__ const DeviceStore store, u64* sums) {
+    const OwnReading own(job);
+    if (!own.exists) return;
+    u64* of_leaf;
+    const auto look = [&](Coord leaf) {
+        const Entry* entry = find(store, own.key(leaf));
+        if (!entry || entry->stamp != store.stamp) return false;
+        of_leaf = sums + u64(entry->turn) * store.planes * LEAF_VOXELS;
+        return true;
+    };
+    walk(own.sight, own.place, job.truncation + 1, look, [&](Coord voxel, f32 distance) {
+        if (!(distance > -job.truncation)) return;
+        u64* of_voxel = of_leaf + slot_of(voxel, LEAF_LOG2);
+        atomicAdd(of_voxel + WEIGHTS * LEAF_VOXELS, 1ull);
+        for (u32 plane = DISTANCES; plane < store.planes; ++plane) {
+            const f32 value =
+                plane == DISTANCES
+                    ? fminf(distance, job.truncation)
+                    : job.features[own.row() * (store.planes - FEATURES) + plane - FEATURES];
+            atomicAdd(of_voxel + plane * LEAF_VOXELS,
+                      u64(__double2ll_rz(value / unit_of(job, store, own.member, plane))));
+        }
+    });
+}
+
+// Takes `count` readings into a voxel, whose mean for a plane is `given(plane)`. Every thread of
+// the block must call this.
+template <class Given>
+__device__ void update_voxel(const Job& job, const DeviceStore& store, Entry& entry, f32 count,
+                             Given given) {
+    const bool was_seen = is_seen(&entry);
+    if (!__syncthreads_or(count > 0)) return;
+    f32* values = values_of(store, entry) + threadIdx.x;
+    bool has_changed = false;
+    if (count > 0 || !was_seen) {
+        const f32 weight = was_seen ? values[WEIGHTS * LEAF_VOXELS] : 0,
+                  share = count / (weight + count);
+        for (u32 plane = 0; plane < store.planes; ++plane) {
+            const f32 old = was_seen ? values[plane * LEAF_VOXELS] : 0;
+            // Two products, since a difference could overflow.
+            const f32 now = count == 0 ? 0
+                            : plane == WEIGHTS
+                                ? fminf(weight + count, job.max_weight)
+                                : __fadd_rn(old, __fsub_rn(__fmul_rn(given(plane), share),
+                                                           __fmul_rn(old, share)));
+            has_changed |= now != old;
+            values[plane * LEAF_VOXELS] = now;
+        }
+    }
+    if (__syncthreads_or(has_changed) && threadIdx.x == 0) entry.changed = job.version;
+}
+
+// `sums` are a scan's.
+KERNEL __launch_bounds__(LEAF_VOXELS)
+    update_leaves(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
+                  const i64* sums) {
+    for (u32 turn = blockIdx.x; turn < job.tally->listed; turn += gridDim.x) {
+        Entry& entry = store.table[store.table[turn].listed];
+        const u32 member = member_of(entry.key);
+        const Sight& sight = job.sights[member];
+        if constexpr (IS_SCAN) {
+            const i64* own = sums + u64(turn) * store.planes * LEAF_VOXELS + threadIdx.x;
+            const i64 count = own[WEIGHTS * LEAF_VOXELS];
+            update_voxel(job, store, entry, count, [&](u32 plane) {
+                const f32 mean =
+                    f64(own[plane * LEAF_VOXELS]) / count * unit_of(job, store, member, plane);
+                return plane == DISTANCES ? __fmul_rn(mean, sight.voxel_size) : mean;
+            });
+        } else {
+            f32 z;
+            const i32 pixel = project(
+                sight, child_at(leaf_of(entry.key) - sight.anchor, threadIdx.x, LEAF_LOG2), z);
+            const u64 row = sight.first + pixel;
+            const f32 depth = pixel < 0 ? 0 : job.values[row],
+                      truncation = __fmul_rn(job.truncation, sight.voxel_size);
+            const bool takes = depth > 0 && depth <= job.limit && depth - z > -truncation;
+            update_voxel(job, store, entry, takes, [&](u32 plane) {
+                if (plane == DISTANCES) return fminf(depth - z, truncation);
+                return job.features[row * (store.planes - FEATURES) + plane - FEATURES];
+            });
+        }
+    }
+}
