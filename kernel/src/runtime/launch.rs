@@ -8,6 +8,8 @@ use cuscratch_alloc::internal::{Check, Gpu};
 use cuscratch_alloc::{Error, Result, Stream};
 use parking_lot::Mutex;
 
+use super::target::Target;
+
 /// A stream, and a one-dimensional grid of blocks. Launching no blocks does nothing.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -63,6 +65,7 @@ pub struct Function {
     pub(crate) name: &'static str,
     pub(crate) handle: usize,
     pub(crate) gpu: &'static Gpu,
+    pub(crate) target: Target,
     pub(crate) allowed_shared_bytes: Mutex<u32>,
 }
 
@@ -104,10 +107,7 @@ impl Function {
                 sys::cuLaunchCooperativeKernel(
                     function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
                 )
-            } else if overlaps
-                && self.gpu.info.compute_capability.0 >= 9
-                && !queue.is_capturing()?
-            {
+            } else if overlaps && self.target.can_overlap() && !queue.is_capturing()? {
                 let mut attribute = mem::zeroed::<sys::CUlaunchAttribute>();
                 attribute.id =
                     sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -30,6 +30,7 @@ pub struct Module {
     /// One for all kernels, or one for each.
     handles: Vec<(Option<&'static str>, CUmodule)>,
     gpu: &'static Gpu,
+    target: Target,
 }
 
 impl Module {
@@ -45,6 +46,7 @@ impl Module {
             name,
             handle: handle as usize,
             gpu: self.gpu,
+            target: self.target,
             allowed_shared_bytes: 0.into(),
         })
     }
@@ -112,7 +114,7 @@ impl<K: Kernels> Program<K> {
                 .check("cuModuleLoadData")?;
             Ok((only, handle))
         });
-        K::find(&Module { handles: handles.collect::<Result<_>>()?, gpu })
+        K::find(&Module { handles: handles.collect::<Result<_>>()?, gpu, target })
     }
 
     fn compile_parts(&self, compiler: &Compiler, target: Target) -> Result<Vec<Part>> {

@@ -22,6 +22,11 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// Whether its code has the wait in `await_earlier_kernels`.
+    pub(crate) fn can_overlap(self) -> bool {
+        matches!(self, Self::Cubin((9.., _)) | Self::Ptx((9.., _)))
+    }
+
     /// The most that code for it may use.
     pub(crate) fn architecture(self) -> Architecture {
         match self {

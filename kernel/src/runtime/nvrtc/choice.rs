@@ -7,6 +7,8 @@ use crate::runtime::target::Target;
 type Version = (u32, u32);
 
 const OLDEST_VERSION: Version = (12, 0);
+/// The variable that makes a card run the kernels of an older one, so that tests reach those.
+pub(super) const FORCING: &str = "CUSCRATCH_PTX_FOR";
 
 /// What one NVRTC says of itself.
 #[derive(Clone, Debug)]
@@ -62,6 +64,20 @@ pub(super) fn choose<C: AsRef<Abilities>>(
     })
 }
 
+/// The capability that a value of [`FORCING`] names.
+pub(super) fn forced(text: &str, card: Version) -> Result<Version> {
+    let named = text
+        .strip_prefix("sm_")
+        .and_then(|number| number.parse::<u32>().ok())
+        .map(|sm| (sm / 10, sm % 10));
+    named.filter(|older| ((7, 5)..=card).contains(older)).ok_or_else(|| {
+        Error::invalid(
+            FORCING,
+            format!("{text:?} is not from sm_75 to the card's sm_{}{}", card.0, card.1),
+        )
+    })
+}
+
 fn remedy(driver: Option<Version>) -> &'static str {
     match driver {
         Some((13.., _)) => {
@@ -109,6 +125,13 @@ mod tests {
         assert_eq!(chosen.unwrap(), ((12, 4), Target::Ptx((9, 0))));
         let unreadable = choice(&[(12, 9)], (12, 8), (12, 1)).unwrap_err().to_string();
         assert!(unreadable.contains("NVRTC 12.9 cannot compile for sm_121"), "{unreadable}");
+    }
+
+    #[test]
+    fn only_an_older_card_can_be_forced() {
+        let found =
+            ["sm_75", "sm_86", "sm_70", "sm_120", "86"].map(|text| forced(text, (9, 0)).ok());
+        assert_eq!(found, [Some((7, 5)), Some((8, 6)), None, None, None]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod choice;
 mod library;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use cuscratch_alloc::internal::driver_version;
@@ -34,7 +35,7 @@ pub fn nvrtc_version() -> Result<(u32, u32)> {
 pub struct Toolchain {
     /// NVRTC's major and minor version.
     pub version: (u32, u32),
-    /// Whether the card is newer than that, so that the driver has to finish the kernels.
+    /// Whether the driver has to finish the kernels, as for a card that is newer than that.
     pub makes_ptx: bool,
     /// The most that kernels may use.
     #[doc(hidden)]
@@ -51,7 +52,13 @@ impl Toolchain {
 }
 
 pub(crate) fn for_card(card: &GpuInfo) -> Result<(&'static Compiler, Target)> {
-    find(Some(card.driver_version), card.compute_capability)
+    static FORCED: LazyLock<Option<String>> =
+        LazyLock::new(|| env::var(choice::FORCING).ok().filter(|text| !text.is_empty()));
+    let Some(forced) = FORCED.as_deref() else {
+        return find(Some(card.driver_version), card.compute_capability);
+    };
+    let older = choice::forced(forced, card.compute_capability)?;
+    Ok((find(Some(card.driver_version), older)?.0, Target::Ptx(older)))
 }
 
 /// Without a driver, only a compiler that makes machine code for the card will do.
