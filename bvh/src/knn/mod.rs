@@ -198,7 +198,12 @@ pub(crate) fn search<T: Coordinate>(
     tree.refuse_period()?;
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
     let needed = if options.radius.is_some() { 0 } else { k + usize::from(queries.exclude_self) };
-    check_sizes(&points, queries.cloud, needed)?;
+    check_sizes(
+        &points,
+        queries.cloud,
+        needed,
+        "with a radius, which may be infinite, short lists are padded",
+    )?;
 
     let mut found = Found {
         indices: blank(cx.output(), rows * k)?,

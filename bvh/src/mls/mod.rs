@@ -149,7 +149,7 @@ impl<'a, T: Coordinate> Problem<'a, T> {
     ) -> Result<Self> {
         let points = tree.points(cx.stream())?;
         check_k(options.k)?;
-        check_sizes(&points, queries, options.k)?;
+        check_sizes(&points, queries, options.k, "lower `k`")?;
         let (heads, rows) = (options.heads, points.len().saturating_mul(options.heads));
         if heads == 0 || rows.max(heads) >= u32::MAX as usize {
             return Err(Error::invalid(

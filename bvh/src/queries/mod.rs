@@ -78,17 +78,19 @@ pub(crate) fn check_members<T: Coordinate>(queries: &Cloud<'_, T>, tree: &Offset
     queries.offsets.check_members(queries.argument, "the tree", tree.members())
 }
 
-/// Fails unless each member that has queries has `needed` points.
+/// Fails unless each member that has queries has `needed` points. The error ends with `advice`.
 pub(crate) fn check_sizes<T: Coordinate>(
     points: &Cloud<'_, T>,
     queries: &Cloud<'_, T>,
     needed: usize,
+    advice: &str,
 ) -> Result<()> {
     check_members(queries, &points.offsets)?;
     let mut sizes = points.offsets.ranges().zip(queries.offsets.ranges()).enumerate();
     let short = sizes.find(|(_, (points, queries))| !queries.is_empty() && points.len() < needed);
     short.map_or(Ok(()), |(member, (points, _))| {
-        let reason = format!("member {member} has {} points, and needs {needed}", points.len());
+        let reason =
+            format!("member {member} has {} points, and needs {needed}; {advice}", points.len());
         Err(Error::invalid("k", reason))
     })
 }

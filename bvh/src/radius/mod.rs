@@ -13,7 +13,7 @@ use cuscratch_kernel::internal::Alarm;
 pub use options::RadiusOptions;
 
 use crate::members::Cloud;
-use crate::queries::{Order, Queries, check_radius, check_sizes};
+use crate::queries::{Order, Queries, check_members, check_radius};
 use crate::real::Coordinate;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};
@@ -157,7 +157,7 @@ fn run<T: Coordinate>(
         ));
     }
     let (points, rows) = (tree.points(cx.stream())?, queries.cloud.len());
-    check_sizes(&points, queries.cloud, 0)?;
+    check_members(queries.cloud, &points.offsets)?;
     let pair_bytes =
         (size_of::<i64>() + usize::from(options.squared_distances) * size_of::<T>()) as u64;
     let (limit, hint) = limit_of(cx, rows, options);

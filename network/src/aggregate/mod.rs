@@ -23,7 +23,7 @@ use crate::{AnyArray, DType, Float};
 pub enum Aggregation<Weights> {
     /// By their sum, mean or maximum.
     Reduce(Reduction),
-    /// By their sum, each times its pair's weight. Those have the shape of the search's indices.
+    /// By their sum, each times its pair's weight. Those are not normalized, and have the shape of the search's indices.
     Weighted(Weights),
 }
 

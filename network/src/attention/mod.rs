@@ -17,6 +17,7 @@ mod qkv;
 mod rotary;
 
 use std::fmt;
+use std::sync::Arc;
 
 use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Features, Fenced, Result, ScratchBuffer,
@@ -28,7 +29,7 @@ use qkv::Heads;
 pub use qkv::{Qkv, check_heads};
 pub use rotary::{check_rotary, rotary, rotary_backward};
 
-use crate::groups::FencedRuns;
+use crate::groups::{FencedRuns, Runs};
 use crate::{AnyArray, DType, Float, Groups};
 
 /// The result of [`attention`].
@@ -41,8 +42,10 @@ pub struct Attended<T, O: ScratchBuffer = DeviceBuffer> {
     pub softmax: Softmax,
 }
 
-/// One number for each row and head, from which a backward pass finds the weights again. Its memory is of the result type.
+/// One number for each row and head, from which a backward pass finds the weights again. Its memory is of the result type, and
+/// it keeps the groups.
 pub struct Softmax {
+    runs: Arc<Runs>,
     /// By head and then by place: the *level*, which is the product of a query and a key that would have a weight of 1.
     levels: AnyArray<u8>,
     /// That of the levels.
@@ -74,26 +77,26 @@ pub fn attention<T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     qkv: Qkv<'_, T>,
 ) -> Result<Attended<T, O>> {
     let (runs, heads) = (groups.runs.fence(cx.stream())?, qkv.fence(groups.rows(), cx.stream())?);
-    let (values, softmax) = forward(&cx.erase(), Task::new(&runs, &heads, cx.stream())?)?;
+    let [values, levels] = forward(&cx.erase(), Task::new(&runs, &heads, cx.stream())?)?;
+    let softmax = Softmax { runs: groups.runs.clone(), levels, sum: T::DTYPE.sum() };
     Ok(Attended { values: values.cast()?.downcast()?, softmax })
 }
 
 /// The gradients of [`attention`] for the queries, keys and values, as one array of `(rows, 3, heads, width)`.
 ///
-/// It takes the same groups and inputs, the `values` and the `softmax` that those gave, and `upstream`, the gradient of the
+/// It takes the same inputs, the `values` and the `softmax` that those gave, and `upstream`, the gradient of the
 /// values. It is two launches, with scratch for two sums for each row and head.
 pub fn attention_backward<'a, T: Float, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
-    groups: &Groups<impl ScratchBuffer>,
     qkv: Qkv<'_, T>,
     values: impl Into<View<'a, T>>,
     softmax: &Softmax,
     upstream: impl Into<View<'a, T>>,
 ) -> Result<Buffer<T, O>> {
-    let (stream, rows) = (cx.stream(), groups.rows());
-    let (runs, heads) = (groups.runs.fence(stream)?, qkv.fence(rows, stream)?);
+    let (stream, rows) = (cx.stream(), softmax.runs.rows());
+    let (runs, heads) = (softmax.runs.fence(stream)?, qkv.fence(rows, stream)?);
     if (softmax.sum, softmax.levels.len()) != (T::DTYPE.sum(), level_bytes(&heads)) {
-        return Err(Error::invalid("softmax", "it is of other rows, heads or types"));
+        return Err(Error::invalid("softmax", "it is of other heads or types"));
     }
     let channels = heads.heads * heads.width;
     let saved = Saved {
@@ -134,7 +137,8 @@ fn level_bytes(heads: &Heads<'_>) -> usize {
     heads.rows * heads.heads * heads.value.sum().bytes()
 }
 
-fn forward(cx: &AnyContext, task: Task<'_>) -> Result<(AnyArray<u8>, Softmax)> {
+/// The result, and the levels.
+fn forward(cx: &AnyContext, task: Task<'_>) -> Result<[AnyArray<u8>; 2]> {
     let heads = task.heads;
     let mut result = blank(cx.output(), heads.rows * heads.row_bytes())?;
     let mut levels = blank(cx.output(), level_bytes(heads))?;
@@ -143,7 +147,7 @@ fn forward(cx: &AnyContext, task: Task<'_>) -> Result<(AnyArray<u8>, Softmax)> {
         None => cpu::forward(task, result.host_mut(), levels.host_mut()),
         Some(_) => cuda::forward(cx, task, &mut result, &mut levels)?,
     }
-    Ok((result, Softmax { levels, sum: heads.value.sum() }))
+    Ok([result, levels])
 }
 
 fn backward(cx: &AnyContext, task: Task<'_>, saved: &Saved<'_>) -> Result<AnyArray<u8>> {

@@ -107,7 +107,7 @@ impl<I> Site<I> {
         let reason = match (first(self), first(other)) {
             (Some(own), Some(others)) if self.grid.len() == other.grid.len() => format!(
                 "voxels of the size and origin {own:?} meet some of {others:?}; undo the strides between \
-                 them with `inverse_conv` or `unpool`, and give both ways the same padding"
+                 them with `inverse_conv` or `unpool`, or a subdivision with `pool`, and give both ways the same padding"
             ),
             _ => format!("a batch of {} meets one of {}", self.grid.len(), other.grid.len()),
         };

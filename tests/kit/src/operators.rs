@@ -148,14 +148,8 @@ pub const OPERATORS: &[(&str, Operator)] = &[
         let patches = network::groups(cx, &i.grids, Grouping::full_patches(24, Curve::Hilbert))?;
         let qkv = Qkv::apart([&i.of_channels, &i.upstream, &i.of_channels], 1, CHANNELS);
         let found = network::attention(cx, &patches, qkv)?;
-        let backward = network::attention_backward(
-            cx,
-            &patches,
-            qkv,
-            &found.values,
-            &found.softmax,
-            &i.upstream,
-        )?;
+        let backward =
+            network::attention_backward(cx, qkv, &found.values, &found.softmax, &i.upstream)?;
         Outputs::rounded(found.values)?.and_rounded(backward)
     }),
     ("rotary", |cx, i| {

@@ -20,8 +20,7 @@ fn attend<T: Float>(
     upstream: &AnyArray<T>,
 ) -> Result<Passes<AnyArray<T>>> {
     let found = network::attention(cx, groups, qkv)?;
-    let gradient =
-        network::attention_backward(cx, groups, qkv, &found.values, &found.softmax, upstream)?;
+    let gradient = network::attention_backward(cx, qkv, &found.values, &found.softmax, upstream)?;
     Ok([found.values, gradient])
 }
 
@@ -194,14 +193,7 @@ fn wrong_shapes_are_named(stream: Stream) -> Result<()> {
     assert_fails(attend(1, 264), "not from 1 to 256");
     let (found, other) = (attend(1, 8)?, Qkv::packed(&array, 2, 4));
     assert_fails(
-        network::attention_backward(
-            cx,
-            &groups,
-            other,
-            &found.values,
-            &found.softmax,
-            &found.values,
-        ),
+        network::attention_backward(cx, other, &found.values, &found.softmax, &found.values),
         "`softmax`",
     );
     let grids = build(cx, &[[[0; 3], [1; 3]].into()])?;

@@ -132,7 +132,7 @@ fn settings_out_of_range_are_named(stream: Stream) -> Result<()> {
     let along = |curve| Grouping::patches(4, curve);
     for (grouping, message) in [
         (Grouping::patches(0, Curve::Morton), "cannot have 0 rows"),
-        (Grouping::windows([4, 0, 4], 0), "`window`"),
+        (Grouping::windows([4, 0, 4], 0), "`sides`"),
         (along(Curve::Morton.with_axes([0, 1, 1])), "no order of 0, 1 and 2"),
         (along(Curve::Morton.with_corner(0).with_depth(33)), "not from 1 to 32"),
         (along(Curve::Hilbert.with_corner(0)), "outside its cube"),

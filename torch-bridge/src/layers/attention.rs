@@ -48,15 +48,7 @@ pub fn attention<'a>(
     grouping: Grouping,
     config: AttentionConfig,
 ) -> Result<Attention> {
-    check_channels("channels", channels)?;
-    if heads < 1 || channels % heads > 0 {
-        return Err(Error::invalid(
-            "heads",
-            format!("{channels} channels cannot be split into {heads}"),
-        ));
-    }
-    let (path, width) = (path.borrow(), (channels / heads) as usize);
-    check_heads(DType::F32, heads as usize, width)?;
+    let (path, width) = (path.borrow(), head_width(channels, heads)?);
     config.rotary.map_or(Ok(()), |base| check_rotary(width, base))?;
     grouping.check()?;
     Ok(Attention {
@@ -66,6 +58,19 @@ pub fn attention<'a>(
         rotary: config.rotary,
         grouping,
     })
+}
+
+/// Fails unless so many heads can share the channels.
+pub(super) fn head_width(channels: i64, heads: i64) -> Result<usize> {
+    check_channels("channels", channels)?;
+    if heads < 1 || channels % heads > 0 {
+        return Err(Error::invalid(
+            "heads",
+            format!("{channels} channels cannot be split into {heads}"),
+        ));
+    }
+    let width = (channels / heads) as usize;
+    check_heads(DType::F32, heads as usize, width).map(|()| width)
 }
 
 impl Attention {

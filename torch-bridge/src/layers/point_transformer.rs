@@ -9,6 +9,7 @@ use derive_setters::Setters;
 use tch::nn::Path;
 use tch::{Tensor, kind};
 
+use super::attention::head_width;
 use super::dense::Linear;
 use super::{
     BatchNorm, BatchNormConfig, ConvConfig, ConvNorm, SparseModuleT, SparseTensor,
@@ -80,7 +81,7 @@ impl Default for PointTransformerConfig {
 
 impl PointTransformerConfig {
     /// Gives every curve [this corner](PlacedCurve::with_corner). With 0, a batch gets the very patches that the original
-    /// gives it. Otherwise each member gets those that the original gives it alone, with its lowest voxel at 0.
+    /// gives it. Otherwise each member's curves start at its own lowest corner.
     #[must_use]
     pub fn with_corner(self, corner: impl PerAxis<i32>) -> Self {
         let corner = corner.per_axis();
@@ -118,6 +119,9 @@ struct Up {
 ///
 /// A stem, which is a convolution with a kernel of 5, leads to the first stage. Each further level halves the voxels by a
 /// maximum. The result has the input's voxels, and the channels of the decoder's first stage.
+///
+/// As with any stride, which voxels are pooled together depends on their coordinates. The original's loader moves the lowest corner of each
+/// cloud to voxel 0, so do that for its checkpoints.
 pub fn point_transformer<'a>(
     path: impl Borrow<Path<'a>>,
     inputs: i64,
@@ -192,6 +196,14 @@ impl PointTransformerConfig {
         }
         if self.curves.is_empty() {
             return Err(Error::invalid("curves", "there are none"));
+        }
+        for (side, stages) in [("encoder", &self.encoder), ("decoder", &self.decoder)] {
+            for (level, stage) in stages.iter().enumerate() {
+                let checked = head_width(stage.channels, stage.heads)
+                    .and(Grouping::full_patches(stage.patch, Curve::Morton).check());
+                checked
+                    .map_err(|error| error.within(format_args!("stage {level} of the {side}")))?;
+            }
         }
         self.block.check()?;
         self.curves.iter().try_for_each(|curve| curve.check())

@@ -1,6 +1,6 @@
 //! Pooling as layers.
 
-use cuscratch_alloc::Result;
+use cuscratch_alloc::{Error, Result};
 use cuscratch_network::internal::{Descent, Window};
 use cuscratch_topology::{PerAxis, Reduction};
 
@@ -84,12 +84,18 @@ pub struct Subdivide {
 /// Onto the voxels that [`refine`](crate::Ops::refine) gives, as a generative decoder needs. The result lies as that of a
 /// [`conv_transpose`](super::conv_transpose) whose kernel and stride are `factor`: a shape grows by it, and a later
 /// [`unpool`] or [`inverse_conv`](super::inverse_conv) goes on from that level. A [`pool`] by it leads back to the input's voxels.
+///
+/// Rows are in the new grid's order, and not parent by parent. To give each child features of its own, pick them by its coordinates
+/// modulo the factor.
 pub fn subdivide(factor: impl PerAxis<i64>) -> Subdivide {
     Subdivide { factor: factor.per_axis() }
 }
 
 impl SparseModule for Subdivide {
     fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
+        if self.factor.iter().any(|&factor| factor < 1) {
+            return Err(Error::invalid("factor", format!("{:?} is not at least 1", self.factor)));
+        }
         if self.factor == [1; 3] {
             return Ok(x.shallow_clone());
         }

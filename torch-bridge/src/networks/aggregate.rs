@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cuscratch_alloc::internal::RowsOf;
-use cuscratch_alloc::{Features, Result, View};
+use cuscratch_alloc::{Error, Features, Result, View};
 use cuscratch_kernel::Float;
 use cuscratch_network::{self as network, Shares};
 use cuscratch_topology::Reduction;
@@ -61,6 +61,14 @@ impl<'a> Lists<'a> {
         Ok(self.layout.search.searched.lists(self.indices.view()?, starts, self.layout.rows))
     }
 
+    /// Where the points ask for their own neighbours, what `gather` gave would also pass for their features, with two axes of channels.
+    fn could_be_of_pairs(&self, features: &Input<'_>) -> bool {
+        let channels = features.shape.strip_prefix(&self.indices.shape[..]);
+        self.layout.rows != RowsOf::Pairs
+            && self.offsets.is_none()
+            && channels.is_some_and(|axes| !axes.is_empty())
+    }
+
     /// The axes that are channels.
     fn channels_of<'b>(&self, features: &'b Input<'_>) -> Result<&'b [usize]> {
         let (leading, whose, others) = match self.layout.rows {
@@ -81,8 +89,8 @@ impl<'a> Lists<'a> {
 
 /// Along the result of a search. Features may be f64 too.
 impl Ops {
-    /// As [`network::aggregate`], with the queries' leading axes. Gradients reach the features and any weights, which are
-    /// rounded to the features' type.
+    /// As [`network::aggregate`], with the queries' leading axes. Gradients reach the features and any weights. Those may
+    /// have another type: it then computes in one that holds both, and returns the features'.
     ///
     /// ```
     /// # use cuscratch_topology::Reduction;
@@ -99,19 +107,39 @@ impl Ops {
         features: &Tensor,
         aggregation: impl Into<Aggregation<'a>>,
     ) -> Result<Tensor> {
-        let (layout, mut saved) = lists.into().split();
+        let found = lists.into();
+        let (layout, mut saved) = found.split();
         let call = self.beside("indices", saved[0])?;
         let (lists, given) =
             (Lists::new(&call, &layout, &saved)?, call.input("features", features, KINDS)?);
+        if lists.could_be_of_pairs(&given) {
+            let reason = format!(
+                "its shape, {:?}, has a row for each pair; pass `found.pairs()`, or flatten its channels into one axis",
+                given.shape
+            );
+            return Err(Error::invalid("features", reason));
+        }
         let (reduction, weights) = match aggregation.into() {
             Aggregation::Reduce(reduction) => (reduction, None),
             Aggregation::Weighted(weights) => {
-                call.input("weights", weights, KINDS)?.check_shape(&lists.indices.shape)?;
-                (Reduction::Sum, Some(weights.converted(given.kind)?))
+                let of_pairs = call.input("weights", weights, KINDS)?;
+                of_pairs.check_shape(&lists.indices.shape)?;
+                if of_pairs.kind != given.kind {
+                    let both = if [of_pairs.kind, given.kind].contains(&Kind::Double) {
+                        Kind::Double
+                    } else {
+                        Kind::Float
+                    };
+                    let (features, weights) = (features.converted(both)?, weights.converted(both)?);
+                    return self
+                        .aggregate(found, &features, Aggregation::Weighted(&weights))?
+                        .converted(given.kind);
+                }
+                (Reduction::Sum, Some(weights))
             }
         };
         let (trailing, of_pairs) =
-            (lists.channels_of(&given)?, weights.as_ref().map(|it| call.input("weights", it, &[])));
+            (lists.channels_of(&given)?, weights.map(|it| call.input("weights", it, &[])));
         let (of_pairs, channels) = (of_pairs.transpose()?, trailing.iter().product());
         let (mut result, shares) = with_type!(given.kind, T => {
             let (rows, how) = (Features::new(given.view::<T>()?, channels), views_of(reduction, of_pairs.as_ref())?);
@@ -119,7 +147,7 @@ impl Ops {
             (tensor(found.values, &layout.search.queries, trailing)?, found.shares)
         });
 
-        let inputs = Vec::from_iter([features].into_iter().chain(&weights));
+        let inputs = Vec::from_iter([features].into_iter().chain(weights));
         saved.extend(inputs.iter().filter(|_| weights.is_some()));
         let (shape, is_weighted) = (given.shape.clone(), weights.is_some());
         let (ops, pass) = (

@@ -1,6 +1,6 @@
 //! Attention within groups, and rotary positions.
 
-use cuscratch_alloc::{AnyBuffer, Result, ScratchBuffer};
+use cuscratch_alloc::{Result, ScratchBuffer};
 use cuscratch_kernel::Float;
 use cuscratch_network::{self as network, Grouping, Softmax};
 use cuscratch_topology::{AnyGrids, Grids};
@@ -78,8 +78,12 @@ impl<'a> Heads<'a> {
             (1, &[len, 3, heads, width]) | (3, &[len, heads, width]) if len == rows => {
                 (heads, width)
             }
-            (1, _) => return Err(inputs[0].wrong_shape(format!("[{rows}, 3, heads, width]"))),
-            _ => return Err(inputs[0].wrong_shape(format!("[{rows}, heads, width]"))),
+            (tensors, _) => {
+                let three = if tensors == 1 { " 3," } else { "" };
+                return Err(inputs[0].wrong_shape(format!(
+                    "[{rows},{three} heads, width], with a row for each voxel of the grid"
+                )));
+            }
         };
         inputs.iter().try_for_each(|input| input.check_shape(&inputs[0].shape))?;
         Ok(Self { inputs, kind, rows, heads, width })
@@ -132,10 +136,10 @@ impl Ops {
         qkv: impl Into<Qkv<'a>>,
     ) -> Result<Tensor> {
         let call = self.on(groups.device())?;
-        let (groups, inputs) = (groups.erase(), qkv.into().cast(&call)?);
+        let inputs = qkv.into().cast(&call)?;
         let given = Heads::new(&call, &inputs, groups.rows())?;
         let (mut result, softmax) = with_type!(given.kind, T => {
-            let attended = network::attention(&call.cx, &groups, given.views::<T>()?)?;
+            let attended = network::attention(&call.cx, groups, given.views::<T>()?)?;
             (tensor(attended.values, &[given.rows, given.heads, given.width], &[])?, attended.softmax)
         });
         let (ops, inputs) = (self.clone(), Vec::from_iter(&inputs));
@@ -148,7 +152,7 @@ impl Ops {
                 &mut [&mut result],
                 move |backward| {
                     let (call, upstream) = backward.single(&ops)?;
-                    attention_backward(&call, &groups, &backward.saved, &softmax, upstream)
+                    attention_backward(&call, &backward.saved, &softmax, upstream)
                 },
             )?;
         }
@@ -188,18 +192,17 @@ impl Ops {
 /// `saved` are the inputs, and then the result.
 fn attention_backward(
     call: &Call,
-    groups: &network::Groups<AnyBuffer>,
     saved: &[Tensor],
     softmax: &Softmax,
     upstream: &Tensor,
 ) -> Result<Vec<Option<Tensor>>> {
     let (inputs, result) = saved.split_at(saved.len() - 1);
-    let given = Heads::new(call, inputs, groups.rows())?;
     let result = call.input("result", &result[0], KINDS)?;
+    let given = Heads::new(call, inputs, result.shape[0])?;
     let upstream = call.input("upstream", upstream, &[given.kind])?;
     let gradient = with_type!(given.kind, T => {
         let (qkv, result, upstream) = (given.views::<T>()?, result.view()?, upstream.view()?);
-        let gradient = network::attention_backward(&call.cx, groups, qkv, result, softmax, upstream)?;
+        let gradient = network::attention_backward(&call.cx, qkv, result, softmax, upstream)?;
         tensor(gradient, &given.packed_shape(), &[])?
     });
     unpacked(gradient, inputs.len())

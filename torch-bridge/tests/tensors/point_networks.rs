@@ -36,6 +36,26 @@ fn a_batchs_nearest_points_are_gathered_and_weighted(device: Device) -> Result<(
     Ok(())
 }
 
+#[apply(devices)]
+fn weights_keep_their_range_and_pairs_are_not_taken_for_points(device: Device) -> Result<()> {
+    let (ops, points) = (Ops::new(), Random::new(3, device).unit(&[30, 3]));
+    let nearest = ops.knn_of_points(&ops.build_bvh(&points)?, 4, KnnOptions::default())?;
+    let (small, large) = (
+        Tensor::full([30, 2], 0.001, (Kind::Half, device)),
+        Tensor::full([30, 4], 1e5, (Kind::Float, device)),
+    );
+    assert_close(
+        &ops.aggregate(&nearest, &small, Aggregation::Weighted(&large))?,
+        &small.full_like(400),
+        2e-3,
+    );
+    assert_fails(
+        ops.aggregate(&nearest, &ops.gather(&nearest, &points)?, Reduction::Max),
+        "pass `found.pairs()`",
+    );
+    Ok(())
+}
+
 /// The original pads a ball with copies of its first point.
 #[apply(devices)]
 fn a_stage_of_pointnet2_equals_the_originals(device: Device) -> Result<()> {

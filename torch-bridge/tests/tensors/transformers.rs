@@ -149,7 +149,7 @@ fn subdividing_gives_each_child_its_parents_row_and_keeps_the_way_back(
     let back =
         x.apply(&halve)?.apply(&halve)?.apply(&layers::subdivide(2))?.apply(&layers::unpool())?;
     assert!(back.grid().is(x.grid()));
-    assert_fails(x.apply(&layers::subdivide(0)), "is not from 1");
+    assert_fails(x.apply(&layers::subdivide(0)), "`factor`");
     Ok(())
 }
 

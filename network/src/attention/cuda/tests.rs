@@ -82,11 +82,11 @@ fn attend<T: Float + Into<f64>>(
         usual_len,
         ..usual
     });
-    let (result, softmax) = attention::forward(cx, task)?;
+    let [result, levels] = attention::forward(cx, task)?;
     let saved = Saved {
         result: result.view().fence("result", cx.stream())?,
         upstream: upstream.view().fence("upstream", cx.stream())?.into_bytes(),
-        levels: softmax.levels.view().fence("levels", cx.stream())?,
+        levels: levels.view().fence("levels", cx.stream())?,
     };
     let gradient = attention::backward(cx, task, &saved)?;
     let wide = |array: &AnyArray<u8>| {

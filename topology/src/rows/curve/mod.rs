@@ -123,8 +123,9 @@ impl Keying {
         if let Some(allowed @ IndexBox { min, max }) = allowed
             && !grids.lies_within(allowed)?
         {
+            let end = curve.depth.map_or("on".to_owned(), |_| format!("to {max:?}"));
             let reason = format!(
-                "some voxels lie outside its cube, from {min:?} to {max:?}; without a corner and a depth it takes any"
+                "some voxels lie outside its cube, from {min:?} {end}; without a corner and a depth it takes any"
             );
             return Err(Error::invalid("curve", reason));
         }

@@ -23,7 +23,7 @@ impl Windows {
 
     /// Fails if a side is out of range.
     pub fn new(sides: [i64; 3], shift: [i64; 3]) -> Result<Self> {
-        check_sizes("window", sides, 1)?;
+        check_sizes("sides", sides, 1)?;
         let shift = [0, 1, 2].map(|axis| shift[axis].rem_euclid(sides[axis]) as u32);
         Ok(Self { sides: sides.map(|side| side as u32), shift })
     }
