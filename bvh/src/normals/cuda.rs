@@ -1,10 +1,10 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Variants, load_together};
-use cuscratch_kernel::{Launch, PtrMut, Source, device_struct, kernels};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::EDGE_BITS;
-use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task, up_in};
+use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, Task, up_in};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -53,7 +53,7 @@ kernels! {
 
 kernels! {
     struct Orienting {
-        fn weigh_edges(asking: Asking, graph: Graph);
+        fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>);
         fn offer_edges(asking: Asking, graph: Graph, round: u32);
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
@@ -81,6 +81,7 @@ static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype,
 static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
     source(dtype, THREADS)
         .constant("EDGE_BITS", EDGE_BITS)
+        .constant("CLEAN", CLEAN)
         .code("orient.cu", include_str!("orient.cu"))
 });
 
@@ -150,7 +151,7 @@ fn orient<T: Coordinate>(
     let (centres, votes) = ((&mut centres).into(), (&mut votes).into());
     // SAFETY: each edge names a row or none, and each kernel writes what later ones read.
     unsafe {
-        kernels.weigh_edges(launch, asking, graph)?;
+        kernels.weigh_edges(launch, asking, graph, request.variation.into())?;
         for round in 0..rounds {
             kernels.offer_edges(launch, asking, graph, round)?;
             kernels.hook_trees(launch, asking, graph, round)?;

@@ -8,7 +8,7 @@ use glam::{Vec3, Vec4};
 use rayon::prelude::*;
 
 use super::cpu::offset;
-use super::{Fitted, NO_EDGE, Task, up_in};
+use super::{CLEAN, Fitted, NO_EDGE, Task, up_in};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
@@ -29,13 +29,24 @@ impl Links<'_> {
     }
 }
 
-/// How little an edge is to be trusted, in the upper bits of a rank.
-fn doubt_of(own: Vec3, other: Vec3, between: Vec3) -> u32 {
-    let (way, agreement) =
-        ((between / between.abs().max_element()).normalize_or_zero(), own.dot(other));
+/// How little an edge is to be trusted, in the upper bits of a rank, and whether its normals are opposed. `reach` is the distance of
+/// the point's farthest neighbour.
+fn weigh(own: Vec3, other: Vec3, between: Vec3, reach: f32, is_clean: bool) -> (u32, bool) {
+    let (way, agreement) = (direction_of(between), own.dot(other));
     let mirrored = agreement - 2.0 * way.dot(own) * way.dot(other);
-    let trust = agreement.abs().min(mirrored * agreement.signum());
-    ((1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32) as u32
+    let is_contested = (agreement < 0.0) != (mirrored < 0.0);
+    let trust = match (is_clean, is_contested) {
+        (true, true) => mirrored.abs() - 2.0 * (1.0 - way.dot(between) / reach),
+        (true, false) => mirrored.abs(),
+        (false, true) => -mirrored.abs(),
+        (false, false) => mirrored.abs().min(agreement.abs()),
+    };
+    let doubt = (1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
+    (doubt as u32, if is_clean { mirrored } else { agreement } < 0.0)
+}
+
+fn direction_of(between: Vec3) -> Vec3 {
+    (between / between.abs().max_element()).normalize_or_zero()
 }
 
 pub(super) fn orient<T: Coordinate>(
@@ -51,16 +62,18 @@ pub(super) fn orient<T: Coordinate>(
         )
     };
     let edges_of = |row: usize| (row * k..(row + 1) * k).filter(|&edge| neighbors[edge] != NO_EDGE);
-    let mut doubts = cx.scratch().zeros::<u32>(neighbors.len())?;
+    // Each is doubled, and 1 more if the normals are opposed.
+    let (mut doubts, variation) =
+        (cx.scratch().zeros::<u32>(neighbors.len())?, fitted.variation.host());
     doubts.host_mut().par_chunks_mut(k).enumerate().for_each(|(row, doubts)| {
-        for (doubt, other) in
-            doubts.iter_mut().zip(edges_of(row).map(|edge| neighbors[edge] as usize))
-        {
-            *doubt = doubt_of(
-                normal(row),
-                normal(other),
-                offset(points.point(row), points.point(other)),
-            );
+        let others = || edges_of(row).map(|edge| neighbors[edge] as usize);
+        let way_to = |other| offset(points.point(row), points.point(other));
+        let reach = others().map(way_to).map(|to| direction_of(to).dot(to)).fold(0.0, f32::max);
+        let is_clean = others().any(|other| variation[other] < CLEAN);
+        for (entry, other) in doubts.iter_mut().zip(others()) {
+            let (doubt, is_opposed) =
+                weigh(normal(row), normal(other), way_to(other), reach, is_clean);
+            *entry = 2 * doubt + u32::from(is_opposed);
         }
     });
 
@@ -76,7 +89,7 @@ pub(super) fn orient<T: Coordinate>(
             for edge in edges_of(row) {
                 let (roots, rank) = (
                     [row, neighbors[edge] as usize].map(root_of),
-                    u64::from(doubts[edge]) << EDGE_BITS | edge as u64,
+                    u64::from(doubts[edge] / 2) << EDGE_BITS | edge as u64,
                 );
                 for root in roots
                     .into_iter()
@@ -96,8 +109,7 @@ pub(super) fn orient<T: Coordinate>(
             let ends = [edge / k, neighbors[edge] as usize];
             let [a, b] = ends.map(|end| forest.link_to_root(end));
             if a / 2 != b / 2 {
-                forest.0[a as usize / 2] =
-                    b ^ a & 1 ^ u32::from(normal(ends[0]).dot(normal(ends[1])) < 0.0);
+                forest.0[a as usize / 2] = b ^ a & 1 ^ doubts[edge] & 1;
                 has_joined = true;
             }
         }

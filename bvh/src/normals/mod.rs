@@ -20,6 +20,8 @@ const SWEEPS: u32 = 4;
 /// Each point of a part votes for its side by how far its normal points away from the part's centre, and along this. So a
 /// sheet that encloses nothing, such as terrain, faces up. In 2-D, y is up.
 const UP: [f32; 3] = [0.0025, 0.025, 0.25];
+/// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
+const CLEAN: f32 = 0.02;
 /// A place in the graph with no neighbour.
 const NO_EDGE: u32 = u32::MAX;
 

@@ -8,29 +8,52 @@
 
 constexpr u64 NO_RANK = ~0ull;
 
-// An edge is trusted where its normals are parallel, and stay so when one is mirrored along it.
-// That fails for an edge through a thin wall, whose two sides are parallel and must face apart.
-inline __device__ u32 doubt_of(float3 own, float3 other, float3 between) {
-    const float3 way = direction_of(between);
-    const f32 agreement = dot(own, other),
-              mirrored = agreement - 2 * dot(way, own) * dot(way, other);
-    const f32 trust = fminf(fabsf(agreement), agreement < 0 ? -mirrored : mirrored);
-    return fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
-}
+// Normals agree if one, mirrored along their edge, becomes the other. That holds around a curve,
+// across a sharp edge and through a thin wall. But noise looks like a thin wall. So where the
+// normals as they are say otherwise, the mirror is believed only in a clean cloud, and the more
+// so the longer the edge is.
+struct Verdict {
+    u32 doubt;
+    bool is_opposed;
 
-KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph) {
+    __device__ Verdict(float3 own, float3 other, float3 between, f32 reach, bool is_clean) {
+        const float3 way = direction_of(between);
+        const f32 agreement = dot(own, other),
+                  mirrored = agreement - 2 * dot(way, own) * dot(way, other);
+        f32 trust = fabsf(mirrored);
+        if ((agreement < 0) != (mirrored < 0)) {
+            trust = is_clean ? trust - 2 * (1 - dot(way, between) / reach) : -trust;
+        } else if (!is_clean) {
+            trust = fminf(trust, fabsf(agreement));
+        }
+        doubt = fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
+        is_opposed = (is_clean ? mirrored : agreement) < 0;
+    }
+};
+
+KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32* variation) {
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const float3 own = normal_at(asking, graph.normals, query.row);
     graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
+    f32 reach = 0;
+    bool is_clean = false;
+#pragma unroll 4
+    for (u32 place = 0; place < graph.k; ++place) {
+        const u32 row = graph.edges[u64(place) * asking.queries.rows + thread_index()];
+        if (row == NO_EDGE) continue;
+        const float3 between = offset_to(asking, query.position, row);
+        reach = fmaxf(reach, dot(direction_of(between), between));
+        is_clean = is_clean || variation[row] < CLEAN;
+    }
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 row = graph.edges[edge];
         if (row == NO_EDGE) continue;
-        const float3 other = normal_at(asking, graph.normals, row);
-        graph.edges[edge] = 2 * row + (dot(own, other) < 0);
-        graph.doubts[edge] = doubt_of(own, other, offset_to(asking, query.position, row));
+        const Verdict verdict(own, normal_at(asking, graph.normals, row),
+                              offset_to(asking, query.position, row), reach, is_clean);
+        graph.edges[edge] = 2 * row + verdict.is_opposed, graph.doubts[edge] = verdict.doubt;
     }
 }
 

@@ -6,41 +6,84 @@ use rayon::prelude::*;
 
 use super::{Asked, Measured, NEIGHBORS, Reach, Scan};
 
-/// For each neighbour, the nearest first: the way from it to the centre, and its normal. It gives the cell's distance, whether it
-/// is kept, and whether it is far.
-fn measure_cell(neighbors: &[(Vec3, Vec3)], reach: &Reach) -> Option<(f32, bool, bool)> {
-    let [nearest, farthest] =
-        [neighbors.first()?, neighbors.last()?].map(|(way, _)| way.length_squared());
-    let (mut total, mut distance, mut normal) = (0.0, 0.0, Vec3::ZERO);
-    for &(way, own) in neighbors {
-        let weight = (1.0
-            - (way.length_squared() - nearest) / (farthest - nearest).max(f32::MIN_POSITIVE))
-        .powi(2);
-        (total, distance, normal) =
-            (total + weight, distance + weight * way.dot(own), normal + weight * own);
+/// What the nearest points say of a centre, in the world's units.
+struct Fit {
+    distance: f32,
+    /// The least of that and the distances from the points' planes.
+    closest: f32,
+    /// The distances of the first point and the last.
+    nearest: f32,
+    farthest: f32,
+    is_sound: bool,
+}
+
+impl Fit {
+    fn new<T: Coordinate>(
+        scan: &Scan<'_, T>,
+        asked: &Asked<'_, T>,
+        cell: usize,
+        unit: f32,
+    ) -> Option<Self> {
+        let rows = &asked.nearest.host()[cell * NEIGHBORS..][..NEIGHBORS];
+        let rows = &rows[..rows.partition_point(|&row| row >= 0)];
+        let way_from = |row: i64| {
+            let (centre, point) = (asked.centres.host()[cell], scan.points.host()[row as usize]);
+            Vec3::from([0, 1, 2].map(|axis| (centre[axis] - point[axis]).into() as f32)) / unit
+        };
+        let (first, farthest) =
+            (way_from(*rows.first()?), way_from(*rows.last()?).length_squared());
+        let range = (farthest - first.length_squared()).max(f32::MIN_POSITIVE);
+
+        let (mut total, mut place, mut normal, mut spread, mut flare, mut closest) =
+            (0.0, Vec3::ZERO, Vec3::ZERO, 0.0, 0.0, f32::MAX);
+        for &row in rows {
+            let (way, own) =
+                (way_from(row), Vec3::from(scan.normals.host()[row as usize]).normalize_or_zero());
+            let (weight, offset) = (
+                (1.0 - (way.length_squared() - first.length_squared()) / range)
+                    .clamp(0.0, 1.0)
+                    .powi(2),
+                first - way,
+            );
+            (total, place, normal) =
+                (total + weight, place + weight * offset, normal + weight * own);
+            (spread, flare) =
+                (spread + weight * offset.length_squared(), flare + weight * offset.dot(own));
+            closest = closest.min(way.dot(own).abs());
+        }
+        let (place, normal) = (place / total, normal / total);
+        let (spread, way) = ((spread / total - place.length_squared()).max(0.0), first - place);
+        let curvature =
+            (flare / total - place.dot(normal)) / (spread + 1e-4 * range).max(f32::MIN_POSITIVE);
+        let level = normal.dot(way) + curvature * (way.length_squared() - spread) / 2.0;
+        let slopes = (normal + curvature * way).length()
+            + (normal.length_squared() + curvature * curvature * spread).sqrt();
+        let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE);
+        Some(Self {
+            distance: distance * unit,
+            closest: closest.min(distance.abs()) * unit,
+            nearest: first.length() * unit,
+            farthest: farthest.sqrt() * unit,
+            is_sound: rows.len() == NEIGHBORS && slopes > 0.0,
+        })
     }
-    let (distance, unit) = (distance / total, reach.voxel_size);
-    let closest = neighbors
-        .iter()
-        .fold(distance.abs(), |closest, (way, own)| closest.min(way.dot(*own).abs()));
-    let is_near = closest * unit <= reach.half_width + reach.slack;
-    if reach.slack > 0.0 {
-        return Some((
-            0.0,
-            is_near && nearest.sqrt() * unit <= reach.farthest() + reach.slack,
-            false,
-        ));
+
+    /// The cell's distance, whether it is kept, and whether it is far.
+    fn judge(self, reach: &Reach) -> (f32, bool, bool) {
+        let is_near = self.closest <= reach.half_width + reach.slack;
+        if reach.slack > 0.0 {
+            return (0.0, is_near && self.nearest <= reach.farthest() + reach.slack, false);
+        }
+        let [nearest, distance] =
+            [self.nearest, self.distance].map(|length| length / reach.voxel_size);
+        let gap = (nearest * nearest - distance * distance).max(0.0).sqrt() * reach.voxel_size;
+        let is_stray = !self.is_sound || self.farthest > 2.0 * reach.farthest();
+        (
+            self.distance.clamp(-reach.half_width, reach.half_width),
+            is_near && gap <= reach.across_gaps && !is_stray,
+            gap > reach.past_edges,
+        )
     }
-    let gap = (nearest - distance * distance).max(0.0).sqrt() * unit;
-    let is_stray = neighbors.len() < NEIGHBORS
-        || farthest.sqrt() * unit > 2.0 * reach.farthest()
-        || normal == Vec3::ZERO;
-    let is_far = gap > reach.past_edges;
-    Some((
-        (distance * unit).clamp(-reach.half_width, reach.half_width),
-        is_near && gap <= reach.across_gaps && !is_stray,
-        is_far,
-    ))
 }
 
 pub(super) fn measure<T: Coordinate>(
@@ -48,30 +91,15 @@ pub(super) fn measure<T: Coordinate>(
     asked: &Asked<'_, T>,
     measured: &mut Measured,
 ) {
-    let (points, normals) = (scan.points.host(), scan.normals.host());
     for (rows, reach) in asked.offsets.ranges().zip(asked.reaches) {
         let distances = &mut measured.distances.host_mut()[rows.clone()];
         let [is_kept, is_far] = [&mut measured.is_kept, &mut measured.is_far]
             .map(|all| &mut all.host_mut()[rows.clone()]);
-        (rows, distances, is_kept, is_far).into_par_iter().for_each_init(
-            Vec::new,
-            |neighbors, (cell, distance, is_kept, is_far)| {
-                let (centre, nearest) = (
-                    asked.centres.host()[cell],
-                    &asked.nearest.host()[cell * NEIGHBORS..][..NEIGHBORS],
-                );
-                neighbors.clear();
-                neighbors.extend(nearest.iter().filter_map(|&row| usize::try_from(row).ok()).map(
-                    |row| {
-                        let way =
-                            [0, 1, 2].map(|axis| (centre[axis] - points[row][axis]).into() as f32);
-                        (
-                            Vec3::from(way) / reach.voxel_size,
-                            Vec3::from(normals[row]).normalize_or_zero(),
-                        )
-                    },
-                ));
-                let found = measure_cell(neighbors, reach).unwrap_or_default();
+        (rows, distances, is_kept, is_far).into_par_iter().for_each(
+            |(cell, distance, is_kept, is_far)| {
+                let found = Fit::new(scan, asked, cell, reach.voxel_size)
+                    .map(|fit| fit.judge(reach))
+                    .unwrap_or_default();
                 (*distance, *is_kept, *is_far) = (found.0, found.1.into(), found.2.into());
             },
         );

@@ -1,9 +1,13 @@
 // The distance of a cell's centre from a scan. A thread owns a cell, and counts in voxels.
 //
-// It is the mean distance from the planes of the nearest points. Their weights fall to 0 at the
-// last one, so the field does not jump where that changes.
+// It is the distance from a sphere through the nearest points (Guennebaud and Gross, 2007), which
+// ends at a sharp edge where their planes would run on. The sphere's curvature is how fast the
+// normals change with position. The weights fall to 0 at the last point, so the field does not
+// jump where that changes.
 
 using Position = Array<Real, 3>;
+
+constexpr f32 LEAST = 1.2e-38f;
 
 KERNEL pick_points(const u8* points, const u32* rows, u32 len, u8* picked) {
     if (thread_index() < len)
@@ -24,45 +28,56 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     const i64* rows = job.nearest + cell * NEIGHBORS;
     const f32 unit = reach.voxel_size;
 
-    // From each neighbour to the centre, the nearest first.
-    float3 ways[NEIGHBORS];
-    u32 count = 0;
-    f32 farthest = 0;
-#pragma unroll
-    for (u32 i = 0; i < NEIGHBORS; ++i) {
-        ways[i] = {};
-        if (rows[i] < 0) continue;
-        const Position point = reinterpret_cast<const Position*>(job.points)[rows[i]];
-        ways[i] = float3{f32(centre[0] - point[0]), f32(centre[1] - point[1]),
-                         f32(centre[2] - point[2])} *
-                  (1 / unit);
-        farthest = dot(ways[i], ways[i]), ++count;
+    const auto way_from = [&](i64 row) {
+        const Position point = reinterpret_cast<const Position*>(job.points)[row];
+        return float3{f32(centre[0] - point[0]), f32(centre[1] - point[1]),
+                      f32(centre[2] - point[2])} *
+               (1 / unit);
+    };
+    u32 count = NEIGHBORS;
+    while (count > 0 && rows[count - 1] < 0) --count;
+    if (count == 0) {
+        distances[cell] = 0, is_kept[cell] = is_far[cell] = false;
+        return;
     }
-    const f32 nearest = dot(ways[0], ways[0]), falloff = 1 / fmaxf(farthest - nearest, 1.2e-38f);
-    f32 total = 0, distance = 0, closest = 3e38f;
-    float3 normal = {};
-#pragma unroll
-    for (u32 i = 0; i < NEIGHBORS; ++i) {
-        if (i >= count) continue;
-        const float3 own = unit_or_zero(xyz(job.normals[rows[i]]));
-        const f32 rest = __saturatef(1 - (dot(ways[i], ways[i]) - nearest) * falloff),
-                  weight = rest * rest, above = dot(ways[i], own);
-        total += weight, distance += weight * above, normal = normal + own * weight;
-        closest = fminf(closest, fabsf(above));
+    const float3 first = way_from(rows[0]), last = way_from(rows[count - 1]);
+    const f32 nearest = dot(first, first), farthest = dot(last, last),
+              range = fmaxf(farthest - nearest, LEAST);
+
+    // Places count from the first point.
+    f32 total = 0, spread = 0, flare = 0, closest = 3e38f;
+    float3 place = {}, normal = {};
+#pragma unroll 4
+    for (u32 i = 0; i < count; ++i) {
+        const float3 way = way_from(rows[i]), offset = first - way,
+                     own = unit_or_zero(xyz(job.normals[rows[i]]));
+        const f32 rest = __saturatef(1 - (dot(way, way) - nearest) / range), weight = rest * rest;
+        total += weight, place = place + offset * weight, normal = normal + own * weight;
+        spread += weight * dot(offset, offset), flare += weight * dot(offset, own);
+        closest = fminf(closest, fabsf(dot(way, own)));
     }
-    distance /= total;
+    place = place * (1 / total), normal = normal * (1 / total);
+    spread = fmaxf(spread / total - dot(place, place), 0);
+    const f32 curvature =
+        (flare / total - dot(place, normal)) / fmaxf(spread + 1e-4f * range, LEAST);
+    const float3 way = first - place, slope = normal + way * curvature;
+    const f32 level = dot(normal, way) + curvature * (dot(way, way) - spread) / 2;
+    // At the centre, and on the sphere.
+    const f32 slopes =
+        sqrtf(dot(slope, slope)) + sqrtf(dot(normal, normal) + curvature * curvature * spread);
+    const f32 distance = 2 * level / fmaxf(slopes, LEAST);
+
     distances[cell] = fminf(fmaxf(distance * unit, -reach.half_width), reach.half_width);
-    // By a sharp edge the planes disagree, and their mean changes faster than a distance can.
-    closest = fminf(closest, fabsf(distance));
-    const bool is_near = count > 0 && closest * unit <= reach.half_width + reach.slack;
+    // By a sharp edge the fit changes faster than a distance can, so a point's own plane counts
+    // too.
+    const bool is_near = fminf(closest, fabsf(distance)) * unit <= reach.half_width + reach.slack;
     const f32 limit = hypotf(reach.across_gaps + unit, reach.half_width);
     if (reach.slack > 0) {
         is_kept[cell] = is_near && sqrtf(nearest) * unit <= limit + reach.slack;
         return;
     }
     const f32 gap = sqrtf(fmaxf(nearest - distance * distance, 0)) * unit;
-    const bool is_stray =
-        count < NEIGHBORS || sqrtf(farthest) * unit > 2 * limit || most(abs(normal)) == 0;
+    const bool is_stray = count < NEIGHBORS || sqrtf(farthest) * unit > 2 * limit || slopes == 0;
     is_kept[cell] = is_near && gap <= reach.across_gaps && !is_stray;
     is_far[cell] = gap > reach.past_edges;
 }

@@ -23,7 +23,7 @@ use crate::band::Bare;
 use crate::field::Field;
 use crate::{AnyArray, Band, blank, finite};
 
-/// The nearest points whose planes give a voxel its distance.
+/// The nearest points that give a voxel its distance.
 const NEIGHBORS: usize = 12;
 /// In voxels.
 const HALF_WIDTH: f64 = 2.5;
@@ -46,7 +46,7 @@ pub struct ScanOptions {
 
 /// The signed distances around the surface that `points` lie on, given their outward `normals`.
 ///
-/// A voxel's distance is a weighted mean of those to the planes of its 12 nearest points. The band reaches 2.5 voxels to
+/// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals. The band reaches 2.5 voxels to
 /// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others. Gaps of up to
 /// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
 /// gives an open mesh. Stray points give none.

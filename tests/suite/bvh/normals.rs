@@ -175,3 +175,23 @@ fn a_scale_that_squares_cannot_hold_is_refused(
     assert!(error.to_string().contains("row 2 overflow or vanish"), "{error}");
     Ok(())
 }
+
+/// Beside such an edge, the normals of its two faces are nearly parallel unless they face apart.
+#[apply(backends)]
+fn the_faces_of_a_sharp_wedge_all_face_outward(
+    stream: Stream,
+    #[values(0.3, 0.6, 1.0)] slope: f32,
+) -> Result<()> {
+    let wedge = Solid::cuboid([0.0; 3], [1.0; 3]).moved(|at| at.with_y(at.y * at.x * slope));
+    let (cx, (points, outward)) = (Context::new(stream), wedge.drawn(&mut Random(7), 8000));
+    let found = bvh::normals(&cx, &bvh::build(&cx, &cx.upload(&points)?)?, Default::default())?
+        .normals
+        .to_vec()?;
+    let inward = found
+        .iter()
+        .zip(outward)
+        .filter(|&(&found, own)| Vec3::from(found).dot(own.into()) < 0.0)
+        .count();
+    assert!(inward < points.len() / 20, "{inward}");
+    Ok(())
+}

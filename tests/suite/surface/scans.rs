@@ -78,9 +78,10 @@ fn an_open_scan_ends_with_its_points(stream: Stream) -> Result<()> {
     let gap = |at: &[f32; 3]| {
         floor.iter().map(|point| squared_distance(*at, *point)).fold(f32::MAX, f32::min).sqrt()
     };
-    assert!(mesh.vertices.iter().all(|at| at[2].abs() < 0.01 && gap(at) < 2.5));
+    // Its spacing is 2, and the surface may run on for 0.75 spacings and a voxel.
+    assert!(mesh.vertices.iter().all(|at| at[2].abs() < 0.01 && gap(at) < 2.7));
     assert!(
-        mesh.parts() == 1 && (0.97..1.15).contains(&(mesh.area() / floor.len() as f64)),
+        mesh.parts() == 1 && (1.0..1.25).contains(&(mesh.area() / floor.len() as f64)),
         "{}",
         mesh.area()
     );
