@@ -71,6 +71,11 @@ mod manual {
     struct Points;
     #[doc = include_str!("../docs/surfaces.md")]
     struct Surfaces;
+    #[doc = include_str!("../docs/scans.md")]
+    struct Scans;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/rendering.md")]
+    struct Rendering;
     #[cfg(feature = "formats")]
     #[doc = include_str!("../docs/files.md")]
     struct Files;

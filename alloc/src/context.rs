@@ -96,7 +96,8 @@ impl<S: ScratchBuffer, O: ScratchBuffer> Context<S, O> {
 
     /// The same context, in which a result whose size depends on the data may take this much.
     ///
-    /// That is the grids of points, the lists of a radius search, an offset's band, and what a file unpacks to. Each has
+    /// That is the grids of points, the lists of a radius search, an offset's band, what rays meet, what a frame
+    /// adds to a map, and what a file unpacks to. Each has
     /// a generous default, so that a size in the wrong unit or a damaged file is
     /// [`TooLarge`](crate::Error) at once, and does not fill the memory.
     pub fn with_max_bytes(&self, bytes: usize) -> Self {

@@ -28,7 +28,7 @@ pub(crate) struct CommonFlags {
     /// Print one JSON object, with the time of a warm run
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// The most that a file may unpack to, or that grids, neighbours or an offset's band may take
+    /// The most that a file may unpack to, or that grids, neighbours, a band or a frame's leaves may take
     #[arg(long, global = true, value_name = "BYTES")]
     pub(crate) max_bytes: Option<usize>,
 }

@@ -64,6 +64,45 @@ fn a_released_level_set_keeps_its_signed_distances() -> Result<()> {
     Ok(())
 }
 
+/// Of two members with one channel: a wall at z = 2.01 that was seen twice, and nothing.
+#[test]
+fn a_released_map_resumes() -> Result<()> {
+    use cuscratch::volume::{Camera, DepthFrames, Map, MapOptions, Pose};
+
+    const ROWS: usize = 100;
+    let (cx, mut file) = (Context::new(Stream::host()), tempfile::NamedTempFile::new()?);
+    let options = MapOptions::default().with_truncation(2.5).with_max_weight(3.0).with_channels(1);
+    let transforms = [Transform::new(0.25, 0.0)?, Transform::new(1.0, 7.0)?];
+    let (camera, members) =
+        ([Camera::new([8.0, 8.0, 1.5, 1.5], Pose::IDENTITY)], Offsets::from_counts([1, 0])?);
+    let fuse = |map: &mut Map, shade: f32| {
+        map.fuse_depth(
+            &cx,
+            DepthFrames::new(&[2.01; 16], [4, 4], &camera)
+                .with_features(Features::new(&[shade; 16], 1))
+                .with_members(&members),
+        )
+    };
+    std::io::copy(
+        &mut GzDecoder::new(&include_bytes!("released/0.2.0-map.nvdb.gz")[..]),
+        &mut file,
+    )?;
+    let mut map = Map::load(&cx, &file)?;
+    assert_eq!((map.options(), map.transforms(), map.version()), (options, &transforms[..], 2));
+    fuse(&mut map, 2.0)?;
+
+    let fused = map.changes_since(&cx, 2)?;
+    assert_eq!(fused.grids.offsets().as_slice(), [0, ROWS, ROWS]);
+    assert_eq!(
+        (fused.weights.to_vec()?, fused.features.to_vec()?),
+        (vec![3.0; ROWS], vec![1.0; ROWS])
+    );
+    for ([.., k], found) in voxels_of(&fused.grids)?.into_iter().zip(fused.distances.to_vec()?) {
+        assert!((found - (2.01 - 0.25 * k as f32).min(0.625)).abs() < 1e-6);
+    }
+    Ok(())
+}
+
 #[rstest]
 #[case::binary_stl("a.stl", include_bytes!("released/0.1.1-near.stl"), 0.0, &[])]
 #[case::text_stl("a.stl", include_bytes!("released/0.1.1-far.stl"), FAR, &[])]

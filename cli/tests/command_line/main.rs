@@ -5,6 +5,7 @@ mod failures;
 mod files;
 mod outputs;
 mod remesh;
+mod scans;
 mod surfaces;
 
 use std::collections::BTreeMap;

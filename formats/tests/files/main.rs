@@ -6,6 +6,7 @@ mod gltf;
 mod hostile;
 mod meshes;
 mod ply;
+mod poses;
 mod samples;
 mod scans;
 mod tables;

@@ -23,3 +23,4 @@ mod runner;
 mod streams;
 mod surfaces;
 mod transformers;
+mod volumes;

@@ -12,36 +12,41 @@ use cuscratch_topology::{GridBatch, Grids, LoadOptions};
 use super::store::{DISTANCES, Entry, KEY_REACH, LEAF_VOXELS, NO_KEY, WEIGHTS, key_of, probe};
 use super::{Map, MapOptions, export};
 
-/// Those of the file's grids. The distances come first, where viewers look, and the weights' name holds the options.
+/// Those of the file's grids. The distances come first, where viewers look, and the weights' name holds the options and the version.
 fn names_of(
     MapOptions { truncation, max_weight, channels }: MapOptions,
+    version: u64,
 ) -> impl Iterator<Item = String> {
-    let first =
-        ["distance".to_owned(), format!("weight truncation={truncation} max_weight={max_weight}")];
+    let first = [
+        "distance".to_owned(),
+        format!("weight truncation={truncation} max_weight={max_weight} version={version}"),
+    ];
     first.into_iter().chain((0..channels).map(|channel| format!("feature_{channel}")))
 }
 
-/// With the number of members.
-fn options_in(names: &[String]) -> Option<(MapOptions, usize)> {
+/// With the version, and the number of members.
+fn options_in(names: &[String]) -> Option<(MapOptions, u64, usize)> {
     let members = names.iter().take_while(|name| *name == "distance").count();
     let (truncation, max_weight) =
         names.get(members)?.strip_prefix("weight truncation=")?.split_once(" max_weight=")?;
+    let (max_weight, version) = max_weight.split_once(" version=")?;
+    let version = version.parse().ok().filter(|&version| version < u64::MAX / 2)?;
     let channels = names.len().checked_div(members)?.checked_sub(2)?;
     let options = MapOptions {
         truncation: truncation.parse().ok()?,
         max_weight: max_weight.parse().ok()?,
         channels,
     };
-    names_of(options)
+    names_of(options, version)
         .flat_map(|name| vec![name; members])
         .eq(names.iter().cloned())
-        .then_some((options, members))
+        .then_some((options, version, members))
 }
 
 impl Map {
     /// Writes a `.nvdb` file, which appears whole or not at all.
     ///
-    /// It holds float grids called `distance`, then the weights under a name that gives the options, and then `feature_0` and so on.
+    /// It holds float grids called `distance`, then the weights under a name that gives the options and the version, and then `feature_0` and so on.
     pub fn save<S: ScratchBuffer, O: ScratchBuffer>(
         &self,
         cx: &Context<S, O>,
@@ -58,8 +63,10 @@ impl Map {
         let planes = [fused.distances.to_vec()?, fused.weights.to_vec()?]
             .into_iter()
             .chain((0..channels).map(of_channel));
-        let (planes, backgrounds) =
-            (Vec::from_iter(names_of(self.options).zip(planes)), vec![0.0; self.transforms.len()]);
+        let (planes, backgrounds) = (
+            Vec::from_iter(names_of(self.options, self.version).zip(planes)),
+            vec![0.0; self.transforms.len()],
+        );
         fused.grids.copy_to(&Context::new(Stream::host()))?.save_floats(
             path,
             &planes,
@@ -103,7 +110,7 @@ impl Map {
         let host = Context::new(Stream::host());
         let host = max_bytes.map_or(host.clone(), |bytes| host.with_max_bytes(bytes));
         let loaded = GridBatch::load_with(&host, path, LoadOptions::default().with_values())?;
-        let (options, members) =
+        let (options, version, members) =
             options_in(&loaded.names).ok_or_else(|| no_map(&"its grids have other names"))?;
         let (grids, values) =
             (&loaded.grids, loaded.values.as_ref().map_or(&[][..], |values| values.host()));
@@ -119,8 +126,9 @@ impl Map {
             }
             *home = (low[0] <= high[0]).then(|| from_fn(|axis| low[axis].midpoint(high[axis])));
         }
+        map.version = version.max(u64::from(grids.voxel_count() > 0));
         map.fill(grids, values)?;
-        Ok(Self { store: map.store.moved_to(allocator)?, version: 1, ..map })
+        Ok(Self { store: map.store.moved_to(allocator)?, ..map })
     }
 
     /// On the host, into an empty map that has its homes.
@@ -139,7 +147,7 @@ impl Map {
             let at = probe(table, key, table.len())
                 .filter(|_| key != NO_KEY)
                 .expect("it is in reach, and the table has room");
-            table[at] = Entry { key, changed: 1, slot, ..table[at] };
+            table[at] = Entry { key, changed: self.version, slot, ..table[at] };
             // SAFETY: each leaf has its own slot.
             let (own, first) = (unsafe { slabs.take(slot) }, grids.tree(member).first_row(leaf));
             for (plane, saved) in

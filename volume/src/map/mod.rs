@@ -171,7 +171,7 @@ impl Map {
         cx.stream().wait_for(own.stream()).and(outcome)
     }
 
-    /// All voxels that have been seen, as grids with rows. It waits for the host four times.
+    /// All voxels that have been seen, as grids with rows. It waits for the host five times.
     pub fn grid<S: ScratchBuffer, O: ScratchBuffer>(&self, cx: &Context<S, O>) -> Result<Fused<O>> {
         self.changes_since(cx, 0)
     }
@@ -194,7 +194,7 @@ impl Map {
         })
     }
 
-    /// It rises as frames are fused. A new map has 0, and one that was loaded has 1.
+    /// It rises as frames are fused. A new map has 0. One that was loaded has that of the saved one, and counts all its leaves as changed then.
     pub fn version(&self) -> u64 {
         self.version
     }

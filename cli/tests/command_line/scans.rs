@@ -1,0 +1,199 @@
+//! From clouds and depth frames to meshes.
+
+use cuscratch::formats::{self, Attribute, Geometry};
+use glam::DVec3;
+use image::{ImageBuffer, Luma, Rgb};
+
+use crate::*;
+
+const FRAMES: &str = "d0.png d1.png --poses poses.txt --camera 50,50,31.5,23.5";
+
+/// A spiral over a sphere of radius 1.
+fn ball(centre: DVec3) -> Vec<[f64; 3]> {
+    let point = |i: f64| {
+        let (z, (sin, cos)) = ((i + 0.5) / 1500.0 - 1.0, (2.39996 * i).sin_cos());
+        (centre + DVec3::new(cos, sin, 0.0) * (1.0 - z * z).sqrt() + z * DVec3::Z).into()
+    };
+    (0..3000).map(f64::from).map(point).collect()
+}
+
+impl Folder {
+    fn write_cloud(&self, name: &str, positions: Vec<[f64; 3]>, attribute: &str, values: Vec<f64>) {
+        let cloud =
+            Geometry::new(positions, vec![]).with_attribute(Attribute::new(attribute, 3, values));
+        formats::write(self.path(name), &cloud).unwrap();
+    }
+
+    /// An orange wall at z = 2.01, seen from z = 0 and z = 0.5.
+    fn with_frames() -> Self {
+        let folder = Self::new();
+        for (frame, depth) in [2010u16, 1510].into_iter().enumerate() {
+            let pixel = |u, _| Luma([[0, u16::MAX].get(u as usize).copied().unwrap_or(depth)]);
+            ImageBuffer::from_fn(64, 48, pixel)
+                .save(folder.path(&format!("d{frame}.png")))
+                .unwrap();
+        }
+        ImageBuffer::from_pixel(64, 48, Rgb([255u8, 102, 0])).save(folder.path("c.png")).unwrap();
+        folder.write("poses.txt", "0 0 0 0 0 0 0 1\n1 1 0 0.5 0 0 0 1\n");
+        folder
+    }
+}
+
+#[rstest]
+fn normals_face_outward_or_the_scanner_and_attributes_stay(#[values(0.0, 5e6)] far: f64) {
+    let (folder, centre) = (Folder::new(), DVec3::splat(far));
+    folder.write_cloud("in.ply", ball(centre), "color", vec![1.0; 9000]);
+    for (flag, side) in [(String::new(), 1.0), (format!(" --toward {far},{far},{far}"), -1.0)] {
+        folder.json(&format!("normals in.ply -o out.ply{flag}"));
+        let found = formats::read(folder.path("out.ply")).unwrap();
+        assert_eq!(
+            (&found.positions, found.attribute("color").unwrap()),
+            (&ball(centre), &[1.0; 9000][..])
+        );
+        for (normal, &at) in found.attribute("normal").unwrap().chunks(3).zip(&found.positions) {
+            assert!(side * DVec3::from_slice(normal).dot(DVec3::from(at) - centre) > 0.999);
+        }
+    }
+}
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn a_cloud_is_closed_whatever_its_normals_are_worth(#[case] device: &str) {
+    let (folder, right) = (Folder::new(), ball(DVec3::ZERO));
+    let either_way = right
+        .iter()
+        .enumerate()
+        .flat_map(|(row, at)| at.map(|c| if row % 3 == 0 { -c } else { c }));
+    for (positions, normals, taken) in [
+        (right.clone(), right.concat(), "the file's"),
+        (right.clone(), either_way.collect(), "fitted"),
+        (right.repeat(9), vec![0.0; 81_000], "fitted"),
+        (ball(DVec3::splat(5e6)), vec![0.0; 9000], "fitted"),
+    ] {
+        folder.write_cloud("in.ply", positions, "normal", normals);
+        let report = folder.json(&format!("reconstruct in.ply -o out.ply --device {device}"));
+        assert_eq!(
+            [&report["normals"], &report["open_edges"], &report["parts"]],
+            [&json!(taken), &json!(0), &json!(1)]
+        );
+        assert!((report["volume"].as_f64().unwrap() / 4.189 - 1.0).abs() < 0.01, "{report}");
+    }
+}
+
+#[test]
+fn a_reconstruction_has_the_cloud_s_colours() {
+    let (folder, positions) = (Folder::new(), ball(DVec3::ZERO));
+    let colours = positions.iter().flat_map(|at| [f64::from(at[2] > 0.0), 0.0, 1.0]).collect();
+    folder.write_cloud("in.ply", positions, "color", colours);
+    folder.json("reconstruct in.ply -o out.ply");
+    let mesh = formats::read(folder.path("out.ply")).unwrap();
+    for (colour, at) in mesh.attribute("color").unwrap().chunks(3).zip(&mesh.positions) {
+        assert!(at[2].abs() < 0.1 || colour == [f64::from(at[2] > 0.0), 0.0, 1.0]);
+    }
+    folder.assert_fails("reconstruct in.ply -o out.ply --voxel-size 1e-6", "far too small");
+    folder.write("few.xyz", "0 0 0\n1 0 0\n0 1 0\n");
+    folder.assert_fails("reconstruct few.xyz -o out.ply", "too few");
+    folder.assert_fails("normals few.xyz -o out.ply -k 2", "from 3 to 64");
+}
+
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn frames_give_the_wall_directly_and_through_a_saved_map(#[case] device: &str) {
+    let folder = Folder::with_frames();
+    for output in ["wall.ply", "map.nvdb"] {
+        let report = folder
+            .json(&format!("fuse {FRAMES} --colors c.png c.png -o {output} --device {device}"));
+        assert_eq!([&report["frames"], &report["voxel_size"]], [&json!(2), &json!(0.2)]);
+    }
+    folder.json("surface map.nvdb -o again.ply");
+    let [wall, again] =
+        ["wall.ply", "again.ply"].map(|name| formats::read(folder.path(name)).unwrap());
+    assert_eq!((&wall.positions, &wall.triangles), (&again.positions, &again.triangles));
+    assert!(
+        wall.positions.iter().all(|at| (at[2] - 2.01).abs() < 1e-5)
+            && wall.positions.iter().any(|at| at[0] > 1.5)
+    );
+    assert!(
+        wall.attribute("color")
+            .unwrap()
+            .chunks(3)
+            .all(|it| DVec3::from_slice(it).abs_diff_eq(DVec3::new(1.0, 0.4, 0.0), 1e-3))
+    );
+}
+
+#[test]
+fn frames_that_do_not_fit_their_poses_are_refused() {
+    let folder = Folder::with_frames();
+    let fails = |from: &str, to: &str, message| {
+        folder.assert_fails(&format!("fuse {} -o out.ply", FRAMES.replace(from, to)), message)
+    };
+    fails("d1.png", "d1.png d1.png", "it has 2 poses for 3 frames");
+    fails("d1.png", "c.png", "one grey channel of 16 bits");
+    fails("d1.png", "d1.png --colors c.png", "1 --colors for 2 frames");
+    fails("d1.png", "d1.png --max-depth 1", "no frame has a reading");
+    fails("50,50,31.5,23.5", "0.8,0.8,0.5,0.5", "in pixels");
+    folder.write(
+        "scaled.log",
+        "0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n1 1 2\n2 0 0 0\n0 2 0 0\n0 0 2 0\n0 0 0 1\n",
+    );
+    fails("poses.txt", "scaled.log", "frame 1: invalid `pose`: it is not rigid");
+    folder.write("cut.png", &fs::read(folder.path("d1.png")).unwrap()[..60]);
+    fails("d1.png", "cut.png", "cut.png");
+    for copy in ["d10.png", "d2.png"] {
+        fs::copy(folder.path("d1.png"), folder.path(copy)).unwrap();
+    }
+    fails("d1.png", "d1.png d10.png d2.png", "d10.png comes before d2.png");
+}
+
+mod data {
+    use cuscratch::prelude::*;
+
+    use super::*;
+
+    #[rstest]
+    #[case::cpu("cpu")]
+    #[case::gpu("cuda:0")]
+    #[ignore = "needs CUSCRATCH_DATA"]
+    fn frames_give_a_mesh_within_a_voxel_of_their_points(
+        #[case] device: &str,
+    ) -> anyhow::Result<()> {
+        let (data, folder) =
+            (PathBuf::from(env::var_os("CUSCRATCH_DATA").unwrap()).join("depth"), Folder::new());
+        let mut points = Vec::new();
+        for (frame, rows) in formats::read_poses(data.join("odometry.log"))?.iter().enumerate() {
+            let (name, pose) =
+                (format!("depth{frame}.png"), glam::DMat4::from_cols_array_2d(rows).transpose());
+            fs::copy(data.join(&name), folder.path(&name))?;
+            for (u, v, &Luma([depth])) in
+                image::open(data.join(name))?.into_luma16().enumerate_pixels().step_by(7)
+            {
+                let way = DVec3::new(f64::from(u) - 319.5, f64::from(v) - 239.5, 525.0) / 525.0;
+                points.extend((depth > 0).then(|| {
+                    pose.transform_point3(way * f64::from(depth) / 1000.0).as_vec3().to_array()
+                }));
+            }
+        }
+        fs::copy(data.join("odometry.log"), folder.path("poses.log"))?;
+        let frames = "depth0.png depth1.png depth2.png depth3.png depth4.png --poses poses.log";
+        let report = folder.json(&format!(
+            "fuse {frames} --camera 525,525,319.5,239.5 -o out.ply --device {device}"
+        ));
+
+        let (cx, mesh) = (Context::new(Stream::host()), formats::read(folder.path("out.ply"))?);
+        let vertices = Vec::from_iter(mesh.positions.iter().map(|at| at.map(|c| c as f32)));
+        let distances =
+            bvh::closest_points(&cx, &bvh::build_mesh(&cx, &vertices, &mesh.triangles)?, &points)?
+                .distances
+                .to_vec()?;
+        let near = distances
+            .iter()
+            .filter(|&&distance| f64::from(distance) <= report["voxel_size"].as_f64().unwrap())
+            .count();
+        assert!(100 * near >= 95 * points.len(), "{near} of {}", points.len());
+        Ok(())
+    }
+}
