@@ -55,6 +55,16 @@ fn drift_from(length: f32, distance: f32, is_straight: bool) -> f32 {
     if gap > 0.0 { SEED_REACH * slope / (4.0 * PI) } else { f32::INFINITY }
 }
 
+/// Whether a plane along the face, or along an edge and an axis, parts it from the leaf around `middle`.
+fn passes_by(facet: &Facet, middle: Vec3) -> bool {
+    let [a, b, c] = facet.corners().map(|corner| corner.as_dvec3() - middle.as_dvec3());
+    let parts = |across: DVec3| {
+        let (along, reach) = (DVec3::new(across.dot(a), across.dot(b), across.dot(c)), f64::from(LEAF_REACH) * across.abs().element_sum());
+        along.min_element() > reach || along.max_element() < -reach
+    };
+    parts((b - a).cross(c - a)) || [b - a, c - b, a - c].into_iter().any(|edge| DVec3::AXES.into_iter().any(|axis| parts(edge.cross(axis))))
+}
+
 /// What gives the winding numbers of a leaf.
 enum Surveyed {
     /// The one at its seed, and its faces' shadows.
@@ -92,14 +102,19 @@ fn survey(walker: &Walker<'_>, (rim, member): (&Rim, usize), corner: Vec3, seed:
         }
         let [a, b, c] = facet.corners();
         let (low, high) = (a.min(b).min(c), a.max(b).max(c));
-        if (low - corner - 3.5).max(corner + 3.5 - high).max_element() <= LEAF_REACH {
+        if (low - corner - 3.5).max(corner + 3.5 - high).max_element() > LEAF_REACH {
+            return;
+        }
+        // No moments stand in for a long face, so its shadow is always the faster way.
+        let is_long = (high - low).max_element() > 2.0 * LEAF_REACH;
+        if !(is_long && passes_by(facet, corner + 3.5)) {
             shadows.push(Shadow::new(facet, seed));
-            faces.set(shadows.len());
+            faces.set(faces.get() + usize::from(!is_long));
         }
     });
     let number = walker.winding_number(seed);
     let is_settled = drift.get() + ERROR < (number - number.floor() - 0.5).abs();
-    if is_settled && shadows.len() <= MOST_FACES {
+    if is_settled && faces.get() <= MOST_FACES {
         Surveyed::Settled(number, shadows)
     } else if shadows.is_empty() && drift.get() < SMOOTH_DRIFT && rim.is_listed(member) {
         let node = |i: usize| Vec3::from([i / 9, i / 3 % 3, i % 3].map(|nth| 3.5 * nth as f32));
