@@ -58,7 +58,7 @@ struct Ball {
     __device__ Candidate least_in(const Child& child) const {
         const Real nearest = metric.to_box(centre, child);
         if constexpr (BY_INDEX)
-            return candidate(nearest <= farthest ? 0 : infinity(), child.least_index);
+            return candidate(Real(nearest <= farthest ? 0 : infinity()), child.least_index);
         return candidate(nearest, 0);
     }
 
