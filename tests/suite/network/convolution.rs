@@ -1,5 +1,7 @@
 //! Sparse convolution and its gradients, against sums over a table of voxels in f64.
 
+use cuscratch::kernel::Toolchain;
+use cuscratch::kernel::internal::Architecture;
 use cuscratch::kernel::{Float, bf16, f16};
 use cuscratch::network::{ConvOptions, Direction, Filter, KernelMap, Wanted};
 use cuscratch::{AnyBuffer, Arena, ArenaPool, Graph};
@@ -409,7 +411,9 @@ fn gpu_large_features_pass_32_bits() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_tf32_rounds_every_operand_to_the_nearest() -> Result<()> {
-    const ROUNDED: f32 = 1.0 + 1.0 / 1024.0;
+    // Turing has none, and computes in f32.
+    let has_tf32 = Toolchain::of(&cuscratch::GpuInfo::of(0)?)?.architecture >= Architecture::Sm80;
+    let rounded = 1.0 + if has_tf32 { 1.0 } else { 0.75 } / 1024.0f32;
     let cx = &Context::new(gpu()).erase();
     let members = [oracle::cube([0; 3], [1; 3]).collect()];
     let Paired { map, .. } = Paired::with_itself(cx, &members, ConvGeometry::new(1, 1))?;
@@ -426,7 +430,7 @@ fn gpu_tf32_rounds_every_operand_to_the_nearest() -> Result<()> {
             (backward.features.unwrap(), channels),
             (backward.weight.unwrap(), 8),
         ] {
-            let is_right = |sum: &f32| (sum / terms as f32 - ROUNDED * ROUNDED).abs() < 1e-5;
+            let is_right = |sum: &f32| (sum / terms as f32 - rounded * rounded).abs() < 1e-5;
             assert!(found.to_vec()?.iter().all(is_right), "{channels} channels");
         }
     }
