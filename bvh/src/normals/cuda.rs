@@ -4,7 +4,7 @@ use cuscratch_kernel::internal::{Alarm, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::EDGE_BITS;
-use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, Task, up_in};
+use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, TERRAIN, Task, up_in};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -58,8 +58,8 @@ kernels! {
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
         fn sum_centres(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>);
-        fn count_votes(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<f32>);
-        fn turn_outward(asking: Asking, graph: Graph, votes: PtrMut<f32>);
+        fn count_votes(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<[f32; 2]>);
+        fn turn_outward(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<[f32; 2]>);
     }
 }
 
@@ -82,6 +82,7 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
     source(dtype, THREADS)
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
+        .constant("TERRAIN", TERRAIN)
         .code("orient.cu", include_str!("orient.cu"))
 });
 
@@ -159,7 +160,7 @@ fn orient<T: Coordinate>(
         }
         kernels.sum_centres(launch, asking, graph, centres)?;
         kernels.count_votes(launch, asking, graph, centres, votes)?;
-        kernels.turn_outward(launch, asking, graph, votes)
+        kernels.turn_outward(launch, asking, graph, centres, votes)
     }
 }
 

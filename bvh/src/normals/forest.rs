@@ -8,7 +8,7 @@ use glam::{Vec3, Vec4};
 use rayon::prelude::*;
 
 use super::cpu::offset;
-use super::{CLEAN, Fitted, NO_EDGE, Task, up_in};
+use super::{CLEAN, Fitted, NO_EDGE, TERRAIN, Task, up_in};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
@@ -122,22 +122,31 @@ pub(super) fn orient<T: Coordinate>(
     let from_root =
         |row: usize| offset(points.point(links.host()[row] as usize / 2), points.point(row));
     let sign_of = |row: usize| if links.host()[row] % 2 == 1 { -1.0 } else { 1.0 };
-    let (mut centres, mut votes) =
-        (cx.scratch().zeros::<[f64; 4]>(points.len())?, best.cast::<f64>()?);
+    // For each root: the votes, and the sum of its normals' heights.
+    let (mut centres, mut votes) = (
+        cx.scratch().zeros::<[f64; 4]>(points.len())?,
+        cx.scratch().zeros::<[f64; 2]>(points.len())?,
+    );
     let roots = || links.host().iter().map(|&link| link as usize / 2).enumerate();
     for (row, root) in roots() {
         let centre = &mut centres.host_mut()[root];
         *centre = (glam::DVec4::from(*centre) + from_root(row).extend(1.0).as_dvec4()).into();
     }
-    votes.host_mut().fill(0.0);
     for (row, root) in roots() {
         let centre = Vec4::from(centres.host()[root].map(|sum| sum as f32));
         let away = (from_root(row) - centre.truncate() / centre.w).normalize_or_zero();
-        votes.host_mut()[root] +=
-            f64::from(sign_of(row) * normal(row).dot(away + Vec3::from(up_in(dimensions))));
+        let (own, [vote, height]) = (sign_of(row) * normal(row), &mut votes.host_mut()[root]);
+        *vote += f64::from(own.dot(away + Vec3::from(up_in(dimensions))));
+        *height += f64::from(own[dimensions - 1]);
     }
     for (normal, (row, root)) in fitted.normals.host_mut().chunks_mut(dimensions).zip(roots()) {
-        let sign = if votes.host()[root] < 0.0 { -sign_of(row) } else { sign_of(row) };
+        let [vote, height] = votes.host()[root];
+        let is_terrain = height.abs() > f64::from(TERRAIN) * centres.host()[root][3];
+        let sign = if (if is_terrain { height } else { vote }) < 0.0 {
+            -sign_of(row)
+        } else {
+            sign_of(row)
+        };
         normal.iter_mut().for_each(|c| *c *= sign);
     }
     Ok(())

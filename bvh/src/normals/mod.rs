@@ -17,9 +17,11 @@ use crate::{AnyArray, Bvh, blank};
 const MOST_NEIGHBORS: usize = 64;
 /// Of Jacobi's rotations, each over all three pairs of axes. Four leave nothing that an f32 can tell.
 const SWEEPS: u32 = 4;
-/// Each point of a part votes for its side by how far its normal points away from the part's centre, and along this. So a
-/// sheet that encloses nothing, such as terrain, faces up. In 2-D, y is up.
+/// Each point of a part votes for its side by how far its normal points away from the part's centre, and along this. In 2-D, y
+/// is up.
 const UP: [f32; 3] = [0.0025, 0.025, 0.25];
+/// A part whose mean normal rises or falls more than this is terrain, and faces up even if it is a valley.
+const TERRAIN: f32 = 0.6;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 const CLEAN: f32 = 0.02;
 /// A place in the graph with no neighbour.
@@ -29,8 +31,8 @@ const NO_EDGE: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Facing {
-    /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. A sheet that
-    /// encloses nothing faces up.
+    /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. One that
+    /// is mostly level, as terrain is, faces up.
     #[default]
     Outward,
     /// Toward the place from which the points were scanned. In 2-D its z is not read.
@@ -70,7 +72,7 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
 /// Where that is not one direction, as among duplicates or along a line, it is any of them. The fit is part of the search, and
-/// takes no scratch. [`Facing::Outward`] takes 8 bytes for each neighbour and 36 more for each point. Neighbours whose squared distances
+/// takes no scratch. [`Facing::Outward`] takes 8 bytes for each neighbour and 40 more for each point. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```

@@ -148,19 +148,23 @@ KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Array<f32
 
 // Over a closed surface, outward normals point away from any centre on the whole.
 KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres,
-                   f32* votes) {
+                   Array<f32, 2>* votes) {
     const InTree own(asking, graph);
     const Array<f32, 4> sums = centres[own.root];
     const float3 away =
         direction_of(own.from_root - float3{sums[0], sums[1], sums[2]} * (1 / sums[3]));
-    own.add(votes + own.root,
-            own.sign * dot(normal_at(asking, graph.normals, own.row), away + xyz(graph.up)));
+    const float3 normal = normal_at(asking, graph.normals, own.row) * own.sign;
+    own.add(&votes[own.root][0], dot(normal, away + xyz(graph.up)));
+    own.add(&votes[own.root][1], graph.up[2] != 0 ? normal.z : normal.y);
 }
 
-KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, f32* votes) {
+KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres,
+                    Array<f32, 2>* votes) {
     const u64 row = thread_index();
     if (row >= asking.queries.rows) return;
     const u32 link = graph.links[row];
-    if (link % 2 != (votes[link / 2] < 0))
+    const f32 vote = votes[link / 2][0], height = votes[link / 2][1];
+    const bool is_terrain = fabsf(height) > TERRAIN * centres[link / 2][3];
+    if (link % 2 != ((is_terrain ? height : vote) < 0))
         store_normal(asking, graph.normals, row, normal_at(asking, graph.normals, row) * -1.0f);
 }

@@ -1,7 +1,9 @@
 //! From clouds and depth frames to meshes.
 
 use cuscratch::formats::{self, Attribute, Geometry};
-use glam::DVec3;
+use cuscratch_kit::random::Random;
+use cuscratch_kit::volume::Frame;
+use glam::{DAffine3, DMat4, DQuat, DVec3};
 use image::{ImageBuffer, Luma, Rgb};
 
 use crate::*;
@@ -83,6 +85,34 @@ fn a_cloud_is_closed_whatever_its_normals_are_worth(#[case] device: &str) {
 }
 
 #[test]
+fn copies_and_noise_do_no_harm() {
+    let (folder, right) = (Folder::new(), ball(DVec3::ZERO));
+    folder.write_cloud("copies.ply", right.repeat(25), "color", vec![1.0; 225_000]);
+    folder.json("normals copies.ply -o out.ply");
+    let found = formats::read(folder.path("out.ply")).unwrap();
+    assert!(
+        found
+            .attribute("normal")
+            .unwrap()
+            .iter()
+            .zip(right.concat().repeat(25))
+            .all(|(a, b)| (a - b).abs() < 0.05)
+    );
+
+    let noisy = right.repeat(20).into_iter().zip(Random(1).points(60_000));
+    let noisy =
+        noisy.map(|(at, off)| [0, 1, 2].map(|axis| at[axis] + 0.09 * (f64::from(off[axis]) - 0.5)));
+    folder.write_cloud("noisy.ply", noisy.collect(), "color", vec![1.0; 180_000]);
+    let report = folder.json("reconstruct noisy.ply -o out.ply");
+    assert!(
+        report["open_edges"] == 0
+            && report["parts"] == 1
+            && (report["volume"].as_f64().unwrap() / 4.189 - 1.0).abs() < 0.02,
+        "{report}"
+    );
+}
+
+#[test]
 fn a_reconstruction_has_the_cloud_s_colours() {
     let (folder, positions) = (Folder::new(), ball(DVec3::ZERO));
     let colours = positions.iter().flat_map(|at| [f64::from(at[2] > 0.0), 0.0, 1.0]).collect();
@@ -136,6 +166,7 @@ fn frames_that_do_not_fit_their_poses_are_refused() {
     fails("d1.png", "d1.png --colors c.png", "1 --colors for 2 frames");
     fails("d1.png", "d1.png --max-depth 1", "no frame has a reading");
     fails("50,50,31.5,23.5", "0.8,0.8,0.5,0.5", "in pixels");
+    fails("50,50,31.5,23.5", "50,31.5,50,23.5", "near the middle");
     folder.write(
         "scaled.log",
         "0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n1 1 2\n2 0 0 0\n0 2 0 0\n0 0 2 0\n0 0 0 1\n",
@@ -147,6 +178,45 @@ fn frames_that_do_not_fit_their_poses_are_refused() {
         fs::copy(folder.path("d1.png"), folder.path(copy)).unwrap();
     }
     fails("d1.png", "d1.png d10.png d2.png", "d10.png comes before d2.png");
+}
+
+#[test]
+fn poses_in_another_convention_are_named() {
+    let (folder, size) = (Folder::new(), [96, 128]);
+    let motions = [0.0, 1.0].map(|at| {
+        DAffine3::from_rotation_translation(
+            DQuat::from_rotation_y(0.6 + 0.2 * at),
+            DVec3::new(0.3, 0.2, 0.1) * (1.0 + at),
+        )
+    });
+    for (frame, motion) in motions.into_iter().enumerate() {
+        let depth = Frame::of_room([DVec3::splat(-2.0), DVec3::splat(3.0)], motion, size).depth;
+        let image = ImageBuffer::<Luma<u16>, _>::from_raw(
+            128,
+            96,
+            Vec::from_iter(depth.iter().map(|z| (1000.0 * z).round() as u16)),
+        );
+        image.unwrap().save(folder.path(&format!("d{frame}.png"))).unwrap();
+    }
+    let line_with = |change: &dyn Fn(DAffine3) -> DAffine3| {
+        let numbers = motions.map(|motion| DMat4::from(change(motion)).transpose().to_cols_array());
+        folder.write_npy("poses.npy", Order::C, &[2, 4, 4], numbers.as_flattened());
+        "fuse d0.png d1.png --poses poses.npy --camera 105,105,63.5,47.5 -o out.ply"
+    };
+    assert_eq!(folder.json(line_with(&|it| it))["parts"], 1);
+    folder.assert_fails(
+        &format!("{} --depth-scale 200", line_with(&|it| it)),
+        "five times the --depth-scale",
+    );
+    folder.assert_fails(line_with(&|it| it.inverse()), "world-to-camera");
+    folder.assert_fails(
+        line_with(&|it| it * DAffine3::from_scale(DVec3::new(1.0, -1.0, -1.0))),
+        "OpenGL",
+    );
+    folder.assert_fails(
+        line_with(&|it| DAffine3 { translation: 1000.0 * it.translation, ..it }),
+        "millimetres",
+    );
 }
 
 mod data {
@@ -166,7 +236,7 @@ mod data {
         let mut points = Vec::new();
         for (frame, rows) in formats::read_poses(data.join("odometry.log"))?.iter().enumerate() {
             let (name, pose) =
-                (format!("depth{frame}.png"), glam::DMat4::from_cols_array_2d(rows).transpose());
+                (format!("depth{frame}.png"), DMat4::from_cols_array_2d(rows).transpose());
             fs::copy(data.join(&name), folder.path(&name))?;
             for (u, v, &Luma([depth])) in
                 image::open(data.join(name))?.into_luma16().enumerate_pixels().step_by(7)

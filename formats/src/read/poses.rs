@@ -22,11 +22,23 @@ pub(super) fn from_text(bytes: &[u8]) -> Result<Vec<Matrix>> {
     let first = *lines.first().ok_or_else(|| fault!("it holds no pose"))?;
     match numbers_of(first)?.len() {
         3 => lines.chunks(5).map(of_log).collect(),
+        8 if names_real_part_first(&text) => {
+            Err(fault!("its header puts qw first, and TUM's rows end with qx qy qz qw"))
+        }
         8 => lines.into_iter().map(of_tum).collect(),
         len => Err(first.fault(format!(
             "it has {len} numbers; Open3D's .log starts with 3, and TUM's rows have 8"
         ))),
     }
+}
+
+fn names_real_part_first(text: &str) -> bool {
+    text.lines().any(|line| {
+        line.to_lowercase()
+            .replace('_', "")
+            .split_once("qw")
+            .is_some_and(|(_, rest)| rest.contains("qx"))
+    })
 }
 
 fn numbers_of(line: Line<'_>) -> Result<Vec<f64>> {

@@ -46,6 +46,7 @@ fn each_format_gives_the_same_matrices(#[case] name: &str, #[case] bytes: Vec<u8
 #[case::cut_short("a.log", LOG[..LOG.len() - 8].into(), "cut short")]
 #[case::lacking_a_row("a.log", format!("{}{LOG}", &LOG[..LOG.len() - 8]).into(), "it has 3 numbers, not 4")]
 #[case::kitti("a.txt", "1 0 0 0 0 1 0 0 0 0 1 0\n".into(), "it has 12 numbers")]
+#[case::real_part_first("a.txt", format!("# t x y z q_w q_x q_y q_z\n{TUM}").into(), "qw first")]
 #[case::no_turn("a.txt", "0 1 2 3 0 0 0 0\n".into(), "not rigid")]
 #[case::a_word("a.txt", format!("{TUM}0 1 2 three 0 0 0 1\n").into(), "line 2")]
 #[case::three_rows("a.npy", npy("1, 3, 4", &[0.0; 12]), "not (F, 4, 4)")]

@@ -127,7 +127,10 @@ impl Form {
         if dtype == DType::F64 {
             return Ok(Self::F64);
         }
-        check_fits_f32(grids, "ask for f64 vertices, on tensors by giving f64 values")?;
+        check_fits_f32(
+            grids,
+            "ask for f64 vertices, as `Isosurface<[f64; 3]>` or on tensors by giving f64 values",
+        )?;
         Ok(Self::F32)
     }
 

@@ -4,7 +4,7 @@ use cuscratch_bvh::Coordinate;
 use glam::Vec3;
 use rayon::prelude::*;
 
-use super::{Asked, Measured, NEIGHBORS, Reach, Scan};
+use super::{Asked, LEAST_COMPANY, Measured, NEIGHBORS, Reach, Scan};
 
 /// What the nearest points say of a centre, in the world's units.
 struct Fit {
@@ -14,6 +14,7 @@ struct Fit {
     /// The distances of the first point and the last.
     nearest: f32,
     farthest: f32,
+    /// Whether it has all its points, their normals say something, and the first has company.
     is_sound: bool,
 }
 
@@ -22,8 +23,9 @@ impl Fit {
         scan: &Scan<'_, T>,
         asked: &Asked<'_, T>,
         cell: usize,
-        unit: f32,
+        reach: &Reach,
     ) -> Option<Self> {
+        let (unit, mut company) = (reach.voxel_size, 0);
         let rows = &asked.nearest.host()[cell * NEIGHBORS..][..NEIGHBORS];
         let rows = &rows[..rows.partition_point(|&row| row >= 0)];
         let way_from = |row: i64| {
@@ -49,6 +51,7 @@ impl Fit {
                 (total + weight, place + weight * offset, normal + weight * own);
             (spread, flare) =
                 (spread + weight * offset.length_squared(), flare + weight * offset.dot(own));
+            company += u32::from(offset.length() * unit <= reach.company);
             closest = closest.min(way.dot(own).abs());
         }
         let (place, normal) = (place / total, normal / total);
@@ -64,7 +67,7 @@ impl Fit {
             closest: closest.min(distance.abs()) * unit,
             nearest: first.length() * unit,
             farthest: farthest.sqrt() * unit,
-            is_sound: rows.len() == NEIGHBORS && slopes > 0.0,
+            is_sound: rows.len() == NEIGHBORS && slopes > 0.0 && company >= LEAST_COMPANY,
         })
     }
 
@@ -97,7 +100,7 @@ pub(super) fn measure<T: Coordinate>(
             .map(|all| &mut all.host_mut()[rows.clone()]);
         (rows, distances, is_kept, is_far).into_par_iter().for_each(
             |(cell, distance, is_kept, is_far)| {
-                let found = Fit::new(scan, asked, cell, reach.voxel_size)
+                let found = Fit::new(scan, asked, cell, reach)
                     .map(|fit| fit.judge(reach))
                     .unwrap_or_default();
                 (*distance, *is_kept, *is_far) = (found.0, found.1.into(), found.2.into());

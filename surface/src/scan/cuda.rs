@@ -5,7 +5,7 @@ use cuscratch_bvh::internal::vectors_source;
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
-use super::{Asked, Measured, NEIGHBORS, Reach, Scan};
+use super::{Asked, LEAST_COMPANY, Measured, NEIGHBORS, Reach, Scan};
 use crate::AnyArray;
 use crate::field::upload_table;
 
@@ -35,6 +35,7 @@ kernels! {
 static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
     vectors_source(Members::source(dtype.alias(Source::new(), "Real")))
         .constant("NEIGHBORS", NEIGHBORS as u32)
+        .constant("LEAST_COMPANY", LEAST_COMPANY)
         .code("measure.cu", include_str!("measure.cu"))
 });
 

@@ -47,6 +47,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     // Places count from the first point.
     f32 total = 0, spread = 0, flare = 0, closest = 3e38f;
     float3 place = {}, normal = {};
+    u32 company = 0;
 #pragma unroll 4
     for (u32 i = 0; i < count; ++i) {
         const float3 way = way_from(rows[i]), offset = first - way,
@@ -54,6 +55,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
         const f32 rest = __saturatef(1 - (dot(way, way) - nearest) / range), weight = rest * rest;
         total += weight, place = place + offset * weight, normal = normal + own * weight;
         spread += weight * dot(offset, offset), flare += weight * dot(offset, own);
+        company += sqrtf(dot(offset, offset)) * unit <= reach.company;
         closest = fminf(closest, fabsf(dot(way, own)));
     }
     place = place * (1 / total), normal = normal * (1 / total);
@@ -77,7 +79,8 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
         return;
     }
     const f32 gap = sqrtf(fmaxf(nearest - distance * distance, 0)) * unit;
-    const bool is_stray = count < NEIGHBORS || sqrtf(farthest) * unit > 2 * limit || slopes == 0;
+    const bool is_stray = count < NEIGHBORS || sqrtf(farthest) * unit > 2 * limit || slopes == 0 ||
+                          company < LEAST_COMPANY;
     is_kept[cell] = is_near && gap <= reach.across_gaps && !is_stray;
     is_far[cell] = gap > reach.past_edges;
 }

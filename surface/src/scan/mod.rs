@@ -32,15 +32,21 @@ const VOXEL: f64 = 0.6;
 /// Along the surface, points carry it this far past their edge, and this far across a gap that they surround.
 const PAST_EDGES: f64 = 0.75;
 const ACROSS_GAPS: f64 = 3.0;
+/// A point is a stray unless [`LEAST_COMPANY`] points, itself included, lie this near.
+const COMPANY: f64 = 2.0;
+const LEAST_COMPANY: u32 = 3;
 /// No voxel may be so many times finer than the spacing, or its band would have 65,536 voxels for each point.
 const FINEST: f64 = 256.0;
+/// A member's origin is a multiple of so many voxels.
+const ORIGINS: f64 = (1 << 28) as f64;
 
 /// Settings of [`band_from_points`].
 #[derive(Clone, Copy, Debug, Default, Setters)]
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct ScanOptions {
-    /// For all members. By default each has its own, of 0.6 times its spacing. Voxel 0 lies at the world's origin.
+    /// For all members. By default each has its own, of 0.6 times its spacing. Voxel 0 lies at the world's origin, unless the points
+    /// are over a hundred million voxels from there.
     pub voxel_size: Option<f64>,
 }
 
@@ -49,7 +55,7 @@ pub struct ScanOptions {
 /// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals. The band reaches 2.5 voxels to
 /// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others. Gaps of up to
 /// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
-/// gives an open mesh. Stray points give none.
+/// gives an open mesh. A stray point, with fewer than two others within two spacings, gives none. Noise must be less than the spacing.
 ///
 /// Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel.
 ///
@@ -94,7 +100,7 @@ device_struct! {
         /// How far a voxel may lie from the centre of the cell that is asked. It is 0 for voxels.
         slack: f32,
         voxel_size: f32,
-        unused: f32,
+        company: f32,
     }
 }
 
@@ -109,7 +115,7 @@ impl Reach {
             half_width: (HALF_WIDTH * voxel_size) as f32,
             slack: slack as f32,
             voxel_size: voxel_size as f32,
-            unused: 0.0,
+            company: (COMPANY * spacing) as f32,
         }
     }
 
@@ -162,12 +168,18 @@ where
         normals: normals.fence("normals", cx.stream())?,
         tree: &tree,
     };
-    let sizes = spacing::of_members(scratch, &scan)?.into_iter().zip(offsets.ranges()).enumerate();
-    let sizes =
-        sizes.map(|(member, (spacing, rows))| choose_size(member, spacing, rows.len(), options));
+    let extents = spacing::of_members(scratch, &scan)?;
+    let sizes = extents.iter().zip(offsets.ranges()).enumerate();
+    let sizes = sizes
+        .map(|(member, (extent, rows))| choose_size(member, extent.spacing, rows.len(), options));
     let sizes = sizes.collect::<Result<Vec<_>>>()?;
-    let transforms =
-        sizes.iter().map(|&[_, size]| Transform::new(size, 0.0)).collect::<Result<Vec<_>>>()?;
+    let transform = |(&[_, size], extent): (&[f64; 2], &spacing::Extent)| {
+        Transform::new(
+            size,
+            extent.middle.map(|c| (c / size / ORIGINS).round() * ORIGINS * size + 0.0),
+        )
+    };
+    let transforms = sizes.iter().zip(&extents).map(transform).collect::<Result<Vec<_>>>()?;
     let reaches = |level| {
         Vec::from_iter(sizes.iter().map(|&[spacing, size]| Reach::new(spacing, size, level)))
     };

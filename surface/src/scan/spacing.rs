@@ -1,4 +1,4 @@
-//! How far apart a scan's points lie, from a sample of them.
+//! Where a scan's points lie and how far apart, from a sample of them.
 
 use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
@@ -11,8 +11,18 @@ const SAMPLES: usize = 1024;
 /// A point and eight others.
 const NEIGHBORS: usize = 9;
 
-/// It is 0 for a member that has too few points. It waits for the host.
-pub(super) fn of_members<T: Coordinate>(cx: &AnyContext, scan: &Scan<'_, T>) -> Result<Vec<f64>> {
+/// Both are 0 for a member that has too few points.
+pub(super) struct Extent {
+    pub(super) spacing: f64,
+    /// The median along each axis.
+    pub(super) middle: [f64; 3],
+}
+
+/// It waits for the host.
+pub(super) fn of_members<T: Coordinate>(
+    cx: &AnyContext,
+    scan: &Scan<'_, T>,
+) -> Result<Vec<Extent>> {
     let members = scan.tree.offsets();
     let counts = members
         .ranges()
@@ -42,12 +52,17 @@ pub(super) fn of_members<T: Coordinate>(cx: &AnyContext, scan: &Scan<'_, T>) -> 
         NEIGHBORS,
         KnnOptions::default(),
     )?;
-    let squares = nearest.squared_distances.to_vec()?;
-    let spacing = |own: std::ops::Range<usize>| {
-        let mut all =
-            Vec::from_iter(own.map(|sample| squares[sample * NEIGHBORS + NEIGHBORS - 1].into()));
-        all.sort_unstable_by(f64::total_cmp);
-        all.get(all.len() * 9 / 10).map_or(0.0, |square| square.sqrt())
+    let (squares, places) = (nearest.squared_distances.to_vec()?, queries.to_vec()?);
+    let extent = |own: std::ops::Range<usize>| {
+        let tenth = |nth: usize, of: &dyn Fn(usize) -> T| {
+            let mut all = Vec::from_iter(own.clone().map(|sample| of(sample).into()));
+            all.sort_unstable_by(f64::total_cmp);
+            all.get(all.len() * nth / 10).copied().unwrap_or(0.0)
+        };
+        Extent {
+            spacing: tenth(9, &|sample| squares[sample * NEIGHBORS + NEIGHBORS - 1]).sqrt(),
+            middle: [0, 1, 2].map(|axis| tenth(5, &|sample| places[sample][axis])),
+        }
     };
-    Ok(samples.ranges().map(spacing).collect())
+    Ok(samples.ranges().map(extent).collect())
 }

@@ -59,10 +59,16 @@ fn drift_from(length: f32, distance: f32, is_straight: bool) -> f32 {
 fn passes_by(facet: &Facet, middle: Vec3) -> bool {
     let [a, b, c] = facet.corners().map(|corner| corner.as_dvec3() - middle.as_dvec3());
     let parts = |across: DVec3| {
-        let (along, reach) = (DVec3::new(across.dot(a), across.dot(b), across.dot(c)), f64::from(LEAF_REACH) * across.abs().element_sum());
+        let (along, reach) = (
+            DVec3::new(across.dot(a), across.dot(b), across.dot(c)),
+            f64::from(LEAF_REACH) * across.abs().element_sum(),
+        );
         along.min_element() > reach || along.max_element() < -reach
     };
-    parts((b - a).cross(c - a)) || [b - a, c - b, a - c].into_iter().any(|edge| DVec3::AXES.into_iter().any(|axis| parts(edge.cross(axis))))
+    parts((b - a).cross(c - a))
+        || [b - a, c - b, a - c]
+            .into_iter()
+            .any(|edge| DVec3::AXES.into_iter().any(|axis| parts(edge.cross(axis))))
 }
 
 /// What gives the winding numbers of a leaf.

@@ -195,3 +195,16 @@ fn the_faces_of_a_sharp_wedge_all_face_outward(
     assert!(inward < points.len() / 20, "{inward}");
     Ok(())
 }
+
+#[apply(backends)]
+fn valleys_and_hills_face_up(stream: Stream, #[values(-0.8, 0.8)] slope: f32) -> Result<()> {
+    let ground = Vec::from_iter(
+        Random(8).points(2000).into_iter().map(|[x, y, _]| [x, y, slope * (x - 0.5).abs()]),
+    );
+    let cx = Context::new(stream);
+    let found = bvh::normals(&cx, &bvh::build(&cx, &cx.upload(&ground)?)?, Default::default())?
+        .normals
+        .to_vec()?;
+    assert!(found.iter().all(|normal| normal[2] > 0.7));
+    Ok(())
+}

@@ -107,3 +107,34 @@ fn what_has_no_surface_is_refused_or_empty(stream: Stream) -> Result<()> {
     assert!(meshes_of(cx, &[(points, vec![[0.0; 3]; 100])], options)?[0].triangles.is_empty());
     Ok(())
 }
+
+#[apply(backends)]
+fn a_fine_scan_far_away_is_closed_and_its_strays_give_nothing(stream: Stream) -> Result<()> {
+    let (cx, ball) = (Context::new(stream), Solid::ball([0.0; 3], 1.0, 4));
+    let (mut points, mut normals) = ball.drawn(&mut Random(4), 4000);
+    points.extend([[1.4, 0.0, 0.0], [0.0, -0.6, 0.0], [0.9, 0.9, 0.9]]);
+    normals.extend([[0.0, 0.0, 1.0]; 3]);
+    let far =
+        Vec::from_iter(points.iter().map(|at| at.map(|c| 5_400_000.0 + f64::from(c) / 100.0)));
+    let band = surface::band_from_points(
+        &cx,
+        &cx.upload(&far)?,
+        &cx.upload(&normals)?,
+        ScanOptions::default(),
+    )?;
+    let mesh: surface::Isosurface<[f64; 3]> =
+        surface::marching_cubes(&cx, &band.grids, &band.distances, Default::default())?;
+    let vertices = mesh
+        .vertices
+        .to_vec()?
+        .into_iter()
+        .map(|at| at.map(|c| ((c - 5_400_000.0) * 100.0) as f32));
+    let triangles =
+        mesh.triangles.to_vec()?.into_iter().map(|face| face.map(|corner| corner as u32));
+    assert_encloses(
+        &Solid { vertices: vertices.collect(), triangles: triangles.collect() },
+        0,
+        ball.closed_volume(),
+    );
+    Ok(())
+}

@@ -102,6 +102,7 @@ fn frames_and_sweeps_of_a_wall_give_that_wall(device: Device) -> Result<()> {
         )
     };
     assert_fails(fuse(&depth, &colours.permute([0, 3, 1, 2])), "features");
+    assert_fails(fuse(&depth.transpose(1, 2), &colours.transpose(1, 2)), "the other way round");
     assert_fails(fuse(&depth.get(0), &colours.get(0)), "there are 2 for 1 frames");
     assert_fails(fuse(&depth.to_kind(Kind::Int16), &colours), "depth");
     assert_fails(cuscratch_torch::poses(&matrices.transpose(1, 2)), "transposed");

@@ -92,6 +92,15 @@ impl<'a> DepthFrames<'a> {
                 );
                 return Err(Error::invalid("intrinsics", reason));
             }
+            let off_centre = |[width, height]: [usize; 2]| {
+                (cx / width as f64 - 0.5).abs().max((cy / height as f64 - 0.5).abs())
+            };
+            if off_centre([width, height]) > 0.1 && off_centre([height, width]) < 0.03 {
+                let reason = format!(
+                    "[{height}, {width}] is taken as the height and the width, but the centre {cx}, {cy} fits them the other way round"
+                );
+                return Err(Error::invalid("size", reason));
+            }
         }
         Ok(Readings {
             values: self.depth,

@@ -1,5 +1,7 @@
 //! The commands that take a scanned cloud.
 
+mod merged;
+mod noise;
 pub(super) mod normals;
 pub(super) mod reconstruct;
 
@@ -10,6 +12,7 @@ use clap::Args;
 use cuscratch::bvh::{Facing, NormalOptions};
 use cuscratch::formats::{Geometry, ReadOptions};
 use cuscratch::prelude::*;
+use merged::Merged;
 
 use crate::input::{PointFlags, numbers};
 use crate::runner::Runner;
@@ -42,6 +45,11 @@ impl Inputs {
     fn options(&self) -> NormalOptions {
         NormalOptions::default().with_facing(self.toward.map_or(Facing::Outward, Facing::Toward))
     }
+}
+
+/// Only copies.
+fn distinct(cloud: &Geometry, members: &Offsets) -> Result<Merged> {
+    Ok(Merged::new(&cloud.positions, members, &vec![0.0; members.members()])?)
 }
 
 /// The faster type loses nothing.

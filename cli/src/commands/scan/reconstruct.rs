@@ -1,6 +1,5 @@
 //! `cuscratch reconstruct`
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
@@ -11,12 +10,13 @@ use cuscratch::prelude::*;
 use cuscratch::surface::ScanOptions;
 use cuscratch::topology::Point;
 use glam::DVec3;
+use serde_json::json;
 
-use super::{Inputs, fit_f32};
+use super::{Inputs, Merged, distinct, fit_f32, noise};
 use crate::input::positive;
 use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
-use crate::runner::Runner;
+use crate::runner::{CliContext, Runner};
 use crate::solid::{Joined, Measures};
 
 /// A file's normals count as not oriented if more than this share of points lie beside one of their nearest that faces the other way.
@@ -47,15 +47,17 @@ pub(crate) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     Ok(runner.device_report().and(report))
 }
 
-/// The rows that repeat no earlier one of their member, as an STL's do, and the members of those.
-fn distinct_rows(cloud: &Geometry, members: &Offsets) -> Result<(Vec<usize>, Offsets)> {
-    let distinct = Vec::from_iter(members.ranges().map(|rows| {
-        let mut known = HashSet::with_capacity(rows.len());
-        Vec::from_iter(
-            rows.filter(|&row| known.insert(cloud.positions[row].map(|c| (c + 0.0).to_bits()))),
-        )
-    }));
-    Ok((distinct.concat(), Offsets::from_counts(distinct.iter().map(Vec::len))?))
+/// Merges copies, and in a noisy member the points of each cell. It also gives those cells' sides.
+fn thin(cx: &CliContext, cloud: &Geometry, members: &Offsets) -> Result<(Merged, Vec<f64>)> {
+    let copies = distinct(cloud, members)?;
+    let positions = copies.means(&cloud.positions);
+    let sides = copies
+        .members
+        .ranges()
+        .map(|rows| noise::cell_against(cx, &positions[rows]))
+        .collect::<Result<Vec<_>>>()?;
+    let is_clean = sides.iter().all(|&side| side == 0.0);
+    Ok((if is_clean { copies } else { Merged::new(&cloud.positions, members, &sides)? }, sides))
 }
 
 fn reconstruct<T: Coordinate>(
@@ -67,22 +69,23 @@ fn reconstruct<T: Coordinate>(
 where
     [T; 3]: Point,
 {
-    let (cx, (rows, members)) = (&runner.cx, distinct_rows(cloud, members)?);
+    let (cx, (merged, sides)) = (&runner.cx, thin(&runner.cx, cloud, members)?);
+    let members = &merged.members;
     let triples_of = |name| {
         let (all, _) = cloud
             .attribute(name)
             .ok()
             .filter(|all| all.len() == 3 * cloud.positions.len())?
             .as_chunks::<3>();
-        Some(Vec::from_iter(rows.iter().map(|&row| all[row])))
+        Some(merged.means(all))
     };
     let upload = |positions: &[[f64; 3]]| {
         cx.upload(&Vec::from_iter(positions.iter().map(|at| at.map(T::nearest))))
     };
-    let positions = Vec::from_iter(rows.iter().map(|&row| cloud.positions[row]));
+    let positions = merged.means(&cloud.positions);
     let points = upload(&positions)?;
     let (tree, packed) = (
-        bvh::build(cx, (&points, &members))?,
+        bvh::build(cx, (&points, members))?,
         KnnOptions::default().with_packed_indices().with_radius(f32::INFINITY),
     );
 
@@ -114,7 +117,7 @@ where
             .as_ref()
             .or(fitted.as_ref().map(|fitted| &fitted.normals))
             .expect("there are either");
-        let band = surface::band_from_points(cx, (&points, &members), normals, options)?;
+        let band = surface::band_from_points(cx, (&points, members), normals, options)?;
         Ok((
             band.grids.transforms().to_vec(),
             surface::marching_cubes(cx, &band.grids, &band.distances, Default::default())?,
@@ -131,11 +134,9 @@ where
     let report = timed
         .report(mesh.bytes())
         .with("normals", if given.is_some() { "the file's" } else { "fitted" });
-    let report = if let [size] = sizes[..] {
-        report.with("voxel_size", size)
-    } else {
-        report.with("voxel_size", sizes)
-    };
+    let of_members = |all: Vec<f64>| if let [one] = all[..] { json!(one) } else { json!(all) };
+    let report =
+        report.with("averaged_over", of_members(sides)).with("voxel_size", of_members(sizes));
     let report = report.and(mesh.report(&Measures::of(mesh.view())));
     let mut mesh = Geometry::new(mesh.positions, mesh.triangles);
     if let Some(colors) = triples_of("color") {

@@ -1,12 +1,16 @@
 //! `cuscratch fuse`
 
+mod agreement;
+
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use agreement::Placed;
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use cuscratch::formats::{self, Attribute, Geometry};
 use cuscratch::prelude::*;
 use cuscratch::volume::{Camera, DepthFrames, Map, MapOptions, Pose};
+use glam::DMat4;
 use rayon::prelude::*;
 
 use crate::input::{Frame, check_order, is_nvdb, numbers, positive, reading};
@@ -16,8 +20,11 @@ use crate::report::Report;
 use crate::runner::{CliContext, Runner};
 use crate::solid::{Joined, Measures};
 
-/// By default a voxel is about as wide as so many pixels, at the median depth of the first frame.
+/// By default a voxel is about as wide as so many pixels, at the median depth.
 const PIXELS_OF_VOXEL: f64 = 5.0;
+/// So many pairs of frames are looked at first, each up to [`APART`] frames apart.
+const PAIRS: usize = 4;
+const APART: usize = 10;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -33,7 +40,7 @@ pub(crate) struct Arguments {
     /// A mesh, or the map itself
     #[arg(short, long, value_name = "OUT.ply|obj|stl|nvdb", value_parser = map_path)]
     output: PathBuf,
-    /// [default: about 5 pixels, at the first frame's median depth]
+    /// [default: about 5 pixels, at the median depth]
     #[arg(long, value_name = "S", value_parser = positive)]
     voxel_size: Option<f64>,
     /// How many of an image's numbers make one unit of the poses. TUM's have 5000
@@ -51,8 +58,10 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
     let Arguments { frames, poses, colors, output, .. } = arguments;
     let outputs =
         Outputs::new(&[output], &Vec::from_iter(frames.iter().chain(colors).chain([poses])))?;
-    let cameras = arguments.cameras()?;
-    let voxel_size = arguments.voxel_size.map_or_else(|| arguments.usual_voxel_size(), Ok)?;
+    let (cameras, matrices) = arguments.cameras()?;
+    let pairs = arguments.some_pairs(&matrices)?;
+    let voxel_size = arguments.voxel_size.map_or_else(|| arguments.usual_voxel_size(&pairs), Ok)?;
+    agreement::check(&pairs, arguments.camera).with_context(|| poses.display().to_string())?;
     let timed = runner.time_any(|cx| arguments.fuse(cx, &cameras, voxel_size))?;
     let (cx, map) = (&runner.cx, &timed.result);
     let fused = map.grid(cx)?;
@@ -98,22 +107,46 @@ pub(super) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
 }
 
 impl Arguments {
-    /// One for each frame.
-    fn cameras(&self) -> Result<Vec<Camera>> {
+    /// One for each frame, and their poses.
+    fn cameras(&self) -> Result<(Vec<Camera>, Vec<DMat4>)> {
         let (frames, colors, name) = (self.frames.len(), self.colors.len(), self.poses.display());
         ensure!([0, frames].contains(&colors), "there are {colors} --colors for {frames} frames");
         check_order(&self.frames).and_then(|()| check_order(&self.colors))?;
         let matrices = reading(&self.poses, || formats::read_poses(&self.poses))?;
         ensure!(
             matrices.len() == frames,
-            "{name}: it has {} poses for {frames} frames",
+            "{name}: it has {} poses for {frames} frames; give exactly one for each, in their order",
             matrices.len()
         );
         let camera = |(frame, rows)| {
             let pose = Pose::new(rows).with_context(|| format!("{name}: frame {frame}"))?;
             Ok(Camera::new(self.camera, pose))
         };
-        matrices.into_iter().enumerate().map(camera).collect()
+        let cameras = matrices.iter().copied().enumerate().map(camera).collect::<Result<_>>()?;
+        Ok((
+            cameras,
+            matrices.iter().map(|rows| DMat4::from_cols_array_2d(rows).transpose()).collect(),
+        ))
+    }
+
+    /// From all through the frames. Each must fit the camera.
+    fn some_pairs(&self, poses: &[DMat4]) -> Result<Vec<[Placed; 2]>> {
+        let ([fx, fy, cx, cy], apart) = (self.camera, APART.min(poses.len() / 2));
+        let read = |at: usize| {
+            let frame = Frame::read(&self.frames[at], self.depth_scale, None)?;
+            let ([height, width], name) = (frame.size, self.frames[at].display());
+            let is_central = |centre: f64, side: usize| (centre / side as f64 - 0.5).abs() <= 0.2;
+            ensure!(
+                fx > 0.0 && fy > 0.0 && is_central(cx, width) && is_central(cy, height),
+                "{name}: --camera is not FX,FY,CX,CY in pixels for its {width} x {height}, with a centre near the middle"
+            );
+            Ok((frame, poses[at]))
+        };
+        let starts = poses.len() - apart;
+        (0..starts)
+            .step_by(starts.div_ceil(PAIRS))
+            .map(|at| Ok([read(at)?, read(at + apart)?]))
+            .collect()
     }
 
     fn max_depth(&self) -> f32 {
@@ -121,19 +154,17 @@ impl Arguments {
     }
 
     /// It has one digit.
-    fn usual_voxel_size(&self) -> Result<f64> {
-        ensure!(self.camera[0] > 0.0, "the FX of --camera is not positive");
-        for path in &self.frames {
-            let mut depths = Frame::read(path, self.depth_scale, None)?.depth;
-            depths.retain(|&depth| depth > 0.0 && depth <= self.max_depth());
-            if let middle = depths.len() / 2
-                && !depths.is_empty()
-            {
-                let median = f64::from(*depths.select_nth_unstable_by(middle, f32::total_cmp).1);
-                return Ok(format!("{:.0e}", PIXELS_OF_VOXEL * median / self.camera[0]).parse()?);
-            }
-        }
-        bail!("no frame has a reading; check --depth-scale and --max-depth")
+    fn usual_voxel_size(&self, pairs: &[[Placed; 2]]) -> Result<f64> {
+        let depths = pairs.as_flattened().iter().flat_map(|(frame, _)| frame.depth.iter().copied());
+        let mut depths =
+            Vec::from_iter(depths.filter(|&depth| depth > 0.0 && depth <= self.max_depth()));
+        ensure!(
+            !depths.is_empty(),
+            "no frame has a reading, of those that would give a --voxel-size; check --depth-scale and --max-depth"
+        );
+        let middle = depths.len() / 2;
+        let median = f64::from(*depths.select_nth_unstable_by(middle, f32::total_cmp).1);
+        Ok(format!("{:.0e}", PIXELS_OF_VOXEL * median / self.camera[0]).parse()?)
     }
 
     fn fuse(&self, cx: &CliContext, cameras: &[Camera], voxel_size: f64) -> Result<Map> {
