@@ -99,7 +99,7 @@ fn copies_and_noise_do_no_harm() {
             .all(|(a, b)| (a - b).abs() < 0.05)
     );
 
-    let noisy = right.repeat(20).into_iter().zip(Random(1).points(60_000));
+    let noisy = right.repeat(20).into_iter().zip(Random(1).points::<3>(60_000));
     let noisy =
         noisy.map(|(at, off)| [0, 1, 2].map(|axis| at[axis] + 0.09 * (f64::from(off[axis]) - 0.5)));
     folder.write_cloud("noisy.ply", noisy.collect(), "color", vec![1.0; 180_000]);
