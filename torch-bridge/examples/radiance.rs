@@ -79,8 +79,7 @@ fn fit(stages: usize, size: i64) -> anyhow::Result<(Tensor, f64)> {
         ops.from_dense(&[IndexBox::new([-8; 3], [8; 3])], Transform::new(0.125, 0.0)?, device)?;
     let mut field = Tensor::zeros([grid.voxel_count() as i64, 4], (Kind::Float, device));
     for stage in 1..=stages {
-        let (store, mut greatest_weights) =
-            (nn::VarStore::new(device), field.select(1, 0).zeros_like());
+        let (store, mut uses) = (nn::VarStore::new(device), field.select(1, 0).zeros_like());
         field = store.root().var_copy("field", &field);
         let mut optimizer = nn::Adam::default().build(&store, 0.1)?;
         for step in 0..STEPS_OF_STAGE {
@@ -95,13 +94,12 @@ fn fit(stages: usize, size: i64) -> anyhow::Result<(Tensor, f64)> {
             optimizer
                 .backward_step(&colours.mse_loss(&pixels.index_select(0, &rays), Reduction::Mean));
             if let Some(weights) = seen.weights.filter(|_| step >= STEPS_OF_STAGE / 2) {
-                greatest_weights =
-                    greatest_weights.scatter_reduce(0, &met.rows, &weights.detach(), "amax");
+                uses = uses.index_add(0, &met.rows, &weights.gt(0.05).to_kind(Kind::Float));
             }
         }
         println!("stage {stage}: {} voxels", grid.voxel_count());
         if stage < stages {
-            let fine = ops.refine(&ops.prune(&grid, &greatest_weights.gt(0.05))?, 2)?;
+            let fine = ops.refine(&ops.prune(&grid, &uses.gt(0))?, 2)?;
             field = ops.sample(&grid, &ops.voxel_centers(&fine, Kind::Float)?, &field.detach())?;
             grid = fine;
         }
