@@ -22,8 +22,8 @@ FAMILIES = {
     "Farthest point sampling": "torchbvh, torch-fps",
     "Mesh queries": "cuBQL, Warp",
     "Bands": "Warp, diso",
-    "Convolution": "FlexGEMM, spconv-triton",
-    "U-Nets": "spconv-triton",
+    "Convolution": "spconv, FlexGEMM and others",
+    "U-Nets": "spconv, spconv-triton",
 }
 
 

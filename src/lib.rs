@@ -94,4 +94,7 @@ mod manual {
     #[cfg(feature = "torch")]
     #[doc = include_str!("../docs/transformers.md")]
     struct Transformers;
+    #[cfg(feature = "torch")]
+    #[doc = include_str!("../docs/porting.md")]
+    struct Porting;
 }
