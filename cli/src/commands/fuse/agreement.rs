@@ -23,7 +23,7 @@ fn error_of(
     let (mut errors, mut readings) = (Vec::new(), 0);
     for [(from, from_pose), (to, to_pose)] in pairs {
         let motion = read(*to_pose).inverse() * read(*from_pose);
-        let pixels = from.depth.iter().enumerate().step_by(from.depth.len() / SAMPLES | 1);
+        let pixels = from.depth.iter().enumerate().step_by((from.depth.len() / SAMPLES) | 1);
         for (pixel, &depth) in pixels.filter(|(_, depth)| **depth > 0.0) {
             let [u, v] = [pixel % from.size[1], pixel / from.size[1]].map(|at| at as f64);
             let seen = motion
