@@ -129,10 +129,8 @@ fn a_fine_scan_far_away_is_closed_and_its_strays_give_nothing(stream: Stream) ->
         .to_vec()?
         .into_iter()
         .map(|at| at.map(|c| ((c - 5_400_000.0) * 100.0) as f32));
-    let triangles =
-        mesh.triangles.to_vec()?.into_iter().map(|face| face.map(|corner| corner as u32));
     assert_encloses(
-        &Solid { vertices: vertices.collect(), triangles: triangles.collect() },
+        &Solid { vertices: vertices.collect(), triangles: mesh.triangles.to_vec()? },
         0,
         ball.closed_volume(),
     );
