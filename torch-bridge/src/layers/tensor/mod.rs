@@ -122,8 +122,8 @@ impl SparseTensor {
     /// their leading axes. It is an error on a grid that a layer made.
     pub fn at_inputs(&self) -> Result<Tensor> {
         let inputs = self.site.inputs.as_ref().ok_or_else(|| {
-            let reason = "a layer made its grid; bring it `onto` the tensor that was made from points or voxels, \
-                          after undoing any strides with `inverse_conv` or `unpool`";
+            let reason = "its grid was not made from points or voxels; undo any strides with \
+                          `inverse_conv` or `unpool`, and bring it `onto` a tensor whose grid was";
             Error::invalid("x", reason)
         })?;
         let rows = inputs.rows.lock();
