@@ -9,8 +9,13 @@ using namespace cuscratch;
 
 #if __has_include(<cuda_runtime_api.h>) && __has_include(<crt/host_defines.h>) && defined(HAS_TORCH_CUDA)
 
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/headeronly/version.h>
+
+#include <mutex>
 
 struct Graph {
     at::cuda::CUDAGraph graph;
@@ -25,6 +30,15 @@ bool cuscratch_torch_has_graphs() noexcept { return true; }
 Status cuscratch_torch_begin_graph(Graph** graph) noexcept {
     return guarded([&] {
         *graph = new Graph;
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
+        // These releases take the default generator's state for the whole capture, so any other
+        // thread would fail to draw random numbers or to replay. The capture gets a copy instead.
+        at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator();
+        const std::scoped_lock lock(generator.mutex());
+        const at::Generator shared = generator.graphsafe_get_state();
+        generator.graphsafe_set_state(generator.clone());
+        const auto restore = c10::make_scope_exit([&] { generator.graphsafe_set_state(shared); });
+#endif
         (*graph)->graph.capture_begin((*graph)->pool, cudaStreamCaptureModeRelaxed);
     });
 }

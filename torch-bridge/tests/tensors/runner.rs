@@ -146,6 +146,21 @@ fn voxels_are_placed_pruned_and_joined_and_their_faults_are_the_plain_ones(
 }
 
 #[apply(devices)]
+fn other_threads_draw_random_numbers_during_a_capture(device: Device) -> Result<()> {
+    let draw = move || Tensor::f_rand([4], (Kind::Float, device)).is_ok();
+    let has_drawn = std::cell::Cell::new(true);
+    let model = |[points]: [&Tensor; 1]| {
+        has_drawn.set(has_drawn.get() && std::thread::spawn(draw).join().is_ok_and(|is_ok| is_ok));
+        Ok([on_voxels(points)?.at_inputs()?])
+    };
+    let (mut runner, points) =
+        (Runner::new(model).rehearsing(), Random::new(6, device).unit(&[200, 3]));
+    assert_serves(&mut runner, model, [&points])?;
+    assert!(has_drawn.get() && runner.captures() == 1);
+    Ok(())
+}
+
+#[apply(devices)]
 fn every_way_to_change_a_variable_is_followed(device: Device) -> Result<()> {
     let (store, mut random) = (nn::VarStore::new(device), Random::new(4, device));
     let (net, points) = (net(&store)?, random.unit(&[200, 3]));
