@@ -1,4 +1,6 @@
 //! The workloads of `conv.tsv`, through `Ops`. It needs `CUSCRATCH_DATA`.
+//!
+//! `room16@8` is room16 coarsened by 8.
 
 mod conv {
     pub(crate) mod cases;
@@ -26,7 +28,7 @@ fn main() -> anyhow::Result<()> {
     let (rows, device) = (Vec::from_iter(support::rows(include_str!("conv.tsv"))), bench.device());
     for name in cases::NAMES {
         let case = LazyCell::new(|| Case::new(name, device).unwrap());
-        for row in rows.iter().filter(|row| row["case"] == name) {
+        for row in rows.iter().filter(|row| row["case"].split('@').next() == Some(name)) {
             run(&mut bench, row, &case)?;
         }
     }
@@ -46,6 +48,15 @@ fn run(
         _ => Kind::Float,
     };
     allow_tf32(row["dtype"] == "tf32")?;
+    if let Some((shape, pass)) = row["op"].split_once('/') {
+        let factor = row["case"].split_once('@').map_or(Ok(1), |(_, factor)| factor.parse())?;
+        let (shape, learns) = (shape.parse()?, pass == "train");
+        let layer = LazyCell::new(|| {
+            Layer::of(&ops.coarsen(&case.grid, factor).unwrap(), "same", kind, shape, learns)
+                .unwrap()
+        });
+        return measure(bench, row, || layer.run(), |found| layer.agrees(&found));
+    }
     let (form, pass) = row["op"].split_once('_').unwrap_or(("same", row["op"]));
     match (form, pass) {
         ("same", "map") | ("map", "pairs") => {

@@ -1,5 +1,7 @@
 //! One layer, and the same in plain tensor operations.
 
+use std::str::FromStr;
+
 use anyhow::Result;
 use cuscratch::network::Direction;
 use cuscratch::prelude::*;
@@ -59,6 +61,27 @@ pub(crate) fn is_close(found: &Tensor, expected: &Tensor, tolerance: f64) -> boo
     size(&(found.to_kind(Kind::Float) - expected)) < tolerance * size(expected)
 }
 
+/// A submanifold layer's, as in `384x256_k3_g2`.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    inputs: i64,
+    outputs: i64,
+    kernel: i32,
+    groups: i64,
+}
+
+impl FromStr for Shape {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let numbers =
+            name.split(['x', '_']).map(|part| part.trim_start_matches(['k', 'g']).parse());
+        let numbers: Vec<i64> = numbers.collect::<Result<_, _>>()?;
+        let groups = numbers.get(3).copied().unwrap_or(1);
+        Ok(Self { inputs: numbers[0], outputs: numbers[1], kernel: numbers[2] as i32, groups })
+    }
+}
+
 pub(crate) struct Layer {
     map: KernelMap,
     direction: Direction,
@@ -80,27 +103,42 @@ impl Layer {
         channels: i64,
         learns: bool,
     ) -> Result<Self> {
-        let (ops, fine) = (Ops::new(), &case.grid);
-        let (kernel, stride, groups) = match form {
-            "same" => (3, 1, 1),
-            "depthwise" => (7, 1, channels),
-            _ => (3, 2, 1),
-        };
+        let (kernel, groups) = if form == "depthwise" { (7, channels) } else { (3, 1) };
+        Self::of(
+            &case.grid,
+            form,
+            kind,
+            Shape { inputs: channels, outputs: channels, kernel, groups },
+            learns,
+        )
+    }
+
+    pub(crate) fn of(
+        fine: &Grid,
+        form: &str,
+        kind: Kind,
+        shape: Shape,
+        learns: bool,
+    ) -> Result<Self> {
+        let (ops, Shape { inputs, outputs, kernel, groups }) = (Ops::new(), shape);
+        let stride = if ["strided", "transposed"].contains(&form) { 2 } else { 1 };
         let coarse = if stride == 1 { fine.clone() } else { ops.conv_grid(fine, kernel, stride)? };
         let (direction, from, to) = match form {
             "transposed" => (Direction::Transposed, &coarse, fine),
             _ => (Direction::Forward, fine, &coarse),
         };
-        let random = |shape: &[i64]| Tensor::randn(shape, (kind, case.ijk.device()));
+        let device =
+            if fine.device() == Device::Cpu { tch::Device::Cpu } else { tch::Device::Cuda(0) };
+        let random = |shape: &[i64]| Tensor::randn(shape, (kind, device));
         let (side, rows) = (i64::from(kernel), to.voxel_count() as i64);
-        let weight = random(&[channels, channels / groups, side, side, side]) / channels as f64;
+        let weight = random(&[outputs, inputs / groups, side, side, side]) / inputs as f64;
         Ok(Self {
             map: ops.kernel_map(fine, &coarse, kernel, stride)?,
             direction,
             groups: groups as usize,
-            features: random(&[from.voxel_count() as i64, channels]).set_requires_grad(learns),
+            features: random(&[from.voxel_count() as i64, inputs]).set_requires_grad(learns),
             weight: weight.set_requires_grad(learns),
-            upstream: learns.then(|| random(&[rows, channels])),
+            upstream: learns.then(|| random(&[rows, outputs])),
             rows,
         })
     }
@@ -120,7 +158,28 @@ impl Layer {
 
     /// The result from tensor operations.
     pub(crate) fn tap_by_tap(&self) -> Result<Tensor> {
-        reference(&self.map, self.direction, &self.features, &self.weight, self.rows)
+        reference(
+            &self.map,
+            self.direction,
+            &self.features,
+            &self.ungrouped(&self.weight),
+            self.rows,
+        )
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.weight.size()[1] == 1
+    }
+
+    /// A weight with zeros between its groups.
+    fn ungrouped(&self, weight: &Tensor) -> Tensor {
+        if self.is_depthwise() {
+            return weight.detach();
+        }
+        let groups = self.groups as i64;
+        let own = Tensor::eye(groups, (weight.kind(), weight.device()))
+            .reshape([groups, 1, groups, 1, 1, 1, 1]);
+        (weight.detach().unflatten(0, [groups, -1]).unsqueeze(2) * own).flatten(2, 3).flatten(0, 1)
     }
 
     /// For a run's results.
@@ -133,13 +192,22 @@ impl Layer {
                 Direction::Forward => Direction::Transposed,
                 Direction::Transposed => Direction::Forward,
             };
-            expected.push(reference(map, back, upstream, weight, features.size()[0])?);
+            expected.push(reference(
+                map,
+                back,
+                upstream,
+                &self.ungrouped(weight),
+                features.size()[0],
+            )?);
             let of_taps = taps(map, *direction)?.into_iter().map(|[from, to]| {
                 let x = features.detach().index_select(0, &from).to_kind(Kind::Float);
                 let y = upstream.index_select(0, &to).to_kind(Kind::Float);
                 match direction {
-                    _ if self.groups > 1 => (x * y).sum_dim_intlist(0, false, None),
-                    Direction::Forward => y.tr().mm(&x),
+                    _ if self.is_depthwise() => (x * y).sum_dim_intlist(0, false, None),
+                    Direction::Forward => {
+                        let [x, y] = [x, y].map(|rows| rows.unflatten(1, [self.groups as i64, -1]));
+                        y.permute([1, 2, 0]).bmm(&x.transpose(0, 1))
+                    }
                     Direction::Transposed => x.tr().mm(&y),
                 }
             });

@@ -15,6 +15,8 @@ use crate::norm::Checked;
 use crate::{ConvViews, DType, Float};
 
 const MAX_CHANNELS: usize = 1 << 24;
+/// No tile that joins groups has more channels.
+const MOST_JOINED: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Layer<'a> {
@@ -22,6 +24,8 @@ pub(super) struct Layer<'a> {
     pub(super) source_channels: usize,
     pub(super) target_channels: usize,
     pub(super) groups: usize,
+    /// How many of the caller's groups each of those is.
+    pub(super) joined: usize,
     pub(super) value: DType,
     pub(super) weight: DType,
     pub(super) allows_tf32: bool,
@@ -65,6 +69,7 @@ impl<'a> Layer<'a> {
             source_channels,
             target_channels,
             groups,
+            joined: 1,
             value,
             weight: kind,
             allows_tf32,
@@ -101,6 +106,16 @@ impl<'a> Layer<'a> {
 
     pub(super) fn is_depthwise(&self) -> bool {
         [self.source_channels, self.target_channels] == [self.groups; 2]
+    }
+
+    /// The layer as it would be if as many of its groups were one as `fit` says.
+    pub(super) fn joined(&self, fit: impl Fn(&Self) -> bool) -> Self {
+        let counts = (2..=self.groups.min(MOST_JOINED)).rev();
+        let counts = counts.filter(|&count| self.groups.is_multiple_of(count));
+        counts
+            .map(|count| Self { groups: self.groups / count, joined: count, ..*self })
+            .find(fit)
+            .unwrap_or(*self)
     }
 
     /// The number of weights of one tap.

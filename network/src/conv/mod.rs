@@ -173,9 +173,16 @@ fn weight_gradient(
     sources: &Fenced<'_, u8>,
     targets: &Fenced<'_, u8>,
 ) -> Result<AnyArray<u8>> {
-    let _fence = layer.map.pairs()?.fence(cx.stream())?;
     let bytes = layer.matrix_len() * layer.map.taps() * layer.weight.bytes();
     let mut result = blank(cx.output(), bytes)?;
+    // A fixed capacity has no pairs, which is an error on both back ends.
+    if let Some(card) = card.filter(|_| layer.is_depthwise() && !layer.map.is_fixed()) {
+        let neighbors = &*layer.map.neighbors(cx, Side::Target, layer.matrix_len())?;
+        let _fence = neighbors.fence(cx.stream())?;
+        cuda::depthwise_gradient(cx, card, layer, neighbors, [**sources, **targets], &mut result)?;
+        return Ok(result);
+    }
+    let _fence = layer.map.pairs()?.fence(cx.stream())?;
     match card {
         _ if bytes == 0 => {}
         None => cpu::weight_gradient(cx, layer, sources.host(), targets.host(), result.host_mut())?,

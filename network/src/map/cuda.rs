@@ -9,9 +9,9 @@ use cuscratch_topology::internal::{Pairing, runner, window_source};
 use super::{NO_NEIGHBOR, NeighborTable, Side};
 use crate::AnyArray;
 
-/// The number of places is a multiple of this, and so of the height of every tile.
+/// The number of places is a multiple of this, and so of the rows of every team of warps.
 pub(crate) const PLACES_STEP: usize = 128;
-const MASK_ROWS: usize = 32;
+pub(crate) const MASK_ROWS: usize = 32;
 /// The warps that share the taps of 32 rows.
 const FINDING_WARPS: u32 = 3;
 const KEYING_THREADS: u32 = 512;

@@ -128,6 +128,10 @@ impl Map {
         side.pick(&self.source, &self.target)
     }
 
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.source.is_fixed() || self.target.is_fixed()
+    }
+
     pub(crate) fn taps(&self) -> usize {
         self.pairing().taps()
     }

@@ -49,17 +49,20 @@ KERNEL arrange_matrices(Weights weights, Tiling tiling, Packed packed) {
     const u32 depth = take(tiling.depths);
     const u64 slice = rest;
     const u32 tile = take(tiling.column_tiles);
-    if (rest >= weights.groups) return;
+    if (rest * tiling.joined >= weights.groups) return;
 
-    // A lane gets two columns of each block of eight. Those of CHUNK / 2 blocks make one chunk.
-    const u32 run = line / (4 * CHUNK), block = line / 8 % (CHUNK / 2), lane = line % 8 / 2;
-    const u32 output = tile * tiling.columns + (4 * run + lane) * CHUNK + 2 * block + line % 2;
+    // A lane gets two columns of each block of eight. Those of several blocks make one run.
+    const u32 len = min(CHUNK, tiling.columns / 4);
+    const u32 run = line / (4 * len), block = line / 8 % (len / 2), lane = line % 8 / 2;
+    const u32 column = tile * tiling.columns + (4 * run + lane) * len + 2 * block + line % 2;
+    // The matrices of joined groups lie along the diagonal.
+    const u32 before = min(column / weights.outputs, tiling.joined - 1);
+    const u32 group = rest * tiling.joined + before, output = column - before * weights.outputs;
+    const u32 first_input = (depth * tiling.line_chunks + chunk) * CHUNK - before * weights.inputs;
     Chunk values;
 #pragma unroll
-    for (u32 i = 0; i < CHUNK; ++i) {
-        const u32 input = (depth * tiling.line_chunks + chunk) * CHUNK + i;
-        values.values[i] = weight_at(weights, rest, output, input, tap);
-    }
+    for (u32 i = 0; i < CHUNK; ++i)
+        values.values[i] = weight_at(weights, group, output, first_input + i, tap);
     const u64 step = (slice * weights.taps + tap) * tiling.depths + depth;
     reinterpret_cast<Chunk*>(packed.matrices)[(step * tiling.columns + line) * tiling.line_chunks +
                                               swizzled(line, chunk, tiling.line_chunks)] = values;
@@ -74,9 +77,8 @@ KERNEL arrange_rows(Weights weights, u32 width, Packed packed) {
         channel < weights.groups ? weight_at(weights, channel, 0, 0, tap) : Value(Sum(0));
 }
 
-// Fills each of `runs` runs of `channels` values up to whole chunks. A thread owns a chunk.
-KERNEL pad_runs(const u8* values, u64 runs, u32 channels, u8* padded) {
-    const u32 chunks = (channels + CHUNK - 1) / CHUNK;
+// Fills each of `runs` runs of `channels` values up to `chunks`. A thread owns a chunk.
+KERNEL pad_runs(const u8* values, u64 runs, u32 channels, u32 chunks, u8* padded) {
     const u64 run = thread_index() / chunks, first = thread_index() % chunks * CHUNK;
     if (run >= runs) return;
     Chunk chunk = {};
@@ -95,14 +97,13 @@ KERNEL add_partials(Slots slots, const u8* partials, u64 len, u32 parts, u8* gra
     const u32 width = THREADS / parts, part = threadIdx.x / width,
               tap = blockIdx.x % slots.taps.len;
     const u64 element = u64(blockIdx.x / slots.taps.len) * width + threadIdx.x % width;
-    const u32 first = first_slot(slots, tap), end = first_slot(slots, tap + 1);
+    const u32 first = first_slot(slots, tap), own = first_slot(slots, tap + 1) - first;
+    const Sum* column = reinterpret_cast<const Sum*>(partials) + first * len + element;
+    const u32 count = element < len ? own * slots.segments : 0;
     Sum sum = 0;
-    for (u32 segment = 0; element < len && segment < slots.segments; ++segment) {
-        const Sum* column =
-            reinterpret_cast<const Sum*>(partials) + u64(segment) * slots.len * len + element;
 #pragma unroll 4
-        for (u32 slot = first + part; slot < end; slot += parts) sum += __ldg(column + slot * len);
-    }
+    for (u32 i = part; i < count; i += parts)
+        sum += __ldg(column + (i / own * slots.len + i % own) * len);
     sums[threadIdx.x] = sum;
     __syncthreads();
     if (part > 0 || element >= len) return;

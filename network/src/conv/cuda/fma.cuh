@@ -3,14 +3,14 @@
 struct Product : Synchronous {
     using AcrossLines = InFours;
 
-    // Each line of `left` with each line of `right`.
-    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right) {
+    // Each line of `left` with each line of `right`. After their first `chunks`, they are zero.
+    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32 chunks) {
         const auto read = [](Tile tile, u32 line, u32 chunk) {
             const uint4 bits = *reinterpret_cast<const uint4*>(stages + tile.place(line, chunk));
             return reinterpret_cast<const Chunk&>(bits);
         };
 #pragma unroll 2
-        for (u32 chunk = 0; chunk < LINE_CHUNKS; ++chunk) {
+        for (u32 chunk = 0; chunk < (chunks + 1) / 2 * 2; ++chunk) {
             Chunk rows[2 * ROW_BLOCKS];
 #pragma unroll
             for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i)

@@ -83,7 +83,9 @@ inline __device__ u32 taps_of_split(u32 taps, u32 split, u32 splits) {
 __device__ void add_taps(const Gathering& job, const OwnTile& share, u32 word, Sums& sums) {
     const Plan& plan = job.plan;
     const u32 place = lane_index() * MASK_ROWS % ROWS;
-    const u32 mask = tap_mask(plan, word, share.first_place + place);
+    // The last tile may reach past the places, by whole teams.
+    const bool exists = share.first_place + place < plan.places;
+    const u32 mask = exists ? tap_mask(plan, word, share.first_place + place) : 0;
     const bool is_teams = place / TEAM_ROWS == warp_index() / Product::TEAM;
     const u32 blocks_taps = taps_of_split(warp_or(mask), share.split, job.splits);
     const u32 teams_taps = warp_or(is_teams ? mask : 0) & blocks_taps;
@@ -109,7 +111,8 @@ __device__ void add_taps(const Gathering& job, const OwnTile& share, u32 word, S
     };
     pipeline<Product>(__popc(blocks_taps) * job.depths, sums, load, [&](u32 stage) {
         if (multiplying.is_among(teams_taps)) {
-            Product::add_along_lines(sums, rows_in_stage(stage), matrix_in_stage(stage));
+            const u32 chunks = min(job.chunks - multiplying.depth * LINE_CHUNKS, LINE_CHUNKS);
+            Product::add_along_lines(sums, rows_in_stage(stage), matrix_in_stage(stage), chunks);
         } else {
             Product::finish(sums);
         }
@@ -176,7 +179,7 @@ __device__ void clear_padding(const Gathering& job, const OwnTile& share, u32 li
         const u32 row = share.first_place + at / (COLUMNS / CHUNK);
         const u32 first = share.first_column + at % (COLUMNS / CHUNK) * CHUNK;
         if (row >= live_rows && row < job.plan.rows)
-            finish_padding(job, u64(row) * job.groups + share.group, first);
+            finish_padding<CHUNK>(job, u64(row) * job.groups + share.group, first);
     }
 }
 

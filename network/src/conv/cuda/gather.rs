@@ -18,6 +18,9 @@ use crate::conv::layer::{Layer, Weights};
 use crate::map::{NeighborTable, Side};
 use crate::norm::Checked;
 
+/// The most threads that share a row of a depthwise layer.
+const LARGEST_TEAM: usize = 16;
+
 /// The side's table must be fenced.
 pub(in crate::conv) fn convolve(
     cx: &AnyContext,
@@ -43,7 +46,8 @@ pub(in crate::conv) fn convolve(
         is_mirrored: layer.map.is_mirrored(to).into(),
         to_tf32: 0,
     };
-    let run = if layer.is_depthwise() { layer.groups } else { layer.in_group(to) };
+    let joined = &Tile::joined_for_gather(card, layer, to);
+    let run = if layer.is_depthwise() { layer.groups } else { joined.in_group(to) };
     let residual = norm.and_then(|norm| norm.residual.as_deref());
     let residual = residual.map(|&values| Chunks::new(cx, layer, values, run)).transpose()?;
     let job = Gathering {
@@ -57,7 +61,9 @@ pub(in crate::conv) fn convolve(
         Product { cx, layer, to, values, weights: given, sources: weights.addresses(), job };
     match layer.is_depthwise() {
         true => product.by_channel(),
-        false => product.in_tiles(card, Tile::for_gather(card, layer, to)),
+        false => {
+            Product { layer: joined, ..product }.in_tiles(card, Tile::for_gather(card, joined, to))
+        }
     }
 }
 
@@ -79,7 +85,7 @@ impl Product<'_> {
         let (stream, arrange) = (cx.stream(), ARRANGE.get([layer.value, layer.weight]));
         load_together(stream, &[GATHER.get(tile), arrange])?;
         let (inputs, outputs) = (layer.in_group(to.other()), layer.in_group(to));
-        let features = Chunks::new(cx, layer, values, inputs)?;
+        let features = Chunks::in_sectors(cx, layer, values, inputs)?;
 
         let (depths, column_tiles) =
             (inputs.div_ceil(tile.depth()).max(1), outputs.div_ceil(tile.columns));
@@ -91,6 +97,7 @@ impl Product<'_> {
             column_tiles: column_tiles as u32,
             line_chunks: line_chunks as u32,
             depths: depths as u32,
+            joined: layer.joined as u32,
         };
         let (tiles, splits) =
             (layer.map.rows(to).div_ceil(tile.rows()) * slices, tile.splits(card, layer, to));
@@ -110,9 +117,11 @@ impl Product<'_> {
             features: features.values,
             matrices: packed.matrices.into(),
             rescalings: packed.rescalings.into(),
-            groups: weights.groups,
+            groups: layer.groups as u32,
             chunks: features.in_run as u32,
-            outputs: weights.outputs,
+            outputs: outputs as u32,
+            own_inputs: weights.inputs,
+            own_outputs: weights.outputs,
             depths: tiling.depths,
             column_tiles: tiling.column_tiles,
             splits: splits as u32,
@@ -150,12 +159,18 @@ impl Product<'_> {
             matrices: packed.matrices.into(),
             rescalings: packed.rescalings.into(),
             chunks: features.in_run as u32,
+            groups: 1,
             outputs: weights.groups,
             ..job
         };
-        let over_chunks = Launch::over(stream, layer.map.rows(to) * features.in_run, THREADS);
+        let team = features.in_run.div_ceil(features.in_run.div_ceil(LARGEST_TEAM));
+        let blocks =
+            layer.map.rows(to).div_ceil(THREADS as usize / team) * features.in_run.div_ceil(team);
+        let launch = Launch::new(stream, blocks, THREADS);
         // SAFETY: it reads only rows that the map names, and places that the plan has.
-        unsafe { DEPTHWISE.get(layer.value).load(stream)?.gather_channels(over_chunks, job) }
+        unsafe {
+            DEPTHWISE.get(layer.value).load(stream)?.gather_channels(launch, job, team as u32)
+        }
     }
 
     /// The weight as `pack` writes it, and the memory that must outlive the launches.

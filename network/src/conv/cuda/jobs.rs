@@ -5,7 +5,7 @@ use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::tile::Tile;
-use super::{THREADS, chunk_source};
+use super::{CHANNEL_BLOCKS, THREADS, chunk_source};
 use crate::DType;
 use crate::map::cuda::Plan;
 use crate::norm::cuda::{self as norm, NormParameters};
@@ -47,8 +47,11 @@ device_struct! {
         pub(super) column_tiles: u32,
         pub(super) line_chunks: u32,
         pub(super) depths: u32,
+        /// How many groups count as one.
+        pub(super) joined: u32,
     }
 
+    /// Its groups are the joined ones.
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(super) struct Gathering {
         pub(super) plan: Plan,
@@ -68,6 +71,9 @@ device_struct! {
         pub(super) has_relu: u32,
         /// How many blocks share the taps of each tile.
         pub(super) splits: u32,
+        /// The channels of a group before it was joined.
+        pub(super) own_inputs: u32,
+        pub(super) own_outputs: u32,
         pub(super) padding: u32,
         /// If several: the sums of each block, and for each tile how many have ended, which starts and ends at 0.
         pub(super) partials: PtrMut<u8>,
@@ -102,7 +108,8 @@ device_struct! {
         /// For each segment and slot, one tap of the weight.
         pub(super) partials: PtrMut<u8>,
         pub(super) groups: u32,
-        pub(super) padding: u32,
+        /// How many of the layer's groups each of those is.
+        pub(super) joined: u32,
     }
 }
 
@@ -120,8 +127,9 @@ kernels! {
 
 kernels! {
     pub(super) struct DepthwiseKernels {
-        fn gather_channels(job: Gathering);
-        fn sum_channels(job: Outer, width: u32);
+        fn gather_channels(job: Gathering, width: u32);
+        fn sum_channels(plan: Plan, job: Outer, width: u32, at_once: u32);
+        fn sum_rows(job: Outer, width: u32);
     }
 }
 
@@ -129,13 +137,17 @@ kernels! {
     pub(super) struct ArrangeKernels {
         fn arrange_matrices(weights: Weights, tiling: Tiling, packed: Packed);
         fn arrange_rows(weights: Weights, width: u32, packed: Packed);
-        fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, padded: PtrMut<u8>);
+        fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, chunks: u32, padded: PtrMut<u8>);
         fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, parts: u32, gradient: PtrMut<u8>);
     }
 }
 
 pub(super) static GATHER: Variants<Tile, GatherKernels> = Variants::new("conv", |tile| {
-    with_finish(tile.source()).code("gather.cu", include_str!("gather.cu"))
+    let base = with_finish(tile.source());
+    match tile.is_narrow() {
+        true => base.code("narrow.cu", include_str!("narrow.cu")),
+        false => base.code("gather.cu", include_str!("gather.cu")),
+    }
 });
 
 pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weight", |tile| {
@@ -148,6 +160,7 @@ pub(super) static DEPTHWISE: Variants<DType, DepthwiseKernels> =
     Variants::new("depthwise", |value| {
         with_slots(with_finish(chunk_source(value)))
             .constant("THREADS", THREADS)
+            .constant("CHANNEL_BLOCKS", CHANNEL_BLOCKS as u32)
             .code("depthwise.cu", include_str!("depthwise.cu"))
     });
 

@@ -27,7 +27,7 @@ struct Product : Synchronous {
     static constexpr bool IS_TF32 = SAME_TYPE<Value, f32>;
     using AcrossLines = Layout<IS_TF32>;
 
-    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right) {
+    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
         const u32 line = lane_index() % 8, low = lane_index() / 8 % 2, high = lane_index() / 16;
 #pragma unroll
         for (u32 chunk = 0; chunk < LINE_CHUNKS; chunk += 2) {

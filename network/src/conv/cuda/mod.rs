@@ -14,7 +14,7 @@ use cuscratch_kernel::Source;
 use cuscratch_kernel::Toolchain;
 use cuscratch_kernel::internal::Architecture;
 pub(super) use gather::convolve;
-pub(super) use outer::{sum_rows, weight_gradient};
+pub(super) use outer::{depthwise_gradient, sum_rows, weight_gradient};
 
 use crate::DType;
 use crate::map;
@@ -23,6 +23,8 @@ use crate::map;
 const CHUNK_BYTES: usize = 16;
 /// For the kernels that have no tile.
 const THREADS: u32 = 256;
+/// The blocks of `depthwise.cu` that a multiprocessor holds.
+const CHANNEL_BLOCKS: usize = 4;
 
 /// All that the choice of kernels depends on, beside the layer.
 #[derive(Clone, Copy, Debug)]

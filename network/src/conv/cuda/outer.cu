@@ -17,7 +17,8 @@ inline __device__ Operand sources_in_stage(u32 stage) {
 template <u32 WIDTH>
 struct Reader {
     static constexpr u32 CHUNKS = WIDTH / CHUNK;
-    static_assert(WARP_PAIRS * CHUNKS % WARP == 0 && CHUNKS % LINE_CHUNKS == 0);
+    static_assert(WARP_PAIRS <= WARP && WARP_PAIRS * CHUNKS % WARP == 0 &&
+                  CHUNKS % LINE_CHUNKS == 0);
 
     const Side& side;
     const Chunk* first;
@@ -69,15 +70,18 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) sum_outer_products(__grid_constant__ c
         Product::add_across_lines(sums, targets_in_stage(stage), sources_in_stage(stage));
     });
 
-    Sum* partial = reinterpret_cast<Sum*>(job.partials) + u64(matrix) * height * width;
+    // Of joined groups, only the products within each are kept.
+    const u32 own_height = height / job.joined, own_width = width / job.joined;
+    Sum* partial = reinterpret_cast<Sum*>(job.partials) + u64(matrix) * height * own_width;
 #pragma unroll
     for (u32 i = 0; i < 2 * ROW_BLOCKS; ++i) {
         const u32 row = top + Product::AcrossLines::row(i / 2, i % 2);
+        const u32 own_left = left - row / own_height * own_width;
 #pragma unroll
         for (u32 j = 0; j < 2 * COLUMN_BLOCKS; ++j) {
-            const u32 column = left + Product::AcrossLines::column(j / 2, j % 2);
-            if (row < height && column < width)
-                partial[u64(row) * width + column] = sums(i / 2, i % 2, j / 2, j % 2);
+            const u32 column = own_left + Product::AcrossLines::column(j / 2, j % 2);
+            if (row < height && column < own_width)
+                partial[u64(row) * own_width + column] = sums(i / 2, i % 2, j / 2, j % 2);
         }
     }
 }

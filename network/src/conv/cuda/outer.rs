@@ -8,22 +8,27 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut};
 use super::chunks::Chunks;
 use super::jobs::{self, ARRANGE, DEPTHWISE, OUTER, Outer, Slots};
 use super::tile::Tile;
-use super::{Card, THREADS};
+use super::{CHANNEL_BLOCKS, Card, THREADS};
 use crate::AnyArray;
 use crate::conv::layer::Layer;
-use crate::map::Side;
+use crate::map::cuda::MASK_ROWS;
+use crate::map::{NeighborTable, Side};
 
 /// However many blocks a slot takes, there are this many slots to share among the taps.
 const LEAST_SLOTS: usize = 32;
 /// A slot is not worth its partial sum for fewer pairs.
 const LEAST_PAIRS: usize = 256;
-/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks.
-const SEGMENT_PAIRS: usize = 1 << 14;
-const MOST_WAVES: usize = 4;
-/// The blocks of `sum_channels` that a multiprocessor holds.
-const CHANNEL_BLOCKS: usize = 6;
-/// Threads share the adding of one element until each has no more partial sums than this.
+/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks. Without that the
+/// slots drift apart, and no longer meet each other's rows in the L2 cache.
+const SEGMENT_PAIRS: usize = 1 << 12;
+const MOST_WAVES: usize = 8;
+/// Some taps have far more pairs than others, so `sum_channels` takes up to so many waves of blocks, each of which has at
+/// least so many runs of places.
+const CHANNEL_WAVES: usize = 16;
+const LEAST_RUNS: usize = 8;
+/// Threads share the adding of one element until each has no more partial sums than this, or they are so many.
 const PARTIALS_PER_THREAD: usize = 8;
+const ENOUGH_THREADS: usize = 1 << 18;
 
 /// Where each tap's pairs start, on the host and on the GPU.
 type Taps<'a> = (&'a [usize], Members);
@@ -38,28 +43,63 @@ pub(in crate::conv) fn weight_gradient(
 ) -> Result<()> {
     let (pairs, starts) = layer.map.pairs().map(|pairs| (&pairs.lists, pairs.starts_on_gpu()))?;
     let taps = (pairs.taps.as_slice(), starts);
+    let joined = &Tile::joined_for_weight_gradient(card, layer);
     let read = |side: Side, values| {
-        let channels = if layer.is_depthwise() { layer.groups } else { layer.in_group(side) };
-        read_side(cx, layer, values, channels, side.rows_of(pairs).into())
+        read_side(cx, layer, values, joined.in_group(side), side.rows_of(pairs).into())
     };
     let ((source, _sources), (target, _targets)) =
         (read(Side::Source, sources)?, read(Side::Target, targets)?);
-    let job = Outer { target, source, groups: layer.groups as u32, ..Outer::zeroed() };
-    if layer.is_depthwise() {
-        return by_channel(cx, card, layer, job, taps, result);
-    }
+    let job = Outer {
+        target,
+        source,
+        groups: joined.groups as u32,
+        joined: joined.joined as u32,
+        ..Outer::zeroed()
+    };
 
-    let (stream, tile) = (cx.stream(), Tile::for_weight_gradient(card, layer));
+    let (stream, tile) = (cx.stream(), Tile::for_weight_gradient(card, joined));
     load_together(stream, &[OUTER.get(tile), ARRANGE.get([layer.value, layer.weight])])?;
-    let tiles = layer.groups
-        * layer.in_group(Side::Target).div_ceil(tile.rows())
-        * layer.in_group(Side::Source).div_ceil(tile.columns);
+    let tiles = joined.groups
+        * joined.in_group(Side::Target).div_ceil(tile.rows())
+        * joined.in_group(Side::Source).div_ceil(tile.columns);
     let at_once = tile.blocks * card.multiprocessors / tiles;
     let mut partials = Partials::new(cx, layer, taps, layer.matrix_len(), at_once)?;
     let launch = Launch::new(stream, partials.count() * tiles, tile.threads())
         .with_shared_bytes(tile.shared_bytes());
     // SAFETY: the map's rows are those of the fenced values, and each block fills its own tile.
     unsafe { OUTER.get(tile).load(stream)?.sum_outer_products(launch, partials.assign(job))? };
+    partials.add_into(cx, layer, result)
+}
+
+/// From the target's table, which must be fenced.
+pub(in crate::conv) fn depthwise_gradient(
+    cx: &AnyContext,
+    card: Card,
+    layer: &Layer<'_>,
+    neighbors: &NeighborTable,
+    [sources, targets]: [View<'_, u8>; 2],
+    result: &mut AnyArray<u8>,
+) -> Result<()> {
+    let read = |values| read_side(cx, layer, values, layer.groups, Ptr::NULL);
+    let ((source, _sources), (target, _targets)) = (read(sources)?, read(targets)?);
+    let (taps, team) = (layer.map.taps(), (target.chunks as usize).next_power_of_two().min(8));
+    let threads = taps * (target.chunks as usize).next_multiple_of(team);
+    let runs = neighbors.rows.div_ceil(MASK_ROWS);
+    let at_once =
+        (CHANNEL_BLOCKS * card.multiprocessors * THREADS as usize / threads).min(runs).max(1);
+    let segments = at_once * (runs / (at_once * LEAST_RUNS)).clamp(1, CHANNEL_WAVES);
+
+    let (no_pairs, _table) = Members::upload(cx, &vec![0; taps + 1])?;
+    let slots =
+        Slots { taps: no_pairs, pairs_each: 1, len: taps as u32, segments: segments as u32 };
+    let mut partials = Partials::in_slots(cx, layer, slots, [taps, 1], layer.groups)?;
+    let job = partials.assign(Outer { target, source, ..Outer::zeroed() });
+    let launch = Launch::over(cx.stream(), segments * threads, THREADS);
+    let kernels = DEPTHWISE.get(layer.value).load(cx.stream())?;
+    // SAFETY: the table's rows are those of the fenced values, and each thread fills its own channels.
+    unsafe {
+        kernels.sum_channels(launch, neighbors.plan(taps), job, team as u32, at_once as u32)?
+    };
     partials.add_into(cx, layer, result)
 }
 
@@ -72,10 +112,18 @@ pub(in crate::conv) fn sum_rows(
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
     let (target, _values) = read_side(cx, layer, values, layer.channels(side), Ptr::NULL)?;
-    let job = Outer { target, ..Outer::zeroed() };
     let all = [0, layer.map.rows(side)];
     let (one_tap, _table) = Members::upload(cx, &all)?;
-    by_channel(cx, card, layer, job, (&all, one_tap), result)
+    let width = target.chunks.next_power_of_two().min(32);
+    let tiles = target.chunks.div_ceil(width) as usize;
+    let at_once = CHANNEL_BLOCKS * card.multiprocessors / tiles;
+    let mut partials = Partials::new(cx, layer, (&all, one_tap), layer.channels(side), at_once)?;
+    let launch = Launch::new(cx.stream(), partials.count() * tiles, THREADS);
+    let (kernels, job) =
+        (DEPTHWISE.get(layer.value).load(cx.stream())?, Outer { target, ..Outer::zeroed() });
+    // SAFETY: the values are fenced, and each block fills its own channels.
+    unsafe { kernels.sum_rows(launch, partials.assign(job), width)? };
+    partials.add_into(cx, layer, result)
 }
 
 /// The chunks must outlive the launches.
@@ -86,28 +134,13 @@ fn read_side(
     channels: usize,
     rows: Ptr<i32>,
 ) -> Result<(jobs::Side, Chunks)> {
-    let runs = Chunks::new(cx, layer, values, channels)?;
+    let runs = if rows.address() == 0 {
+        Chunks::new(cx, layer, values, channels)?
+    } else {
+        Chunks::in_sectors(cx, layer, values, channels)?
+    };
     let (channels, chunks) = (channels as u32, runs.in_run as u32);
     Ok((jobs::Side { values: runs.values, rows, channels, chunks }, runs))
-}
-
-fn by_channel(
-    cx: &AnyContext,
-    card: Card,
-    layer: &Layer<'_>,
-    job: Outer,
-    taps: Taps<'_>,
-    result: &mut AnyArray<u8>,
-) -> Result<()> {
-    let width = job.target.chunks.next_power_of_two().min(32);
-    let tiles = job.target.chunks.div_ceil(width) as usize;
-    let at_once = CHANNEL_BLOCKS * card.multiprocessors / tiles;
-    let mut partials = Partials::new(cx, layer, taps, job.target.channels as usize, at_once)?;
-    let launch = Launch::new(cx.stream(), partials.count() * tiles, THREADS);
-    let kernels = DEPTHWISE.get(layer.value).load(cx.stream())?;
-    // SAFETY: the pairs' rows are those of the fenced values, and each block fills its own channels.
-    unsafe { kernels.sum_channels(launch, partials.assign(job), width)? };
-    partials.add_into(cx, layer, result)
 }
 
 /// Sums of `len` elements each, over shares of the pairs.
@@ -115,7 +148,7 @@ struct Partials {
     slots: Slots,
     taps: usize,
     len: usize,
-    /// The most slots that one tap has.
+    /// The most slots that one tap has in a segment.
     most_of_a_tap: usize,
     sums: AnyArray<u8>,
 }
@@ -135,11 +168,22 @@ impl Partials {
         let slots = taps + total / pairs_each;
         let segments = (pairs_each / SEGMENT_PAIRS).min(MOST_WAVES * at_once / slots).max(1);
         let longest = starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
-        let bytes = (segments * slots).saturating_mul(len * layer.value.sum().bytes());
-        let (pairs_each, most_of_a_tap) = (pairs_each as u64, longest / pairs_each + 1);
+        let (len_of_segment, segments) = (slots as u32, segments as u32);
         let slots =
-            Slots { taps: on_device, pairs_each, len: slots as u32, segments: segments as u32 };
-        Ok(Self { slots, taps, len, most_of_a_tap, sums: blank(cx.scratch(), bytes)? })
+            Slots { taps: on_device, pairs_each: pairs_each as u64, len: len_of_segment, segments };
+        Self::in_slots(cx, layer, slots, [taps, longest / pairs_each + 1], len)
+    }
+
+    fn in_slots(
+        cx: &AnyContext,
+        layer: &Layer<'_>,
+        slots: Slots,
+        [taps, most_of_a_tap]: [usize; 2],
+        len: usize,
+    ) -> Result<Self> {
+        let count = slots.len as usize * slots.segments as usize;
+        let sums = blank(cx.scratch(), count.saturating_mul(len * layer.value.sum().bytes()))?;
+        Ok(Self { slots, taps, len, most_of_a_tap, sums })
     }
 
     fn count(&self) -> usize {
@@ -152,7 +196,9 @@ impl Partials {
 
     /// All of them must have been queued.
     fn add_into(self, cx: &AnyContext, layer: &Layer<'_>, result: &mut AnyArray<u8>) -> Result<()> {
-        let parts = self.most_of_a_tap.div_ceil(PARTIALS_PER_THREAD).next_power_of_two().min(32);
+        let most = self.most_of_a_tap * self.slots.segments as usize;
+        let wanted = ENOUGH_THREADS.div_ceil(self.taps * self.len);
+        let parts = most.div_ceil(PARTIALS_PER_THREAD).min(wanted).next_power_of_two().min(32);
         let blocks = self.taps * self.len.div_ceil(THREADS as usize / parts);
         let kernels = ARRANGE.get([layer.value, layer.weight]).load(cx.stream())?;
         let (launch, sums) = (Launch::new(cx.stream(), blocks, THREADS), (&self.sums).into());

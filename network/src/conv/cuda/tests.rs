@@ -13,8 +13,22 @@ use crate::map::{Map, Side};
 use crate::norm::Checked;
 use crate::{AnyArray, KernelMap, kernel_map};
 
-/// One of each width of tile, none of which fills it.
-const CHANNELS: [usize; 5] = [20, 56, 88, 120, 232];
+/// Those of the source and the target, for each width of tile, none of which they fill.
+const CHANNELS: [[usize; 2]; 13] = [
+    [3, 14],
+    [3, 7],
+    [3, 20],
+    [14, 14],
+    [14, 20],
+    [7, 14],
+    [7, 20],
+    [20, 20],
+    [56, 56],
+    [88, 88],
+    [120, 120],
+    [184, 184],
+    [232, 232],
+];
 
 /// A scattered grid of a few tiles' rows, paired with itself.
 fn small_map(cx: &AnyContext) -> Result<KernelMap<AnyBuffer>> {
@@ -25,7 +39,7 @@ fn small_map(cx: &AnyContext) -> Result<KernelMap<AnyBuffer>> {
 
 /// Each architecture and precision, with these channels, on a card that the job fills and on one that it
 /// does not.
-fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
+fn cases<'a>(map: &'a Map, channels: &[[usize; 2]]) -> Vec<(Card, Layer<'a>)> {
     let mut cases = Vec::new();
     let cards = [Sm75, Sm80, Sm90a]
         .map(|architecture| [1, 132].map(|multiprocessors| Card { architecture, multiprocessors }));
@@ -33,15 +47,15 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
         let precisions =
             DType::ALL.map(|kind| (kind, false)).into_iter().chain([(DType::F32, true)]);
         for (value, allows_tf32) in precisions {
-            cases.extend(channels.iter().map(|&channels| {
-                let (source_channels, target_channels, weight) = (channels, channels, value);
+            cases.extend(channels.iter().map(|&[source_channels, target_channels]| {
                 let layer = Layer {
                     map,
                     source_channels,
                     target_channels,
                     groups: 1,
+                    joined: 1,
                     value,
-                    weight,
+                    weight: value,
                     allows_tf32,
                     has_source_first: false,
                 };
@@ -52,8 +66,9 @@ fn cases<'a>(map: &'a Map, channels: &[usize]) -> Vec<(Card, Layer<'a>)> {
     cases
 }
 
-fn tiles((card, layer): &(Card, Layer<'_>)) -> [Tile; 2] {
-    [Tile::for_gather(*card, layer, Side::Target), Tile::for_weight_gradient(*card, layer)]
+fn tiles((card, layer): &(Card, Layer<'_>)) -> [Tile; 3] {
+    let [there, back] = [Side::Target, Side::Source].map(|to| Tile::for_gather(*card, layer, to));
+    [there, back, Tile::for_weight_gradient(*card, layer)]
 }
 
 /// Those of the [`cases`] for [`CHANNELS`] that have a tile which no earlier one has.
@@ -71,7 +86,9 @@ fn distinct_cases(map: &Map) -> Vec<(Card, Layer<'_>)> {
 fn the_cases_reach_every_tile_and_each_fits_its_card() -> Result<()> {
     let map = small_map(&Context::new(Stream::host()).erase())?;
     let reached = Vec::from_iter(distinct_cases(&map.map).iter().flat_map(tiles));
-    for case @ (card, _) in cases(&map.map, &Vec::from_iter(1..1100)) {
+    let pairs =
+        (1..1100).flat_map(|channels| [1, 8, 16, 32, channels].map(|other| [channels, other]));
+    for case @ (card, _) in cases(&map.map, &Vec::from_iter(pairs)) {
         for tile in tiles(&case) {
             assert!(reached.contains(&tile), "{tile:?}");
             assert!(
@@ -87,15 +104,22 @@ fn the_cases_reach_every_tile_and_each_fits_its_card() -> Result<()> {
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_every_tile() -> Result<()> {
     let map = small_map(&Context::new(Stream::host()).erase())?;
+    let mut seen = Vec::new();
     for case in distinct_cases(&map.map) {
         let capability = match case.0.architecture {
             Sm75 => (7, 5),
             Sm80 => (12, 0),
             Sm90a => (9, 0),
         };
-        let [convolve, outer] = tiles(&case);
-        assert!(GATHER.get(convolve).compile(capability)?.starts_with(b"\x7fELF"));
-        assert!(OUTER.get(outer).compile(capability)?.starts_with(b"\x7fELF"));
+        for (pass, tile) in tiles(&case).into_iter().enumerate() {
+            let code = match pass {
+                _ if seen.contains(&tile) => continue,
+                2 => OUTER.get(tile).compile(capability)?,
+                _ => GATHER.get(tile).compile(capability)?,
+            };
+            assert!(code.starts_with(b"\x7fELF"));
+            seen.push(tile);
+        }
     }
     Ok(())
 }
@@ -126,6 +150,13 @@ fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<
     let weight = numbers(cx, layer.weight, layer.matrix_len() * layer.map.taps(), 2)?;
     let bias = numbers(cx, layer.weight, layer.target_channels, 3)?;
     let zeros = cx.output().zeros(bias.len())?;
+    let unbiased = || {
+        Result::Ok(Weights {
+            weight: weight.view().fence("array", cx.stream())?,
+            bias: None,
+            norm: None,
+        })
+    };
     let fence = |array| AnyArray::view(array).fence("array", cx.stream());
     let weights = Weights { weight: fence(&weight)?, bias: Some(fence(&bias)?), norm: None };
     // With no variance and an epsilon of 1, the norm is exact too.
@@ -141,11 +172,11 @@ fn all_passes(cx: &AnyContext, card: Option<Card>, layer: &Layer<'_>) -> Result<
         epsilon: 1.0,
         has_relu: true,
     };
-    let folded = Weights { weight: fence(&weight)?, bias: None, norm: Some(norm) };
+    let folded = Weights { norm: Some(norm), ..unbiased()? };
     let results = [
         convolve(cx, card, layer, Side::Target, &fence(&sources)?, &folded)?,
         convolve(cx, card, layer, Side::Target, &fence(&sources)?, &weights)?,
-        convolve(cx, card, layer, Side::Source, &fence(&targets)?, &weights)?,
+        convolve(cx, card, layer, Side::Source, &fence(&targets)?, &unbiased()?)?,
         weight_gradient(cx, card, layer, &fence(&sources)?, &fence(&targets)?)?,
         sum_rows(cx, card, layer, Side::Target, &fence(&targets)?)?,
     ];
@@ -177,10 +208,49 @@ fn gpu_tiles_of_every_architecture_equal_the_twin() -> Result<()> {
 #[ignore = "needs a GPU"]
 fn gpu_depthwise_layers_of_every_pair_of_types_equal_the_twin() -> Result<()> {
     assert_equals_the_twin(|map| {
-        let (card, layer) = cases(map, &[36])[0];
+        let (card, layer) = cases(map, &[[36; 2]])[0];
         let pairs =
             DType::ALL.into_iter().flat_map(|value| DType::ALL.map(|weight| (value, weight)));
         let layers = pairs.map(|(value, weight)| Layer { value, weight, ..layer });
         layers.flat_map(|layer| [36, 3].map(|groups| (card, Layer { groups, ..layer }))).collect()
     })
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_joined_groups_and_depthwise_rows_of_any_length_equal_the_twin() -> Result<()> {
+    assert_equals_the_twin(|map| {
+        let shapes = [([12, 18], 6), ([64, 64], 8), ([7, 14], 7), ([5; 2], 5), ([76; 2], 76)];
+        let of_shape = |(channels, groups)| {
+            cases(map, &[channels])
+                .into_iter()
+                .map(move |(card, layer)| (card, Layer { groups, ..layer }))
+        };
+        shapes.into_iter().flat_map(of_shape).filter(|case| case.0.multiprocessors > 1).collect()
+    })
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_an_infinity_stays_in_its_group() -> Result<()> {
+    let convolved = |stream| {
+        let cx = &Context::new(stream).erase();
+        let map = small_map(cx)?;
+        let (value, weight) = (DType::F16, DType::F16);
+        let layer = &Layer { groups: 4, value, weight, ..cases(&map.map, &[[12, 20]])[0].1 };
+        let host = &Context::new(Stream::host()).erase();
+        let mut values = numbers(host, value, 12 * map.source_rows(), 0)?;
+        (0..40).for_each(|row| value.write(values.host_mut(), 49 * row, f64::INFINITY));
+        let (values, weight) =
+            (cx.upload(&values)?, numbers(cx, weight, layer.matrix_len() * 6, 1)?);
+        let fence = |array| AnyArray::view(array).fence("array", cx.stream());
+        let weights = Weights { weight: fence(&weight)?, bias: None, norm: None };
+        let sums = convolve(cx, Card::of(cx)?, layer, Side::Target, &fence(&values)?, &weights)?;
+        let sums = sums.cast::<cuscratch_kernel::f16>()?.to_vec()?;
+        Result::Ok(Vec::from_iter(sums.into_iter().map(|sum| sum.is_finite().then_some(sum))))
+    };
+    let expected = convolved(Stream::host())?;
+    assert!(expected.contains(&None));
+    assert_eq!(convolved(Stream::cuda(0)?)?, expected);
+    Ok(())
 }

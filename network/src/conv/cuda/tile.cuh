@@ -82,13 +82,6 @@ struct InBlocks {
     }
 };
 
-// Rows are copied as they are, so those for TF32 are rounded once they are in registers.
-inline __device__ uint4 rounded(uint4 m) {
-    if (!SAME_TYPE<Value, f32>) return m;
-    return {rounded_for_tf32(m.x), rounded_for_tf32(m.y), rounded_for_tf32(m.z),
-            rounded_for_tf32(m.w)};
-}
-
 // Runs `steps` steps. `load(stage)` starts the copies of the next step that has none yet, and
 // `multiply(stage)` uses the oldest. A product may go on reading for `Product::LAG` more steps.
 template <class Product, class Load, class Multiply>

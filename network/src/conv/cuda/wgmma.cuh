@@ -42,7 +42,7 @@ struct Product {
         asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LAG) : "memory");
     }
 
-    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right) {
+    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
         constexpr u32 DEPTHS = LINE_CHUNKS / 2;
         // The swizzle applies to the address, so a chunk is named by where it would lie without.
         const auto at_depth = [](u32 start, u32 depth) {
