@@ -93,6 +93,7 @@ impl Tile {
         let usual =
             Self { warps: 4, warp_rows: 32, step: 32, lines: 64, stages: 2, holds_rows: true };
         match (width, pass) {
+            (..=16, Pass::Forward) => Self { lines: 128, ..usual },
             (..=32, _) | (..=64, Pass::ForQueries) => usual,
             (..=64, Pass::Forward) => Self { step: 64, ..usual },
             (..=64, Pass::ForKeys) => Self { holds_rows: false, ..usual },
