@@ -105,20 +105,47 @@ struct Stepper {
         end = stretch.to - stretch.from;
     }
 
-    // `look(changed bits)` sets the span. `on_leg(start)` is told where later times count from, and
-    // `visit(from, to)` is called for each cube until it is false.
+    // From the cell to the next, which is all that `leave` comes to with a span of 0.
+    __device__ u32 leave_cell(const Array<f32, 3>& exits, f32 next) {
+        at = next;
+        has_left = at >= end;
+        u32 changed = 0;
+#pragma unroll
+        for (u32 i = 0; i < 3; ++i) {
+            if (!(exits[i] <= at)) continue;
+            has_left |= cell[i] >= last[i];
+            changed |= cell[i] ^ (u32(cell[i]) + 1);
+            cell[i] = u32(cell[i]) + 1;
+        }
+        return changed;
+    }
+
+    // `look(changed bits)` sets the span in each new leaf. `on_leg(start)` is told where later
+    // times count from, and `visit(from, to)` is called for each cell with a span of 0 until it is
+    // false.
+    //
+    // A leaf's cells have a loop of their own, which is far shorter than a skip and a look.
     template <class Look, class OnLeg, class Visit>
     __device__ void walk(Stretch stretch, Look look, OnLeg on_leg, Visit visit) {
         start(stretch);
         look(~0u);
+        const auto goes_on = [&] { return !has_left && at < LONGEST_LEG; };
         for (bool is_first = true; !has_left; stretch.from += at, is_first = false) {
             start_leg(stretch, is_first);
             on_leg(stretch.from);
-            while (!has_left && at < LONGEST_LEG) {
-                const Array<f32, 3> exits = this->exits();
-                const f32 next = fmaxf(least(xyz(exits)), at);
-                if (!visit(at, fminf(next, end))) return;
-                look(leave(exits, next));
+            while (goes_on()) {
+                u32 changed = 0;
+                if (span > 0) {
+                    const Array<f32, 3> exits = this->exits();
+                    changed = leave(exits, fmaxf(least(xyz(exits)), at));
+                }
+                while (span == 0 && changed >> LEAF_LOG2 == 0 && goes_on()) {
+                    const Array<f32, 3> exits = this->exits();
+                    const f32 next = fmaxf(least(xyz(exits)), at);
+                    if (!visit(at, fminf(next, end))) end = at;
+                    changed = leave_cell(exits, next);
+                }
+                look(changed);
             }
         }
     }

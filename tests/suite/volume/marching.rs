@@ -231,3 +231,20 @@ fn bad_rays_and_steps_are_named(stream: Stream) -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_grids_give_rows_past_32_bits() -> Result<()> {
+    const SIDE: i32 = 1664;
+    let cx = Context::new(gpu());
+    let cube =
+        topology::from_dense(&cx, &[IndexBox::new([0; 3], [SIDE - 1; 3])], Transform::IDENTITY)?;
+    let (origins, ways) =
+        (cx.upload(&[[-1.0f32, 1660.0, 1660.0]])?, cx.upload(&[[1.0f32, 0.0, 0.0]])?);
+    let met = volume::march_voxels(&cx, &cube, &origins, &ways, MarchOptions::default())?;
+    let (rows, rays) = (met.rows.to_vec()?, met.rays.to_vec()?);
+    let along = cx.upload(&Vec::from_iter((0..SIDE).map(|x| [x, 1660, 1660])))?;
+    assert_same(&rows, &topology::lookup(&cx, &cube, &along)?.to_vec()?);
+    assert!(rows.iter().any(|&row| row > 1 << 32) && rays.iter().all(|&ray| ray == 0));
+    Ok(())
+}

@@ -13,10 +13,10 @@ struct Sample {
 
     Sample() = default;
     __device__ Sample(const Job& job, u64 at) {
-        const f32 value = job.values[at];
+        const f32 value = job.values[at], length = job.lengths ? job.lengths[at] : 0;
         if (!job.lengths) {
             alpha = value, rest = 1 - value, slope = 1;
-        } else if (const f32 length = job.lengths[at]; length != 0) {
+        } else if (length != 0) {
             alpha = -expm1f(-value * length), rest = expf(-value * length), slope = rest * length;
         }
     }
@@ -43,12 +43,14 @@ struct Team {
         return term;
     }
 
-    // Calls `visit(at, sample, reached)` up to the early stop, and returns where that is.
-    template <class Visit>
-    __device__ u64 for_each(const Job& job, Visit visit) const {
+    // Calls `visit(at, sample, reached)` up to the early stop, and returns where that is. Before
+    // each, `read(at)` may start the loads that it needs, so that all are under way together.
+    template <class Read, class Visit>
+    __device__ u64 for_each(const Job& job, Read read, Visit visit) const {
         f32 light = 1;
         for (u64 first = start; first < end; first += TEAM) {
             const u64 at = first + lane;
+            if (at < end) read(at);
             const Sample sample = at < end ? Sample(job, at) : Sample();
             f32 through = sample.rest;
 #pragma unroll
@@ -89,22 +91,26 @@ KERNEL composite_rays(__grid_constant__ const Job job, f32* features, f32* depth
     u64 stop = team.end;
     for (u64 channel = 0; team.ray < job.rays && channel < max(job.channels, 1ull);
          channel += AT_ONCE) {
-        f32 sums[AT_ONCE] = {}, of_t = 0, of_weights = 0;
-        stop = team.for_each(job, [&](u64 at, const Sample& sample, f32 reached) {
+        f32 sums[AT_ONCE] = {}, of_t = 0, of_weights = 0, given[AT_ONCE] = {}, t = 0;
+        const u32 len = min(job.channels - channel, u64(AT_ONCE));
+        const auto read = [&](u64 at) {
+            const f32* row = job.features + at * job.channels + channel;
+#pragma unroll
+            for (u32 i = 0; i < AT_ONCE; ++i) given[i] = i < len ? __ldg(row + i) : 0;
+            t = __ldg(job.t + at);
+        };
+        stop = team.for_each(job, read, [&](u64 at, const Sample& sample, f32 reached) {
             const f32 weight = sample.alpha * reached;
 #pragma unroll
-            for (u32 i = 0; i < AT_ONCE; ++i) {
-                if (channel + i < job.channels)
-                    sums[i] += weight * job.features[at * job.channels + channel + i];
-            }
+            for (u32 i = 0; i < AT_ONCE; ++i) sums[i] += weight * given[i];
             if (channel > 0) return;
             if (sample.alpha < 0 || sample.alpha > 1) raise(alarm);
-            of_t += weight * job.t[at], of_weights += weight;
+            of_t += weight * t, of_weights += weight;
             if (weights) weights[at] = weight;
         });
 #pragma unroll
         for (u32 i = 0; i < AT_ONCE; ++i) {
-            if (channel + i >= job.channels) break;
+            if (i >= len) break;
             const f32 sum = team.sum(sums[i]);
             if (team.lane == 0) features[team.ray * job.channels + channel + i] = sum;
         }
@@ -119,8 +125,8 @@ KERNEL find_gradients(__grid_constant__ const Job job, Pulls pulls, f32* for_val
                       f32* for_features) {
     const Team team(job);
     // Each lane leaves the light of its samples where their gradients will go.
-    const u64 stop =
-        team.for_each(job, [&](u64 at, const Sample&, f32 reached) { for_values[at] = reached; });
+    const u64 stop = team.for_each(
+        job, [](u64) {}, [&](u64 at, const Sample&, f32 reached) { for_values[at] = reached; });
     team.clear(job, for_values, 1, stop);
     team.clear(job, for_features, job.channels, stop);
     if (team.start == stop) return;

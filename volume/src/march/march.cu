@@ -1,6 +1,9 @@
 // The voxels or the samples that rays meet. A thread owns a ray, and walks it twice: to count, and
 // to write. Both walks must agree, so each product that could be fused is written out.
 
+// To fit a multiprocessor at once, which leaves a thread 72 registers.
+constexpr u32 BLOCKS = 7;
+
 // Some entries in one voxel. Those after the first follow it by the step.
 struct Run {
     u32 count;
@@ -56,9 +59,7 @@ __device__ bool for_each_run(const Job& job, u64 row, Visit visit) {
         const i64 row = from < to ? marcher.tree.row_in(marcher.leaf, marcher.voxel()) : -1;
         if (row < 0) return true;
         const f32 enters = fmaf(from, rate, phase), leaves = fmaf(to, rate, phase);
-        if (!IS_SAMPLED)
-            return visit(
-                Run{1, row, 0.5f * (enters + leaves), (to - from) * unit_length, {enters, leaves}});
+        if (!IS_SAMPLED) return visit(Run{1, row, 0, (to - from) * unit_length, {enters, leaves}});
         const i64 first = max(before + __float2ll_ru(enters), next_sample),
                   end = before + __float2ll_ru(leaves);
         if (first >= end) return true;
@@ -70,7 +71,7 @@ __device__ bool for_each_run(const Job& job, u64 row, Visit visit) {
     return true;
 }
 
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, BLOCKS)
     count_entries(__grid_constant__ const Job job, u64* counts, u32* alarm) {
     if (thread_index() >= job.len) return;
     u64 count = 0;
@@ -80,27 +81,57 @@ KERNEL __launch_bounds__(THREADS)
     counts[thread_index()] = count;
 }
 
-inline __device__ void store_entry(const Listing& listing, u64 at, i64 ray, const Run& run, f32 t) {
-    listing.rays[at] = ray, listing.rows[at] = run.row, listing.t[at] = t,
-    listing.lengths[at] = run.length;
-    if (!IS_SAMPLED) listing.spans[at] = run.span;
-}
+// What stands for a row that does not fit, which is then in the entry's `rays`.
+constexpr u32 FAR_ROW = 0xffffffff;
 
 // There is a thread for each ray and for the end. All of them share the unused entries.
-KERNEL __launch_bounds__(THREADS) write_entries(__grid_constant__ const Job job, const u64* starts,
-                                                __grid_constant__ const Listing listing) {
+//
+// A thread's stores are scattered, and cost as much as its walk. So it stores only a packed form of
+// each entry, and then its warp unpacks those of all its rays in order.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    write_entries(__grid_constant__ const Job job, const u64* starts,
+                  __grid_constant__ const Listing listing) {
     const u64 ray = thread_index(), end = end_of_fitting(starts, job.len, listing.capacity);
     if (ray == 0) *listing.needed = starts[job.len];
-    for (u64 at = end + ray; at < listing.capacity; at += thread_count())
-        store_entry(listing, at, -1, {0, -1}, 0);
-    if (ray > job.len) return;
-    u64 at = min(starts[ray], end);
-    listing.offsets[ray] = at;
-    const u64 own_end = ray < job.len ? min(starts[ray + 1], end) : at;
-    if (at == own_end) return;
-    for_each_run(job, ray, [&](const Run& run) {
-        for (u32 n = 0; n < run.count && at < own_end; ++n)
-            store_entry(listing, at++, ray, run, fmaf(n, f32(job.step), run.t));
-        return at < own_end;
-    });
+    for (u64 at = end + ray; at < listing.capacity; at += thread_count()) {
+        listing.rays[at] = listing.rows[at] = -1, listing.t[at] = listing.lengths[at] = 0;
+        if (!IS_SAMPLED) listing.spans[at] = {};
+    }
+    const auto start_of = [&](u64 ray) { return min(starts[min(ray, job.len)], end); };
+    const u64 own_start = start_of(ray), own_end = start_of(ray + 1);
+    if (ray <= job.len) listing.offsets[ray] = own_start;
+
+    uint2* packed = reinterpret_cast<uint2*>(listing.rows);
+    f32 own_length = 0;
+    if (u64 at = own_start; at < own_end) {
+        for_each_run(job, ray, [&](const Run& run) {
+            for (u32 n = 0; n < run.count && at < own_end; ++n, ++at) {
+                const f32 number = IS_SAMPLED ? fmaf(n, f32(job.step), run.t) : run.length;
+                packed[at] = {u32(min(run.row, i64(FAR_ROW))), __float_as_uint(number)};
+                if (run.row >= FAR_ROW) listing.rays[at] = run.row;
+                if (!IS_SAMPLED)
+                    reinterpret_cast<float2*>(listing.spans)[at] = {run.span[0], run.span[1]};
+            }
+            return own_length = run.length, at < own_end;
+        });
+    }
+    __syncwarp();
+
+    const u64 warps_end = __shfl_sync(ALL_LANES, own_end, WARP - 1);
+    for (u64 first = __shfl_sync(ALL_LANES, own_start, 0); first < warps_end; first += WARP) {
+        const u64 at = first + lane_index();
+        const u32 ahead = min(own_start - min(own_start, first), u64(WARP));
+        const u32 owner = last_start_at_or_before(
+            lane_index(), WARP, [&](u32 lane) { return __shfl_sync(ALL_LANES, ahead, lane); });
+        const f32 length = __shfl_sync(ALL_LANES, own_length, owner);
+        if (at >= warps_end) continue;
+        const uint2 entry = __ldcg(packed + at);
+        const f32 number = __uint_as_float(entry.y);
+        const float2 span =
+            IS_SAMPLED ? float2{} : __ldcg(reinterpret_cast<float2*>(listing.spans) + at);
+        listing.rows[at] = entry.x == FAR_ROW ? __ldcg(listing.rays + at) : i64(entry.x);
+        listing.rays[at] = ray - lane_index() + owner;
+        listing.t[at] = IS_SAMPLED ? number : 0.5f * (span.x + span.y);
+        listing.lengths[at] = IS_SAMPLED ? length : number;
+    }
 }

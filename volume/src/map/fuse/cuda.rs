@@ -5,13 +5,13 @@ use cuscratch_kernel::internal::{Variants, upload_words};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 use cuscratch_surface::internal::rays_source;
 
-use super::sight::{LEAF_RADIUS, LEAVES_AROUND, Sight};
+use super::sight::{LEAF_RADIUS, LEAST_PIECE, LEAVES_AROUND, OVERLAP, PIECES, Sight};
 use super::{FARTHEST, MOST_PROBES, Round, Steps, TERM_BITS, Tally};
-use crate::map::store::{self, DeviceStore, LEAF_VOXELS, Store};
+use crate::map::store::{self, DeviceStore, Store};
 
 const THREADS: u32 = 128;
 /// The blocks of `update_leaves` that a multiprocessor holds.
-const RESIDENT_BLOCKS: usize = 4;
+const RESIDENT_BLOCKS: usize = 16;
 
 device_struct! {
     /// A [`Round`].
@@ -52,6 +52,9 @@ static FUSE: Variants<bool, Kernels> = Variants::new("fuse", |is_scan| {
         .constant("TERM_BITS", TERM_BITS)
         .constant("LEAVES_AROUND", LEAVES_AROUND)
         .constant("LEAF_RADIUS", LEAF_RADIUS)
+        .constant("PIECES", PIECES)
+        .constant("LEAST_PIECE", LEAST_PIECE)
+        .constant("OVERLAP", OVERLAP)
         .code("sight.cuh", include_str!("sight.cuh"))
         .code("fuse.cu", include_str!("fuse.cu"))
 });
@@ -96,7 +99,7 @@ impl Steps for Cuda {
             blocks_each: round
                 .sights
                 .iter()
-                .map(|sight| sight.len.div_ceil(THREADS))
+                .map(|sight| sight.len.div_ceil(if is_scan { THREADS / PIECES } else { THREADS }))
                 .max()
                 .unwrap_or(0)
                 .into(),
@@ -123,7 +126,7 @@ impl Steps for Cuda {
         tally: Tally,
     ) -> Result<()> {
         let (kernels, job, on_device) = (self.kernels, self.job, store.on_device());
-        let by_leaf = Launch::new(cx.stream(), store.leaves(), LEAF_VOXELS as u32)
+        let by_leaf = Launch::new(cx.stream(), store.leaves(), THREADS)
             .at_most_per_multiprocessor(RESIDENT_BLOCKS);
         if round.sensors.is_scanner() {
             let mut sums = cx.scratch().zeros::<u64>(tally.listed as usize * store.leaf_len())?;

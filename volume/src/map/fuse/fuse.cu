@@ -1,19 +1,23 @@
 // Fusing one frame of each member.
 //
-// In `mark_leaves` and `sum_rays` a thread owns a reading, and a block has those of one member. In
-// `update_leaves` a block owns a listed leaf, and a thread a voxel. A camera's voxel reads its own
-// pixel. A scan's rays add whole numbers to sums first, which gives the same bits in any order.
+// In `mark_leaves` and `sum_rays` a thread owns a pixel or a piece of a ray, and a block has those
+// of one member. In `update_leaves` a block owns a listed leaf, and a thread a few voxels. A
+// camera's voxel reads its own pixel. A scan's rays add whole numbers to sums first, which gives
+// the same bits in any order.
+
+constexpr u32 THREADS_EACH = IS_SCAN ? PIECES : 1;
 
 struct OwnReading : Reading {
     const u32 member;
     const Sight& sight;
-    const u32 index;
+    const u32 index, piece = threadIdx.x % THREADS_EACH;
 
     __device__ explicit OwnReading(const Job& job)
         : Reading{},
           member(blockIdx.x / job.blocks_each),
           sight(job.sights[member]),
-          index(blockIdx.x % job.blocks_each * THREADS + threadIdx.x) {
+          index(blockIdx.x % job.blocks_each * (THREADS / THREADS_EACH) +
+                threadIdx.x / THREADS_EACH) {
         if (index >= sight.len) return;
         const f32* own = job.values + row() * (IS_SCAN ? 3 : 1);
         if constexpr (IS_SCAN)
@@ -74,7 +78,7 @@ KERNEL __launch_bounds__(THREADS)
                          });
     if (IS_SCAN && counts && store.leaves > 0) {
         const auto look = [&](Coord leaf) { return mark<false>(job, store, own.key(leaf)), false; };
-        walk(own.sight, own.place, job.truncation + 1, look, [](Coord, f32) {});
+        walk(own.sight, own.place, job.truncation + 1, own.piece, look, [](Coord, f32) {});
     }
     if (is_last_block(&job.tally->finished, gridDim.x) && threadIdx.x < sizeof(Tally) / sizeof(u32))
         reinterpret_cast<u32*>(report)[threadIdx.x] =
@@ -109,62 +113,90 @@ inline __device__ f64 unit_of(const Job& job, const DeviceStore& store, u32 memb
         __uint_as_float(job.greatest[member * (store.planes - FEATURES) + plane - FEATURES]));
 }
 
+// The term of a distance in free space. Most are, and they all meet at the sensor. So the sums
+// leave it out, and those readings are only counted.
+inline __device__ i64 free_term(const Job& job) {
+    return job.truncation / unit_for(job.truncation);
+}
+
 // `sums` start at zero, and are laid out as the listed leaves.
 KERNEL __launch_bounds__(THREADS) sum_rays(__grid_constant__ const Job job,
                                            __grid_constant__ const DeviceStore store, u64* sums) {
     const OwnReading own(job);
     if (!own.exists) return;
     u64* of_leaf;
+    // A power of two, so this is exact.
+    const f64 per_distance = 1 / unit_of(job, store, own.member, DISTANCES);
     const auto look = [&](Coord leaf) {
         const Entry* entry = find(store, own.key(leaf));
         if (!entry || entry->stamp != store.stamp) return false;
         of_leaf = sums + u64(entry->turn) * store.planes * LEAF_VOXELS;
         return true;
     };
-    walk(own.sight, own.place, job.truncation + 1, look, [&](Coord voxel, f32 distance) {
+    walk(own.sight, own.place, job.truncation + 1, own.piece, look, [&](Coord voxel, f32 distance) {
         if (!(distance > -job.truncation)) return;
         u64* of_voxel = of_leaf + slot_of(voxel, LEAF_LOG2);
         atomicAdd(of_voxel + WEIGHTS * LEAF_VOXELS, 1ull);
-        for (u32 plane = DISTANCES; plane < store.planes; ++plane) {
-            const f32 value =
-                plane == DISTANCES
-                    ? fminf(distance, job.truncation)
-                    : job.features[own.row() * (store.planes - FEATURES) + plane - FEATURES];
-            atomicAdd(of_voxel + plane * LEAF_VOXELS,
-                      u64(__double2ll_rz(value / unit_of(job, store, own.member, plane))));
+        const auto add = [&](u32 plane, i64 term) {
+            atomicAdd(of_voxel + plane * LEAF_VOXELS, u64(term));
+        };
+        if (distance < job.truncation)
+            add(DISTANCES, i64(distance * per_distance) - free_term(job));
+        for (u32 plane = FEATURES; plane < store.planes; ++plane) {
+            const f32 feature =
+                job.features[own.row() * (store.planes - FEATURES) + plane - FEATURES];
+            add(plane, feature / unit_of(job, store, own.member, plane));
         }
     });
 }
 
-// Takes `count` readings into a voxel, whose mean for a plane is `given(plane)`. Every thread of
-// the block must call this.
+// A thread of `update_leaves` owns so many voxels that follow each other.
+constexpr u32 OWN = LEAF_VOXELS / THREADS;
+
+template <class T>
+struct alignas(16) Own : Array<T, OWN> {};
+
+// Takes `counts` readings into the thread's voxels, whose means for a plane are `given(plane)`.
+// Every thread of the block must call this.
 template <class Given>
-__device__ void update_voxel(const Job& job, const DeviceStore& store, Entry& entry, f32 count,
-                             Given given) {
+__device__ void update_voxels(const Job& job, const DeviceStore& store, Entry& entry,
+                              Own<f32> counts, Given given) {
     const bool was_seen = is_seen(&entry);
-    if (!__syncthreads_or(count > 0)) return;
-    f32* values = values_of(store, entry) + threadIdx.x;
-    bool has_changed = false;
-    if (count > 0 || !was_seen) {
-        const f32 weight = was_seen ? values[WEIGHTS * LEAF_VOXELS] : 0,
-                  share = count / (weight + count);
+    Own<f32>* values = reinterpret_cast<Own<f32>*>(values_of(store, entry)) + threadIdx.x;
+    bool takes = false, has_changed = false;
+    for (f32 count : counts.items) takes |= count > 0;
+    if (!__syncthreads_or(takes)) return;
+    if (takes || !was_seen) {
+        const Own<f32> weights = was_seen ? values[WEIGHTS * THREADS] : Own<f32>{};
         for (u32 plane = 0; plane < store.planes; ++plane) {
-            const f32 old = was_seen ? values[plane * LEAF_VOXELS] : 0;
-            // Two products, since a difference could overflow.
-            const f32 now = count == 0 ? 0
-                            : plane == WEIGHTS
-                                ? fminf(weight + count, job.max_weight)
-                                : __fadd_rn(old, __fsub_rn(__fmul_rn(given(plane), share),
-                                                           __fmul_rn(old, share)));
-            has_changed |= now != old;
-            values[plane * LEAF_VOXELS] = now;
+            Own<f32> own = was_seen ? values[plane * THREADS] : Own<f32>{};
+            const Own<f32> means = plane == WEIGHTS || !takes ? Own<f32>{} : given(plane);
+#pragma unroll
+            for (u32 i = 0; i < OWN; ++i) {
+                if (counts[i] == 0) continue;
+                const f32 old = own[i], share = counts[i] / (weights[i] + counts[i]);
+                // Two products, since a difference could overflow.
+                own[i] = plane == WEIGHTS ? fminf(old + counts[i], job.max_weight)
+                                          : __fadd_rn(old, __fsub_rn(__fmul_rn(means[i], share),
+                                                                     __fmul_rn(old, share)));
+                has_changed |= own[i] != old;
+            }
+            values[plane * THREADS] = own;
         }
     }
     if (__syncthreads_or(has_changed) && threadIdx.x == 0) entry.changed = job.version;
 }
 
+template <class Of>
+__device__ Own<f32> for_own(Of of) {
+    Own<f32> own;
+#pragma unroll
+    for (u32 i = 0; i < OWN; ++i) own[i] = of(i);
+    return own;
+}
+
 // `sums` are a scan's.
-KERNEL __launch_bounds__(LEAF_VOXELS)
+KERNEL __launch_bounds__(THREADS)
     update_leaves(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
                   const i64* sums) {
     for (u32 turn = blockIdx.x; turn < job.tally->listed; turn += gridDim.x) {
@@ -172,25 +204,43 @@ KERNEL __launch_bounds__(LEAF_VOXELS)
         const u32 member = member_of(entry.key);
         const Sight& sight = job.sights[member];
         if constexpr (IS_SCAN) {
-            const i64* own = sums + u64(turn) * store.planes * LEAF_VOXELS + threadIdx.x;
-            const i64 count = own[WEIGHTS * LEAF_VOXELS];
-            update_voxel(job, store, entry, count, [&](u32 plane) {
-                const f32 mean =
-                    f64(own[plane * LEAF_VOXELS]) / count * unit_of(job, store, member, plane);
-                return plane == DISTANCES ? __fmul_rn(mean, sight.voxel_size) : mean;
-            });
+            const Own<i64>* own = reinterpret_cast<const Own<i64>*>(sums) +
+                                  u64(turn) * store.planes * THREADS + threadIdx.x;
+            const Own<i64> counts = own[WEIGHTS * THREADS];
+            update_voxels(
+                job, store, entry, for_own([&](u32 i) { return counts[i]; }), [&](u32 plane) {
+                    const Own<i64> terms = own[plane * THREADS];
+                    const i64 left_out = plane == DISTANCES ? free_term(job) : 0;
+                    return for_own([&](u32 i) {
+                        if (counts[i] == 0) return 0.f;
+                        const f32 mean = f64(terms[i] + counts[i] * left_out) / counts[i] *
+                                         unit_of(job, store, member, plane);
+                        return plane == DISTANCES ? __fmul_rn(mean, sight.voxel_size) : mean;
+                    });
+                });
         } else {
-            f32 z;
-            const i32 pixel = project(
-                sight, child_at(leaf_of(entry.key) - sight.anchor, threadIdx.x, LEAF_LOG2), z);
-            const u64 row = sight.first + pixel;
-            const f32 depth = pixel < 0 ? 0 : job.values[row],
-                      truncation = __fmul_rn(job.truncation, sight.voxel_size);
-            const bool takes = depth > 0 && depth <= job.limit && depth - z > -truncation;
-            update_voxel(job, store, entry, takes, [&](u32 plane) {
-                if (plane == DISTANCES) return fminf(depth - z, truncation);
-                return job.features[row * (store.planes - FEATURES) + plane - FEATURES];
+            const f32 truncation = __fmul_rn(job.truncation, sight.voxel_size);
+            i32 pixels[OWN];
+            const Own<f32> ahead = for_own([&](u32 i) {
+                f32 z;
+                pixels[i] = project(
+                    sight,
+                    child_at(leaf_of(entry.key) - sight.anchor, OWN * threadIdx.x + i, LEAF_LOG2),
+                    z);
+                const f32 depth = pixels[i] < 0 ? 0 : job.values[sight.first + pixels[i]];
+                if (!(depth > 0 && depth <= job.limit && depth - z > -truncation)) pixels[i] = -1;
+                return fminf(depth - z, truncation);
             });
+            update_voxels(
+                job, store, entry, for_own([&](u32 i) { return pixels[i] >= 0; }), [&](u32 plane) {
+                    if (plane == DISTANCES) return ahead;
+                    return for_own([&](u32 i) {
+                        const u64 row = sight.first + pixels[i];
+                        return pixels[i] < 0 ? 0
+                                             : job.features[row * (store.planes - FEATURES) +
+                                                            plane - FEATURES];
+                    });
+                });
         }
     }
 }

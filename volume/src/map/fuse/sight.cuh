@@ -93,16 +93,22 @@ inline __device__ bool may_see(const Sight& sight, Coord leaf, f32 reach) {
            dot(xyz(sight.to_sensor[2]), centre) <= (reach + LEAF_RADIUS) * sight.voxel_size;
 }
 
-// Walks from the sensor to `past` voxels behind a place. `look(leaf)` says whether the ray is to go
-// through its voxels. `visit` then gets each, and how far its centre is before the place.
+// Walks one piece of the way from the sensor to `past` voxels behind a place. `look(leaf)` says
+// whether the ray is to go through its voxels. `visit` then gets each, and how far its centre is
+// before the place.
 template <class Look, class Visit>
-__device__ void walk(const Sight& sight, float3 place, f32 past, Look look, Visit visit) {
+__device__ void walk(const Sight& sight, float3 place, f32 past, u32 piece, Look look,
+                     Visit visit) {
     constexpr i32 AROUND = 8 * LEAVES_AROUND;
     const f64 range = length(widened(place));
-    if (!(range > 0)) return;
+    const f32 len = fmax(ceil(range / PIECES), LEAST_PIECE);
+    const f32 near = piece > 0 ? piece * len : -F32_MAX,
+              far = piece < PIECES - 1 ? (piece + 1) * len : F32_MAX;
+    if (!(range > 0 && near < range + OVERLAP)) return;
     const double3 origin = widened(xyz(sight.position)) + double3{0.5, 0.5, 0.5},
                   way = widened(place) * (1 / range);
-    Stretch stretch = {0, range + past};
+    Stretch stretch = {fmax(range - far - OVERLAP, 0.0),
+                       fmin(range - near + OVERLAP, range + past)};
     Stepper ray = {};
     if (!ray.aim_at_voxels(origin, way, {{-AROUND, -AROUND, -AROUND}, {AROUND, AROUND, AROUND}},
                            stretch))
@@ -112,8 +118,9 @@ __device__ void walk(const Sight& sight, float3 place, f32 past, Look look, Visi
             ray.span = look(ray.voxel() >> LEAF_LOG2) ? 0 : LEAF_LOG2;
     };
     const auto step = [&](f32 from, f32 to) {
-        if (ray.span == 0 && from < to)
-            visit(ray.voxel(), plain_dot(narrowed(way), place - place_of(sight, ray.voxel())));
+        if (!(from < to)) return true;
+        const f32 before = plain_dot(narrowed(way), place - place_of(sight, ray.voxel()));
+        if (near < before && before <= far) visit(ray.voxel(), before);
         return true;
     };
     ray.walk(stretch, look_around, [](f64) {}, step);

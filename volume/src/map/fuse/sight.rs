@@ -20,6 +20,11 @@ use crate::map::store::KEY_REACH;
 pub(super) const LEAVES_AROUND: i32 = FARTHEST as i32 / 8 + 8;
 /// From a leaf's centre to its furthest voxel, and some more for rounding.
 pub(super) const LEAF_RADIUS: f32 = 6.5;
+/// A sweep has too few rays to fill a GPU, so each is walked in so many pieces, of at least so many voxels. A voxel belongs
+/// to the piece in which its centre lies, and each piece goes on far enough to cross all of its own.
+pub(super) const PIECES: u32 = 8;
+pub(super) const LEAST_PIECE: f64 = 32.0;
+pub(super) const OVERLAP: f64 = 2.0;
 
 device_struct! {
     /// All zeros stand for no frame.
@@ -214,26 +219,37 @@ impl Sight {
         let (origin, way) =
             (Vec3::from(self.position).as_dvec3() + 0.5, place.as_dvec3() * range.recip());
         let around = IndexBox { min: [-8 * LEAVES_AROUND; 3], max: [8 * LEAVES_AROUND; 3] };
-        let stepper = (range > 0.0)
-            .then(|| Stepper::of_voxels(origin, way, around, [0.0, range + f64::from(past)]));
-        let mut last = (IVec3::MAX, None);
-        let look = |voxel: Coord| {
-            if let leaf = IVec3::from(voxel) >> 3
-                && leaf != last.0
-            {
-                last = (leaf, look(leaf));
+        let len = (range / f64::from(PIECES)).ceil().max(LEAST_PIECE) as f32;
+        for piece in 0..PIECES {
+            let near = if piece > 0 { piece as f32 * len } else { f32::MIN };
+            let far = if piece < PIECES - 1 { (piece + 1) as f32 * len } else { f32::MAX };
+            if !(range > 0.0 && f64::from(near) < range + OVERLAP) {
+                break;
             }
-            (if last.1.is_some() { 0 } else { 3 }, last.1)
-        };
-        let step = |Step { cell, from, to, .. }, seen: Option<Seen>| {
-            visit(
-                seen.filter(|_| from < to)?,
-                cell.into(),
-                dot(way.as_vec3(), place - self.place_of(cell.into())),
-            );
-            None::<()>
-        };
-        stepper.flatten().map(|stepper| stepper.walk(look, step));
+            let stretch = [
+                (range - f64::from(far) - OVERLAP).max(0.0),
+                (range - f64::from(near) + OVERLAP).min(range + f64::from(past)),
+            ];
+            let mut last = (IVec3::MAX, None);
+            let look = |voxel: Coord| {
+                if let leaf = IVec3::from(voxel) >> 3
+                    && leaf != last.0
+                {
+                    last = (leaf, look(leaf));
+                }
+                (if last.1.is_some() { 0 } else { 3 }, last.1)
+            };
+            let step = |Step { cell, from, to, .. }, seen: Option<Seen>| {
+                let seen = seen.filter(|_| from < to)?;
+                let before = dot(way.as_vec3(), place - self.place_of(cell.into()));
+                if near < before && before <= far {
+                    visit(seen, cell.into(), before);
+                }
+                None::<()>
+            };
+            Stepper::of_voxels(origin, way, around, stretch)
+                .map(|stepper| stepper.walk(look, step));
+        }
     }
 }
 
