@@ -75,11 +75,13 @@ KERNEL __launch_bounds__(WARPS_PER_BLOCK* WARP, SWEEP_BLOCKS)
         const i64 index = draft ? loose_leaf_index(*draft, slot_of(leaf.at, LOWER_LOG2)) : -1;
         for_each_leaf(leaf, index < 0 ? 0 : planes, [&](auto of_owner, auto for_each_word) {
             u32 *words = reinterpret_cast<u32*>(&leaves[of_owner(index)].mask), mine = 0;
+            // Many small triangles would queue up at one leaf, to set the same bits.
+            const u32 known = lane_index() < MASK_WORDS ? __ldcg(words + lane_index()) : 0;
             for_each_word([&](u32 word, f32 squared) {
                 const u32 in_band = __ballot_sync(ALL_LANES, squared <= limit);
                 if (lane_index() == word) mine = in_band;
             });
-            if (mine != 0) atomicOr(words + lane_index(), mine);
+            if (mine & ~known) atomicOr(words + lane_index(), mine);
         });
         return true;
     });

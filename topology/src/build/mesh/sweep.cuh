@@ -59,10 +59,13 @@ struct Strip : Triangle {
         for (u32 axis = 0; axis < 3; ++axis) slopes[axis] = slope(axis);
         column_depth = depth(reach);
         most_layers = min(u32(column_depth / 4) + 2, leaves_along(axes[2]).len());
-        place = leaves_along(axes[0]).first + i32(number - meshes.first_strips[row]);
+        const u64 own = number - meshes.first_strips[row];
+        const u32 parts = strips_of_slice(), slice = own / parts, part = own - u64(slice) * parts;
+        place = leaves_along(axes[0]).first + i32(slice);
         const Run run = columns(place, reach);
-        first_column = run.first;
-        return u64(run.len()) * most_layers;
+        const u32 each = (run.len() + parts - 1) / parts, before = min(part * each, run.len());
+        first_column = run.first + before;
+        return u64(min(each, run.len() - before)) * most_layers;
     }
 
     // For each half of a leaf along y, a byte with the x at which it may have a voxel within
