@@ -10,6 +10,7 @@ use cuscratch_alloc::{
     AnyContext, Buffer, Context, DeviceBuffer, Error, Offsets, Ragged, Result, ScratchBuffer,
 };
 use cuscratch_kernel::internal::{Alarm, on_host};
+use options::Method;
 pub use options::{Approximation, Counts, FpsMode, FpsOptions, Start};
 
 use crate::members::Cloud;
@@ -18,6 +19,8 @@ use crate::{AnyArray, blank};
 
 /// A member up to this size fits one block's registers.
 const SMALL_MEMBER: usize = 4096;
+/// Fewer anchors are always exact, since one that is ill placed would leave a wide gap.
+const LEAST_APPROXIMATED: usize = 1024;
 /// The bits of a Morton code, for all axes together.
 const MORTON_BITS: u32 = 30;
 /// In a smaller box, the squares of distances between neighbours vanish in f32.
@@ -92,8 +95,8 @@ fn sample<const D: usize, O: ScratchBuffer>(
     options: FpsOptions<'_>,
 ) -> Result<Sampled<D, O>> {
     padding::refuse(points.offsets.total(), "`fps`")?;
-    let (offsets, scans) = (counts.offsets(&points.offsets, options)?, options.mode.scans()?);
-    let job = Job { points, anchors: &offsets, start: options.start, scans };
+    let (offsets, method) = (counts.offsets(&points.offsets, options)?, options.mode.method()?);
+    let job = Job { points, anchors: &offsets, start: options.start, method };
     let mut fields = job.run(cx)?;
     if options.packed_indices {
         describe::pack(cx, &job, &mut fields)?;
@@ -115,8 +118,7 @@ struct Job<'a> {
     points: &'a Cloud<'a>,
     anchors: &'a Offsets,
     start: Start<'a>,
-    /// Whether every anchor visits every point.
-    scans: bool,
+    method: Method,
 }
 
 /// The buffers of a [`Sampled`].

@@ -51,7 +51,7 @@ impl Default for Start<'_> {
     }
 }
 
-/// How anchors are found. All modes give the same result.
+/// How anchors are found. The exact modes give the same result.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum FpsMode {
@@ -61,21 +61,25 @@ pub enum FpsMode {
     ExactBucketed,
     /// Exact, by visiting every point for every anchor.
     ExactFullScan,
-    /// Permits anchors that are short of the farthest. It runs [`Self::ExactBucketed`], since that is
-    /// faster than approximating.
+    /// Faster on a GPU, by anchors that are short of the farthest. All other fields are exact for the anchors that it picks.
+    ///
+    /// With the default settings, the greatest distance to an anchor grows by less than a tenth. On a lattice where that is only
+    /// a step or two, it can grow to the next distances that the lattice has, as from 2 to √6.
+    ///
+    /// The CPU picks the exact anchors, and so does a GPU for a member of up to 4,096 points or fewer than 1,024 anchors.
     ApproxBucketed(Approximation),
 }
 
-/// Settings of [`FpsMode::ApproxBucketed`], as torchbvh has them. They are checked, and change no
-/// result: the exact anchors meet any of them.
+/// Settings of [`FpsMode::ApproxBucketed`], as torchbvh has them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Approximation {
-    /// The most anchors that a step may commit, from 1 to 8. The default is 4.
+    /// From 1 to 8, and 4 by default. With 1 the anchors are exact, and otherwise a round takes any number.
     pub r: usize,
-    /// The number of candidates for each of those. `r * c` is from 1 to 32. The default is 2.
+    /// It is only checked: `r * c` is from 1 to 32. The default is 2.
     pub c: usize,
-    /// 0 or more: the share of the best squared distance at which a candidate is skipped. The default is 0.25.
+    /// A point becomes an anchor unless a better one lies within this share of its squared distance to the anchors. It is 0 or more,
+    /// and 0.25 by default. Less than 0.1 counts as that, and from 1 on the anchors are exact.
     pub alpha: f32,
 }
 
@@ -105,13 +109,29 @@ impl Approximation {
     }
 }
 
+/// Less would settle nearly every bucket's farthest point at once.
+const LEAST_SHARE: f32 = 0.1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    /// Every anchor visits every point.
+    Scan,
+    /// A point has rivals within this share of its squared distance. It is 1 for the exact anchors.
+    Buckets { share: f32 },
+}
+
 impl FpsMode {
-    /// Whether every anchor visits every point, or an error if the settings are out of range.
-    pub(super) fn scans(self) -> Result<bool> {
-        match self {
-            Self::ApproxBucketed(settings) => settings.check().map(|()| false),
-            _ => Ok(self == Self::ExactFullScan),
-        }
+    /// Fails if the settings are out of range.
+    pub(super) fn method(self) -> Result<Method> {
+        let share = match self {
+            Self::ExactFullScan => return Ok(Method::Scan),
+            Self::ExactBucketed => 1.0,
+            Self::ApproxBucketed(settings) => {
+                settings.check()?;
+                if settings.r == 1 { 1.0 } else { settings.alpha.clamp(LEAST_SHARE, 1.0) }
+            }
+        };
+        Ok(Method::Buckets { share })
     }
 }
 

@@ -109,7 +109,8 @@ pub(crate) fn check_exact<const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
             }
         });
     let expected = Vec::from_iter(expected);
-    for mode in all_modes() {
+    let approximates = counts.iter().any(|&count| count >= 1024);
+    for mode in all_modes().into_iter().take(if approximates { EXACT.len() } else { usize::MAX }) {
         let indices = check_fields(&sample(cx, samples, counts, start, mode)?, samples, counts)?;
         assert_same(&indices, &expected);
     }
@@ -173,6 +174,52 @@ fn large_lattices_are_sampled_to_the_last_point(stream: Stream) -> Result<()> {
     check_exact(&cx, &[square], &[1500], Start::default())?;
     let line = Vec::from_iter((0..6000).map(|i| [1.01f32.powi(i), 0.0]));
     check_exact(&cx, &[line], &[3000], Start::default())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_approximate_anchors_cover_nearly_as_well() -> Result<()> {
+    let (cx, random) = (Context::new(gpu()), &mut Random(11));
+    let cube = random.points::<3>(30_000);
+    let shaped = |shape: fn([f32; 3]) -> [f32; 3]| Vec::from_iter(cube.iter().copied().map(shape));
+    let clouds = [
+        shaped(|at| at),
+        shaped(|[x, y, _]| [x, y, 0.0]),
+        shaped(|[x, y, _]| [x, 1e-3 * y, 0.0]),
+        shaped(|at| at.map(|c| (24.0 * c).floor())),
+        shaped(|[x, y, _]| [(150.0 * x).floor(), (150.0 * y).floor(), 0.0]),
+        shaped(|at| at.map(|c| (3.0 * c).floor() + 0.1 * c)),
+        shaped(|at| at.map(|c| (8.0 * c).exp())),
+        shaped(|at| (wide(at) - 0.5).normalize().as_vec3().into()),
+    ];
+    for count in [1024, 1500, 4096, 9000] {
+        let counts = &[count; 8];
+        let sampled = |mode| sample(&cx, &clouds, counts, Start::default(), mode);
+        let [exact, rough] = [sampled(EXACT[0])?, sampled(all_modes()[2])?];
+        let (picks, [least, found]) = (
+            rough.indices.to_vec()?,
+            [exact.anchor_radius.to_vec()?, rough.anchor_radius.to_vec()?],
+        );
+        let widest = |radii: &[f32]| radii.iter().copied().fold(0.0, f32::max);
+        for (member, (least, found)) in least.chunks(count).zip(found.chunks(count)).enumerate() {
+            // A lattice has only a few squared distances to choose from.
+            let most = (1.1 * 1.1 * widest(least)).max(if member == 3 {
+                widest(least) + 2.0
+            } else {
+                0.0
+            });
+            assert!(widest(found) <= most, "{count} anchors of member {member}");
+        }
+        assert_ne!(picks, exact.indices.to_vec()?);
+        assert_same(&sampled(all_modes()[2])?.indices.to_vec()?, &picks);
+        for strict in [approximate(1, 2, 0.25), approximate(4, 2, 1.0)] {
+            assert_same(&sampled(strict)?.indices.to_vec()?, &exact.indices.to_vec()?);
+        }
+        if count == 1024 {
+            check_fields(&rough, &clouds, counts)?;
+        }
+    }
+    Ok(())
 }
 
 #[apply(backends)]

@@ -6,7 +6,7 @@ use cuscratch_alloc::{AnyContext, Result};
 use member::Member;
 use rayon::prelude::*;
 
-use super::{Fields, Job, corners};
+use super::{Fields, Job, Method, corners};
 use crate::blank;
 use crate::lanes::LANES;
 use crate::real::squared_distance;
@@ -34,8 +34,11 @@ pub(super) fn pick(cx: &AnyContext, job: &Job<'_>, tree: &Tree, fields: &mut Fie
         let mut next = start(job, &field);
         for (pick, number) in picks.iter_mut().zip(0..) {
             *pick = next.into();
-            next =
-                if job.scans { field.add_by_scan(next, number) } else { field.add(next, number) };
+            next = if job.method == Method::Scan {
+                field.add_by_scan(next, number)
+            } else {
+                field.add(next, number)
+            };
         }
         for (index, number, distance) in field.nearest_anchors() {
             (numbers[index], distances[index]) = (number, distance);

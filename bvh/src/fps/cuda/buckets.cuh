@@ -90,6 +90,8 @@ struct Outline {
 };
 
 // Retires the champion if it was picked, and lowers the distances to `anchors`. Returns as `elect`.
+// A point that outranked an anchor keeps its distance, since that anchor may not be wanted in the
+// end.
 inline __device__ i32 update_bucket(const Bucketed& field, u32 bucket, const Champion& champion,
                                     const Ball* anchors, u32 len) {
     const Bounds bounds = field.bucket_bounds[bucket];
@@ -119,7 +121,7 @@ inline __device__ i32 update_bucket(const Bucketed& field, u32 bucket, const Cha
             for (u32 i = 0; i < 2; ++i, near &= near - 1) {
                 const Ball anchor = ball.of_lane(first_lane(near));
                 const f32 distance = squared_distance(own, anchor.centre);
-                if (distance < anchor.reach && distance < resident.distance)
+                if (distance < resident.distance && __int_as_float(before) <= anchor.reach)
                     resident.distance = distance;
             }
         }

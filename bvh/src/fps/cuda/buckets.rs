@@ -5,7 +5,7 @@ use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, device_struct, kernels};
 
 use super::{DeviceJob, source};
-use crate::fps::{Job, SMALL_MEMBER};
+use crate::fps::{Job, LEAST_APPROXIMATED, SMALL_MEMBER};
 use crate::tree::{Packed, Tree};
 use crate::{AnyArray, blank};
 
@@ -87,6 +87,9 @@ device_struct! {
     struct Rounds {
         tallies: PtrMut<Tally>,
         inboxes: PtrMut<[f32; 4]>,
+        /// That of `Method::Buckets`.
+        share: f32,
+        padding: u32,
     }
 }
 
@@ -108,6 +111,7 @@ static BUCKETS: Program<Kernels> = Program::new("fps_buckets", || {
         .constant("INBOX", INBOX as u32)
         .constant("BIN_BITS", BIN_BITS)
         .constant("GROUPS_PER_TALLY", GROUPS_PER_TALLY as u32)
+        .constant("LEAST_APPROXIMATED", LEAST_APPROXIMATED as u32)
         .code("buckets.cuh", include_str!("buckets.cuh"))
         .code("exact.cu", include_str!("exact.cu"))
 });
@@ -169,6 +173,7 @@ pub(super) fn pick(
     job: &Job<'_>,
     tree: &Tree,
     starts: &AnyArray<u64>,
+    share: f32,
     indices: &mut AnyArray<i64>,
 ) -> Result<()> {
     let (stream, scratch, rows) = (cx.stream(), cx.scratch(), job.points.len());
@@ -177,7 +182,12 @@ pub(super) fn pick(
         let groups = field.buckets as usize / FAN;
         let (mut tallies, mut inboxes) =
             (scratch.zeros(groups / GROUPS_PER_TALLY)?, blank(scratch, groups * INBOX)?);
-        let rounds = Rounds { tallies: (&mut tallies).into(), inboxes: (&mut inboxes).into() };
+        let rounds = Rounds {
+            tallies: (&mut tallies).into(),
+            inboxes: (&mut inboxes).into(),
+            share,
+            padding: 0,
+        };
         let launch = Launch::over(stream, groups * FAN * FAN, EXACT_THREADS).cooperative();
         // SAFETY: the field is filled, the tallies are zero, and an inbox is read only as far as it
         // was written.

@@ -10,6 +10,9 @@
 // own. So each round settles all such champions at once, in any part of the member, and a sort by
 // rank puts them in order afterwards.
 //
+// To approximate, a champion looks for rivals only in the inner part of its ball. More settle in
+// each round, and some of them nearer to each other than their ranks say.
+//
 // A histogram of the settled distances gives a *floor*: a distance under which no point can be
 // among those wanted. The rounds end when one settles nothing.
 //
@@ -52,6 +55,7 @@ __device__ bool any_region(const Bucketed& field, u32 member, const Ball& ball, 
 
 // A champion that asks to be settled.
 struct Candidate {
+    // Where it must have no rival.
     Ball ball;
     i64 rank;
 
@@ -88,7 +92,7 @@ struct Candidate {
     __device__ bool loses_anywhere(const Bucketed& field, u32 member) const {
         return any_region(field, member, ball, [&](u32 group, bool is_near) {
             const bool may_win =
-                is_near && i32(field.group_states[group].farthest) >= bits_of(ball.reach);
+                is_near && i32(field.group_states[group].farthest) >= i32(rank >> 32);
             return any_lane(may_win, [&](u32 lane) {
                 return loses_in_group(field, group - lane_index() + lane);
             });
@@ -105,11 +109,16 @@ __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
 }
 
 // Makes the bucket's champion an anchor if nothing in its ball outranks it, and returns whether so.
-__device__ bool try_to_settle(const Bucketed& field, const Rounds& rounds, u32 bucket, u32 round) {
+__device__ bool try_to_settle(const DeviceJob& job, const Bucketed& field, const Rounds& rounds,
+                              u32 bucket, u32 round) {
     const Champion mine = field.champions[bucket];
     const Champion sibling = field.champions[bucket / WARP * WARP + lane_index()];
-    const Candidate candidate = {{vector(mine.position), mine.distance},
-                                 rank_of(mine.distance, mine.index)};
+    const bool is_lenient =
+        rounds.share < 1 && rows_in(job.anchors, mine.member) >= LEAST_APPROXIMATED;
+    const Ball ball = {vector(mine.position), mine.distance};
+    const Candidate candidate = {
+        {ball.centre, is_lenient ? fmaxf(rounds.share * ball.reach, 1e-45f) : ball.reach},
+        rank_of(mine.distance, mine.index)};
     if (!(mine.distance > 0) ||
         candidate.loses_to(sibling.position, sibling.distance, sibling.index))
         return false;
@@ -117,14 +126,14 @@ __device__ bool try_to_settle(const Bucketed& field, const Rounds& rounds, u32 b
     const u32 bin = bits_of(mine.distance) >> BIN_SHIFT;
     if (bin < tally.floor || candidate.loses_anywhere(field, mine.member)) return false;
 
-    any_region(field, mine.member, candidate.ball, [&](u32 group, bool is_near) {
+    any_region(field, mine.member, ball, [&](u32 group, bool is_near) {
         const u32 place =
             is_near ? atomicAdd(&field.group_states[group].mail[round % 2], 1) : INBOX;
-        if (place < INBOX) inbox_of(rounds, group)[place] = candidate.ball;
+        if (place < INBOX) inbox_of(rounds, group)[place] = ball;
         return false;
     });
     if (lane_index() > 0) return true;
-    fresh_anchors(field, mine.member)[atomicAdd(&tally.fresh[round % 2], 1)] = candidate.ball;
+    fresh_anchors(field, mine.member)[atomicAdd(&tally.fresh[round % 2], 1)] = ball;
     atomicAdd(&tally.histogram[bin], 1);
     field.champions[bucket].is_picked = true;
     return true;
@@ -178,7 +187,7 @@ KERNEL __launch_bounds__(EXACT_THREADS, 1)
     for (u32 round = 1;; ++round) {
         bool is_busy = false;
         for (u32 bucket = warp_number(); bucket < field.buckets; bucket += warp_count())
-            is_busy |= try_to_settle(field, rounds, bucket, round);
+            is_busy |= try_to_settle(job, field, rounds, bucket, round);
         if (__syncthreads_or(is_busy) && threadIdx.x == 0) field.control->last_busy_round = round;
         barrier.wait();
         if (field.control->last_busy_round != round) return;

@@ -11,7 +11,7 @@ use cuscratch_kernel::internal::{Members, upload_words};
 use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct};
 pub(super) use small::sample_small;
 
-use super::{Fields, Job, MORTON_BITS, Start};
+use super::{Fields, Job, MORTON_BITS, Method, Start};
 use crate::AnyArray;
 use crate::DType;
 use crate::members::Points;
@@ -94,8 +94,8 @@ pub(super) fn pick_large(
     indices: &mut AnyArray<i64>,
 ) -> Result<()> {
     let starts = scan::find_starts(cx, job, tree)?;
-    match job.scans {
-        true => scan::pick(cx, job, &starts, indices),
-        false => buckets::pick(cx, job, tree, &starts, indices),
+    match job.method {
+        Method::Scan => scan::pick(cx, job, &starts, indices),
+        Method::Buckets { share } => buckets::pick(cx, job, tree, &starts, share, indices),
     }
 }
