@@ -18,7 +18,10 @@ fn main() -> anyhow::Result<()> {
         let (case, op, random) = (row["case"], row["op"], &mut Random(1));
         let (name, (points, offsets)) = (format!("{case}/{op}"), cloud(case, random)?);
         // As the peer was given them.
-        let queries = (!row["best_peer"].is_empty()).then(|| random.points(points.len()));
+        let mut queries = (!row["best_peer"].is_empty()).then(|| random.points(points.len()));
+        if case == "hollow200k" {
+            queries = Some(Vec::from_iter((0..1000).map(|_| on_sphere(random).map(|c| 1e-3 * c))));
+        }
         let measured = match (op, op.split_once('_')) {
             ("radius", _) => radius(&mut bench, &name, &points, [f64::INFINITY; 3]),
             ("radius_periodic", _) => radius(&mut bench, &name, &points, [1.0; 3]),
@@ -31,6 +34,9 @@ fn main() -> anyhow::Result<()> {
             (_, Some(("fps", count))) => {
                 searches::fps(&mut bench, &name, &points, &offsets, count.parse()?)
             }
+            (_, Some(("approximate", count))) => {
+                searches::approximate_fps(&mut bench, &name, &points, &offsets, count.parse()?)
+            }
             _ => panic!("no operator is called {op}"),
         };
         bench.record_timed(&row, measured?);
@@ -39,20 +45,24 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+fn on_sphere(random: &mut Random) -> [f32; 3] {
+    let direction = [0; 3].map(|_| random.normal());
+    let length = scan::squared_distance(direction, [0.0; 3]).sqrt();
+    direction.map(|c| c / length)
+}
+
 fn cloud(case: &str, random: &mut Random) -> anyhow::Result<(Vec<[f32; 3]>, Offsets)> {
     let (samples, len) = match case {
         "uniform1m" => (1, 1_000_000),
+        "batch16x16k" => (16, 16_384),
         "batch32x16k" => (32, 16_384),
         _ => (1, 200_000),
     };
     let points = random.points::<3>(samples * len).into_iter().map(|[x, y, z]| match case {
         "two_sites200k" if random.unit() < 0.5 => [x + 1e5, y, z],
         "no_data200k" if random.unit() < 0.4 => [-99_999.0; 3],
-        "decades200k" => {
-            let direction = [0; 3].map(|_| random.normal());
-            let length = scan::squared_distance(direction, [0.0; 3]).sqrt();
-            direction.map(|c| c / length * 10f32.powf(-12.0 * x))
-        }
+        "decades200k" => on_sphere(random).map(|c| c * 10f32.powf(-12.0 * x)),
+        "hollow200k" => on_sphere(random),
         _ => [x, y, z],
     });
     Ok((points.collect(), Offsets::uniform(samples, len)?))

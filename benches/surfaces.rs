@@ -35,6 +35,17 @@ fn main() -> anyhow::Result<()> {
             (&mut bench, &format!("{case}/{op}"), if case == "bunny1m" { &fine } else { &bunny });
         let measured = match op.split_once('_') {
             _ if case == "fandisk" => on_band(bench, name, op),
+            _ if case == "giant_and_specks" => giant_and_specks(bench, name),
+            _ if case == "hollow" => {
+                let near_centre = Random(1).points(1000).into_iter().map(|at| at.map(|c| 1e-3 * c));
+                measure_distances(
+                    bench,
+                    name,
+                    &Solid::ball([0.0; 3], 1.0, 7),
+                    &Vec::from_iter(near_centre),
+                    false,
+                )
+            }
             None => build(bench, name, mesh),
             Some(("rays", kind)) => cast(bench, name, mesh, rays(kind)),
             Some(("band", _)) => {
@@ -77,6 +88,24 @@ fn queries(mesh: &Solid, kind: &str) -> Rows {
         }
     };
     (0..MILLION).map(query).collect()
+}
+
+/// The grid of one triangle that is 1,800 voxels wide, and of 20,000 within one voxel.
+fn giant_and_specks(bench: &mut Bench, name: &str) -> Timing {
+    let specks = Random(1).points(60_000).into_iter().map(|at| at.map(|c| 1e-4 * c));
+    let giant = [[-3.0, -3.0, 0.0], [4.0, -3.0, 1.0], [0.0, 4.0, 2.0]];
+    let vertices = bench.cx.upload(&Vec::<[f32; 3]>::from_iter(giant.into_iter().chain(specks)))?;
+    let triangles = bench.cx.upload(&Vec::from_iter(
+        (0..20_001).map(|i: u32| [0, 1, 2].map(|corner| 3 * i + corner)),
+    ))?;
+    let (mesh, transform) = (Mesh::new(&vertices, &triangles)?, Transform::new(1.0 / 256.0, 0.0)?);
+    let [a, b, c] = giant.map(|corner| 256.0 * Vec3::from(corner));
+    let in_band = 3.0 * (b - a).cross(c - a).length();
+    Ok(bench.measure(
+        name,
+        |cx| topology::from_mesh(cx, &mesh, transform, MeshOptions::default()),
+        |grid| assert!((1.0..1.02).contains(&(grid.voxel_count() as f32 / in_band))),
+    ))
 }
 
 fn assert_share_hits(t: &[f32], expected: f64) {

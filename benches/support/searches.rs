@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cuscratch::bvh::{FpsOptions, KnnOptions, Nearest, Sampled};
+use cuscratch::bvh::{FpsMode, FpsOptions, KnnOptions, Nearest, Sampled};
 use cuscratch::prelude::*;
 use cuscratch::{AnyBuffer, AnyContext};
 
@@ -29,13 +29,15 @@ pub(crate) fn knn<const D: usize>(
     // Own points are passed as queries like any others, as the peers were given them.
     let queries = queries.unwrap_or(points);
     let (stored_points, stored_queries) = (bench.cx.upload(points)?, bench.cx.upload(queries)?);
+    let alone = Offsets::uniform(1, queries.len())?;
+    let of_queries = if offsets.members() == 1 { &alone } else { offsets };
     let call = |cx: &AnyContext| {
         let tree = bvh::build(cx, (&stored_points, offsets))?;
-        bvh::knn(cx, &tree, (&stored_queries, offsets), k, KnnOptions::default())
+        bvh::knn(cx, &tree, (&stored_queries, of_queries), k, KnnOptions::default())
     };
     let check = |nearest: &Nearest<D, AnyBuffer>| {
         let last = offsets.ranges().last().unwrap();
-        for query in checked(last.clone()) {
+        for query in checked(of_queries.ranges().last().unwrap()) {
             let found =
                 nearest.indices.view().slice(k * query..k * (query + 1)).unwrap().to_vec().unwrap();
             assert!(
@@ -54,7 +56,7 @@ pub(crate) fn knn<const D: usize>(
         move |ops| {
             ops.knn(
                 &ops.build_bvh((&points, offsets))?,
-                (&queries, offsets),
+                (&queries, of_queries),
                 k,
                 KnnOptions::default(),
             )
@@ -86,4 +88,24 @@ pub(crate) fn fps(
         move |ops| ops.fps(&points, count, options)
     });
     Ok(measured)
+}
+
+pub(crate) fn approximate_fps(
+    bench: &mut Bench,
+    name: &str,
+    points: &[[f32; 3]],
+    offsets: &Offsets,
+    count: usize,
+) -> anyhow::Result<Option<Measured>> {
+    let (cx, stored) = (bench.cx.erase(), bench.cx.upload(points)?);
+    let sample = |cx: &AnyContext, mode| {
+        bvh::fps(cx, (&stored, offsets), count, FpsOptions::default().with_mode(mode))
+    };
+    let radius = |sampled: &Sampled<3, AnyBuffer>| {
+        sampled.anchor_radius.to_vec().unwrap().into_iter().fold(0.0, f32::max).sqrt()
+    };
+    let check = |found: &_| {
+        assert!(radius(found) <= 1.1 * radius(&sample(&cx, FpsMode::default()).unwrap()))
+    };
+    Ok(bench.measure(name, |cx| sample(cx, FpsMode::ApproxBucketed(Default::default())), check))
 }

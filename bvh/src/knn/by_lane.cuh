@@ -1,5 +1,5 @@
 // Exact k-NN in which a thread owns a query, and keeps its best candidates sorted in registers.
-// A program says what becomes of them, by its `Request`, `first_bound` and `finish`.
+// A program says what becomes of them, by its `Request`, `first_bound`, `hard_of` and `finish`.
 
 struct LaneSearch {
     const DeviceTree& tree;

@@ -3,8 +3,11 @@
 // network.
 
 constexpr u32 PLACES = ROUNDS * WARP;
-// A subtree of up to so many points is scanned whole.
-constexpr u32 MOST_SCANNED = 64;
+// A subtree of up to so many points is scanned whole, or of this share of all scanned so far: where
+// boxes rule little out, asking them costs more than it saves.
+constexpr u32 MOST_SCANNED = 64, SCANNED_SHARE = 4, FIRST_SCANNED = 4096;
+// In a long scan, a lane reads so many points at once.
+constexpr u32 READ_AHEAD = 8;
 
 // Orders this lane's candidate with that of the lane `distance` away, as a bitwise difference.
 __device__ Candidate exchanged(Candidate own, u32 distance, bool keeps_lesser) {
@@ -28,7 +31,7 @@ struct WarpSearch {
     const Query& query;
     Candidate* waiting;
     Candidate last;
-    u32 waiting_len = 0;
+    u32 waiting_len = 0, scanned = 0;
     // Place `WARP * round + lane`. For k below PLACES, the first hold zeros that nothing displaces.
     Candidate places[ROUNDS];
 
@@ -57,8 +60,25 @@ struct WarpSearch {
         last = of_lane(places[ROUNDS - 1], WARP - 1);
     }
 
+    __device__ u32 most_to_scan() const {
+        return scanned < FIRST_SCANNED ? MOST_SCANNED : scanned / SCANNED_SHARE;
+    }
+
+    __device__ bool has_hopeful(u32 first) const {
+        Real least = infinity();
+#pragma unroll
+        for (u32 i = 0; i < READ_AHEAD; ++i) {
+            const Packed point = load_constant(tree.packed + first + WARP * i + lane_index());
+            least = fmin(least, squared_distance(query.position, vector(point.position)));
+        }
+        return __any_sync(ALL_LANES, least <= distance_of(last));
+    }
+
     __device__ void scan(u32 first, u32 count) {
+        constexpr u32 RUN = READ_AHEAD * WARP;
+        scanned += count;
         for (u32 next = 0; next < count; next += WARP) {
+            while (next % RUN == 0 && count - next > RUN && !has_hopeful(first + next)) next += RUN;
             const u32 at = next + lane_index();
             const Packed point = load_constant(tree.packed + first + min(at, count - 1));
             const Candidate found =
@@ -73,17 +93,15 @@ struct WarpSearch {
     }
 };
 
-KERNEL __launch_bounds__(THREADS)
-    find_nearest(__grid_constant__ const Asking asking, Request request) {
+__device__ void answer(const Asking& asking, const Request& request, u32 turn) {
     __shared__ Candidate waiting[THREADS / WARP][2 * WARP];
-    if (thread_index() / WARP >= asking.queries.rows) return;
-    const Query query(asking, thread_index() / WARP);
+    const Query query(asking, turn);
     const u32 unused = PLACES - request.k;
     WarpSearch search = {asking.tree, query, waiting[warp_index()], first_bound(request)};
 #pragma unroll
     for (u32 round = 0; round < ROUNDS; ++round)
         search.places[round] = WARP * round + lane_index() < unused ? Candidate{} : search.last;
-    if (query.is_asked) walk_by_warp(asking.tree, query.member, MOST_SCANNED, search);
+    if (query.is_asked) walk_by_warp(asking.tree, query.member, search);
     if (search.waiting_len > 0) search.merge();
 
 #pragma unroll
@@ -91,4 +109,11 @@ KERNEL __launch_bounds__(THREADS)
         const u32 place = WARP * round + lane_index();
         if (place >= unused) store_place(request, query.row, place - unused, search.places[round]);
     }
+}
+
+KERNEL __launch_bounds__(THREADS)
+    find_nearest(__grid_constant__ const Asking asking, __grid_constant__ const Request request) {
+    const u32 len = request.takes_hard ? count_of(request.hard) : asking.queries.rows;
+    for (u64 at = thread_index() / WARP; at < len; at += thread_count() / WARP)
+        answer(asking, request, request.takes_hard ? request.hard.turns[at] : at);
 }

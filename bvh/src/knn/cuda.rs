@@ -8,11 +8,14 @@ use super::{Found, Search};
 use crate::DType;
 use crate::members::{self, Points};
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
+use crate::queries::hard::Hard;
 use crate::radius;
 use crate::real::{AnyReal, Coordinate};
-use crate::tree::SCAN_WIDTH;
+use crate::tree::{LEAF_POINTS, SCAN_WIDTH};
 
 const EXTREME_THREADS: u32 = 128;
+/// The blocks of `by_warp.cu` that a multiprocessor holds.
+const HARD_BLOCKS: usize = 8;
 
 /// Where a query's best candidates are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,8 +35,12 @@ impl List {
             (..=12, _) => Self::Inserted(k.next_multiple_of(4)),
             (13..=32, _) => Self::Merged(k.next_multiple_of(4)),
             (33..=64, DType::F32) => Self::Merged(k.next_multiple_of(16)),
-            _ => Self::Warp(k.div_ceil(32).next_power_of_two()),
+            _ => Self::in_warp(k),
         }
+    }
+
+    fn in_warp(k: usize) -> Self {
+        Self::Warp(k.div_ceil(32).next_power_of_two())
     }
 
     pub(crate) fn threads(self) -> u32 {
@@ -66,8 +73,10 @@ device_struct! {
         farthest: f64,
         indices: PtrMut<i64>,
         squared_distances: PtrMut<AnyReal>,
+        hard: Hard,
         k: u32,
-        padding: u32,
+        /// Whether warps are to answer only the hard queries.
+        takes_hard: u32,
     }
 }
 
@@ -133,22 +142,39 @@ pub(super) fn search<T: Coordinate>(
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
     let (stream, k, list) = (cx.stream(), search.k, List::of(search.k, T::DTYPE));
-    let dtype = T::DTYPE;
-    if search.queries.ranks_extremes {
-        load_together(stream, &[KNN.get((dtype, list)), EXTREMES.get(dtype)])?;
+    let (dtype, shared) = (T::DTYPE, List::in_warp(k));
+    let (hard, _turns) = match list == shared {
+        true => (Hard::zeroed(), None),
+        false => Hard::new(cx, search.queries.cloud.len(), &search.tree.offsets, LEAF_POINTS)?,
+    };
+    let (first, second) =
+        (KNN.get((dtype, list)), KNN.get((dtype, if hard.capacity > 0 { shared } else { list })));
+    match search.queries.ranks_extremes {
+        true => load_together(stream, &[first, second, EXTREMES.get(dtype)])?,
+        false => load_together(stream, &[first, second])?,
     }
     let schedule = Schedule::new(cx, search.tree, search.queries, alarm)?;
     let request = Request {
         farthest: search.farthest().into(),
         indices: (&mut found.indices).into(),
         squared_distances: or_null(&mut found.squared_distances),
+        hard,
         k: k as u32,
-        padding: 0,
+        takes_hard: 0,
     };
-    let threads_each = if matches!(list, List::Warp(_)) { 32 } else { 1 };
-    let launch = Launch::over(stream, threads_each * schedule.len, list.threads());
+    let launch =
+        Launch::over(stream, if list == shared { 32 } else { 1 } * schedule.len, list.threads());
+    let of_hard = Launch::over(stream, 32 * hard.capacity as usize, shared.threads())
+        .at_most_per_multiprocessor(HARD_BLOCKS);
     // SAFETY: the tree and the queries are fenced, and each query writes all its places.
-    unsafe { KNN.get((dtype, list)).load(stream)?.find_nearest(launch, schedule.asking, request)? };
+    unsafe {
+        first.load(stream)?.find_nearest(launch, schedule.asking, request)?;
+        second.load(stream)?.find_nearest(
+            of_hard,
+            schedule.asking,
+            Request { takes_hard: 1, ..request },
+        )?;
+    }
     if search.queries.ranks_extremes {
         let (asking, points) = (schedule.by_row(), schedule.points_of(search.tree));
         let launch = Launch::over(stream, schedule.len, EXTREME_THREADS);

@@ -49,7 +49,7 @@ KERNEL __launch_bounds__(THREADS)
     find_nearest(__grid_constant__ const Asking asking, Request request) {
     const Query query(asking, thread_index());
     Merging search(asking.tree, query, request);
-    if (query.is_asked) walk_by_lane(asking.tree, query.member, search);
+    if (query.is_asked) walk_by_lane(asking.tree, query.member, search, hard_of(request));
     __syncwarp();
     search.merge();
     if (thread_index() < asking.queries.rows) finish(asking, search, request);

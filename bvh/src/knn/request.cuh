@@ -4,6 +4,8 @@ inline __device__ Candidate first_bound(const Request& request) {
     return candidate(Real(request.farthest), NO_INDEX);
 }
 
+inline __device__ Hard hard_of(const Request& request) { return request.hard; }
+
 inline __device__ i64 stored_index(Candidate found) { return i32(index_of(found)); }
 
 inline __device__ Real stored_distance(Candidate found) {

@@ -2,6 +2,9 @@
 
 constexpr u32 NO_FACE = 0xffffffff;
 
+// A byte in the second place of this float counts in ones, so one instruction converts it.
+constexpr f32 WIDE_BIAS = 32768;
+
 using Corners = Array<float3, 3>;
 
 inline __device__ Corners corners_of(const Facet& facet) {

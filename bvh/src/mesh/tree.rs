@@ -17,6 +17,7 @@ use glam::Vec3;
 
 use super::orient::Oriented;
 use super::spot::ON_FACE;
+use crate::queries::hard::Hard;
 use crate::tree::{first_slot, links};
 use crate::{AnyArray, blank};
 
@@ -90,12 +91,27 @@ device_struct! {
         pub(super) mixed: [f32; 3],
     }
 
+    /// A node with up to four parts in place of its two, for rays that have little in common. Those wait for every
+    /// step's loads on their own, so they gain by fewer steps and fewer bytes.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[repr(align(16))]
+    pub struct WideNode {
+        /// A side of a part's box lies at `origin + (WIDE_BIAS + byte) * step`.
+        origin: [f32; 3],
+        step: [f32; 3],
+        /// For each axis, a byte for each part.
+        low: [u32; 3],
+        high: [u32; 3],
+        links: [u32; 4],
+    }
+
     /// A [`MeshTree`].
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub struct DeviceMesh {
         bounds: PtrMut<Bounds>,
         discs: PtrMut<Disc>,
         moments: PtrMut<Moments>,
+        wide_nodes: PtrMut<WideNode>,
         facets: PtrMut<Facet>,
         homes: PtrMut<Homes>,
         corners: PtrMut<[u32; 3]>,
@@ -133,7 +149,7 @@ pub(super) fn flux_of([a, b, c]: [Vec3; 3], dimensions: usize) -> Vec3 {
 /// A tree over the faces of one or more meshes, in buffers of the type `O`. They are triangles if `D` is 3,
 /// and segments if it is 2. Made by [`build_mesh`](crate::build_mesh).
 ///
-/// It holds its own copy of the meshes, about 165 bytes for each face, and serves any number of queries. The first
+/// It holds its own copy of the meshes, about 165 bytes for each face and 200 on a GPU, and serves any number of queries. The first
 /// call of [`signed_distances`](crate::signed_distances) adds an oriented copy.
 pub struct MeshBvh<const D: usize, O: ScratchBuffer = DeviceBuffer> {
     pub(super) tree: MeshTree,
@@ -146,6 +162,8 @@ pub struct MeshTree {
     pub(super) bounds: AnyArray<Bounds>,
     pub(super) discs: AnyArray<Disc>,
     pub(super) moments: AnyArray<Moments>,
+    /// Only on a GPU, in a tree that takes rays.
+    pub(super) wide_nodes: AnyArray<WideNode>,
     /// In the order of the leaves.
     pub(super) facets: AnyArray<Facet>,
     /// Only on a GPU.
@@ -180,8 +198,7 @@ pub(super) fn layout(base: Source, dimensions: usize) -> Source {
 
 /// Adds the layout, the walks, the nearest face and the winding number.
 pub fn source(base: Source, dimensions: usize) -> Source {
-    layout(links(Members::source(base)), dimensions)
-        .code("lanes.cuh", include_str!("../queries/lanes.cuh"))
+    Hard::source(layout(links(Members::source(base)), dimensions))
         .code("walk.cuh", include_str!("walk.cuh"))
         .constant("ON_FACE", ON_FACE)
         .code("spot.cuh", include_str!("spot.cuh"))
@@ -201,6 +218,7 @@ impl MeshTree {
             bounds: blank(output, 2 * slots)?,
             discs: blank(output, 2 * slots)?,
             moments: blank(output, 2 * slots)?,
+            wide_nodes: blank(output, 0)?,
             facets: blank(output, faces.total())?,
             homes: blank(output, if cx.stream().queue().is_some() { slots } else { 0 })?,
             corners: blank(output, faces.total())?,
@@ -233,6 +251,7 @@ impl MeshTree {
             bounds: PtrMut::at(self.bounds.device_ptr()),
             discs: PtrMut::at(self.discs.device_ptr()),
             moments: PtrMut::at(self.moments.device_ptr()),
+            wide_nodes: PtrMut::at(self.wide_nodes.device_ptr()),
             facets: PtrMut::at(self.facets.device_ptr()),
             homes: PtrMut::at(self.homes.device_ptr()),
             corners: PtrMut::at(self.corners.device_ptr()),

@@ -57,19 +57,29 @@ struct Descent {
     const DeviceMesh& mesh;
     Search& search;
     uint2* stack;
-    u32 depth = 0, deepest = 0;
+    u32 depth = 0;
+
+    // The stack has one more place, where what does not fit lands.
+    __device__ Descent(const DeviceMesh& mesh, Search& search, uint2* stack)
+        : mesh(mesh), search(search), stack(stack) {
+        stack[DESCENT_DEPTH].x = DONE;
+    }
+
+    __device__ bool has_overflowed() const { return stack[DESCENT_DEPTH].x != DONE; }
 
     __device__ u32 step(u32 node) {
         const Bounds a = load_constant(mesh.bounds + 2 * node),
                      b = load_constant(mesh.bounds + 2 * node + 1);
         const f32 to_a = search.least_in(2 * node, a), to_b = search.least_in(2 * node + 1, b);
         const f32 far = fmaxf(to_a, to_b);
-        if (far <= search.bound) {
-            stack[depth] = {to_b < to_a ? a.link : b.link, __float_as_uint(far)};
-            depth = min(depth + 1, DESCENT_DEPTH), deepest = max(deepest, depth);
-        }
+        if (far <= search.bound) push(to_b < to_a ? a.link : b.link, far);
         if (fminf(to_a, to_b) <= search.bound) return to_b < to_a ? b.link : a.link;
         return pop();
+    }
+
+    __device__ void push(u32 link, f32 least) {
+        stack[depth] = {link, __float_as_uint(least)};
+        depth = min(depth + 1, DESCENT_DEPTH);
     }
 
     __device__ u32 pop() {
@@ -88,15 +98,21 @@ struct Descent {
     __device__ void settle(u32) {}
 };
 
+// From a `part` of the member `root`. In a very deep tree, it may look at others too.
+template <bool IN_STEP, class Search>
+__device__ void descend(const DeviceMesh& mesh, u32 root, u32 part, Search& search,
+                        const Hard& hard = {}) {
+    uint2 stack[DESCENT_DEPTH + 1];
+    Descent<Search> walk(mesh, search, stack);
+    if (IN_STEP) {
+        keep_in_step<2>(walk, mesh.bounds[part].link, search, hard);
+    } else {
+        go_alone(walk, mesh.bounds[part].link, search);
+    }
+    if (walk.has_overflowed()) sweep_from(mesh, root, root, walk);
+}
+
 template <bool IN_STEP, class Search>
 __device__ void descend(const DeviceMesh& mesh, u32 root, Search& search) {
-    // What does not fit lands in the last place, which is never read.
-    uint2 stack[DESCENT_DEPTH + 1];
-    Descent<Search> walk = {mesh, search, stack};
-    if (IN_STEP) {
-        keep_in_step<2>(walk, mesh.bounds[root].link, search);
-    } else {
-        go_alone(walk, mesh.bounds[root].link, search);
-    }
-    if (walk.deepest == DESCENT_DEPTH) sweep_from(mesh, root, root, walk);
+    descend<IN_STEP>(mesh, root, root, search);
 }

@@ -5,6 +5,9 @@ inline __device__ Candidate first_bound(const Request&) {
     return candidate(Real(infinity()), NO_INDEX);
 }
 
+// A point's own neighbours are never hard to find.
+inline __device__ Hard hard_of(const Request&) { return {}; }
+
 struct Spread {
     // The variance along each axis, and the coupling of the other two.
     f32 variances[3], couplings[3];

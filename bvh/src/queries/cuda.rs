@@ -7,6 +7,7 @@ use cuscratch_kernel::internal::{Alarm, Members, Variants};
 use cuscratch_kernel::sort_pairs;
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
+use super::hard::Hard;
 use super::{Order, Queries};
 use crate::DType;
 use crate::members::{Choice, Points};
@@ -50,12 +51,11 @@ static LOCATE: Variants<DType, Kernels> =
 
 /// What a search's program starts with.
 pub(crate) fn source(dtype: DType) -> Source {
-    tree::source(dtype, LEAF_POINTS)
+    Hard::source(tree::source(dtype, LEAF_POINTS))
         .declare::<Asking>()
         .code("candidate.cuh", include_str!("candidate.cuh"))
         .code("network.cuh", include_str!("network.cuh"))
         .code("query.cuh", include_str!("query.cuh"))
-        .code("lanes.cuh", include_str!("lanes.cuh"))
         .code("walk.cuh", include_str!("walk.cuh"))
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod hard;
 
 use cuscratch_alloc::internal::Searched;
 use cuscratch_alloc::{Error, Offsets, Result};

@@ -94,15 +94,17 @@ struct Walk {
 };
 
 template <class Search>
-__device__ void walk_by_lane(const DeviceTree& tree, u32 member, Search& search) {
+__device__ void walk_by_lane(const DeviceTree& tree, u32 member, Search& search,
+                             const Hard& hard = {}) {
     Stack stack;
     Walk<Search> walk = {tree, search, stack, u32(tree.roots[member].link)};
-    keep_in_step<4>(walk, walk.root, search);
+    keep_in_step<4>(walk, walk.root, search, hard);
 }
 
-// The whole warp walks for one query, and scans any subtree of up to `most` points as a leaf.
+// The whole warp walks for one query, and scans any subtree of up to `search.most_to_scan()` points
+// as a leaf.
 template <class Search>
-__device__ void walk_by_warp(const DeviceTree& tree, u32 member, u32 most, Search& search) {
+__device__ void walk_by_warp(const DeviceTree& tree, u32 member, Search& search) {
     Stack stack;
     u32 link = tree.roots[member].link;
     for (Walk<Search> walk = {tree, search, stack, link}; link != DONE;) {
@@ -111,7 +113,7 @@ __device__ void walk_by_warp(const DeviceTree& tree, u32 member, u32 most, Searc
             const Ties ties = load_constant(tree.ties + link);
             first = ties.span[0], count = ties.span[1] - first;
         }
-        if (count > most) {
+        if (count > search.most_to_scan()) {
             link = walk.step(link);
         } else {
             search.scan(first, count);

@@ -111,7 +111,7 @@ pub(super) fn search<T: Coordinate>(
     let room = stream.queue().map_or(0, |queue| queue.gpu.info.total_bytes / NOTED_SHARE);
     let room = cx.scratch_budget().map_or(room, |budget| room.min(budget / 2));
     let lanes = rows.next_multiple_of(32);
-    let noted = (room / size_of::<u32>() / lanes.max(1)).min(MOST_NOTED);
+    let noted = (room / size_of::<u32>() / lanes.max(1)).min(MOST_NOTED) / 4 * 4;
     let mut notes = blank(cx.scratch(), lanes * noted)?;
     let request = Request {
         farthest: search.farthest.into(),

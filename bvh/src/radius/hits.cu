@@ -104,18 +104,21 @@ KERNEL __launch_bounds__(THREADS)
         is_crowded(for_each_hit(asking, query, farthest, [](u32, u32) {}, is_crowded));
 }
 
-// Those of a warp's lanes are interleaved.
-inline __device__ u32* own_notes(const Request& request) {
-    return request.notes + (thread_index() - lane_index()) * request.noted + lane_index();
+// They come in fours, and those of a warp's lanes are interleaved.
+inline __device__ uint4* own_notes(const Request& request) {
+    return reinterpret_cast<uint4*>(request.notes +
+                                    (thread_index() - lane_index()) * request.noted) +
+           lane_index();
 }
 
 KERNEL __launch_bounds__(THREADS)
     count_hits(__grid_constant__ const Asking asking, Request request, u64 most_pairs) {
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
-    u32* notes = own_notes(request);
+    uint4 *notes = own_notes(request), latest = {};
     const auto note = [&](u32 number, u32 index) {
-        if (number < request.noted) notes[WARP * number] = index;
+        latest = {index, latest.x, latest.y, latest.z};
+        if (number % 4 == 3 && number < request.noted) notes[number / 4 * WARP] = latest;
     };
     u32 next_report = PAIRS_PER_REPORT;
     const auto are_too_many = [&](u32 hits) {
@@ -125,6 +128,7 @@ KERNEL __launch_bounds__(THREADS)
         return atomicAdd(request.starts + asking.queries.rows, u64(PAIRS_PER_REPORT)) > most_pairs;
     };
     const u32 hits = for_each_hit(asking, query, request.farthest, note, are_too_many);
+    if (hits % 4 > 0 && hits < request.noted) notes[hits / 4 * WARP] = latest;
     request.starts[query.row] = min(hits, request.cap);
 }
 

@@ -57,8 +57,14 @@ KERNEL __launch_bounds__(THREADS)
     if (!is_noted(request, own.len)) own.len = 0;
     u32 indices[MOST_NOTED];
 #pragma unroll
-    for (u32 i = 0; i < MOST_NOTED; ++i)
-        indices[i] = i < own.len ? own_notes(request)[WARP * i] : NO_INDEX;
+    for (u32 first = 0; first < MOST_NOTED; first += 4) {
+        const uint4 four =
+            first < own.len ? __ldcs(own_notes(request) + first / 4 * WARP) : uint4{};
+#pragma unroll
+        for (u32 i = 0; i < 4; ++i)
+            indices[first + i] =
+                first + i < own.len ? reinterpret_cast<const u32*>(&four)[i] : NO_INDEX;
+    }
     sort_registers<MOST_NOTED>(indices);
 #pragma unroll
     for (u32 i = 0; i < MOST_NOTED; ++i) sorted[warp_index()][lane_index()][i] = indices[i];

@@ -328,6 +328,25 @@ fn a_tree_may_be_hundreds_of_levels_deep(
     on_poisoned_memory(stream, |cx| check(cx, &points, &queries, k, KnnOptions::default(), 7))
 }
 
+/// A GPU hands such queries to warps, unless there are too many.
+#[apply(backends)]
+fn queries_at_the_centre_of_a_hollow_sphere(
+    stream: Stream,
+    #[values((1, 70), (8, 70), (20, 70), (100, 70), (4, 34_000))] (k, len): (usize, usize),
+) -> Result<()> {
+    let random = &mut Random(12);
+    let mut at =
+        |radius: f32| (radius * Vec3::from([0; 3].map(|_| random.normal())).normalize()).to_array();
+    let points =
+        [Vec::from_iter((0..100).map(|_| at(1.0))), Vec::from_iter((0..9000).map(|_| at(1.0)))];
+    let len = if stream.device() == Device::Cpu { 70 } else { len };
+    let queries = [
+        vec![[0.0; 3]],
+        Vec::from_iter((0..len).map(|row| at(if row % 50 == 1 { 0.9 } else { 1e-4 }))),
+    ];
+    check(&Context::new(stream), &points, &queries, k, KnnOptions::default(), 1 + len / 70)
+}
+
 #[apply(backends)]
 fn a_tree_is_rebuilt_in_its_own_memory(stream: Stream) -> Result<()> {
     let (results, random) = (TrackedPool::default(), &mut Random(4));

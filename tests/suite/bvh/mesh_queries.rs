@@ -203,6 +203,86 @@ fn a_tree_deeper_than_the_stack_loses_no_face(stream: Stream) -> Result<()> {
             (f64::from(found) - solid.distance(wide(point))).abs() <= 1e-5 * wide(point).length()
         );
     }
+
+    // Each of these rays passes through the boxes of a face of every size. A GPU casts those that are alike in another way.
+    let sizes = Vec::from_iter((0..180).map(|i| 1e8 * 0.75f32.powi(i)));
+    let ladder = sizes.iter().flat_map(|&x| [[x, -x, -x], [x, 3.0 * x, -x], [x, -x, 3.0 * x]]);
+    let ladder = Solid { vertices: ladder.collect(), ..soup(random, 180) };
+    let tree = Solids::upload(cx, &[ladder])?.tree(cx)?;
+    for spread in [0.01, 1.6] {
+        let ways = Vec::from_iter((0..70).map(|_| [1.0, spread * (random.unit() - 0.5), 0.1]));
+        for first in [179, 150, 100, 3] {
+            let options = RayOptions::default().with_t_min(0.9 * sizes[first]);
+            let hits = bvh::cast_rays(
+                cx,
+                &tree,
+                &cx.upload(&[[0.0; 3]; 70])?,
+                &cx.upload(&ways)?,
+                options,
+            )?;
+            assert_eq!(hits.faces.to_vec()?, [first as i64; 70]);
+        }
+    }
+    Ok(())
+}
+
+/// A GPU hands such queries to blocks.
+#[apply(backends)]
+fn the_centre_of_a_hollow_sphere_finds_its_nearest_face(stream: Stream) -> Result<()> {
+    let (cx, ball) = (Context::new(stream), Solid::ball([0.0; 3], 1.0, 4));
+    let tree = bvh::build_mesh(&cx, &cx.upload(&ball.vertices)?, &cx.upload(&ball.triangles)?)?;
+    let queries = Vec::from_iter(
+        Random(7)
+            .points(40)
+            .into_iter()
+            .zip(0..)
+            .map(|(at, row)| at.map(|c| c * 1e-3 * (row % 4 * row) as f32)),
+    );
+    let near = bvh::closest_points(&cx, &tree, &cx.upload(&queries)?)?;
+    for ((query, distance), point) in
+        queries.into_iter().zip(near.distances.to_vec()?).zip(near.points.to_vec()?)
+    {
+        assert!((f64::from(distance) - ball.distance(wide(query))).abs() < 1e-6);
+        assert!((wide(point).distance(wide(query)) - f64::from(distance)).abs() < 1e-6);
+    }
+    Ok(())
+}
+
+/// There are enough for each lane to take several, and all but the first few thousand have nothing in common.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_scattered_rays_hit_what_those_of_the_cpu_do() -> Result<()> {
+    const RAYS: usize = 400_003;
+    let random = &mut Random(8);
+    let mesh = Solid::ball([0.5; 3], 0.3, 4).and(Solid::cuboid([0.25; 3], [0.5; 3]).split());
+    let (mut origins, mut ways) = (
+        random.points::<3>(RAYS),
+        Vec::from_iter((0..RAYS).map(|_| [0; 3].map(|_| random.normal()))),
+    );
+    origins[..3000].fill([0.3; 3]);
+    ways[..3000].iter_mut().for_each(|way| way[0] += 100.0);
+    // Some run along axes, and within the cube's faces.
+    for row in (3000..RAYS).step_by(7) {
+        (origins[row][row % 3], ways[row][row % 3]) = (0.25, 0.0);
+    }
+    let cast = |stream| {
+        let cx = Context::new(stream);
+        let tree = bvh::build_mesh(&cx, &cx.upload(&mesh.vertices)?, &cx.upload(&mesh.triangles)?)?;
+        let (origins, ways) = (cx.upload(&origins)?, cx.upload(&ways)?);
+        let any = bvh::any_hits(&cx, &tree, &origins, &ways, RayOptions::default())?.to_vec()?;
+        anyhow::Ok((
+            bvh::cast_rays(&cx, &tree, &origins, &ways, RayOptions::default())?.t.to_vec()?,
+            any,
+        ))
+    };
+    let ((expected, _), (found, any)) = (cast(Stream::host())?, cast(gpu())?);
+    for (row, (found, expected)) in found.into_iter().zip(expected).enumerate() {
+        assert!(
+            found == expected || (found / expected - 1.0).abs() < 1e-3,
+            "row {row}: {found} for {expected}"
+        );
+        assert_eq!(any[row] == 1, found.is_finite());
+    }
     Ok(())
 }
 

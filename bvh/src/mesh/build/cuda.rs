@@ -36,6 +36,7 @@ kernels! {
         );
         fn take_shape(mesh: DeviceMesh, shape: DeviceTree);
         fn fit_parts(mesh: DeviceMesh, rims: Ptr<u8>, is_wanted: Ptr<u32>, slots: u32, waiting: PtrMut<Waiting>, arrivals: PtrMut<u32>);
+        fn widen_nodes(mesh: DeviceMesh, slots: u32);
     }
 }
 
@@ -43,6 +44,7 @@ kernels! {
 static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions| {
     layout(tree::source(DType::F32, LEAF_FACES), dimensions)
         .code("build.cu", include_str!("build.cu"))
+        .code("widen.cu", include_str!("widen.cu"))
 });
 
 impl MeshTree {
@@ -123,6 +125,17 @@ pub(in crate::mesh) unsafe fn fit(
             (&mut arrivals).into(),
         )
     }
+}
+
+/// Fills the wide nodes of a tree that has been fitted, if it has any.
+pub(super) fn widen(cx: &AnyContext, tree: &MeshTree) -> Result<()> {
+    let slots = tree.wide_nodes.len();
+    if slots == 0 {
+        return Ok(());
+    }
+    let ((mesh, _faces), launch) = (tree.upload(cx)?, Launch::over(cx.stream(), slots, THREADS));
+    // SAFETY: there is a wide node for each slot.
+    unsafe { BUILD.get(tree.dimensions).load(cx.stream())?.widen_nodes(launch, mesh, slots as u32) }
 }
 
 #[test]

@@ -41,7 +41,10 @@ pub fn build_mesh<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     faces: impl Into<Ragged<'a, [u32; D]>>,
 ) -> Result<MeshBvh<D, O>> {
     let cx = &cx.erase();
-    let tree = MeshTree::build(cx, vertices.into(), faces.into())?;
+    let (tree, ()) = MeshTree::build_with(cx, vertices.into(), faces.into(), |tree| {
+        tree.wide_nodes = blank(cx.output(), tree.homes.len())?;
+        tree.fit(cx)
+    })?;
     Ok(MeshBvh { tree, oriented: Oriented::new(cx)?, buffer_type: PhantomData })
 }
 
@@ -185,7 +188,8 @@ impl MeshTree {
         match cx.stream().queue() {
             None => cpu::fit(self, &[]),
             // SAFETY: both are null.
-            Some(_) => unsafe { cuda::fit(cx, self, Ptr::NULL, Ptr::NULL)? },
+            Some(_) => unsafe { cuda::fit(cx, self, Ptr::NULL, Ptr::NULL) }
+                .and_then(|()| cuda::widen(cx, self))?,
         }
         Ok(())
     }

@@ -52,6 +52,7 @@ fn oriented_copy(cx: &AnyContext, tree: &MeshTree) -> Result<Arc<MeshTree>> {
         bounds: output.upload(&tree.bounds)?,
         discs: blank(output, tree.discs.len())?,
         moments: blank(output, tree.moments.len())?,
+        wide_nodes: blank(output, 0)?,
         facets: output.upload(&tree.facets)?,
         homes: output.upload(&tree.homes)?,
         corners: output.upload(&tree.corners)?,

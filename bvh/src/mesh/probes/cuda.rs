@@ -9,7 +9,7 @@ use super::Probes;
 use crate::mesh::tree::{self, DeviceMesh};
 use crate::{AnyArray, blank};
 
-const THREADS: u32 = 128;
+pub(in crate::mesh) const THREADS: u32 = 128;
 /// Fewer than this do not fill a GPU, so sorting them takes longer than it saves.
 const LEAST_TO_SORT: usize = 1 << 14;
 const MORTON_BITS: u32 = 24;

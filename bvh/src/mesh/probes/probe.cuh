@@ -5,8 +5,8 @@ struct Probe {
     float3 point, direction = {};
     bool is_good;
 
-    __device__ explicit Probe(const Probing& probing) {
-        row = probing.order ? probing.order[thread_index()] : thread_index();
+    __device__ explicit Probe(const Probing& probing, u32 turn = thread_index()) {
+        row = probing.order ? probing.order[turn] : turn;
         member = member_holding(probing.members, row);
         root = root_of(probing.mesh, member);
         point = load_row(probing.points, row);

@@ -1,10 +1,15 @@
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Variants};
-use cuscratch_kernel::{PtrMut, kernels};
+use cuscratch_kernel::{Launch, PtrMut, kernels};
 
 use super::{Found, RayOptions, Wanted};
 use crate::mesh::probes::Probes;
-use crate::mesh::probes::cuda::{self as probes, Probing, Schedule};
+use crate::mesh::probes::cuda::{self as probes, Probing, Schedule, THREADS};
+
+/// That a multiprocessor holds.
+const BLOCKS: usize = 8;
+/// The most batches of rays that a warp gets. It gets fewer if that is what it takes to fill the card.
+const MOST_BATCHES: usize = 8;
 
 kernels! {
     struct Kernels {
@@ -14,7 +19,10 @@ kernels! {
 }
 
 static RAYS: Variants<usize, Kernels> = Variants::new("rays", |dimensions| {
-    probes::source(dimensions).code("rays.cu", include_str!("rays.cu"))
+    probes::source(dimensions)
+        .constant("BLOCKS", BLOCKS as u32)
+        .code("ray.cuh", include_str!("ray.cuh"))
+        .code("rays.cu", include_str!("rays.cu"))
 });
 
 pub(super) fn cast(
@@ -27,7 +35,14 @@ pub(super) fn cast(
 ) -> Result<()> {
     let (kernels, schedule) =
         (RAYS.get(rays.tree.dimensions).load(cx.stream())?, Schedule::as_given(cx, rays, alarm)?);
-    let (launch, rays, range) = (schedule.launch, schedule.probing, [t_min, t_max]);
+    let at_once =
+        BLOCKS * THREADS as usize * cx.stream().gpu_queue()?.gpu.info.multiprocessors as usize;
+    let launch = Launch::over(
+        cx.stream(),
+        rays.len().min(at_once).max(rays.len().div_ceil(MOST_BATCHES)),
+        THREADS,
+    );
+    let (rays, range) = (schedule.probing, [t_min, t_max]);
     // SAFETY: the tree and the rays are fenced, and what is wanted has a row for each ray.
     unsafe {
         match wanted {

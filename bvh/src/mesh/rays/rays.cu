@@ -1,136 +1,147 @@
-// Rays against faces. A thread owns a ray.
+// Casting rays. A warp owns every so many batches of 32, and a lane one ray at a time.
 //
-// Each corner is sheared into a frame in which the ray is the z axis, by the same arithmetic
-// whatever face it belongs to, and the side of each edge is then decided exactly. So no ray passes
-// between two faces (Woop, Benthin and Wald, 2013).
+// Rays that start and point alike take much the same steps, and a warp casts a batch of those at a
+// time. Others end at very different times, which would leave four lanes in five idle. So there a
+// lane takes the next ray as soon as some others have ended theirs too, and walks the wide nodes.
 
-// What a direction's part is raised to for boxes, so that its inverse is finite.
-constexpr f32 LEAST_PART = 1e-18;
+// The idle lanes that are worth stopping for.
+constexpr u32 ENOUGH_IDLE = 8;
+// The lanes go on to their leaves when only so many eighths of them have not reached one.
+constexpr u32 STRAGGLERS = 3;
+// Rays are alike within this share of the mesh's size, and of their directions' length.
+constexpr f32 ALIKE = 0.25;
 
-// Twice the area between the origin and two corners. If its sign is wrong, it is zero.
-inline __device__ f32 side_of(float2 a, float2 b) {
-    return __fsub_rn(__fmul_rn(a.x, b.y), __fmul_rn(a.y, b.x));
-}
-inline __device__ f64 exact_side_of(float2 a, float2 b) { return f64(a.x) * b.y - f64(a.y) * b.x; }
+template <class Search>
+struct WideDescent : Descent<Search> {
+    using Descent<Search>::Descent;
 
-// The corners' weights, if the sides agree.
-template <class T>
-__device__ bool weigh(T a, T b, T c, float3& weights) {
-    if ((fmin(fmin(a, b), c) < 0) == (fmax(fmax(a, b), c) > 0)) return false;
-    const T inverse = 1 / (a + b + c);
-    weights = {f32(a * inverse), f32(b * inverse), f32(c * inverse)};
-    return true;
-}
-
-// Where a ray meets a face's plane, in f64. It is out of line, since it is rare and takes many
-// registers.
-__device__ __noinline__ f32 precise_time(const Facet* facet, float3 origin, float3 inverse) {
-    const Corners at = corners_of(*facet);
-    const double3 a = widened(at[0]);
-    const double3 normal =
-        cross(widened(at[1]) - a, DIMENSIONS == 2 ? double3{0, 0, 1} : widened(at[2]) - a);
-    const float3 direction = {1 / inverse.x, 1 / inverse.y, 1 / inverse.z};
-    return dot(normal, a - widened(origin)) / dot(normal, widened(direction));
-}
-
-template <bool STOPS_AT_ANY>
-struct Ray : Solitary {
-    const DeviceMesh& mesh;
-    // Lengths count in directions that are scaled by `unit`, a power of two, to about 1.
-    f32 unit, start, bound;
-    float3 origin, inverse, shift, across, up, along;
-    u32 face = NO_FACE;
-    float3 weights = {};
-
-    __device__ Ray(const Probing& rays, const Probe& probe, Array<f32, 2> range)
-        : mesh(rays.mesh), origin(probe.point) {
-        const f32 longest = most(abs(probe.direction));
-        const u32 exponent = min(max(__float_as_uint(longest) >> 23, 1u), 253u);
-        const f32 per_unit = __uint_as_float(exponent << 23);
-        unit = __uint_as_float((254 - exponent) << 23);
-        start = fabsf(range[0]) * per_unit, bound = fminf(range[1] * per_unit, F32_MAX);
-        const float3 d = probe.direction * unit;
-        const auto invert = [](f32 part) {
-            return 1 / copysignf(fmaxf(fabsf(part), LEAST_PART), part);
-        };
-        inverse = {invert(d.x), invert(d.y), invert(d.z)};
-        shift = origin * inverse * -1.f;
-        if (fabsf(probe.direction.x) == longest) {
-            across = {-d.y * inverse.x, 1, 0}, up = {-d.z * inverse.x, 0, 1},
-            along = {inverse.x, 0, 0};
-        } else if (fabsf(probe.direction.y) == longest) {
-            across = {1, -d.x * inverse.y, 0}, up = {0, -d.z * inverse.y, 1},
-            along = {0, inverse.y, 0};
-        } else {
-            across = {1, 0, -d.x * inverse.z}, up = {0, 1, -d.y * inverse.z},
-            along = {0, 0, inverse.z};
-        }
-        if (probe.is_good && longest > 0) descend<false>(mesh, probe.root, *this);
-    }
-
-    __device__ f32 least_in(u32, const Bounds& bounds) const {
-        const float3 middle = xyz(bounds.centre) * inverse + shift, half = xyz(bounds.half);
-        float3 enters = middle - half * abs(inverse), leaves = middle + half * abs(inverse);
-        if (DIMENSIONS == 2) enters.z = 0, leaves.z = F32_MAX;
-        // Some cards compare three integers at a time. As those, only negative floats lose their
-        // order among themselves, and `start` is not even -0.
-        const auto bits = [](f32 time) { return __float_as_int(time); };
-        const i32 last_in =
-            max(max(max(bits(enters.x), bits(enters.y)), bits(enters.z)), bits(start));
-        const i32 first_out = min(min(bits(leaves.x), bits(leaves.y)), bits(leaves.z));
-        const f32 near = __int_as_float(last_in) * (1 - SLACK);
-        return near <= __int_as_float(first_out) ? near : unbounded();
-    }
-
-    __device__ float2 sheared(float3 corner) const {
-        const auto by = [&](float3 row) {
-            return __fmaf_rn(row.x, corner.x,
-                             __fmaf_rn(row.y, corner.y, __fmul_rn(row.z, corner.z)));
-        };
-        return {by(across), by(up)};
-    }
-
-    __device__ bool crosses(float2 a, float2 b, float2 c, float3& found) const {
-        if (DIMENSIONS == 2) return weigh(b.x, -a.x, 0.f, found);
-        const float3 sides = {side_of(b, c), side_of(c, a), side_of(a, b)};
-        if (least(sides) < 0 && most(sides) > 0) return false;
-        if (least(abs(sides)) > 1e-30f) return weigh(sides.x, sides.y, sides.z, found);
-        return weigh(exact_side_of(b, c), exact_side_of(c, a), exact_side_of(a, b), found);
-    }
-
-    __device__ void scan(u32 first, u32 count) {
-        for (u32 i = 0; i < count; ++i) {
-            const Facet facet = load_constant(mesh.facets + first + i);
-            const float3 a = xyz(facet.a) - origin, b = xyz(facet.b) - origin,
-                         c = xyz(facet.c) - origin;
-            float3 found;
-            if (!crosses(sheared(a), sheared(b), sheared(c), found)) continue;
-            f32 t = dot(a, along) + found.y * dot(b - a, along) + found.z * dot(c - a, along);
-            const f32 close = CLOSE_SHARE * most(most(most(abs(a), abs(b)), abs(c)));
-            if (fabsf(t) < close) {
-                // A ray that runs along the plane may meet it anywhere.
-                const f32 precise = precise_time(mesh.facets + first + i, origin, inverse);
-                if (fabsf(precise) < 2 * close) t = precise;
+    __device__ u32 step(u32 node) {
+        const WideNode wide = load_constant(this->mesh.wide_nodes + node);
+        const Search& ray = this->search;
+        const Array<f32, 3> slope = array(xyz(wide.step) * ray.inverse),
+                            shift = array((xyz(wide.origin) - ray.origin) * ray.inverse);
+        u32 nearest = DONE;
+        f32 least = unbounded();
+#pragma unroll
+        for (u32 part = 0; part < 4; ++part) {
+            // As integers, as in `Ray::least_in`.
+            i32 last_in = __float_as_int(ray.start), first_out = __float_as_int(ray.bound);
+#pragma unroll
+            for (u32 axis = 0; axis < DIMENSIONS; ++axis) {
+                const auto time = [&](u32 bytes) {
+                    const u32 side =
+                        __byte_perm(bytes, __float_as_uint(WIDE_BIAS), 0x7404 | part << 4);
+                    return __float_as_int(fmaf(__uint_as_float(side), slope[axis], shift[axis]));
+                };
+                const bool falls = array(ray.inverse)[axis] < 0;
+                last_in = max(last_in, time(falls ? wide.high[axis] : wide.low[axis]));
+                first_out = min(first_out, time(falls ? wide.low[axis] : wide.high[axis]));
             }
-            if (t >= start && (t < bound || (t == bound && facet.index < face)))
-                bound = STOPS_AT_ANY ? -1 : t, face = facet.index, weights = found;
+            const f32 near = __int_as_float(last_in) * (1 - SLACK);
+            if (!(near <= __int_as_float(first_out))) continue;
+            const bool is_nearer = near < least;
+            if (nearest != DONE)
+                this->push(is_nearer ? nearest : wide.links[part], fmaxf(near, least));
+            if (is_nearer) nearest = wide.links[part], least = near;
         }
+        return nearest != DONE ? nearest : this->pop();
     }
 };
 
-// With more blocks, the call of `precise_time` would spill registers in the walk.
-KERNEL __launch_bounds__(THREADS, 8)
-    nearest_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, f32* t, i64* faces,
-                 f32* barycentric) {
-    if (thread_index() >= rays.rows) return;
-    const Ray<false> ray(rays, Probe(rays), range);
-    t[thread_index()] = ray.face == NO_FACE ? unbounded() : ray.bound * ray.unit;
-    faces[thread_index()] = i32(ray.face);
-    store_row(barycentric, thread_index(), ray.weights);
+// The row of the warp's ray of this number. A batch has fewer than 2^30.
+inline __device__ u32 row_of(u32 number) {
+    return number / WARP * u32(thread_count()) + u32(thread_index() - lane_index()) + number % WARP;
 }
 
-KERNEL __launch_bounds__(THREADS)
+// By the warp's first batch, which must be whole.
+__device__ bool are_alike(const Probing& rays) {
+    const Probe probe(rays);
+    const auto is_near = [](float3 own, f32 reach) {
+        const auto first = [](f32 part) { return __shfl_sync(ALL_LANES, part, 0); };
+        return most(abs(own - float3{first(own.x), first(own.y), first(own.z)})) <= ALIKE * reach;
+    };
+    return __all_sync(ALL_LANES,
+                      is_near(probe.point, most(xyz(rays.mesh.bounds[probe.root].half))) &
+                          is_near(probe.direction, most(abs(probe.direction))));
+}
+
+// Calls `cast(probe)` for each of the lane's rays, if it can meet anything, and then `store(row,
+// ray)`.
+template <class Ray, class Cast, class Store>
+__device__ void cast_in_batches(const Probing& rays, Array<f32, 2> range, Ray& ray, Cast cast,
+                                Store store) {
+    for (u32 row = thread_index(); row < rays.rows; row += thread_count()) {
+        const Probe probe(rays, row);
+        if (ray.aim(probe, range)) cast(probe);
+        store(row, ray);
+    }
+}
+
+template <class Ray, class Store>
+__device__ void cast_as_lanes_end(const Probing& rays, Array<f32, 2> range, WideDescent<Ray>& walk,
+                                  Store store) {
+    Ray& ray = walk.search;
+    for (u32 taken = 0, row = DONE, link = DONE;;) {
+        u32 idle = __ballot_sync(ALL_LANES, link == DONE);
+        const bool has_more = row_of(taken) < rays.rows;
+        if (__popc(idle) >= (has_more ? ENOUGH_IDLE : WARP)) {
+            if (link == DONE) {
+                if (row < rays.rows) store(row, ray);
+                row = row_of(taken + __popc(idle & ((1u << lane_index()) - 1)));
+                if (row < rays.rows) {
+                    const Probe probe(rays, row);
+                    if (ray.aim(probe, range)) link = rays.mesh.bounds[probe.root].link;
+                }
+            }
+            if (!has_more) return;
+            taken += __popc(idle), idle = __ballot_sync(ALL_LANES, link == DONE);
+        }
+        while (__popc(__ballot_sync(ALL_LANES, !(link & LEAF))) > __popc(~idle) * STRAGGLERS / 8) {
+            if (!(link & LEAF)) link = walk.step(link);
+        }
+        if (link & LEAF && link != DONE) {
+            ray.scan((link & ~LEAF) >> COUNT_BITS, link % (1 << COUNT_BITS));
+            link = walk.pop();
+        }
+    }
+}
+
+// Calls `store(row, ray)` for each of the warp's rays.
+template <bool STOPS_AT_ANY, class Store>
+__device__ void cast(const Probing& rays, Array<f32, 2> range, Store store) {
+    const DeviceMesh& mesh = rays.mesh;
+    Ray<STOPS_AT_ANY> ray = {{}, mesh};
+    uint2 stack[DESCENT_DEPTH + 1];
+    WideDescent<decltype(ray)> wide(mesh, ray, stack);
+    Descent<decltype(ray)>& plain = wide;
+    if (row_of(WARP - 1) >= rays.rows || are_alike(rays)) {
+        cast_in_batches(
+            rays, range, ray,
+            [&](const Probe& probe) { go_alone(plain, mesh.bounds[probe.root].link, ray); }, store);
+    } else {
+        cast_as_lanes_end(rays, range, wide, store);
+    }
+    // In a very deep tree, a stack may have overflowed.
+    __syncwarp();
+    if (__any_sync(ALL_LANES, plain.has_overflowed()))
+        cast_in_batches(
+            rays, range, ray,
+            [&](const Probe& probe) { sweep_from(mesh, probe.root, probe.root, plain); }, store);
+}
+
+// With more blocks, the call of `precise_time` would spill registers in the walk.
+KERNEL __launch_bounds__(THREADS, BLOCKS)
+    nearest_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, f32* t, i64* faces,
+                 f32* barycentric) {
+    cast<false>(rays, range, [&](u32 row, const Ray<false>& ray) {
+        t[row] = ray.face == NO_FACE ? unbounded() : ray.bound * ray.unit;
+        faces[row] = i32(ray.face);
+        store_row(barycentric, row, ray.weights);
+    });
+}
+
+KERNEL __launch_bounds__(THREADS, BLOCKS)
     any_hits(__grid_constant__ const Probing rays, Array<f32, 2> range, u8* flags) {
-    if (thread_index() < rays.rows)
-        flags[thread_index()] = Ray<true>(rays, Probe(rays), range).face != NO_FACE;
+    cast<true>(rays, range,
+               [&](u32 row, const Ray<true>& ray) { flags[row] = ray.face != NO_FACE; });
 }
