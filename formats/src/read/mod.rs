@@ -111,9 +111,11 @@ impl Format {
         let with_columns = |read| Self { read, has_columns: true };
         let fixed = |read| Self { read, has_columns: false };
         Ok(match &*extension(path) {
-            "csv" | "tsv" | "txt" | "xyz" | "xyzn" | "xyzrgb" | "pts" | "asc" => {
-                with_columns(table::read)
+            "csv" | "tsv" | "txt" | "xyz" | "pts" | "asc" => {
+                with_columns(|bytes, job| table::read(bytes, &[], job))
             }
+            "xyzn" => with_columns(|bytes, job| table::read(bytes, &["nx", "ny", "nz"], job)),
+            "xyzrgb" => with_columns(|bytes, job| table::read(bytes, &["r", "g", "b"], job)),
             "npy" => with_columns(npy::read),
             "pcd" => with_columns(pcd::read),
             "ply" => with_columns(ply::read),

@@ -143,3 +143,14 @@ fn a_header_alone_is_an_empty_cloud() -> Result<()> {
     assert_eq!(read("csv", "x,y,z\n")?, Geometry::default());
     Ok(())
 }
+
+#[rstest]
+#[case("a.xyzn", "normal")]
+#[case("a.xyzrgb", "color")]
+fn an_extension_names_the_later_columns(#[case] name: &str, #[case] attribute: &str) -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), "0.5 2 3 1 0 0\n4.5 1 6 0 0.5 1\n").unwrap();
+    let cloud = cuscratch_formats::read(folder.path().join(name))?;
+    assert_eq!(cloud.attribute(attribute)?, [1.0, 0.0, 0.0, 0.0, 0.5, 1.0]);
+    Ok(())
+}

@@ -36,10 +36,20 @@ const SUMMARIES: [&str; 12] = [
 const EXTREMES: [&str; 4] = ["min", "max", "minimum", "maximum"];
 const SKIP_ADVICE: &str = "to leave such rows out, set the option `skip_invalid`";
 
-pub(super) fn read(bytes: &[u8], job: &mut Reading<'_>) -> Result<Geometry> {
+/// `later` names the columns after the position, in a table that has just those and no header.
+pub(super) fn read(bytes: &[u8], later: &[&str], job: &mut Reading<'_>) -> Result<Geometry> {
     let text = text::decode(bytes);
     let text = text.trim_end_matches(text::END_OF_FILE);
-    let layout = Layout::of(text, job)?;
+    let mut layout = Layout::of(text, job)?;
+    if layout.header.is_empty()
+        && layout.axes == [0, 1, 2]
+        && layout.columns.len() == 3 + later.len()
+    {
+        layout.columns[3..]
+            .iter_mut()
+            .zip(later)
+            .for_each(|(column, &name)| column.name = name.into());
+    }
     let rows = Rows::new(&layout.columns, layout.axes, job);
     let mut table = Table {
         text,
