@@ -113,6 +113,20 @@ fn copies_and_noise_do_no_harm() {
 }
 
 #[test]
+fn points_that_give_no_surface_are_counted() {
+    let (folder, dense) = (Folder::new(), ball(DVec3::ZERO));
+    let sparse = dense.iter().step_by(13).map(|&at| (DVec3::from(at) * 3.0 + 8.0).into());
+    formats::write(
+        folder.path("in.ply"),
+        &Geometry::new(dense.iter().copied().chain(sparse).collect(), vec![]),
+    )
+    .unwrap();
+    let (report, warnings) = folder.json_and_warnings("reconstruct in.ply -o out.ply");
+    assert!(report["parts"] == 1 && warnings.contains("231 of its 3231 points"), "{warnings}");
+    assert_eq!(folder.json("reconstruct in.ply -o out.ply --voxel-size 0.6")["parts"], 2);
+}
+
+#[test]
 fn a_reconstruction_has_the_cloud_s_colours() {
     let (folder, positions) = (Folder::new(), ball(DVec3::ZERO));
     let colours = positions.iter().flat_map(|at| [f64::from(at[2] > 0.0), 0.0, 1.0]).collect();
@@ -172,6 +186,7 @@ fn frames_that_do_not_fit_their_poses_are_refused() {
         "0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n1 1 2\n2 0 0 0\n0 2 0 0\n0 0 2 0\n0 0 0 1\n",
     );
     fails("poses.txt", "scaled.log", "frame 1: invalid `pose`: it is not rigid");
+    fails("d0.png d1.png", "d1.png d1.png", "disagree by");
     folder.write("cut.png", &fs::read(folder.path("d1.png")).unwrap()[..60]);
     fails("d1.png", "cut.png", "cut.png");
     for copy in ["d10.png", "d2.png"] {

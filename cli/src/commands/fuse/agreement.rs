@@ -10,16 +10,19 @@ pub(super) type Placed = (Frame, DMat4);
 
 /// A median error in depth, relative to it, that sensors and tracking explain.
 const TOLERATED: f64 = 0.003;
+/// One that nothing but wrong poses explains.
+const CONTRADICTORY: f64 = 0.05;
 /// Another convention is meant if it makes the error so many times less.
 const MARGIN: f64 = 3.0;
 const SAMPLES: usize = 4000;
 
-/// The median error of each pair's first frame as the second sees it, unless that sees too little of it.
-fn error_of(
-    pairs: &[[Placed; 2]],
+/// How far each of a pair's first frame's points lies behind what the second sees there, relative to that. `None` if the
+/// second sees too few of them.
+fn errors_of<'a>(
+    pairs: impl IntoIterator<Item = [&'a Placed; 2]>,
     [fx, fy, cx, cy]: [f64; 4],
     read: impl Fn(DMat4) -> DMat4,
-) -> Option<f64> {
+) -> Option<Vec<f64>> {
     let (mut errors, mut readings) = (Vec::new(), 0);
     for [(from, from_pose), (to, to_pose)] in pairs {
         let motion = read(*to_pose).inverse() * read(*from_pose);
@@ -32,17 +35,41 @@ fn error_of(
                 .map(|at| at.round() as i64 as usize);
             let other = (seen.z > 0.0 && v < to.size[0] && u < to.size[1])
                 .then(|| f64::from(to.depth[v * to.size[1] + u]));
-            errors.extend(
-                other.filter(|&other| other > 0.0).map(|other| (seen.z / other - 1.0).abs()),
-            );
+            errors.extend(other.filter(|&other| other > 0.0).map(|other| seen.z / other - 1.0));
             readings += 1;
         }
     }
-    let middle = errors.len() / 2;
-    (5 * errors.len() > readings).then(|| *errors.select_nth_unstable_by(middle, f64::total_cmp).1)
+    (5 * errors.len() > readings).then_some(errors)
 }
 
-/// Fails if the frames disagree, and would agree under one of the usual other conventions.
+fn median(mut errors: Vec<f64>) -> f64 {
+    let middle = errors.len() / 2;
+    *errors.select_nth_unstable_by(middle, f64::total_cmp).1
+}
+
+fn error_of(pairs: &[[Placed; 2]], camera: [f64; 4], read: impl Fn(DMat4) -> DMat4) -> Option<f64> {
+    let errors = errors_of(pairs.iter().map(<[_; 2]>::each_ref), camera, read)?;
+    Some(median(errors.into_iter().map(f64::abs).collect()))
+}
+
+/// Fails if, in most pairs that overlap, one frame sees right through most of the other. What is merely hidden does not count.
+fn check_free_space(pairs: &[[Placed; 2]], camera: [f64; 4]) -> Result<()> {
+    let of_pair = |[a, b]: &[Placed; 2]| {
+        let ahead = [[a, b], [b, a]]
+            .map(|pair| errors_of([pair], camera, |pose| pose).map(|errors| -median(errors)));
+        ahead.into_iter().flatten().reduce(f64::max)
+    };
+    let ahead = Vec::from_iter(pairs.iter().filter_map(of_pair));
+    match (!ahead.is_empty()).then(|| median(ahead)) {
+        Some(ahead) if ahead > CONTRADICTORY => bail!(
+            "the frames' depths disagree by {:.0}%; check that each frame has its own pose, in the same order",
+            100.0 * ahead
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the frames contradict each other, or would agree better under one of the usual other conventions.
 pub(super) fn check(pairs: &[[Placed; 2]], camera: [f64; 4]) -> Result<()> {
     fn moved(pose: DMat4, by: f64) -> DMat4 {
         DMat4 { w_axis: (pose.w_axis.truncate() * by).extend(1.0), ..pose }
@@ -77,6 +104,6 @@ pub(super) fn check(pairs: &[[Placed; 2]], camera: [f64; 4]) -> Result<()> {
                 100.0 * least
             )
         }
-        _ => Ok(()),
+        _ => check_free_space(pairs, camera),
     }
 }

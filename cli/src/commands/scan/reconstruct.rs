@@ -1,5 +1,6 @@
 //! `cuscratch reconstruct`
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
@@ -13,6 +14,7 @@ use glam::DVec3;
 use serde_json::json;
 
 use super::{Inputs, Merged, distinct, fit_f32, noise};
+use crate::console;
 use crate::input::positive;
 use crate::output::{Outputs, mesh_path};
 use crate::report::Report;
@@ -22,6 +24,9 @@ use crate::solid::{Joined, Measures};
 /// A file's normals count as not oriented if more than this share of points lie beside one of their nearest that faces the other way.
 const MOST_OPPOSED: f64 = 0.005;
 const NEAREST: usize = 6;
+/// A point is left out if no vertex lies within so many voxels. Up to this share of them are taken for strays.
+const CARRIED: f64 = 3.0;
+const MOST_STRAYS: f64 = 0.005;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -131,6 +136,22 @@ where
         "its points give no surface; they are too few, or the --voxel-size is too large"
     );
     let sizes = Vec::from_iter(transforms.iter().map(|transform| transform.voxel_size()[0]));
+    if arguments.voxel_size.is_none() {
+        let vertices = bvh::build(cx, (&upload(&mesh.positions)?, &found.vertex_offsets))?;
+        let squares =
+            bvh::knn(cx, &vertices, (&points, members), 1, packed)?.squared_distances.to_vec()?;
+        let of_member = |(rows, size): (Range<usize>, &f64)| {
+            squares[rows].iter().filter(|&&square| square.into() > (CARRIED * size).powi(2)).count()
+        };
+        let left_out: usize = members.ranges().zip(&sizes).map(of_member).sum();
+        if left_out as f64 > MOST_STRAYS * positions.len() as f64 {
+            let advice = "are too sparse for its voxel size, and gave no surface; a larger --voxel-size keeps them";
+            console::warn(
+                &arguments.inputs.cloud,
+                format!("{left_out} of its {} points {advice}", positions.len()),
+            );
+        }
+    }
     let report = timed
         .report(mesh.bytes())
         .with("normals", if given.is_some() { "the file's" } else { "fitted" });
