@@ -45,7 +45,7 @@ struct Arguments {
 
 impl Parameters for Checkpoint {
     fn weight(&mut self, name: &str, shape: &[i64]) -> cuscratch::Result<Vec<f32>> {
-        self.sparse_weight(name, shape)
+        self.sparse_weight(name, shape, cuscratch::network::Direction::Forward)
     }
 
     fn vector(&mut self, name: &str, len: i64) -> cuscratch::Result<Vec<f32>> {

@@ -9,6 +9,7 @@ use crate::{DeviceType, Source};
 /// [`f16`](struct@f16), [`bf16`], `f32` or `f64`.
 pub trait Float: DeviceType + Debug + sealed::Sealed {
     /// This type as a value.
+    #[doc(hidden)]
     const DTYPE: DType;
 }
 
@@ -18,6 +19,7 @@ mod sealed {
 
 /// A [`Float`] as a value, so that code is compiled once for all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum DType {
     /// IEEE half precision.
     F16,

@@ -7,7 +7,7 @@ use std::{fmt, fs};
 use cuscratch_alloc::{Error, Result};
 use safetensors::{Dtype, SafeTensors};
 
-use crate::DType;
+use crate::{DType, Direction};
 
 /// The `state_dict` of a model of spconv 2.2 or later, saved as safetensors. It gives parameters as f32.
 pub struct Checkpoint {
@@ -51,10 +51,21 @@ impl Checkpoint {
         self.values(name, shape, |saved| (saved == shape).then(|| strides_of(shape)))
     }
 
-    /// A sparse convolution's weight, rearranged to `shape`: `(outputs, inputs / groups, Kx, Ky, Kz)`, or only the
-    /// first two for a kernel and a stride of 1. A transposed one too has its [outputs first](crate::Filter::with_outputs_first).
-    pub fn sparse_weight(&self, name: &str, shape: &[i64]) -> Result<Vec<f32>> {
-        self.values(name, shape, |saved| spconv_strides(saved, shape))
+    /// A sparse convolution's weight, as [`Filter::new`](crate::Filter::new) takes it in that `direction`. `shape` is `(outputs,
+    /// inputs, Kx, Ky, Kz)`, with the inputs first for a transposed one, or only the first two for a kernel and a stride of 1.
+    pub fn sparse_weight(
+        &self,
+        name: &str,
+        shape: &[i64],
+        direction: Direction,
+    ) -> Result<Vec<f32>> {
+        let turned = |mut axes: Vec<i64>| {
+            if direction == Direction::Transposed && axes.len() > 1 {
+                axes.swap(0, 1);
+            }
+            axes
+        };
+        self.values(name, shape, |saved| spconv_strides(saved, &turned(shape.to_vec())).map(turned))
     }
 
     fn values(

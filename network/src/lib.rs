@@ -49,7 +49,7 @@ use cuscratch_alloc::AnyArray;
 use cuscratch_kernel::{DType, Float};
 pub use dense::{features_from_dense, to_dense};
 pub use groups::{Grouping, Groups, groups};
-pub use layers::grid::Grid;
+use layers::grid::Grid;
 pub use layers::shape::Shape;
 pub use map::{KernelMap, kernel_map};
 pub use norm::{
@@ -65,6 +65,7 @@ pub mod internal {
     pub use crate::attention::{check_heads, check_rotary};
     pub use crate::checkpoint::spconv_strides;
     pub use crate::layers::conv::{ConvRule, Landing, Window, check_channels};
+    pub use crate::layers::grid::Grid;
     pub use crate::layers::site::{Descent, Site};
     pub use crate::norm::check_groups;
 }

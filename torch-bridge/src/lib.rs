@@ -38,7 +38,8 @@ mod volumes;
 
 pub use batch::{Batch, offsets};
 pub use buffer::{TorchBuffer, TorchPool, TorchUsage};
-pub use cuscratch_network::Grid;
+#[doc(inline)]
+pub use cuscratch_network::internal::Grid;
 #[cfg(feature = "formats")]
 pub use geometry::GeometryTensors;
 pub use grids::{Grouped, Loaded, Rasterized};

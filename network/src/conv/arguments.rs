@@ -48,9 +48,10 @@ impl<'a, W: Float> Filter<'a, W> {
         Self { weight: weight.into(), outputs, has_outputs_first: false }
     }
 
-    /// For a weight of `(outputs, inputs / groups, Kx, Ky, Kz)` in either direction, as layers and
-    /// [checkpoints](crate::Checkpoint) have it. [`conv_backward`](crate::conv_backward) takes only the direction's own layout.
+    /// For a weight of `(outputs, inputs / groups, Kx, Ky, Kz)` in either direction, as layers
+    /// have it. [`conv_backward`](crate::conv_backward) takes only the direction's own layout.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_outputs_first(self) -> Self {
         Self { has_outputs_first: true, ..self }
     }

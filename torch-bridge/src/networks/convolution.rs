@@ -67,7 +67,7 @@ impl Ops {
     }
 
     /// The result has the type that it was computed in. No gradient may be due if a transposed weight
-    /// [`has_outputs_first`](Filter::with_outputs_first).
+    /// `has_outputs_first`.
     pub(crate) fn convolve(
         &self,
         map: network::KernelMap<AnyBuffer>,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 
+use cuscratch_network::Direction;
 use cuscratch_topology::Reduction;
 use cuscratch_torch::layers::{self, BlockConfig, ConvConfig, Sequential, SparseTensor};
 use tch::nn::{self, VarStore};
@@ -176,15 +177,23 @@ fn a_checkpoint_gives_the_same_weights_without_libtorch() -> Result<()> {
         let path = name.split('.').fold(store.root(), |path, part| path / part);
         let conv = layers::submanifold_conv(path, 8, 12, kernel, ConvConfig::default())?;
         layers::load_spconv(&mut store, &files.weights)?;
-        let weight = checkpoint.sparse_weight(&format!("{name}.weight"), &conv.ws.size())?;
-        assert_equal(&Tensor::from_slice(&weight), &conv.ws.flatten(0, -1));
+        for (direction, expected) in
+            [(Direction::Forward, &conv.ws), (Direction::Transposed, &conv.ws.transpose(0, 1))]
+        {
+            let weight =
+                checkpoint.sparse_weight(&format!("{name}.weight"), &expected.size(), direction)?;
+            assert_equal(&Tensor::from_slice(&weight), &expected.flatten(0, -1));
+        }
         assert_equal(
             &Tensor::from_slice(&checkpoint.tensor(&format!("{name}.bias"), &[12])?),
             &conv.bs.unwrap(),
         );
     }
     assert_fails(checkpoint.tensor("subm1.0.gain", &[12]), "it has no `subm1.0.gain`");
-    assert_fails(checkpoint.sparse_weight("subm133.0.weight", &[12, 8, 3, 3, 1]), "does not fit");
+    assert_fails(
+        checkpoint.sparse_weight("subm133.0.weight", &[12, 8, 3, 3, 1], Direction::Forward),
+        "does not fit",
+    );
     fs::write(&files.weights, b"not a checkpoint")?;
     assert_fails(
         cuscratch_network::Checkpoint::read(&files.weights),
