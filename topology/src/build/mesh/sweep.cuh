@@ -60,7 +60,9 @@ struct Strip : Triangle {
         column_depth = depth(reach);
         most_layers = min(u32(column_depth / 4) + 2, leaves_along(axes[2]).len());
         const u64 own = number - meshes.first_strips[row];
-        const u32 parts = strips_of_slice(), slice = own / parts, part = own - u64(slice) * parts;
+        // The survey's count stands, since an area found anew might round the other way.
+        const u32 parts = (meshes.first_strips[row + 1] - meshes.first_strips[row]) / slices();
+        const u32 slice = own / parts, part = own - u64(slice) * parts;
         place = leaves_along(axes[0]).first + i32(slice);
         const Run run = columns(place, reach);
         const u32 each = (run.len() + parts - 1) / parts, before = min(part * each, run.len());

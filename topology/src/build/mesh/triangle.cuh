@@ -177,11 +177,10 @@ struct Triangle {
     __device__ u32 slices() const { return max(leaves_along(axes[0]).len(), 1); }
 
     // A large triangle's slices are cut into several strips, or a few warps would do all its work.
-    __device__ u32 strips_of_slice() const {
-        return fmin(1 + area() / (16 * 64.0 * slices()), 1024.0);
+    __device__ u64 strips() const {
+        constexpr f64 AREA_OF_STRIP = 16 * 64, MOST_OF_SLICE = 1024;
+        return slices() * u64(fmin(1 + area() / (AREA_OF_STRIP * slices()), MOST_OF_SLICE));
     }
-
-    __device__ u64 strips() const { return u64(slices()) * strips_of_slice(); }
 
     static __device__ f64 centre(i32 leaf) { return 8.0 * leaf + LEAF_HALF_WIDTH; }
 
