@@ -26,8 +26,8 @@ const UNFOLDABLE: &str = "only one in evaluation can be folded; call `batch_norm
 /// card gives the same bits.
 ///
 /// It takes two launches, and does not wait for the host. Scratch is a packed copy of the weight, which
-/// a [`Runner`](cuscratch_topology::Runner) makes only once, and on few rows some partial sums. Features that do not lie in whole, aligned pieces of 16 bytes, group by group, are first
-/// copied into such.
+/// a [`Runner`](cuscratch_topology::Runner) makes only once, and on few rows some partial sums. Features are first copied
+/// if a group's part of a row is not 16 bytes or an aligned multiple of 32, unless several groups together are.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};
@@ -55,8 +55,8 @@ pub fn conv<T: Float, W: Float, S: ScratchBuffer, O: ScratchBuffer>(
 /// The gradients of [`conv`], given `upstream`, that of its result.
 ///
 /// Each is summed in f32 (f64 for f64) and rounded once, with no atomics. Nothing waits for the host, once the
-/// map has its [pairs](KernelMap::pairs). The weight's takes scratch for its partial sums: a few for each multiprocessor, and at
-/// least one for each tap.
+/// map has its [pairs](KernelMap::pairs). The weight's takes scratch for its partial sums: at least one for each tap, and on
+/// millions of pairs up to about 1 MiB for each multiprocessor.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Features, Stream};

@@ -246,7 +246,7 @@ impl<O: ScratchBuffer> KernelMap<O> {
         self.map.rows(Side::Target)
     }
 
-    /// The pairs of rows for each tap. The first call makes them, as does the first gradient of a weight, and
+    /// The pairs of rows for each tap. The first call makes them, as the first gradient of a weight may, and
     /// waits for the host. Fails if either batch has a fixed capacity.
     pub fn pairs(&self) -> Result<&KernelPairs<AnyBuffer>> {
         Ok(&self.map.pairs()?.lists)

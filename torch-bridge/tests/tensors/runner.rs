@@ -291,6 +291,7 @@ fn gpu_what_cannot_be_captured_is_named_and_leaves_torch_usable() -> Result<()> 
     refuses(&|x| x / x.max().double_value(&[]), "torch's `aten::");
     refuses(&|x| x.nonzero(), "`aten::nonzero`");
     refuses(&|x| x + Tensor::from_slice(&[1f32]).to(device), "`aten::to`");
+    refuses(&|x| x + 0.0 * x.rand_like(), "`aten::rand_like`");
     let model = |[x]: [&Tensor; 1]| Ok([x.sin()]);
     let mut runner = Runner::new(model);
     for members in [2, 2, 3, 3] {

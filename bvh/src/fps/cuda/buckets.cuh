@@ -90,8 +90,8 @@ struct Outline {
 };
 
 // Retires the champion if it was picked, and lowers the distances to `anchors`. Returns as `elect`.
-// A point that outranked an anchor keeps its distance, since that anchor may not be wanted in the
-// end.
+// A point that was farther than an anchor keeps its distance, since that anchor may not be wanted
+// in the end.
 inline __device__ i32 update_bucket(const Bucketed& field, u32 bucket, const Champion& champion,
                                     const Ball* anchors, u32 len) {
     const Bounds bounds = field.bucket_bounds[bucket];

@@ -45,7 +45,9 @@ pub(in crate::conv) fn weight_gradient(
     let taps = (pairs.taps.as_slice(), starts);
     let joined = &Tile::joined_for_weight_gradient(card, layer);
     let read = |side: Side, values| {
-        read_side(cx, layer, values, joined.in_group(side), side.rows_of(pairs).into())
+        let channels = joined.in_group(side);
+        Chunks::in_sectors(cx, layer, values, channels)
+            .map(|runs| side_of(runs, channels, side.rows_of(pairs).into()))
     };
     let ((source, _sources), (target, _targets)) =
         (read(Side::Source, sources)?, read(Side::Target, targets)?);
@@ -80,7 +82,10 @@ pub(in crate::conv) fn depthwise_gradient(
     [sources, targets]: [View<'_, u8>; 2],
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let read = |values| read_side(cx, layer, values, layer.groups, Ptr::NULL);
+    let read = |values| {
+        Chunks::new(cx, layer, values, layer.groups)
+            .map(|runs| side_of(runs, layer.groups, Ptr::NULL))
+    };
     let ((source, _sources), (target, _targets)) = (read(sources)?, read(targets)?);
     let (taps, team) = (layer.map.taps(), (target.chunks as usize).next_power_of_two().min(8));
     let threads = taps * (target.chunks as usize).next_multiple_of(team);
@@ -111,13 +116,14 @@ pub(in crate::conv) fn sum_rows(
     values: View<'_, u8>,
     result: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let (target, _values) = read_side(cx, layer, values, layer.channels(side), Ptr::NULL)?;
+    let channels = layer.channels(side);
+    let (target, _values) = side_of(Chunks::new(cx, layer, values, channels)?, channels, Ptr::NULL);
     let all = [0, layer.map.rows(side)];
     let (one_tap, _table) = Members::upload(cx, &all)?;
     let width = target.chunks.next_power_of_two().min(32);
     let tiles = target.chunks.div_ceil(width) as usize;
     let at_once = CHANNEL_BLOCKS * card.multiprocessors / tiles;
-    let mut partials = Partials::new(cx, layer, (&all, one_tap), layer.channels(side), at_once)?;
+    let mut partials = Partials::new(cx, layer, (&all, one_tap), channels, at_once)?;
     let launch = Launch::new(cx.stream(), partials.count() * tiles, THREADS);
     let (kernels, job) =
         (DEPTHWISE.get(layer.value).load(cx.stream())?, Outer { target, ..Outer::zeroed() });
@@ -126,21 +132,10 @@ pub(in crate::conv) fn sum_rows(
     partials.add_into(cx, layer, result)
 }
 
-/// The chunks must outlive the launches.
-fn read_side(
-    cx: &AnyContext,
-    layer: &Layer<'_>,
-    values: View<'_, u8>,
-    channels: usize,
-    rows: Ptr<i32>,
-) -> Result<(jobs::Side, Chunks)> {
-    let runs = if rows.address() == 0 {
-        Chunks::new(cx, layer, values, channels)?
-    } else {
-        Chunks::in_sectors(cx, layer, values, channels)?
-    };
+/// It hands the chunks back, which must outlive the launches.
+fn side_of(runs: Chunks, channels: usize, rows: Ptr<i32>) -> (jobs::Side, Chunks) {
     let (channels, chunks) = (channels as u32, runs.in_run as u32);
-    Ok((jobs::Side { values: runs.values, rows, channels, chunks }, runs))
+    (jobs::Side { values: runs.values, rows, channels, chunks }, runs)
 }
 
 /// Sums of `len` elements each, over shares of the pairs.

@@ -111,7 +111,7 @@ impl OuterTuning {
         match (cores, columns) {
             (Some(Sm90a), 64) if is_half  => Self { engine: waiting, warp_rows: 16, pairs: 64, stages: 3, blocks: 4 },
             (Some(Sm90a), 128) if is_half => Self { engine: waiting, warp_rows: 16, pairs: 64, stages: 3, blocks: 2 },
-            (Some(_), 16)                 => Self { engine: Mma,     warp_rows: 16, pairs: 32, stages: 4, blocks: 24 },
+            (Some(_), 16)                 => Self { engine: Mma,     warp_rows: 16, pairs: 32, stages: 4, blocks: if cores == Some(Sm90a) { 24 } else { 16 } },
             (Some(_), 32) if is_half      => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 16 },
             (Some(_), 64) if is_half      => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 8 },
             (Some(_), _) if is_half       => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 2 },
