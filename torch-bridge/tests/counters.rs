@@ -3,6 +3,8 @@
 
 use anyhow::Result;
 use cuscratch_alloc::{DevicePool, Error, GpuInfo, Stream, Tracked, TrackedPool};
+use cuscratch_kernel::Toolchain;
+use cuscratch_kernel::internal::Architecture;
 use cuscratch_topology::{self as topology, IndexBox, Neighbors, Reduction, Transform};
 use cuscratch_torch::layers::{self, SparseTensor, UNetConfig};
 use cuscratch_torch::{Ops, Runner, TorchBuffer, TorchPool, context, current_stream};
@@ -91,7 +93,9 @@ fn assert_tf32_follows_torchs_switch() -> Result<()> {
     let (map, one) =
         (ops.kernel_map(&grid, &grid, 1, 1)?, Tensor::ones([1, 1], (Kind::Float, device)));
     let (fine, weight) = (1.0 + 1.0 / 4096.0, Tensor::ones([2, 1, 1, 1, 1], (Kind::Float, device)));
-    for (allow, expected) in [(true, 1.0), (false, fine)] {
+    // Turing has no TF32.
+    let has_tf32 = Toolchain::of(&GpuInfo::of(0)?)?.architecture >= Architecture::Sm80;
+    for (allow, expected) in [(true, if has_tf32 { 1.0 } else { fine }), (false, fine)] {
         cuscratch_torch::allow_tf32(allow)?;
         assert_eq!(ops.conv(&map, &(&one * fine), &weight)?.double_value(&[0, 1]), expected);
     }

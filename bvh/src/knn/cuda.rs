@@ -147,6 +147,7 @@ pub(super) fn search<T: Coordinate>(
         true => (Hard::zeroed(), None),
         false => Hard::new(cx, search.queries.cloud.len(), &search.tree.offsets, LEAF_POINTS)?,
     };
+    // With no list of hard queries the second launch is empty, so it needs no program of its own.
     let (first, second) =
         (KNN.get((dtype, list)), KNN.get((dtype, if hard.capacity > 0 { shared } else { list })));
     match search.queries.ranks_extremes {

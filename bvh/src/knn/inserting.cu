@@ -39,6 +39,6 @@ KERNEL __launch_bounds__(THREADS)
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     Inserting search(asking.tree, query, request);
-    if (query.is_asked) walk_by_lane(asking.tree, query.member, search, hard_of(request));
+    if (query.is_asked) walk_by_lane<true>(asking.tree, query.member, search, hard_of(request));
     finish(asking, search, request);
 }

@@ -31,7 +31,10 @@ struct Solitary {
 // Each lane walks for a query of its own, until all but one in STRAGGLER_SHARE have reached a leaf.
 // Those then scan their leaves together, and all that are still walking call `settle(lanes)`.
 // A lane that hands its query over ends early.
-template <u32 STRAGGLER_SHARE, class Walk, class Search>
+//
+// An atomic within the loop slows most walks by a tenth, so they have the loop twice: before it,
+// and after. One that IS_SMALL is a twentieth faster with one.
+template <u32 STRAGGLER_SHARE, bool IS_SMALL = false, class Walk, class Search>
 __device__ void keep_in_step(Walk& walk, u32 link, Search& search, const Hard& hard = {}) {
     u32 lanes = __activemask();
     // Returns once the lane is done, or after so many rounds.
@@ -49,10 +52,19 @@ __device__ void keep_in_step(Walk& walk, u32 link, Search& search, const Hard& h
             if (is_at_leaf) link = walk.pop();
         }
     };
-    // An atomic within the loop would slow every walk by a tenth, so the loop is there twice.
-    go(hard.capacity > 0 ? hard.patience : ~0u);
-    if (hard.capacity > 0 && lanes >> lane_index() & 1)
-        link = hand_over(hard, lanes, link), go(~0u);
+    const u32 patience = hard.capacity > 0 ? hard.patience : ~0u;
+    if constexpr (IS_SMALL) {
+#pragma unroll 1
+        for (u32 rounds = patience;; rounds = ~0u) {
+            go(rounds);
+            if (!(lanes >> lane_index() & 1)) return;
+            link = hand_over(hard, lanes, link);
+        }
+    } else {
+        go(patience);
+        if (hard.capacity > 0 && lanes >> lane_index() & 1)
+            link = hand_over(hard, lanes, link), go(~0u);
+    }
 }
 
 // The same without votes, which is faster where a step is cheap.

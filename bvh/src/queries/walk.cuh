@@ -93,12 +93,12 @@ struct Walk {
     }
 };
 
-template <class Search>
+template <bool IS_SMALL = false, class Search>
 __device__ void walk_by_lane(const DeviceTree& tree, u32 member, Search& search,
                              const Hard& hard = {}) {
     Stack stack;
     Walk<Search> walk = {tree, search, stack, u32(tree.roots[member].link)};
-    keep_in_step<4>(walk, walk.root, search, hard);
+    keep_in_step<4, IS_SMALL>(walk, walk.root, search, hard);
 }
 
 // The whole warp walks for one query, and scans any subtree of up to `search.most_to_scan()` points

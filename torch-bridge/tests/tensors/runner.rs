@@ -260,12 +260,15 @@ fn what_would_count_padding_is_named(
 fn steps_that_go_row_by_row_are_served(device: Device) -> Result<()> {
     let (store, mut random) = (nn::VarStore::new(device), Random::new(7, device));
     let rings = nn::embedding(store.root() / "rings", 10, 4, Default::default());
-    let each = nn::conv1d(store.root() / "each", 3, 4, 1, Default::default());
+    let mut each = nn::conv1d(store.root() / "each", 3, 4, 1, Default::default());
+    // cuDNN takes TF32 for some numbers of rows and not for others, so it gets operands that are exact in that.
+    let coarse = |values: &Tensor| (values * 64.0).floor() / 64.0;
+    each.ws = coarse(&each.ws.detach());
     let ops = Ops::new().with_value_checks(false);
     let model = |[points, turn]: [&Tensor; 2]| {
         let x = on_voxels(&points.matmul(turn))?;
         let ring = (points.select(1, 2) * 9.0).to_kind(Kind::Int64).apply(&rings);
-        let both = Tensor::cat(&[ring, points.tr().apply(&each).tr()], 1).softmax(1, None);
+        let both = Tensor::cat(&[ring, coarse(points).tr().apply(&each).tr()], 1).softmax(1, None);
         let highest = x.global_pool(Reduction::Max)?.index_select(0, &x.members()?);
         let spread = ops.splat(x.grid(), points, &both)?;
         Ok([both.topk(2, 1, true, true).0, highest, ops.sample(x.grid(), points, &spread)?])
