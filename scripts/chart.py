@@ -24,6 +24,10 @@ FAMILIES = {
     "Bands": "Warp, diso",
     "Convolution": "spconv, FlexGEMM and others",
     "U-Nets": "spconv, spconv-triton",
+    "Serving": "spconv",
+    "Attention": "FlashAttention-2, cuDNN",
+    "Scans": "fVDB",
+    "Rendering": "fVDB, nerfacc",
 }
 
 
@@ -63,7 +67,7 @@ def main() -> None:
         'font-family="sans-serif" font-size="12" fill="#24292f">\n'
         '<rect width="100%" height="100%" fill="white"/>\n'
         '<text x="12" y="24" font-size="14" font-weight="bold">'
-        "Speed-up over the fastest peer that was run, on an H200: the worst and the best row</text>"
+        "Speed-up over the fastest peer that was run: the worst and the best row</text>"
     )
     for decade in range(3):
         x = LEFT + PER_DECADE * decade
