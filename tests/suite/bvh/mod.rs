@@ -4,6 +4,8 @@ mod chamfer;
 pub(crate) mod fps;
 mod interpolation;
 pub(crate) mod knn;
+mod mesh_gradients;
 pub(crate) mod mesh_queries;
+mod mesh_rays;
 mod normals;
 mod radius_search;
