@@ -37,8 +37,9 @@ const LEAST_FOR_FLAWS: f64 = 2.5;
 /// in a fixed direction, so all bands with one transform agree on a face that passes through it. Where more than 4,096
 /// edges are open, a sign may be wrong if `|w|` is within 0.05 of a half.
 ///
-/// It fails as the unsigned band does, and if a member spans more than 2^20 voxels. On a GPU it waits four times for a
-/// clean mesh, and otherwise more often, the wider its holes are. Scratch is about 300 bytes for each triangle and
+/// It fails as the unsigned band does, if a member spans more than 2^20 voxels, and if its faces mostly meet in odd numbers
+/// and close no cells. On a GPU it waits four times for a
+/// clean mesh, and otherwise more often, the wider its holes are. Scratch is about 340 bytes for each triangle and
 /// 130 for each leaf, and a second band if there is anything to mend. See the [crate]'s example.
 pub fn signed_band<S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,
@@ -68,6 +69,11 @@ fn run(
         load_together(cx.stream(), &programs())?;
     }
     let (faces, rim) = Faces::of_mesh(cx, mesh, &band.grids)?;
+    // A GPU would wait for this, so it asks only once it has found flaws.
+    let is_on_host = cx.stream().queue().is_none();
+    if is_on_host {
+        rim.check()?;
+    }
     let faces = Arc::new(faces);
     let (winding, origin) = (Winding { faces: &faces, rim: &rim }, Origin::new(faces.clone()));
     winding.sign(cx, &band.grids, Signing::Negate, &mut band.distances)?;
@@ -79,6 +85,9 @@ fn run(
     let mending = Mending { winding, origin: &origin, rough: &field, half_width: wide.band };
     let mended = match flaws {
         Some(flaws) => {
+            if !is_on_host {
+                rim.check()?;
+            }
             let patch = mending.patch(&cx.with_output_in_scratch(), flaws)?;
             overlay(cx, &patch.field(cx.stream())?, &field, options.band)?
         }

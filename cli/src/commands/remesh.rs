@@ -16,8 +16,6 @@ use crate::solid::work::WorkFlags;
 use crate::solid::{Joined, Measures, Role, SizeFlags, Sizing, Solid, Triangles};
 
 const LEAST_RESOLUTION: u32 = 256;
-/// A part or a bubble with the volume of fewer voxels is what is left of a knife's edge or a crack.
-const SPECK: f64 = 4.0;
 /// Where the first voxel lies before the box's lowest corner, in voxels. Faces of round sizes then pass between
 /// voxels, which gives the best triangles.
 const MARGIN: DVec3 = DVec3::new(0.47, 0.43, 0.53);
@@ -69,7 +67,7 @@ fn remesh(runner: &Runner, solid: &Solid<'_>, arguments: &Arguments) -> Result<(
     let (transform, stored) = (sizing.transform_for(solid)?, solid.upload(&runner.cx)?);
     let timed = runner.time(|cx| surface::sharp_mesh(cx, &stored.band(cx, transform)?))?;
     let (mut mesh, size) = (Joined::new(&timed.result)?, transform.voxel_size()[0]);
-    let specks = mesh.remove_specks(SPECK * size.powi(3));
+    let specks = mesh.remove_specks(size);
     let is_plain = solid.meshes.len() == 1 && arguments.offset.is_none_or(|by| by >= 0.0);
     let cause = if is_plain { "it encloses no volume" } else { "nothing is left of the solid" };
     ensure!(!mesh.triangles.is_empty(), "{cause}");

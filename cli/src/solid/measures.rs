@@ -9,6 +9,11 @@ use rayon::prelude::*;
 use super::{Triangles, bounds_of};
 use crate::report::Report;
 
+/// In voxels: the least volume of a part or a bubble, and of one that is thinner than [`THIN`] on average.
+const SPECK: f64 = 4.0;
+const FLAKE: f64 = 32.0;
+const THIN: f64 = 0.5;
+
 /// All members of a surface as one mesh, on the host.
 pub(crate) struct Joined {
     pub(crate) positions: Vec<[f64; 3]>,
@@ -27,21 +32,25 @@ impl Joined {
         Ok(Self { positions, triangles })
     }
 
-    /// Removes the parts that enclose less than `least`, unless all do, and gives their number.
-    pub(crate) fn remove_specks(&mut self, least: f64) -> usize {
+    /// Removes the parts that are what voxels of `size` leave of a knife's edge or a crack, unless all are, and gives their number.
+    pub(crate) fn remove_specks(&mut self, size: f64) -> usize {
         let mut parts = DisjointSet::with_len(self.positions.len());
         for &[a, b, c] in &self.triangles {
             parts.join(a as usize, b as usize);
             parts.join(a as usize, c as usize);
         }
         let roots = Vec::from_iter((0..parts.len()).map(|row| parts.root_of(row)));
-        let mut volumes = vec![0.0; roots.len()];
+        let (mut volumes, mut areas) = (vec![0.0; roots.len()], vec![0.0; roots.len()]);
         for (rows, corners) in self.triangles.iter().zip(self.view().corners()) {
             let root = roots[rows[0] as usize];
-            let [a, b, c] = corners.map(|at| at - DVec3::from(self.positions[root]));
+            let [a, b, c] = corners.map(|at| (at - DVec3::from(self.positions[root])) / size);
             volumes[root] += a.dot(b.cross(c)) / 6.0;
+            areas[root] += (b - a).cross(c - a).length() / 2.0;
         }
-        let stays = |row: usize| volumes[roots[row]].abs() >= least;
+        let stays = |row: usize| {
+            let volume = volumes[roots[row]].abs();
+            volume >= if 2.0 * volume < THIN * areas[roots[row]] { FLAKE } else { SPECK }
+        };
         if !(0..roots.len()).any(stays) {
             return 0;
         }

@@ -2,6 +2,7 @@
 
 mod band_rays;
 pub(crate) mod bands;
+mod cells;
 mod marching;
 mod open;
 pub(crate) mod scans;

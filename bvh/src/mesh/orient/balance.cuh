@@ -86,6 +86,10 @@ inline __device__ void write_faces(Steps& steps) {
             const u32 corner = face.way > 0 ? i : 2 - i, member = steps.member_of(row);
             rims |= 1 << corner;
             set_flags(steps.progress.has_rim, 1);
+            if (job.edges.slots[face.edges[i]].count > 2) {
+                set_flags(steps.progress.has_tangles, 1);
+                atomicAdd(&job.rim.summaries[member].tangles, 1);
+            }
             u32* count = &job.rim.summaries[member].rim_edges;
             const u32 place = __ldcg(count) > MOST_RIM_EDGES ? MOST_RIM_EDGES : atomicAdd(count, 1);
             if (place < MOST_RIM_EDGES)

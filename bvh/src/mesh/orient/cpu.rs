@@ -25,7 +25,7 @@ impl Face {
         self.edges[0] != NO_SLOT
     }
 
-    fn way_along(&self, corner: usize) -> i32 {
+    pub(super) fn way_along(&self, corner: usize) -> i32 {
         if self.rows[corner] < self.rows[(corner + 1) % 3] { 1 } else { -1 }
     }
 
@@ -36,7 +36,7 @@ impl Face {
 }
 
 impl Patch {
-    fn has(&self, flag: u32) -> bool {
+    pub(super) fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 
@@ -129,13 +129,13 @@ fn join_vertices(tree: &MeshTree, work: &mut Workspace) {
 }
 
 /// A [`Workspace`] whose patches are found.
-struct Steps<'a> {
+pub(super) struct Steps<'a> {
     tree: &'a mut MeshTree,
-    faces: &'a mut [Face],
+    pub(super) faces: &'a mut [Face],
     patches: &'a mut [Patch],
-    forest: Forest<'a>,
+    pub(super) forest: Forest<'a>,
     copies: &'a [ItemSlot],
-    edges: &'a mut [ItemSlot],
+    pub(super) edges: &'a mut [ItemSlot],
     rims: &'a mut [u8],
     rim: &'a mut Rim,
 }
@@ -151,7 +151,7 @@ impl Steps<'_> {
         member_holding(&self.tree.face_offsets, row)
     }
 
-    fn summary_of(&mut self, row: usize) -> &mut Summary {
+    pub(super) fn summary_of(&mut self, row: usize) -> &mut Summary {
         let member = self.member_of(row);
         &mut self.rim.summaries.host_mut()[member]
     }
@@ -161,11 +161,11 @@ impl Steps<'_> {
         scrambled((row - self.tree.face_offsets.as_slice()[self.member_of(row)]) as u64)
     }
 
-    fn corners_at(&self, rows: [u32; 3]) -> [Vec3; 3] {
+    pub(super) fn corners_at(&self, rows: [u32; 3]) -> [Vec3; 3] {
         rows.map(|row| self.tree.vertices.host()[row as usize].into())
     }
 
-    fn step(&mut self, mut work: impl FnMut(&mut Self, usize, Face)) {
+    pub(super) fn step(&mut self, mut work: impl FnMut(&mut Self, usize, Face)) {
         for row in 0..self.faces.len() {
             if self.faces[row].counts() {
                 work(self, row, self.faces[row]);
@@ -173,7 +173,7 @@ impl Steps<'_> {
         }
     }
 
-    fn step_by_patch(&mut self, mut work: impl FnMut(&mut Self, usize, &mut Patch)) {
+    pub(super) fn step_by_patch(&mut self, mut work: impl FnMut(&mut Self, usize, &mut Patch)) {
         for row in 0..self.patches.len() {
             if self.patches[row].faces > 0 {
                 let mut patch = self.patches[row];
@@ -275,7 +275,9 @@ impl Steps<'_> {
     }
 
     fn write_faces(&mut self) {
-        self.rim.summaries.host_mut().iter_mut().for_each(|summary| summary.rim_edges = 0);
+        for summary in self.rim.summaries.host_mut() {
+            (summary.rim_edges, summary.tangles) = (0, 0);
+        }
         for row in 0..self.faces.len() {
             let Face { rows: [a, b, c], edges: [ab, bc, ca], way, .. } = self.written_as(row);
             let (rows, edges) = match way.signum() {
@@ -289,6 +291,7 @@ impl Steps<'_> {
                     continue;
                 }
                 self.rims[row] |= 1 << i;
+                self.summary_of(row).tangles += u32::from(self.edges[at as usize].count > 2);
                 let (corners, place) =
                     (self.corners_at(rows), self.summary_of(row).rim_edges as usize);
                 self.summary_of(row).rim_edges += 1;
@@ -381,6 +384,11 @@ pub(super) fn orient(tree: &mut MeshTree, work: &mut Workspace, rim: &mut Rim) {
     steps.vote();
     steps.settle();
     if steps.review() {
+        steps.settle();
+    }
+    if steps.rim.summaries.host().iter().any(|summary| summary.tangles > 0) {
+        let cells = Forest::new(work.cells.host_mut());
+        steps.fill_cells(work.fans.host_mut(), cells, work.volumes.host_mut());
         steps.settle();
     }
 }

@@ -5,8 +5,8 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kern
 
 use super::{
     DeviceRim, FLAT_VOLUME, Face, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED, HAS_SINGLE,
-    IS_INSIDE_OUT, IS_SURPLUS, MOST_ROUNDS, Patch, REVIEWED_FACES, Rim, TIED_VOTE, TWO_SIDED_VOTE,
-    Workspace,
+    IS_INSIDE_OUT, IS_SURPLUS, MOST_IN_FAN, MOST_ROUNDS, Patch, REVIEWED_FACES, Rim, TIED_VOTE,
+    TWO_SIDED_VOTE, Workspace,
 };
 use crate::blank;
 use crate::mesh::build::cuda::fit;
@@ -20,11 +20,12 @@ device_struct! {
     /// What all threads of one kernel need to agree on. Each flag is set between two barriers, and read after them.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Progress {
-        /// The review has changed a patch. It comes first, so that the fit can point at it.
+        /// A patch has changed since the last fit. It comes first, so that the fit can point at it.
         has_changed: u32,
         arrivals: u32,
         has_border: u32,
         has_rim: u32,
+        has_tangles: u32,
         needs_review: u32,
         is_unbalanced: [u32; MOST_ROUNDS],
     }
@@ -42,6 +43,9 @@ device_struct! {
         places_of_vertices: PtrMut<u32>,
         vertex_members: Members,
         rims: PtrMut<u8>,
+        fans: PtrMut<u32>,
+        cells: PtrMut<u32>,
+        volumes: PtrMut<f64>,
         rim: DeviceRim,
         /// The rim's edges as `3 * face + corner`, in any order.
         listed: PtrMut<u32>,
@@ -63,6 +67,7 @@ static ORIENT: Program<Kernels> = Program::new("orient", || {
         .constant("TIED_VOTE", TIED_VOTE)
         .constant("FLAT_VOLUME", FLAT_VOLUME)
         .constant("MOST_ROUNDS", MOST_ROUNDS as u32)
+        .constant("MOST_IN_FAN", MOST_IN_FAN)
         .constant("REVIEWED_FACES", REVIEWED_FACES)
         .constant("HAS_FREE_EDGE", HAS_FREE_EDGE)
         .constant("HAS_JUNCTION", HAS_JUNCTION)
@@ -74,6 +79,7 @@ static ORIENT: Program<Kernels> = Program::new("orient", || {
         .code("steps.cuh", include_str!("steps.cuh"))
         .code("patches.cuh", include_str!("patches.cuh"))
         .code("balance.cuh", include_str!("balance.cuh"))
+        .code("cells.cuh", include_str!("cells.cuh"))
         .code("orient.cu", include_str!("orient.cu"))
 });
 
@@ -93,7 +99,7 @@ pub(super) fn orient(
     let (kernels, (mesh, _offsets)) = (ORIENT.load(cx.stream())?, tree.upload(cx)?);
     let (vertex_members, _vertices) = Members::upload(cx, tree.vertex_offsets.as_slice())?;
     let mut listed = blank(cx.scratch(), rim.edges.len())?;
-    let mut progress = cx.scratch().zeros::<Progress>(2)?;
+    let mut progress = cx.scratch().zeros::<Progress>(3)?;
     let job = Orienting {
         mesh,
         faces: (&mut work.faces).into(),
@@ -105,6 +111,9 @@ pub(super) fn orient(
         places_of_vertices: (&mut work.places_of_vertices).into(),
         vertex_members,
         rims: (&mut work.rims).into(),
+        fans: (&mut work.fans).into(),
+        cells: (&mut work.cells).into(),
+        volumes: (&mut work.volumes).into(),
         rim: rim.on_device(),
         listed: (&mut listed).into(),
     };

@@ -8,9 +8,12 @@
 //!    the lid that two solids share, or the wall between them.
 //! 4. **Review,** with the tree's winding numbers. A patch that is inside out is turned unless it is a cavity, and
 //!    one that only divides a solid is left out. Step 3 is then done again.
+//! 5. **Fill.** A junction that still does not cancel is a *tangle*. In a member that has one, the walls between
+//!    closed cells are left out, and those around them face outward.
 //!
 //! What does not cancel in the end is the *rim*. Nothing here waits for the host.
 
+mod cells;
 mod cpu;
 mod cuda;
 mod kept;
@@ -36,6 +39,8 @@ const FLAT_VOLUME: f64 = 1e-5;
 const MOST_ROUNDS: usize = 16;
 /// About so many of a patch's faces are reviewed, each near its three corners.
 const REVIEWED_FACES: u32 = 1024;
+/// A junction of up to so many faces is a *fan*. Any other leaves the cells around it open.
+const MOST_IN_FAN: u32 = 256;
 
 /// Of [`Patch::flags`] and [`Summary::flags`]: some edge has no other face.
 const HAS_FREE_EDGE: u32 = 1;
@@ -95,6 +100,8 @@ device_struct! {
         flags: u32,
         patches: u32,
         rim_edges: u32,
+        /// The edges of its faces that lie at tangles.
+        tangles: u32,
     }
 }
 
@@ -116,6 +123,11 @@ struct Workspace {
     places_of_vertices: AnyArray<u32>,
     /// For each face, [`Facet::rims`](super::tree::Facet).
     rims: AnyArray<u8>,
+    /// For each item of a fan, the next. In step 5 the edge's bits give the first.
+    fans: AnyArray<u32>,
+    /// A second forest, which joins the roots of the first into cells, and each one's volume.
+    cells: AnyArray<u32>,
+    volumes: AnyArray<f64>,
 }
 
 impl Workspace {
@@ -130,6 +142,9 @@ impl Workspace {
             places: blank(scratch, 2 * tree.vertices.len() + 1)?,
             places_of_vertices: blank(scratch, tree.vertices.len())?,
             rims: blank(scratch, faces)?,
+            fans: blank(scratch, 3 * faces)?,
+            cells: blank(scratch, 2 * faces)?,
+            volumes: blank(scratch, 2 * faces)?,
         })
     }
 }

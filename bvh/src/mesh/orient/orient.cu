@@ -44,10 +44,8 @@ __device__ void probe(const Steps& steps, u32 row, u32 corner, Patch& patch) {
     if (is_walled) atomicAdd(&patch.walled, 1);
 }
 
-KERNEL __launch_bounds__(THREADS) review_patches(__grid_constant__ const Orienting job,
-                                                 const Progress* first, Progress* progress) {
-    if (!first->needs_review) return;
-    Steps steps = {job, *progress};
+__device__ void review(Steps& steps) {
+    const Orienting& job = steps.job;
     steps.for_each(3 * steps.len, [&](u32 corner) {
         const u32 row = corner / 3;
         if (job.faces[row].way == 0 || !(steps.summary_of(row).patches > 1)) return;
@@ -70,12 +68,35 @@ KERNEL __launch_bounds__(THREADS) review_patches(__grid_constant__ const Orienti
         const bool leaves = patch.walled == patch.probes;
         if (!turns && !leaves) return;
         patch.way = leaves ? 0 : -patch.way;
-        set_flags(progress->has_changed, 1);
+        set_flags(steps.progress.has_changed, 1);
     });
-    if (!progress->has_changed) return;
-    steps.for_each(job.mesh.members.len,
-                   [&](u32 member) { job.rim.summaries[member].rim_edges = 0; });
+}
+
+// Writes the faces again.
+__device__ __noinline__ void settle(Steps& steps, bool has_border) {
+    const Orienting& job = steps.job;
+    steps.for_each(job.mesh.members.len, [&](u32 member) {
+        job.rim.summaries[member].rim_edges = job.rim.summaries[member].tangles = 0;
+    });
     count_ways(steps);
-    if (first->has_border) balance(steps);
+    if (has_border) balance(steps);
     write_faces(steps);
+}
+
+// Each of its two parts has a progress of its own.
+KERNEL __launch_bounds__(THREADS) review_patches(__grid_constant__ const Orienting job,
+                                                 const Progress* first, Progress* progress) {
+    Steps reviewing = {job, progress[0]}, filling = {job, progress[1]};
+    bool has_tangles = first->has_tangles;
+    if (first->needs_review) {
+        review(reviewing);
+        if (progress->has_changed) {
+            settle(reviewing, first->has_border);
+            has_tangles = progress->has_tangles;
+        }
+    }
+    if (!has_tangles) return;
+    fill_cells(filling);
+    set_flags(progress->has_changed, 1);
+    settle(filling, true);
 }

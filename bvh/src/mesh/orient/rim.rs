@@ -3,7 +3,8 @@
 use std::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{AnyContext, Offsets, Result};
+use cuscratch_alloc::{AnyContext, Error, Offsets, Result};
+use cuscratch_kernel::internal::on_host;
 use cuscratch_kernel::{PtrMut, Source, device_struct};
 use glam::{Vec2, Vec3};
 
@@ -12,6 +13,8 @@ use crate::{AnyArray, blank};
 
 /// A member with more has no list of them.
 pub(super) const MOST_RIM_EDGES: usize = 4096;
+/// A member may have so many tangles, or one for every four faces.
+const MOST_TANGLES: usize = 1024;
 /// A unit vector that no mesh favours.
 const AWAY: [f32; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
 
@@ -61,6 +64,21 @@ impl Rim {
             edges: PtrMut::at(self.edges.device_ptr()),
             summaries: PtrMut::at(self.summaries.device_ptr()),
         }
+    }
+
+    /// Fails if a member's faces are so tangled that its winding numbers are noise. It waits for the host.
+    pub fn check(&self) -> Result<()> {
+        let summaries = on_host(self.summaries.view())?;
+        let is_tangled = |(summary, faces): (&Summary, std::ops::Range<usize>)| {
+            summary.tangles as usize > (faces.len() / 4).max(MOST_TANGLES)
+        };
+        summaries.iter().zip(self.faces.ranges()).position(is_tangled).map_or(Ok(()), |member| {
+            let reason = format!(
+                "those of member {member} bound no solid: they meet in odd numbers at many edges, and close \
+                 no cells, as tetrahedra do that were saved as polygons; export the surface"
+            );
+            Err(Error::invalid("triangles", reason))
+        })
     }
 
     /// On the host.
