@@ -113,17 +113,18 @@ fn copies_and_noise_do_no_harm() {
 }
 
 #[test]
-fn points_that_give_no_surface_are_counted() {
+fn sparse_parts_are_kept_and_points_that_give_no_surface_are_counted() {
     let (folder, dense) = (Folder::new(), ball(DVec3::ZERO));
-    let sparse = dense.iter().step_by(13).map(|&at| (DVec3::from(at) * 3.0 + 8.0).into());
-    formats::write(
-        folder.path("in.ply"),
-        &Geometry::new(dense.iter().copied().chain(sparse).collect(), vec![]),
-    )
-    .unwrap();
-    let (report, warnings) = folder.json_and_warnings("reconstruct in.ply -o out.ply");
-    assert!(report["parts"] == 1 && warnings.contains("231 of its 3231 points"), "{warnings}");
-    assert_eq!(folder.json("reconstruct in.ply -o out.ply --voxel-size 0.6")["parts"], 2);
+    let beside = |radius: f64| {
+        let sparse = dense.iter().step_by(13).map(|&at| ((DVec3::from(at) + 2.0) * radius).into());
+        let cloud = Geometry::new(dense.iter().copied().chain(sparse).collect(), vec![]);
+        formats::write(folder.path("in.ply"), &cloud).unwrap();
+        folder.json_and_warnings("reconstruct in.ply -o out.ply")
+    };
+    let (report, warnings) = beside(3.0);
+    assert!(report["parts"] == 2 && report["open_edges"] == 0 && warnings.is_empty(), "{report}");
+    let (report, warnings) = beside(300.0);
+    assert!(warnings.contains("231 of its 3231 points"), "{report} {warnings}");
 }
 
 #[test]

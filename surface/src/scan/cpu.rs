@@ -4,10 +4,15 @@ use cuscratch_bvh::Coordinate;
 use glam::Vec3;
 use rayon::prelude::*;
 
-use super::{Asked, LEAST_COMPANY, Measured, NEIGHBORS, Reach, Scan};
+use super::{
+    ACROSS_GAPS, Asked, COMPANY, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS, PAST_EDGES, Scale,
+    Scan,
+};
 
 /// What the nearest points say of a centre, in the world's units.
 struct Fit {
+    /// The widest of theirs.
+    spacing: f32,
     distance: f32,
     /// The least of that and the distances from the points' planes.
     closest: f32,
@@ -23,11 +28,13 @@ impl Fit {
         scan: &Scan<'_, T>,
         asked: &Asked<'_, T>,
         cell: usize,
-        reach: &Reach,
+        scale: &Scale,
     ) -> Option<Self> {
-        let (unit, mut company) = (reach.voxel_size, 0);
+        let (unit, mut company) = (scale.voxel_size, 0);
         let rows = &asked.nearest.host()[cell * NEIGHBORS..][..NEIGHBORS];
         let rows = &rows[..rows.partition_point(|&row| row >= 0)];
+        let spacings = rows.iter().map(|&row| asked.spacings.host()[row as usize]);
+        let spacing = spacings.fold(scale.spacing, f32::max).min(scale.widest);
         let way_from = |row: i64| {
             let (centre, point) = (asked.centres.host()[cell], scan.points.host()[row as usize]);
             Vec3::from([0, 1, 2].map(|axis| (centre[axis] - point[axis]).into() as f32)) / unit
@@ -51,7 +58,7 @@ impl Fit {
                 (total + weight, place + weight * offset, normal + weight * own);
             (spread, flare) =
                 (spread + weight * offset.length_squared(), flare + weight * offset.dot(own));
-            company += u32::from(offset.length() * unit <= reach.company);
+            company += u32::from(offset.length() * unit <= COMPANY * spacing);
             closest = closest.min(way.dot(own).abs());
         }
         let (place, normal) = (place / total, normal / total);
@@ -63,6 +70,7 @@ impl Fit {
             + (normal.length_squared() + curvature * curvature * spread).sqrt();
         let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE);
         Some(Self {
+            spacing,
             distance: distance * unit,
             closest: closest.min(distance.abs()) * unit,
             nearest: first.length() * unit,
@@ -72,19 +80,19 @@ impl Fit {
     }
 
     /// The cell's distance, whether it is kept, and whether it is far.
-    fn judge(self, reach: &Reach) -> (f32, bool, bool) {
-        let is_near = self.closest <= reach.half_width + reach.slack;
-        if reach.slack > 0.0 {
-            return (0.0, is_near && self.nearest <= reach.farthest() + reach.slack, false);
+    fn judge(self, scale: &Scale) -> (f32, bool, bool) {
+        let (unit, farthest) = (scale.voxel_size, scale.farthest(self.spacing));
+        let is_near = self.closest <= HALF_WIDTH * unit + scale.slack;
+        if scale.slack > 0.0 {
+            return (0.0, is_near && self.nearest <= farthest + scale.slack, false);
         }
-        let [nearest, distance] =
-            [self.nearest, self.distance].map(|length| length / reach.voxel_size);
-        let gap = (nearest * nearest - distance * distance).max(0.0).sqrt() * reach.voxel_size;
-        let is_stray = !self.is_sound || self.farthest > 2.0 * reach.farthest();
+        let [nearest, distance] = [self.nearest, self.distance].map(|length| length / unit);
+        let gap = (nearest * nearest - distance * distance).max(0.0).sqrt() * unit;
+        let is_stray = !self.is_sound || self.farthest > 2.0 * farthest;
         (
-            self.distance.clamp(-reach.half_width, reach.half_width),
-            is_near && gap <= reach.across_gaps && !is_stray,
-            gap > reach.past_edges,
+            distance.clamp(-HALF_WIDTH, HALF_WIDTH) * unit,
+            is_near && gap <= ACROSS_GAPS * self.spacing && !is_stray,
+            gap > PAST_EDGES * self.spacing + unit,
         )
     }
 }
@@ -94,14 +102,14 @@ pub(super) fn measure<T: Coordinate>(
     asked: &Asked<'_, T>,
     measured: &mut Measured,
 ) {
-    for (rows, reach) in asked.offsets.ranges().zip(asked.reaches) {
+    for (rows, scale) in asked.offsets.ranges().zip(asked.scales) {
         let distances = &mut measured.distances.host_mut()[rows.clone()];
         let [is_kept, is_far] = [&mut measured.is_kept, &mut measured.is_far]
             .map(|all| &mut all.host_mut()[rows.clone()]);
         (rows, distances, is_kept, is_far).into_par_iter().for_each(
             |(cell, distance, is_kept, is_far)| {
-                let found = Fit::new(scan, asked, cell, reach)
-                    .map(|fit| fit.judge(reach))
+                let found = Fit::new(scan, asked, cell, scale)
+                    .map(|fit| fit.judge(scale))
                     .unwrap_or_default();
                 (*distance, *is_kept, *is_far) = (found.0, found.1.into(), found.2.into());
             },

@@ -5,8 +5,10 @@ use cuscratch_bvh::internal::vectors_source;
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
-use super::{Asked, LEAST_COMPANY, Measured, NEIGHBORS, Reach, Scan};
-use crate::AnyArray;
+use super::{
+    ACROSS_GAPS, Asked, COMPANY, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS, PAST_EDGES, Scale,
+    Scan,
+};
 use crate::field::upload_table;
 
 const THREADS: u32 = 128;
@@ -19,7 +21,8 @@ device_struct! {
         normals: Ptr<[f32; 3]>,
         centres: Ptr<u8>,
         nearest: Ptr<i64>,
-        reaches: Ptr<Reach>,
+        scales: Ptr<Scale>,
+        spacings: Ptr<f32>,
         members: Members,
         cells: u64,
     }
@@ -27,38 +30,26 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn pick_points(points: Ptr<u8>, rows: Ptr<u32>, len: u32, picked: PtrMut<u8>);
         fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>);
     }
 }
 
-static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
+/// With `points.cuh`, for points of this type.
+pub(super) fn source(dtype: DType) -> Source {
     vectors_source(Members::source(dtype.alias(Source::new(), "Real")))
+        .code("points.cuh", include_str!("points.cuh"))
+}
+
+static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
+    source(dtype)
         .constant("NEIGHBORS", NEIGHBORS as u32)
+        .constant("HALF_WIDTH", HALF_WIDTH)
+        .constant("PAST_EDGES", PAST_EDGES)
+        .constant("ACROSS_GAPS", ACROSS_GAPS)
+        .constant("COMPANY", COMPANY)
         .constant("LEAST_COMPANY", LEAST_COMPANY)
         .code("measure.cu", include_str!("measure.cu"))
 });
-
-pub(super) fn pick<T: Coordinate>(
-    cx: &AnyContext,
-    scan: &Scan<'_, T>,
-    rows: &AnyArray<u32>,
-    picked: &mut AnyArray<[T; 3]>,
-) -> Result<()> {
-    let (launch, points) =
-        (Launch::over(cx.stream(), rows.len(), THREADS), Ptr::at(scan.points.device_ptr()));
-    let picked = PtrMut::at(picked.device_ptr());
-    // SAFETY: each row is one of the scan's, and has a place.
-    unsafe {
-        SCAN.get(T::DTYPE).load(cx.stream())?.pick_points(
-            launch,
-            points,
-            rows.into(),
-            rows.len() as u32,
-            picked,
-        )
-    }
-}
 
 pub(super) fn measure<T: Coordinate>(
     cx: &AnyContext,
@@ -67,13 +58,14 @@ pub(super) fn measure<T: Coordinate>(
     measured: &mut Measured,
 ) -> Result<()> {
     let (members, _offsets) = Members::upload(cx, asked.offsets.as_slice())?;
-    let (reaches, _table) = upload_table(cx, asked.reaches)?;
+    let (scales, _table) = upload_table(cx, asked.scales)?;
     let job = Job {
         points: Ptr::at(scan.points.device_ptr()),
         normals: (&scan.normals).into(),
         centres: Ptr::at(asked.centres.device_ptr()),
         nearest: asked.nearest.into(),
-        reaches,
+        scales,
+        spacings: asked.spacings.into(),
         members,
         cells: asked.centres.len() as u64,
     };

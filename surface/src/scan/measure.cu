@@ -5,34 +5,18 @@
 // normals change with position. The weights fall to 0 at the last point, so the field does not
 // jump where that changes.
 
-using Position = Array<Real, 3>;
-
 constexpr f32 LEAST = 1.2e-38f;
-
-KERNEL pick_points(const u8* points, const u32* rows, u32 len, u8* picked) {
-    if (thread_index() < len)
-        reinterpret_cast<Position*>(picked)[thread_index()] =
-            reinterpret_cast<const Position*>(points)[rows[thread_index()]];
-}
-
-inline __device__ float3 unit_or_zero(float3 vector) {
-    const f32 inverse = rsqrtf(dot(vector, vector));
-    return isfinite(inverse) ? vector * inverse : splat(0);
-}
 
 KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     const u64 cell = thread_index();
     if (cell >= job.cells) return;
-    const Reach reach = job.reaches[member_holding(job.members, cell)];
+    const Scale scale = job.scales[member_holding(job.members, cell)];
     const Position centre = reinterpret_cast<const Position*>(job.centres)[cell];
     const i64* rows = job.nearest + cell * NEIGHBORS;
-    const f32 unit = reach.voxel_size;
+    const f32 unit = scale.voxel_size;
 
     const auto way_from = [&](i64 row) {
-        const Position point = reinterpret_cast<const Position*>(job.points)[row];
-        return float3{f32(centre[0] - point[0]), f32(centre[1] - point[1]),
-                      f32(centre[2] - point[2])} *
-               (1 / unit);
+        return way_between(reinterpret_cast<const Position*>(job.points)[row], centre) * (1 / unit);
     };
     u32 count = NEIGHBORS;
     while (count > 0 && rows[count - 1] < 0) --count;
@@ -43,6 +27,10 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     const float3 first = way_from(rows[0]), last = way_from(rows[count - 1]);
     const f32 nearest = dot(first, first), farthest = dot(last, last),
               range = fmaxf(farthest - nearest, LEAST);
+    f32 spacing = scale.spacing;
+#pragma unroll 4
+    for (u32 i = 0; i < count; ++i) spacing = fmaxf(spacing, job.spacings[rows[i]]);
+    spacing = fminf(spacing, scale.widest);
 
     // Places count from the first point.
     f32 total = 0, spread = 0, flare = 0, closest = 3e38f;
@@ -55,7 +43,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
         const f32 rest = __saturatef(1 - (dot(way, way) - nearest) / range), weight = rest * rest;
         total += weight, place = place + offset * weight, normal = normal + own * weight;
         spread += weight * dot(offset, offset), flare += weight * dot(offset, own);
-        company += sqrtf(dot(offset, offset)) * unit <= reach.company;
+        company += sqrtf(dot(offset, offset)) * unit <= COMPANY * spacing;
         closest = fminf(closest, fabsf(dot(way, own)));
     }
     place = place * (1 / total), normal = normal * (1 / total);
@@ -69,18 +57,19 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
         sqrtf(dot(slope, slope)) + sqrtf(dot(normal, normal) + curvature * curvature * spread);
     const f32 distance = 2 * level / fmaxf(slopes, LEAST);
 
-    distances[cell] = fminf(fmaxf(distance * unit, -reach.half_width), reach.half_width);
+    distances[cell] = fminf(fmaxf(distance, -HALF_WIDTH), HALF_WIDTH) * unit;
     // By a sharp edge the fit changes faster than a distance can, so a point's own plane counts
     // too.
-    const bool is_near = fminf(closest, fabsf(distance)) * unit <= reach.half_width + reach.slack;
-    const f32 limit = hypotf(reach.across_gaps + unit, reach.half_width);
-    if (reach.slack > 0) {
-        is_kept[cell] = is_near && sqrtf(nearest) * unit <= limit + reach.slack;
+    const bool is_near = fminf(closest, fabsf(distance)) * unit <= HALF_WIDTH * unit + scale.slack;
+    const f32 limit = hypotf(ACROSS_GAPS * spacing + unit, HALF_WIDTH * unit);
+    if (scale.slack > 0) {
+        is_kept[cell] = is_near && sqrtf(nearest) * unit <= limit + scale.slack;
         return;
     }
     const f32 gap = sqrtf(fmaxf(nearest - distance * distance, 0)) * unit;
     const bool is_stray = count < NEIGHBORS || sqrtf(farthest) * unit > 2 * limit || slopes == 0 ||
                           company < LEAST_COMPANY;
-    is_kept[cell] = is_near && gap <= reach.across_gaps && !is_stray;
-    is_far[cell] = gap > reach.past_edges;
+    is_kept[cell] = is_near && gap <= ACROSS_GAPS * spacing && !is_stray;
+    // A cell that the surface crosses needs all its corners, so this reach is a voxel longer.
+    is_far[cell] = gap > PAST_EDGES * spacing + unit;
 }

@@ -18,6 +18,7 @@ use cuscratch_kernel::device_struct;
 use cuscratch_kernel::internal::check_len;
 use cuscratch_topology::{self as topology, GridBatch, Grids, Neighbors, Pass, Point, Transform};
 use derive_setters::Setters;
+use spacing::Extent;
 
 use crate::band::Bare;
 use crate::field::Field;
@@ -26,15 +27,19 @@ use crate::{AnyArray, Band, blank, finite};
 /// The nearest points that give a voxel its distance.
 const NEIGHBORS: usize = 12;
 /// In voxels.
-const HALF_WIDTH: f64 = 2.5;
+const HALF_WIDTH: f32 = 2.5;
 /// The following are in spacings. The default voxel is about as wide as the area that a point stands for.
 const VOXEL: f64 = 0.6;
 /// Along the surface, points carry it this far past their edge, and this far across a gap that they surround.
-const PAST_EDGES: f64 = 0.75;
-const ACROSS_GAPS: f64 = 3.0;
+const PAST_EDGES: f32 = 0.75;
+const ACROSS_GAPS: f32 = 3.0;
 /// A point is a stray unless [`LEAST_COMPANY`] points, itself included, lie this near.
-const COMPANY: f64 = 2.0;
+const COMPANY: f32 = 2.0;
 const LEAST_COMPANY: u32 = 3;
+/// A surface that is up to so many times sparser than its member has a spacing of its own.
+const SPARSEST: f64 = 32.0;
+/// The default voxel is larger where such surfaces would give over so many times the usual voxels.
+const MOST_GROWTH: f64 = 4.0;
 /// No voxel may be so many times finer than the spacing, or its band would have 65,536 voxels for each point.
 const FINEST: f64 = 256.0;
 /// A member's origin is a multiple of so many voxels.
@@ -45,7 +50,7 @@ const ORIGINS: f64 = (1 << 28) as f64;
 #[setters(prefix = "with_", strip_option)]
 #[non_exhaustive]
 pub struct ScanOptions {
-    /// For all members. By default each has its own, of 0.6 times its spacing. Voxel 0 lies at the world's origin, unless the points
+    /// For all members. By default each has its own, of 0.6 times its spacing, or more if most of its area is far sparser. Voxel 0 lies at the world's origin, unless the points
     /// are over a hundred million voxels from there.
     pub voxel_size: Option<f64>,
 }
@@ -53,7 +58,8 @@ pub struct ScanOptions {
 /// The signed distances around the surface that `points` lie on, given their outward `normals`.
 ///
 /// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals. The band reaches 2.5 voxels to
-/// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others. Gaps of up to
+/// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others. Where they are up to 32 times
+/// sparser than that, and still lie on a smooth surface with their normals, they have a spacing of their own. Gaps of up to
 /// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
 /// gives an open mesh. A stray point, with fewer than two others within two spacings, gives none. Noise must be less than the spacing.
 ///
@@ -86,42 +92,31 @@ where
     let (cx, (points, offsets)) = (&cx.erase(), points.into().split()?);
     let bare = run(cx, points, &offsets, normals.into(), options)?;
     let sides = bare.sides(cx)?;
-    bare.finish(sides, Vec::new(), HALF_WIDTH)
+    bare.finish(sides, Vec::new(), HALF_WIDTH.into())
 }
 
 device_struct! {
-    /// How far a member's points carry the surface, in the world's units.
+    /// A member's lengths, in the world's units.
     #[derive(Clone, Copy, Pod, Zeroable)]
-    struct Reach {
-        past_edges: f32,
-        across_gaps: f32,
-        /// The band's, across the surface.
-        half_width: f32,
+    struct Scale {
+        spacing: f32,
+        /// The most that a part's own may be.
+        widest: f32,
+        voxel_size: f32,
         /// How far a voxel may lie from the centre of the cell that is asked. It is 0 for voxels.
         slack: f32,
-        voxel_size: f32,
-        company: f32,
     }
 }
 
-impl Reach {
-    /// For cells of `2^level` voxels a side. A cell that the surface crosses needs all its corners, so the reach past an edge is a
-    /// voxel longer.
-    fn new(spacing: f64, voxel_size: f64, level: u32) -> Self {
-        let slack = 3f64.sqrt() / 2.0 * voxel_size * f64::from((1 << level) - 1);
-        Self {
-            past_edges: (PAST_EDGES * spacing + voxel_size) as f32,
-            across_gaps: (ACROSS_GAPS * spacing) as f32,
-            half_width: (HALF_WIDTH * voxel_size) as f32,
-            slack: slack as f32,
-            voxel_size: voxel_size as f32,
-            company: (COMPANY * spacing) as f32,
-        }
+impl Scale {
+    /// For cells of `2^level` voxels a side.
+    fn at_level(self, level: u32) -> Self {
+        Self { slack: 3f32.sqrt() / 2.0 * self.voxel_size * ((1 << level) - 1) as f32, ..self }
     }
 
-    /// No voxel of the band, or beside it, is further from its nearest point.
-    fn farthest(&self) -> f32 {
-        (self.across_gaps + self.voxel_size).hypot(self.half_width)
+    /// No voxel of the band, or beside it, is further from its nearest point, where those have this spacing.
+    fn farthest(&self, spacing: f32) -> f32 {
+        (ACROSS_GAPS * spacing + self.voxel_size).hypot(HALF_WIDTH * self.voxel_size)
     }
 }
 
@@ -138,7 +133,9 @@ struct Asked<'a, T> {
     offsets: &'a Offsets,
     /// Rows of the scan, or -1.
     nearest: &'a AnyArray<i64>,
-    reaches: &'a [Reach],
+    scales: &'a [Scale],
+    /// For each point of the scan: the spacing of its surface there, or 0 if it lies on none.
+    spacings: &'a AnyArray<f32>,
 }
 
 /// For each cell.
@@ -168,25 +165,31 @@ where
         normals: normals.fence("normals", cx.stream())?,
         tree: &tree,
     };
-    let extents = spacing::of_members(scratch, &scan)?;
+    let (extents, spacings) = spacing::of_members(scratch, &scan)?;
     let sizes = extents.iter().zip(offsets.ranges()).enumerate();
-    let sizes = sizes
-        .map(|(member, (extent, rows))| choose_size(member, extent.spacing, rows.len(), options));
+    let sizes =
+        sizes.map(|(member, (extent, rows))| choose_size(member, extent, rows.len(), options));
     let sizes = sizes.collect::<Result<Vec<_>>>()?;
-    let transform = |(&[_, size], extent): (&[f64; 2], &spacing::Extent)| {
+    let transform = |(&size, extent): (&f64, &Extent)| {
         Transform::new(
             size,
             extent.middle.map(|c| (c / size / ORIGINS).round() * ORIGINS * size + 0.0),
         )
     };
     let transforms = sizes.iter().zip(&extents).map(transform).collect::<Result<Vec<_>>>()?;
-    let reaches = |level| {
-        Vec::from_iter(sizes.iter().map(|&[spacing, size]| Reach::new(spacing, size, level)))
+    let scales = Vec::from_iter(sizes.iter().zip(&extents).map(|(&size, extent)| Scale {
+        spacing: extent.spacing.max(size) as f32,
+        widest: extent.widest.min(FINEST * size).max(size) as f32,
+        voxel_size: size as f32,
+        slack: 0.0,
+    }));
+    let measure = |cells: &Grids, level| {
+        let scales = Vec::from_iter(scales.iter().map(|scale| scale.at_level(level)));
+        measure(scratch, &scan, cells, &scales, &spacings)
     };
 
     // Two cells of the top level span the farthest reach.
-    let voxels =
-        reaches(0).iter().map(|reach| reach.farthest() / reach.voxel_size).fold(2.0, f32::max);
+    let voxels = scales.iter().map(|it| it.farthest(it.widest) / it.voxel_size).fold(2.0, f32::max);
     let top = (voxels / 2.0).log2().ceil() as u32;
     let passes = [Pass::coarsen(1u32 << top), Pass::dilate_by(Neighbors::Vertex, 2)];
     let mut cells = topology::chain(
@@ -195,10 +198,10 @@ where
         &passes,
     )?;
     for level in (1..=top).rev() {
-        let is_kept = measure(scratch, &scan, &cells, &reaches(level))?.is_kept;
+        let is_kept = measure(&cells, level)?.is_kept;
         cells = topology::refine(scratch, &topology::prune(scratch, &cells, &is_kept)?, 2)?;
     }
-    let Measured { distances, mut is_kept, is_far } = measure(scratch, &scan, &cells, &reaches(0))?;
+    let Measured { distances, mut is_kept, is_far } = measure(&cells, 0)?;
     edges::trim(
         scratch,
         &Field::new("distances", &cells, distances.view(), cx.stream())?,
@@ -212,13 +215,8 @@ where
     })
 }
 
-/// The spacing that counts, and the voxel size.
-fn choose_size(
-    member: usize,
-    spacing: f64,
-    points: usize,
-    options: ScanOptions,
-) -> Result<[f64; 2]> {
+fn choose_size(member: usize, extent: &Extent, points: usize, options: ScanOptions) -> Result<f64> {
+    let spacing = extent.spacing;
     match options.voxel_size {
         Some(size) if !(size.is_normal() && size > 0.0) => {
             Err(Error::invalid("voxel_size", format!("{size} is not positive and finite")))
@@ -229,9 +227,11 @@ fn choose_size(
             );
             Err(Error::invalid("voxel_size", reason))
         }
-        Some(size) => Ok([spacing.max(size), size]),
-        None if points == 0 => Ok([1.0; 2]),
-        None if (spacing as f32).is_normal() => Ok([spacing, VOXEL * spacing]),
+        Some(size) => Ok(size),
+        None if points == 0 => Ok(1.0),
+        None if (spacing as f32).is_normal() => {
+            Ok(VOXEL * spacing.max(extent.by_area / MOST_GROWTH.sqrt()))
+        }
         None => {
             let reason = format!(
                 "those of member {member} are too few, or too many coincide, to have a spacing; give a voxel size"
@@ -245,20 +245,22 @@ fn measure<T: Coordinate>(
     cx: &AnyContext,
     scan: &Scan<'_, T>,
     cells: &Grids,
-    reaches: &[Reach],
+    scales: &[Scale],
+    spacings: &AnyArray<f32>,
 ) -> Result<Measured>
 where
     [T; 3]: Point,
 {
     let centres = topology::voxel_centers::<[T; 3], _, _>(cx, cells)?;
     let radius =
-        reaches.iter().map(|reach| 2.0 * reach.farthest() + reach.slack).fold(0.0, f32::max);
+        scales.iter().map(|it| 2.0 * it.farthest(it.widest) + it.slack).fold(0.0, f32::max);
     let options =
         KnnOptions::default().with_sort_queries(false).with_packed_indices().with_radius(radius);
     let unchecked = cx.with_value_checks(false);
     let nearest =
         bvh::knn(&unchecked, scan.tree, (&centres, cells.offsets()), NEIGHBORS, options)?.indices;
-    let asked = Asked { centres: &centres, offsets: cells.offsets(), nearest: &nearest, reaches };
+    let asked =
+        Asked { centres: &centres, offsets: cells.offsets(), nearest: &nearest, scales, spacings };
     let mut measured = Measured {
         distances: blank(cx.output(), cells.rows())?,
         is_kept: blank(cx.output(), cells.rows())?,

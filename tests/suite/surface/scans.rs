@@ -136,3 +136,48 @@ fn a_fine_scan_far_away_is_closed_and_its_strays_give_nothing(stream: Stream) ->
     );
     Ok(())
 }
+
+#[apply(backends)]
+fn a_sparse_part_gives_its_surface_and_a_haze_of_strays_none(
+    stream: Stream,
+    #[values(0.5, 1.0, 3.0)] radius: f32,
+) -> Result<()> {
+    // The second ball has a fiftieth of the points, which lie 3.5 to 21 times as far apart.
+    let (random, balls) =
+        (&mut Random(5), [Solid::ball([0.0; 3], 1.0, 4), Solid::ball([6.0, 0.0, 0.0], radius, 4)]);
+    let ((mut points, mut normals), sparse) =
+        (balls[0].drawn(random, 20_000), balls[1].drawn(random, 400));
+    points.extend(sparse.0);
+    normals.extend(sparse.1);
+    points.extend(random.points::<3>(300).iter().map(|at| at.map(|c| 10.0 * c + 9.0)));
+    normals.extend([[0.0, 0.0, 1.0]; 300]);
+    let mesh =
+        meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
+            .remove(0);
+    let volume: f64 = balls.iter().map(Solid::closed_volume).sum();
+    assert_eq!(mesh.parts(), 2);
+    assert!((mesh.closed_volume() / volume - 1.0).abs() < 0.02);
+    Ok(())
+}
+
+#[apply(backends)]
+fn a_floor_that_thins_with_range_is_whole(stream: Stream) -> Result<()> {
+    // The distance between rings, and along each, is 5% of their radius.
+    let rings = (0..29).map(|ring| 1.05f32.powi(ring));
+    let on_ring = |radius: f32| {
+        (0..125u8).map(move |step| {
+            let (sin, cos) = (f32::from(step) * std::f32::consts::TAU / 125.0).sin_cos();
+            [radius * cos, radius * sin, 0.3]
+        })
+    };
+    let centre = oracle::cube([-100, -100, 0], [100, 100, 0])
+        .map(|[x, y, _]| [x as f32 / 100.0, y as f32 / 100.0, 0.3]);
+    let points = Vec::from_iter(rings.flat_map(on_ring).chain(centre));
+    let normals = vec![[0.0, 0.0, 1.0]; points.len()];
+    let mesh =
+        meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
+            .remove(0);
+    let share = mesh.area() / (16.0 * std::f64::consts::PI);
+    assert!(mesh.parts() == 1 && (0.97..1.1).contains(&share), "{} parts, {share}", mesh.parts());
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Where a scan's points lie, and how far apart.
+//!
+//! A point's *reach* is the distance of its eighth neighbour. One that is long belongs to a stray or to a sparse surface. A point is
+//! *smooth* if it and its neighbours lie as their normals say, and it is on a surface if half of those are smooth too.
+
+mod cpu;
+mod cuda;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Offsets, Result};
+use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
+use cuscratch_kernel::device_struct;
+use cuscratch_kernel::internal::scrambled;
+
+use super::{SPARSEST, Scan};
+use crate::{AnyArray, blank};
+
+const SAMPLES: usize = 1024;
+/// A point and eight others.
+const NEIGHBORS: usize = 9;
+/// The root mean square of the sines at which a smooth point's neighbours may leave its surface.
+const MOST_SLOPE: f32 = 0.15;
+/// The mean cosine between their normals and its own.
+const LEAST_AGREEMENT: f32 = 0.7;
+/// A point's own spacing is this share of its reach, so that those at an even scan's edge have the usual one.
+const OF_REACH: f32 = 2.0 / 3.0;
+
+device_struct! {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Sample {
+        position: [f64; 3],
+        reach: f32,
+        spacing: f32,
+        /// Of all the points of its member.
+        widest: f32,
+        /// The only field that the host writes.
+        row: u32,
+    }
+}
+
+/// All are 0 for a member that has too few points.
+pub(super) struct Extent {
+    pub(super) spacing: f64,
+    /// The widest and the root mean square of the points' own, where none counts as less than that one.
+    pub(super) widest: f64,
+    pub(super) by_area: f64,
+    /// The median along each axis.
+    pub(super) middle: [f64; 3],
+}
+
+impl Extent {
+    fn of(samples: &[Sample]) -> Self {
+        let tenth = |nth: usize, of: &dyn Fn(&Sample) -> f64| {
+            let mut all = Vec::from_iter(samples.iter().map(of));
+            let at = all.len() * nth / 10;
+            if all.is_empty() { 0.0 } else { *all.select_nth_unstable_by(at, f64::total_cmp).1 }
+        };
+        let spacing = tenth(9, &|sample| sample.reach.into());
+        let allowed = |own: f32| f64::from(own).max(spacing).min(SPARSEST * spacing);
+        let squares: f64 = samples.iter().map(|sample| allowed(sample.spacing).powi(2)).sum();
+        Self {
+            spacing,
+            widest: samples.first().map_or(0.0, |sample| allowed(sample.widest)),
+            by_area: (squares / samples.len().max(1) as f64).sqrt(),
+            middle: [0, 1, 2].map(|axis| tenth(5, &|sample| sample.position[axis])),
+        }
+    }
+}
+
+/// Each point's neighbours, and what is found from them.
+struct Survey<T: Coordinate> {
+    /// Rows of the scan, or -1.
+    nearest: AnyArray<i64>,
+    squares: AnyArray<T>,
+    /// Negative unless the point is smooth.
+    reaches: AnyArray<f32>,
+    spacings: AnyArray<f32>,
+    samples: AnyArray<Sample>,
+}
+
+/// One from each of so many runs of rows. An even stride could fall in step with a scanner's beams.
+fn pick(rows: Range<usize>, runs: usize) -> impl Iterator<Item = Sample> {
+    let start_of = move |run: usize| rows.start + run * rows.len() / runs;
+    (0..runs).map(move |run| {
+        let row =
+            start_of(run) + scrambled(run as u64) as usize % (start_of(run + 1) - start_of(run));
+        Sample { row: row as u32, ..Sample::zeroed() }
+    })
+}
+
+/// Also each point's own spacing, which is 0 if it is on no surface. It waits for the host.
+pub(super) fn of_members<T: Coordinate>(
+    cx: &AnyContext,
+    scan: &Scan<'_, T>,
+) -> Result<(Vec<Extent>, AnyArray<f32>)> {
+    let members = scan.tree.offsets();
+    let counts = members
+        .ranges()
+        .map(|rows| if rows.len() < NEIGHBORS { 0 } else { rows.len().min(SAMPLES) });
+    let runs = Offsets::from_counts(counts)?;
+    let picked = members.ranges().zip(runs.ranges()).flat_map(|(rows, own)| pick(rows, own.len()));
+    let options = KnnOptions::default().with_packed_indices().with_radius(f32::INFINITY);
+    let found = bvh::knn_of_points(cx, scan.tree, NEIGHBORS, options)?;
+    let mut survey = Survey {
+        samples: cx.scratch().upload(&Vec::from_iter(picked))?,
+        nearest: found.indices,
+        squares: found.squared_distances,
+        reaches: blank(cx.scratch(), members.total())?,
+        spacings: blank(cx.scratch(), members.total())?,
+    };
+    match cx.stream().queue() {
+        None => cpu::survey(scan, &runs, &mut survey),
+        Some(_) => cuda::survey(cx, scan, &mut survey)?,
+    }
+    let samples = survey.samples.to_vec()?;
+    Ok((runs.ranges().map(|own| Extent::of(&samples[own])).collect(), survey.spacings))
+}
