@@ -68,8 +68,8 @@ fn render(
 }
 
 /// Gives the picture from a new side, and its peak signal-to-noise ratio.
-fn fit(stages: usize, size: i64) -> anyhow::Result<(Tensor, f64)> {
-    let (ops, device) = (Ops::new(), Device::cuda_if_available());
+fn fit(device: Device, stages: usize, size: i64) -> anyhow::Result<(Tensor, f64)> {
+    let ops = Ops::new();
     let views = Vec::from_iter((0..VIEWS).map(|side| view(side, size, device)));
     let [origins, ways] =
         [0, 1].map(|part| Tensor::cat(&Vec::from_iter(views.iter().map(|view| &view[part])), 0));
@@ -112,16 +112,20 @@ fn fit(stages: usize, size: i64) -> anyhow::Result<(Tensor, f64)> {
 
 fn main() -> anyhow::Result<()> {
     let path = std::env::args().nth(1).unwrap_or("radiance.png".to_owned());
-    let (picture, decibels) = fit(3, 256)?;
+    let (picture, decibels) = fit(Device::cuda_if_available(), 3, 256)?;
     tch::vision::image::save(&(picture.permute([2, 0, 1]) * 255).round().clamp(0, 255), &path)?;
     println!("{path}: a PSNR of {decibels:.1} dB from a new side");
     Ok(())
 }
 
-#[test]
-fn a_new_view_resembles_the_scene() -> anyhow::Result<()> {
+#[cfg(test)]
+#[rstest::rstest]
+#[case::cpu(Device::Cpu)]
+#[ignore = "needs a GPU"]
+#[case::gpu(Device::Cuda(0))]
+fn a_new_view_resembles_the_scene(#[case] device: Device) -> anyhow::Result<()> {
     tch::manual_seed(1);
-    let (_, decibels) = fit(2, 48)?;
+    let (_, decibels) = fit(device, 2, 48)?;
     assert!(decibels > 24.0, "{decibels}");
     Ok(())
 }

@@ -22,7 +22,7 @@ pub(crate) struct Triangles<'a> {
 }
 
 impl<'a> Triangles<'a> {
-    fn corners(self) -> impl Iterator<Item = [DVec3; 3]> + Clone + 'a {
+    pub(crate) fn corners(self) -> impl Iterator<Item = [DVec3; 3]> + Clone + 'a {
         self.triangles.iter().map(move |rows| rows.map(|row| self.positions[row as usize].into()))
     }
 }

@@ -128,6 +128,26 @@ fn sparse_parts_are_kept_and_points_that_give_no_surface_are_counted() {
 }
 
 #[test]
+fn the_tears_of_a_knife_s_edge_are_covered_and_a_window_is_not() {
+    let folder = Folder::new();
+    let reconstruct = |points: Vec<[f64; 3]>| {
+        formats::write(folder.path("in.ply"), &Geometry::new(points, vec![])).unwrap();
+        folder.json("reconstruct in.ply -o out.ply")
+    };
+    // Two cones on one base, whose edge has an angle of 23 degrees.
+    let disc = ball(DVec3::ZERO).into_iter().map(|[x, y, z]| {
+        let radius = (1.0 - z.abs()).sqrt();
+        (DVec3::new(x, y, 0.0).normalize() * radius + DVec3::Z * (0.2 * (1.0 - radius)).copysign(z))
+            .into()
+    });
+    let report = reconstruct(disc.collect());
+    let share = report["volume"].as_f64().unwrap() / (0.4 * std::f64::consts::FRAC_PI_3);
+    assert!(report["open_edges"] == 0 && (share - 1.0).abs() < 0.1, "{report}");
+    let tube = ball(DVec3::ZERO).into_iter().filter(|at| at[2].abs() < 0.6);
+    assert_ne!(reconstruct(tube.collect())["open_edges"], 0);
+}
+
+#[test]
 fn a_reconstruction_has_the_cloud_s_colours() {
     let (folder, positions) = (Folder::new(), ball(DVec3::ZERO));
     let colours = positions.iter().flat_map(|at| [f64::from(at[2] > 0.0), 0.0, 1.0]).collect();

@@ -1,5 +1,6 @@
 //! The commands that take a scanned cloud.
 
+mod found;
 mod merged;
 mod noise;
 pub(super) mod normals;

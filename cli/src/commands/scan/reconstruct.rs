@@ -1,6 +1,5 @@
 //! `cuscratch reconstruct`
 
-use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
@@ -13,6 +12,7 @@ use cuscratch::topology::Point;
 use glam::DVec3;
 use serde_json::json;
 
+use super::found::Found;
 use super::{Inputs, Merged, distinct, fit_f32, noise};
 use crate::console;
 use crate::input::positive;
@@ -24,9 +24,6 @@ use crate::solid::{Joined, Measures};
 /// A file's normals count as not oriented if more than this share of points lie beside one of their nearest that faces the other way.
 const MOST_OPPOSED: f64 = 0.005;
 const NEAREST: usize = 6;
-/// A point is left out if no vertex lies within so many voxels. Up to this share of them are taken for strays.
-const CARRIED: f64 = 3.0;
-const MOST_STRAYS: f64 = 0.005;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -123,34 +120,27 @@ where
             .or(fitted.as_ref().map(|fitted| &fitted.normals))
             .expect("there are either");
         let band = surface::band_from_points(cx, (&points, members), normals, options)?;
-        Ok((
-            band.grids.transforms().to_vec(),
-            surface::marching_cubes(cx, &band.grids, &band.distances, Default::default())?,
-        ))
+        Ok(Found {
+            surface: surface::marching_cubes(cx, &band.grids, &band.distances, Default::default())?,
+            transforms: band.grids.transforms().to_vec(),
+        })
     })?;
 
-    let (transforms, found) = &timed.result;
-    let mesh = Joined::new(found)?;
+    let exact = (&cx.upload(&positions)?, members);
+    let closed = timed.result.closed(cx, exact)?;
+    let found = closed.as_ref().unwrap_or(&timed.result);
+    let mesh = Joined::new(&found.surface)?;
     ensure!(
         !mesh.triangles.is_empty(),
         "its points give no surface; they are too few, or the --voxel-size is too large"
     );
-    let sizes = Vec::from_iter(transforms.iter().map(|transform| transform.voxel_size()[0]));
-    if arguments.voxel_size.is_none() {
-        let vertices = bvh::build(cx, (&upload(&mesh.positions)?, &found.vertex_offsets))?;
-        let squares =
-            bvh::knn(cx, &vertices, (&points, members), 1, packed)?.squared_distances.to_vec()?;
-        let of_member = |(rows, size): (Range<usize>, &f64)| {
-            squares[rows].iter().filter(|&&square| square.into() > (CARRIED * size).powi(2)).count()
-        };
-        let left_out: usize = members.ranges().zip(&sizes).map(of_member).sum();
-        if left_out as f64 > MOST_STRAYS * positions.len() as f64 {
-            let advice = "are too sparse for its voxel size, and gave no surface; a larger --voxel-size keeps them";
-            console::warn(
-                &arguments.inputs.cloud,
-                format!("{left_out} of its {} points {advice}", positions.len()),
-            );
-        }
+    let sizes = Vec::from_iter(found.transforms.iter().map(|transform| transform.voxel_size()[0]));
+    if let (None, Some(left_out)) = (arguments.voxel_size, found.left_out(cx, exact)?) {
+        let advice = "are strays or far sparser than the rest, and gave no surface; a larger --voxel-size keeps them";
+        console::warn(
+            &arguments.inputs.cloud,
+            format!("{left_out} of its {} points {advice}", positions.len()),
+        );
     }
     let report = timed
         .report(mesh.bytes())
@@ -161,10 +151,15 @@ where
     let report = report.and(mesh.report(&Measures::of(mesh.view())));
     let mut mesh = Geometry::new(mesh.positions, mesh.triangles);
     if let Some(colors) = triples_of("color") {
-        let nearest =
-            bvh::knn(cx, &tree, (&upload(&mesh.positions)?, &found.vertex_offsets), 1, packed)?
-                .indices
-                .to_vec()?;
+        let nearest = bvh::knn(
+            cx,
+            &tree,
+            (&upload(&mesh.positions)?, &found.surface.vertex_offsets),
+            1,
+            packed,
+        )?
+        .indices
+        .to_vec()?;
         mesh = mesh.with_attribute(Attribute::new(
             "color",
             3,

@@ -5,7 +5,7 @@ use cuscratch_bvh::Coordinate;
 use glam::Vec3;
 use rayon::prelude::*;
 
-use super::{LEAST_AGREEMENT, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
+use super::{LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
 
 fn reach_of<T: Coordinate>(scan: &Scan<'_, T>, row: usize, nearest: &[i64], square: T) -> f32 {
     if nearest[NEIGHBORS - 1] < 0 {
@@ -16,21 +16,21 @@ fn reach_of<T: Coordinate>(scan: &Scan<'_, T>, row: usize, nearest: &[i64], squa
         Vec3::from([0, 1, 2].map(|i| (points[other][i] - points[row][i]).into() as f32))
     };
     let (own, reach) = (Vec3::from(normals[row]).normalize_or_zero(), square.sqrt().into() as f32);
-    let (mut across, mut along, mut agreement) = (0.0, 0.0, 0.0);
+    let line = way_to(nearest[NEIGHBORS - 1] as usize) / reach;
+    let (mut across, mut along, mut aside, mut agreement) = (0.0, 0.0, 0.0, 0.0);
     for &other in &nearest[1..] {
         let (way, normal) = (
             way_to(other as usize) / reach,
             Vec3::from(normals[other as usize]).normalize_or_zero(),
         );
         across += way.dot(own.midpoint(normal)).powi(2);
+        aside += way.cross(line).length_squared();
         along += way.length_squared();
         agreement += own.dot(normal) / (NEIGHBORS - 1) as f32;
     }
-    if across < MOST_SLOPE * MOST_SLOPE * along && agreement > LEAST_AGREEMENT {
-        reach
-    } else {
-        -reach
-    }
+    let is_flat =
+        across < MOST_SLOPE * MOST_SLOPE * along && aside > LEAST_SPREAD * LEAST_SPREAD * along;
+    if is_flat && agreement > LEAST_AGREEMENT { reach } else { -reach }
 }
 
 pub(super) fn survey<T: Coordinate>(scan: &Scan<'_, T>, runs: &Offsets, survey: &mut Survey<T>) {

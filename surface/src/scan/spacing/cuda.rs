@@ -4,7 +4,7 @@ use cuscratch_bvh::Coordinate;
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, device_struct, kernels};
 
-use super::{LEAST_AGREEMENT, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
+use super::{LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
 use crate::scan::cuda::source;
 
 const THREADS: u32 = 128;
@@ -37,6 +37,7 @@ static SPACING: Variants<DType, Kernels> = Variants::new("scan_spacing", |dtype|
         .constant("NEIGHBORS", NEIGHBORS as u32)
         .constant("MOST_SLOPE", MOST_SLOPE)
         .constant("LEAST_AGREEMENT", LEAST_AGREEMENT)
+        .constant("LEAST_SPREAD", LEAST_SPREAD)
         .constant("OF_REACH", OF_REACH)
         .code("spacing.cu", include_str!("spacing.cu"))
 });

@@ -1,7 +1,7 @@
 //! Where a scan's points lie, and how far apart.
 //!
 //! A point's *reach* is the distance of its eighth neighbour. One that is long belongs to a stray or to a sparse surface. A point is
-//! *smooth* if it and its neighbours lie as their normals say, and it is on a surface if half of those are smooth too.
+//! *smooth* if it and its neighbours lie as their normals say, and not on a line. It is on a surface if half of those are smooth too.
 
 mod cpu;
 mod cuda;
@@ -24,6 +24,8 @@ const NEIGHBORS: usize = 9;
 const MOST_SLOPE: f32 = 0.15;
 /// The mean cosine between their normals and its own.
 const LEAST_AGREEMENT: f32 = 0.7;
+/// The least such sine at which they leave the line to the farthest.
+const LEAST_SPREAD: f32 = 0.3;
 /// A point's own spacing is this share of its reach, so that those at an even scan's edge have the usual one.
 const OF_REACH: f32 = 2.0 / 3.0;
 

@@ -16,16 +16,20 @@ KERNEL find_reaches(Job job) {
     const Position at = point_at(job, row);
     const float3 own = unit_or_zero(xyz(job.normals[row]));
     const f32 reach = sqrt(reinterpret_cast<const Real*>(job.squares)[(row + 1) * NEIGHBORS - 1]);
-    f32 across = 0, along = 0, agreement = 0;
+    const float3 line = way_between(at, point_at(job, nearest[NEIGHBORS - 1])) * (1 / reach);
+    f32 across = 0, along = 0, aside = 0, agreement = 0;
 #pragma unroll
     for (u32 i = 1; i < NEIGHBORS; ++i) {
         const float3 way = way_between(at, point_at(job, nearest[i])) * (1 / reach),
                      normal = unit_or_zero(xyz(job.normals[nearest[i]]));
         const f32 rise = dot(way, own + normal) / 2;
         across += rise * rise, along += dot(way, way);
+        aside += dot(cross(way, line), cross(way, line));
         agreement += dot(own, normal) / (NEIGHBORS - 1);
     }
-    const bool is_smooth = across < MOST_SLOPE * MOST_SLOPE * along && agreement > LEAST_AGREEMENT;
+    const bool is_smooth = across < MOST_SLOPE * MOST_SLOPE * along &&
+                           aside > LEAST_SPREAD * LEAST_SPREAD * along &&
+                           agreement > LEAST_AGREEMENT;
     job.reaches[row] = is_smooth ? reach : -reach;
 }
 
