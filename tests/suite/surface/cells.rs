@@ -1,4 +1,4 @@
-//! Walls that enclose cells, each given once.
+//! Inner walls, each given once.
 
 use std::collections::BTreeSet;
 
@@ -103,5 +103,27 @@ fn tetrahedra_that_were_saved_as_polygons_are_refused(stream: Stream) -> Result<
     });
     let mesh = mesh_of(faces.collect(), random);
     assert_fails(Solids::upload(cx, &[mesh])?.band(cx, 0.25), "bound no solid");
+    Ok(())
+}
+
+#[apply(backends)]
+fn loose_walls_take_nothing_from_a_house_and_a_leaky_cavity_stays(stream: Stream) -> Result<()> {
+    let (cx, random) = (&Context::new(stream).erase(), &mut Random(3));
+    let house = || Solid::cuboid([0.0; 3], [1.0; 3]);
+    let mut wall = || {
+        let (axis, at) = (random.pick(&[0, 1, 2]), random.pick(&[0.125, 0.25, 0.3, 0.5, 0.7]));
+        let mut vertices = vec![[at, 0.0, 0.0], [at, 1.0, 0.0], [at, 1.0, 1.0], [at, 0.0, 1.0]];
+        vertices.iter_mut().for_each(|corner| corner.rotate_right(axis));
+        let wall = Solid { vertices, triangles: vec![[0, 1, 2], [0, 2, 3]] };
+        if random.pick(&[false, true]) { wall.inside_out() } else { wall }
+    };
+    let mut meshes =
+        Vec::from_iter((2..10).map(|walls| (0..walls).fold(house(), |all, _| all.and(wall()))));
+    let mut cavity = Solid::cuboid([0.25; 3], [0.75; 3]).inside_out();
+    cavity.triangles.pop();
+    meshes.push(house().and(cavity));
+    let mut found = sharp(cx, &Solids::upload(cx, &meshes)?.band(cx, 1.0 / 32.0)?)?;
+    assert_solid(&found.remove(8), 2, [0.875, 7.5], 0.02);
+    found.iter().for_each(|mesh| assert_solid(mesh, 1, [1.0, 6.0], 0.01));
     Ok(())
 }

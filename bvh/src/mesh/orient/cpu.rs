@@ -7,18 +7,15 @@ use rayon::prelude::*;
 
 use super::rim::MOST_RIM_EDGES;
 use super::{
-    FLAT_VOLUME, Face, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED, HAS_SINGLE, IS_INSIDE_OUT,
-    IS_SURPLUS, MOST_ROUNDS, Patch, REVIEWED_FACES, Rim, Summary, TIED_VOTE, TWO_SIDED_VOTE,
+    FLAT_VOLUME, Face, HAS_CLOSED, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED, HAS_SINGLE,
+    IS_INSIDE_OUT, IS_SURPLUS, MOST_ROUNDS, Patch, Rim, Summary, TIED_VOTE, TWO_SIDED_VOTE,
     Workspace,
 };
 use crate::members::member_holding;
 use crate::mesh::build::cpu::fit;
-use crate::mesh::tree::{MeshTree, SLACK, flux_of};
-use crate::mesh::walk::Walker;
+use crate::mesh::tree::MeshTree;
 
 const NO_SLOT: u32 = u32::MAX;
-/// The faces whose probes are held at a time.
-const FACES_PER_REVIEW: usize = 1 << 14;
 
 impl Face {
     fn counts(&self) -> bool {
@@ -130,24 +127,24 @@ fn join_vertices(tree: &MeshTree, work: &mut Workspace) {
 
 /// A [`Workspace`] whose patches are found.
 pub(super) struct Steps<'a> {
-    tree: &'a mut MeshTree,
+    pub(super) tree: &'a mut MeshTree,
     pub(super) faces: &'a mut [Face],
-    patches: &'a mut [Patch],
+    pub(super) patches: &'a mut [Patch],
     pub(super) forest: Forest<'a>,
     copies: &'a [ItemSlot],
     pub(super) edges: &'a mut [ItemSlot],
     rims: &'a mut [u8],
-    rim: &'a mut Rim,
+    pub(super) rim: &'a mut Rim,
 }
 
 impl Steps<'_> {
     /// A face's patch, and -1 if it runs against that one's first face.
-    fn standing_of(&self, row: usize) -> (usize, i32) {
+    pub(super) fn standing_of(&self, row: usize) -> (usize, i32) {
         let root = self.forest.root(2 * row);
         (root / 2, 1 - 2 * (root % 2) as i32)
     }
 
-    fn member_of(&self, row: usize) -> usize {
+    pub(super) fn member_of(&self, row: usize) -> usize {
         member_holding(&self.tree.face_offsets, row)
     }
 
@@ -157,7 +154,7 @@ impl Steps<'_> {
     }
 
     /// Random bits that are the same for a face in any batch.
-    fn lot_of(&self, row: usize) -> u64 {
+    pub(super) fn lot_of(&self, row: usize) -> u64 {
         scrambled((row - self.tree.face_offsets.as_slice()[self.member_of(row)]) as u64)
     }
 
@@ -219,6 +216,7 @@ impl Steps<'_> {
                 patch.way = 0;
             }
             summary.patches += 1;
+            summary.flags |= if patch.border == 0 { HAS_CLOSED } else { 0 };
             if f64::from(patch.way) * patch.volume < -patch.flat_volume() {
                 patch.flags |= IS_INSIDE_OUT;
                 summary.flags |= IS_INSIDE_OUT;
@@ -309,61 +307,6 @@ impl Steps<'_> {
         self.balance();
         self.write_faces();
         fit(self.tree, self.rims);
-    }
-
-    /// Near each corner of a face that is reviewed: whether it is inverted, and whether it is walled.
-    fn probe(&self, row: usize) -> Option<[[bool; 2]; 3]> {
-        let summary = self.rim.summaries.host()[self.member_of(row)];
-        let patch = (summary.patches > 1).then(|| &self.patches[self.standing_of(row).0])?;
-        let is_drawn = self.lot_of(row).is_multiple_of((patch.faces / REVIEWED_FACES + 1).into());
-        let corners @ [a, b, c] = self.corners_at(self.tree.corners.host()[row]);
-        let flux = flux_of(corners, 3);
-        let area = flux.as_dvec3().length() as f32;
-        let is_reviewed = summary.flags & IS_INSIDE_OUT != 0 || patch.has(IS_SURPLUS);
-        let walker = Walker::new(self.tree, self.member_of(row));
-        let near = |corner: Vec3| {
-            let point = corner * 0.85 + (a + b + c) * 0.05;
-            let step = flux * (point.abs().max_element().max(area.sqrt()) * SLACK / area);
-            let front = walker.winding_number(point + step);
-            let back =
-                if patch.has(IS_SURPLUS) { walker.winding_number(point - step) } else { 0.0 };
-            let of_rest = (front + back) / 2.0;
-            let is_solid = front * back > 0.0 && front.abs().min(back.abs()) > 0.4;
-            [front < -0.5, is_solid && (of_rest - of_rest.round()).abs() < 0.25]
-        };
-        (is_drawn && is_reviewed && area > 1e-30).then(|| corners.map(near))
-    }
-
-    /// Whether it has changed a patch.
-    fn review(&mut self) -> bool {
-        for first in (0..self.faces.len()).step_by(FACES_PER_REVIEW) {
-            let rows = (first..self.faces.len().min(first + FACES_PER_REVIEW)).into_par_iter();
-            let found: Vec<_> = rows.filter_map(|row| Some((row, self.probe(row)?))).collect();
-            for (row, probes) in found {
-                let patch = self.standing_of(row).0;
-                for [is_inverted, is_walled] in probes {
-                    self.patches[patch].probes += 1;
-                    self.patches[patch].inverted += u32::from(is_inverted);
-                    self.patches[patch].walled += u32::from(is_walled);
-                }
-            }
-        }
-        let mut has_changed = false;
-        self.step_by_patch(|steps, row, patch| {
-            let least_inverted = match (patch.has(IS_INSIDE_OUT), patch.has(HAS_FREE_EDGE)) {
-                (false, _) => patch.probes,
-                (true, true) => patch.probes.div_ceil(4),
-                (true, false) => 1,
-            };
-            let turns = steps.summary_of(row).flags & IS_INSIDE_OUT != 0
-                && patch.inverted >= least_inverted;
-            let leaves = patch.walled == patch.probes;
-            if patch.probes > 0 && (turns || leaves) {
-                patch.way = if leaves { 0 } else { -patch.way };
-                has_changed = true;
-            }
-        });
-        has_changed
     }
 }
 

@@ -4,9 +4,9 @@ use cuscratch_kernel::internal::{AnyProgram, Forest, ItemTable, Members};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{
-    DeviceRim, FLAT_VOLUME, Face, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED, HAS_SINGLE,
-    IS_INSIDE_OUT, IS_SURPLUS, MOST_IN_FAN, MOST_ROUNDS, Patch, REVIEWED_FACES, Rim, TIED_VOTE,
-    TWO_SIDED_VOTE, Workspace,
+    DeviceRim, FLAT_VOLUME, Face, HAS_CLOSED, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED,
+    HAS_SINGLE, IS_INSIDE_OUT, IS_SURPLUS, MOST_IN_FAN, MOST_ROUNDS, Patch, RAY, REACHES_OUT,
+    REVIEWED_FACES, Rim, TIED_VOTE, TIP, TWO_SIDED_VOTE, Workspace,
 };
 use crate::blank;
 use crate::mesh::build::cuda::fit;
@@ -67,8 +67,14 @@ static ORIENT: Program<Kernels> = Program::new("orient", || {
         .constant("TIED_VOTE", TIED_VOTE)
         .constant("FLAT_VOLUME", FLAT_VOLUME)
         .constant("MOST_ROUNDS", MOST_ROUNDS as u32)
+        .constant("RAY_X", RAY[0])
+        .constant("RAY_Y", RAY[1])
+        .constant("RAY_Z", RAY[2])
+        .constant("TIP", TIP)
         .constant("MOST_IN_FAN", MOST_IN_FAN)
         .constant("REVIEWED_FACES", REVIEWED_FACES)
+        .constant("REACHES_OUT", REACHES_OUT)
+        .constant("HAS_CLOSED", HAS_CLOSED)
         .constant("HAS_FREE_EDGE", HAS_FREE_EDGE)
         .constant("HAS_JUNCTION", HAS_JUNCTION)
         .constant("HAS_ONE_SIDED", HAS_ONE_SIDED)
@@ -80,6 +86,7 @@ static ORIENT: Program<Kernels> = Program::new("orient", || {
         .code("patches.cuh", include_str!("patches.cuh"))
         .code("balance.cuh", include_str!("balance.cuh"))
         .code("cells.cuh", include_str!("cells.cuh"))
+        .code("review.cuh", include_str!("review.cuh"))
         .code("orient.cu", include_str!("orient.cu"))
 });
 

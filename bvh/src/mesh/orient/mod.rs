@@ -7,7 +7,7 @@
 //!    better with those of the others, and if its faces have copies it may also count twice or not at all: as
 //!    the lid that two solids share, or the wall between them.
 //! 4. **Review,** with the tree's winding numbers. A patch that is inside out is turned unless it is a cavity, and
-//!    one that only divides a solid is left out. Step 3 is then done again.
+//!    one that only divides a solid, or lies loose within one, is left out. Step 3 is then done again.
 //! 5. **Fill.** A junction that still does not cancel is a *tangle*. In a member that has one, the walls between
 //!    closed cells are left out, and those around them face outward.
 //!
@@ -17,6 +17,7 @@ mod cells;
 mod cpu;
 mod cuda;
 mod kept;
+mod review;
 mod rim;
 
 use bytemuck::{Pod, Zeroable};
@@ -39,6 +40,10 @@ const FLAT_VOLUME: f64 = 1e-5;
 const MOST_ROUNDS: usize = 16;
 /// About so many of a patch's faces are reviewed, each near its three corners.
 const REVIEWED_FACES: u32 = 1024;
+/// Whether a face is buried is asked so much nearer to its corner, since any of it that sticks out counts.
+const TIP: f32 = 0.02;
+/// A unit vector whose parts have no simple ratio, so that a ray along it meets no edge of a lattice.
+const RAY: [f32; 3] = [0.313_709, 0.539_117, 0.781_626];
 /// A junction of up to so many faces is a *fan*. Any other leaves the cells around it open.
 const MOST_IN_FAN: u32 = 256;
 
@@ -53,6 +58,10 @@ const HAS_SINGLE: u32 = 8;
 const IS_SURPLUS: u32 = 16;
 /// Its volume is negative.
 const IS_INSIDE_OUT: u32 = 32;
+/// It is open, and some corner lies at the boundary of the closed patches or beyond.
+const REACHES_OUT: u32 = 64;
+/// Only of a summary: some patch has no border.
+const HAS_CLOSED: u32 = 128;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
@@ -90,7 +99,10 @@ device_struct! {
         inverted: u32,
         /// Those with a solid on both sides.
         walled: u32,
-        padding: [u32; 2],
+        /// Those within the patches that have no border.
+        buried: u32,
+        /// Those with a winding number near 0 on one side.
+        bounding: u32,
     }
 
     /// Of a member.

@@ -163,6 +163,7 @@ inline __device__ void vote(Steps& steps) {
                                     __ldcg(&summary.flags) & HAS_ONE_SIDED;
         patch.way = is_double_wall ? 0 : patch.vote < -TIED_VOTE * patch.area ? -1 : 1;
         if (__ldcg(&summary.patches) < 2) atomicAdd(&summary.patches, 1);
+        if (patch.border == 0) set_flags(summary.flags, HAS_CLOSED);
         if (patch.way * patch.volume >= -flat_volume(patch)) return;
         patch.flags |= IS_INSIDE_OUT;
         set_flags(summary.flags, IS_INSIDE_OUT);

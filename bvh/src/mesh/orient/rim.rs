@@ -14,7 +14,7 @@ use crate::{AnyArray, blank};
 /// A member with more has no list of them.
 pub(super) const MOST_RIM_EDGES: usize = 4096;
 /// A member may have so many tangles, or one for every four faces.
-const MOST_TANGLES: usize = 1024;
+const MOST_TANGLES: usize = 64;
 /// A unit vector that no mesh favours.
 const AWAY: [f32; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
 
@@ -75,7 +75,7 @@ impl Rim {
         summaries.iter().zip(self.faces.ranges()).position(is_tangled).map_or(Ok(()), |member| {
             let reason = format!(
                 "those of member {member} bound no solid: they meet in odd numbers at many edges, and close \
-                 no cells, as tetrahedra do that were saved as polygons; export the surface"
+                 no cells, as the faces of a volume mesh may; export its surface alone"
             );
             Err(Error::invalid("triangles", reason))
         })
