@@ -35,17 +35,18 @@ impl Fit {
         let rows = &rows[..rows.partition_point(|&row| row >= 0)];
         let spacings = rows.iter().map(|&row| asked.spacings.host()[row as usize]);
         let spacing = spacings.fold(scale.spacing, f32::max).min(scale.widest);
+        let counted = rows.iter().filter(|&&row| asked.spacings.host()[row as usize] >= 0.0);
         let way_from = |row: i64| {
             let (centre, point) = (asked.centres.host()[cell], scan.points.host()[row as usize]);
             Vec3::from([0, 1, 2].map(|axis| (centre[axis] - point[axis]).into() as f32)) / unit
         };
         let (first, farthest) =
-            (way_from(*rows.first()?), way_from(*rows.last()?).length_squared());
+            (way_from(*counted.clone().next()?), way_from(*rows.last()?).length_squared());
         let range = (farthest - first.length_squared()).max(f32::MIN_POSITIVE);
 
         let (mut total, mut place, mut normal, mut spread, mut flare, mut closest) =
             (0.0, Vec3::ZERO, Vec3::ZERO, 0.0, 0.0, f32::MAX);
-        for &row in rows {
+        for &row in counted {
             let (way, own) =
                 (way_from(row), Vec3::from(scan.normals.host()[row as usize]).normalize_or_zero());
             let (weight, offset) = (

@@ -20,11 +20,14 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     };
     u32 count = NEIGHBORS;
     while (count > 0 && rows[count - 1] < 0) --count;
-    if (count == 0) {
+    const auto is_off = [&](u32 i) { return job.spacings[rows[i]] < 0; };
+    u32 start = 0;
+    while (start < count && is_off(start)) ++start;
+    if (start == count) {
         distances[cell] = 0, is_kept[cell] = is_far[cell] = false;
         return;
     }
-    const float3 first = way_from(rows[0]), last = way_from(rows[count - 1]);
+    const float3 first = way_from(rows[start]), last = way_from(rows[count - 1]);
     const f32 nearest = dot(first, first), farthest = dot(last, last),
               range = fmaxf(farthest - nearest, LEAST);
     f32 spacing = scale.spacing;
@@ -37,7 +40,8 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     float3 place = {}, normal = {};
     u32 company = 0;
 #pragma unroll 4
-    for (u32 i = 0; i < count; ++i) {
+    for (u32 i = start; i < count; ++i) {
+        if (is_off(i)) continue;
         const float3 way = way_from(rows[i]), offset = first - way,
                      own = unit_or_zero(xyz(job.normals[rows[i]]));
         const f32 rest = __saturatef(1 - (dot(way, way) - nearest) / range), weight = rest * rest;

@@ -134,7 +134,7 @@ struct Asked<'a, T> {
     /// Rows of the scan, or -1.
     nearest: &'a AnyArray<i64>,
     scales: &'a [Scale],
-    /// For each point of the scan: the spacing of its surface there, or 0 if it lies on none.
+    /// For each point of the scan: the spacing of its surface there, or 0 if it lies on none. It is negative for one that lies just off a surface.
     spacings: &'a AnyArray<f32>,
 }
 

@@ -181,3 +181,20 @@ fn a_floor_that_thins_with_range_is_whole(stream: Stream) -> Result<()> {
     assert!(mesh.parts() == 1 && (0.97..1.1).contains(&share), "{} parts, {share}", mesh.parts());
     Ok(())
 }
+
+#[apply(backends)]
+fn a_ball_comes_through_many_strays(
+    stream: Stream,
+    #[values(400, 1500)] strays: usize,
+) -> Result<()> {
+    let (random, ball) = (&mut Random(6), Solid::ball([0.0; 3], 1.0, 4));
+    let (mut points, mut normals) = ball.drawn(random, 8000);
+    points.extend(random.points::<3>(strays).iter().map(|at| at.map(|c| 6.0 * c - 3.0)));
+    normals.extend_from_within(..strays);
+    let mesh =
+        meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
+            .remove(0);
+    assert!((mesh.area() / ball.area() - 1.0).abs() < 0.05, "{}", mesh.area());
+    assert!(strays > 400 || mesh.parts() == 1);
+    Ok(())
+}

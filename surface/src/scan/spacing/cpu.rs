@@ -5,7 +5,10 @@ use cuscratch_bvh::Coordinate;
 use glam::Vec3;
 use rayon::prelude::*;
 
-use super::{LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
+use super::{
+    LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, SMOOTH_AROUND_STRAY, Sample,
+    Scan, Survey,
+};
 
 fn reach_of<T: Coordinate>(scan: &Scan<'_, T>, row: usize, nearest: &[i64], square: T) -> f32 {
     if nearest[NEIGHBORS - 1] < 0 {
@@ -40,11 +43,11 @@ pub(super) fn survey<T: Coordinate>(scan: &Scan<'_, T>, runs: &Offsets, survey: 
     });
     let reaches = survey.reaches.host();
     lists().zip(survey.spacings.host_mut()).for_each(|((row, nearest), spacing)| {
-        let smooth = || nearest.iter().filter(|&&other| reaches[other as usize] > 0.0).count();
-        *spacing = if reaches[row] > 0.0 && smooth() > NEIGHBORS / 2 {
-            OF_REACH * reaches[row]
-        } else {
-            0.0
+        let is_smooth = |&&other: &&i64| other >= 0 && reaches[other as usize] > 0.0;
+        *spacing = match (reaches[row] > 0.0, nearest.iter().filter(is_smooth).count()) {
+            (true, smooth) if smooth > NEIGHBORS / 2 => OF_REACH * reaches[row],
+            (false, SMOOTH_AROUND_STRAY..) => -1.0,
+            _ => 0.0,
         };
     });
     let spacings = survey.spacings.host();

@@ -4,7 +4,10 @@ use cuscratch_bvh::Coordinate;
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, device_struct, kernels};
 
-use super::{LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, Sample, Scan, Survey};
+use super::{
+    LEAST_AGREEMENT, LEAST_SPREAD, MOST_SLOPE, NEIGHBORS, OF_REACH, SMOOTH_AROUND_STRAY, Sample,
+    Scan, Survey,
+};
 use crate::scan::cuda::source;
 
 const THREADS: u32 = 128;
@@ -38,6 +41,7 @@ static SPACING: Variants<DType, Kernels> = Variants::new("scan_spacing", |dtype|
         .constant("MOST_SLOPE", MOST_SLOPE)
         .constant("LEAST_AGREEMENT", LEAST_AGREEMENT)
         .constant("LEAST_SPREAD", LEAST_SPREAD)
+        .constant("SMOOTH_AROUND_STRAY", SMOOTH_AROUND_STRAY as u32)
         .constant("OF_REACH", OF_REACH)
         .code("spacing.cu", include_str!("spacing.cu"))
 });
@@ -63,7 +67,7 @@ pub(super) fn survey<T: Coordinate>(
     let (widest, len) = (PtrMut::from(&mut widest), survey.samples.len());
     let [by_point, by_sample] =
         [offsets.total(), len].map(|len| Launch::over(cx.stream(), len, THREADS));
-    // SAFETY: each sample is a row of the scan, and so is each neighbour of a point whose last one is.
+    // SAFETY: each sample is a row of the scan, and so is each neighbour that is not -1.
     unsafe {
         kernels.find_reaches(by_point, job)?;
         kernels.find_spacings(by_point, job, widest)?;

@@ -26,6 +26,10 @@ const MOST_SLOPE: f32 = 0.15;
 const LEAST_AGREEMENT: f32 = 0.7;
 /// The least such sine at which they leave the line to the farthest.
 const LEAST_SPREAD: f32 = 0.3;
+/// A point that is not smooth, though so many of its neighbours are, lies off their surface. It gets a negative spacing.
+const SMOOTH_AROUND_STRAY: usize = 7;
+/// Where most points lie on a surface, the others raise the spacing to at most so many times theirs.
+const MOST_RAISED: f64 = 1.2;
 /// A point's own spacing is this share of its reach, so that those at an even scan's edge have the usual one.
 const OF_REACH: f32 = 2.0 / 3.0;
 
@@ -54,19 +58,25 @@ pub(super) struct Extent {
 
 impl Extent {
     fn of(samples: &[Sample]) -> Self {
-        let tenth = |nth: usize, of: &dyn Fn(&Sample) -> f64| {
-            let mut all = Vec::from_iter(samples.iter().map(of));
+        let tenth = |nth: usize, mut all: Vec<f64>| {
             let at = all.len() * nth / 10;
             if all.is_empty() { 0.0 } else { *all.select_nth_unstable_by(at, f64::total_cmp).1 }
         };
-        let spacing = tenth(9, &|sample| sample.reach.into());
+        let reaches = |least: f32| {
+            Vec::from_iter(samples.iter().filter(|it| it.spacing > least).map(|it| it.reach.into()))
+        };
+        let (of_all, on_surfaces) = (tenth(9, reaches(f32::MIN)), reaches(0.0));
+        let is_smooth = 2 * on_surfaces.len() > samples.len();
+        let spacing =
+            if is_smooth { of_all.min(MOST_RAISED * tenth(9, on_surfaces)) } else { of_all };
         let allowed = |own: f32| f64::from(own).max(spacing).min(SPARSEST * spacing);
         let squares: f64 = samples.iter().map(|sample| allowed(sample.spacing).powi(2)).sum();
         Self {
             spacing,
             widest: samples.first().map_or(0.0, |sample| allowed(sample.widest)),
             by_area: (squares / samples.len().max(1) as f64).sqrt(),
-            middle: [0, 1, 2].map(|axis| tenth(5, &|sample| sample.position[axis])),
+            middle: [0, 1, 2]
+                .map(|axis| tenth(5, samples.iter().map(|it| it.position[axis]).collect())),
         }
     }
 }
@@ -92,7 +102,7 @@ fn pick(rows: Range<usize>, runs: usize) -> impl Iterator<Item = Sample> {
     })
 }
 
-/// Also each point's own spacing, which is 0 if it is on no surface. It waits for the host.
+/// Also each point's own spacing, which is not positive if it is on no surface. It waits for the host.
 pub(super) fn of_members<T: Coordinate>(
     cx: &AnyContext,
     scan: &Scan<'_, T>,

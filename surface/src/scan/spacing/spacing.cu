@@ -38,13 +38,14 @@ KERNEL find_spacings(Job job, u32* widest) {
     const u64 row = thread_index();
     if (row >= job.rows) return;
     u32 smooth = 0;
-    if (job.reaches[row] > 0) {
 #pragma unroll
-        for (u32 i = 0; i < NEIGHBORS; ++i)
-            smooth += job.reaches[job.nearest[row * NEIGHBORS + i]] > 0;
+    for (u32 i = 0; i < NEIGHBORS; ++i) {
+        const i64 other = job.nearest[row * NEIGHBORS + i];
+        smooth += other >= 0 && job.reaches[other] > 0;
     }
-    const f32 spacing = smooth > NEIGHBORS / 2 ? OF_REACH * job.reaches[row] : 0;
-    job.spacings[row] = spacing;
+    const f32 reach = job.reaches[row];
+    const f32 spacing = reach > 0 && smooth > NEIGHBORS / 2 ? OF_REACH * reach : 0;
+    job.spacings[row] = !(reach > 0) && smooth >= SMOOTH_AROUND_STRAY ? -1 : spacing;
 
     const u32 member = member_holding(job.members, row), bits = __float_as_uint(spacing);
     if (bits > __ldcg(widest + member)) atomicMax(widest + member, bits);
