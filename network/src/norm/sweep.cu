@@ -17,7 +17,8 @@ struct OwnRows {
 
 struct OwnColumn {
     u32 pieces, piece, part, first_channel;
-    u64 first_row, end_row, stride;
+    // `mirror - row` is as far from the last row as `row` is from the first.
+    u64 first_row, end_row, stride, mirror;
 
     __device__ OwnColumn(const Job& job, const OwnRows& rows) : pieces(job.channels / PIECE) {
         const u32 tiles = gridDim.x / job.parts, takers = THREADS / job.width;
@@ -26,7 +27,7 @@ struct OwnColumn {
         part = part_index(job);
         first_channel = first_piece * PIECE;
         stride = u64(rows.turns) * takers;
-        end_row = rows.end;
+        end_row = rows.end, mirror = rows.start + rows.end - 1;
         first_row = piece < pieces ? rows.start + u64(rows.turn) * takers + threadIdx.x / job.width
                                    : end_row;
     }
@@ -37,11 +38,14 @@ struct Row {
     Piece values, residual, upstream;
 };
 
-// Calls `use(index of the piece, row)` for the thread's rows.
-template <class Use>
+// Calls `use(index of the piece, row)` for the thread's rows. Sums go backward: they start with
+// what was written last, and leave in the L2 cache what the next pass starts with.
+template <bool IS_BACKWARD = false, class Use>
 __device__ void for_each_row(const Job& job, const OwnColumn& share, Use use) {
     for (u64 first = share.first_row; first < share.end_row; first += IN_FLIGHT * share.stride) {
-        const auto index_of = [&](u64 row) { return row * share.pieces + share.piece; };
+        const auto index_of = [&](u64 row) {
+            return (IS_BACKWARD ? share.mirror - row : row) * share.pieces + share.piece;
+        };
         Row rows[IN_FLIGHT] = {};
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; ++i) {
@@ -128,7 +132,7 @@ __device__ void sum_own_values(const Job& job, const OwnColumn& share, f64* part
     Piece first = {};
     Sum gaps[PIECE] = {}, squares[PIECE] = {};
     u32 count = 0;
-    for_each_row(job, share, [&](u64, const Row& row) {
+    for_each_row<true>(job, share, [&](u64, const Row& row) {
         if (count++ == 0) first = row.values;
 #pragma unroll
         for (u32 i = 0; i < PIECE; ++i) {
@@ -155,7 +159,7 @@ __device__ void sum_own_gradients(const Job& job, const OwnColumn& share, f64* p
     load_channels(job, share, channels,
                   [&](u32 at) { return Channel(job.parameters, at, moments_of(at)); });
     Sum gradients[PIECE] = {}, products[PIECE] = {};
-    for_each_row(job, share, [&](u64, const Row& row) {
+    for_each_row<true>(job, share, [&](u64, const Row& row) {
 #pragma unroll
         for (u32 i = 0; i < PIECE; ++i) {
             const Sum gradient = channels[i].gradient(job, row, i);

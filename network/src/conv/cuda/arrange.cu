@@ -91,22 +91,38 @@ KERNEL pad_runs(const u8* values, u64 runs, u32 channels, u32 chunks, u8* padded
 }
 
 // Adds each tap's partial sums, of `len` elements each, into `(len, taps)`. A block owns some
-// elements of one tap, and `parts` threads share each element.
-KERNEL add_partials(Slots slots, const u8* partials, u64 len, u32 parts, u8* gradient) {
-    __shared__ Sum sums[THREADS];
-    const u32 width = THREADS / parts, part = threadIdx.x / width,
-              tap = blockIdx.x % slots.taps.len;
-    const u64 element = u64(blockIdx.x / slots.taps.len) * width + threadIdx.x % width;
+// elements of a few taps, and `parts` threads share each of those.
+KERNEL add_partials(Slots slots, const u8* partials, u64 len, Adding shape, u8* gradient) {
+    __shared__ Sum sums[ADDED][THREADS + 1];
+    const u32 taps = slots.taps.len, tap_tiles = (taps + shape.taps - 1) / shape.taps;
+    const u32 width = THREADS / (shape.parts * shape.taps), team = threadIdx.x / width;
+    const u32 first_tap = blockIdx.x % tap_tiles * shape.taps;
+    const u64 first_element = u64(blockIdx.x / tap_tiles) * width * ADDED;
+
+    const u32 tap = min(first_tap + team / shape.parts, taps - 1);
     const u32 first = first_slot(slots, tap), own = first_slot(slots, tap + 1) - first;
-    const Sum* column = reinterpret_cast<const Sum*>(partials) + first * len + element;
-    const u32 count = element < len ? own * slots.segments : 0;
-    Sum sum = 0;
-#pragma unroll 4
-    for (u32 i = part; i < count; i += parts)
-        sum += __ldg(column + (i / own * slots.len + i % own) * len);
-    sums[threadIdx.x] = sum;
+    const u64 element = first_element + threadIdx.x % width;
+    Sum added[ADDED] = {};
+#pragma unroll 2
+    for (u32 i = team % shape.parts; i < own * slots.segments; i += shape.parts) {
+        const Sum* partial =
+            reinterpret_cast<const Sum*>(partials) + (i / own * slots.len + first + i % own) * len;
+#pragma unroll
+        for (u32 j = 0; j < ADDED; ++j)
+            added[j] += element + j * width < len ? __ldg(partial + element + j * width) : 0;
+    }
+#pragma unroll
+    for (u32 j = 0; j < ADDED; ++j) sums[j][threadIdx.x] = added[j];
     __syncthreads();
-    if (part > 0 || element >= len) return;
-    for (u32 other = 1; other < parts; ++other) sum += sums[other * width + threadIdx.x];
-    reinterpret_cast<Weight*>(gradient)[element * slots.taps.len + tap] = Weight(sum);
+
+    // Now neighbouring threads differ in the tap, as the gradient's elements do.
+    for (u32 at = threadIdx.x; at < ADDED * width * shape.taps; at += THREADS) {
+        const u32 nth_tap = at % shape.taps, nth = at / shape.taps;
+        if (first_tap + nth_tap >= taps || first_element + nth >= len) continue;
+        const Sum* parts = sums[nth / width] + nth_tap * shape.parts * width + nth % width;
+        Sum sum = 0;
+        for (u32 part = 0; part < shape.parts; ++part) sum += parts[part * width];
+        reinterpret_cast<Weight*>(gradient)[(first_element + nth) * taps + first_tap + nth_tap] =
+            Weight(sum);
+    }
 }

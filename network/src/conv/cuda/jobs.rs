@@ -10,6 +10,9 @@ use crate::DType;
 use crate::map::cuda::Plan;
 use crate::norm::cuda::{self as norm, NormParameters};
 
+/// The elements that a thread of `add_partials` owns.
+pub(super) const ADDED: usize = 4;
+
 // A pointer to bytes is one to the program's `Value`, `Weight` or `Sum`.
 device_struct! {
     /// A weight, as it gathers values to one side.
@@ -90,6 +93,14 @@ device_struct! {
         pub(super) segments: u32,
     }
 
+    /// What a block of `add_partials` owns. Both are powers of two.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Adding {
+        pub(super) taps: u32,
+        /// The threads that share an element.
+        pub(super) parts: u32,
+    }
+
     /// One side of the pairs.
     #[derive(Clone, Copy, Pod, Zeroable)]
     pub(super) struct Side {
@@ -138,7 +149,7 @@ kernels! {
         fn arrange_matrices(weights: Weights, tiling: Tiling, packed: Packed);
         fn arrange_rows(weights: Weights, width: u32, packed: Packed);
         fn pad_runs(values: Ptr<u8>, runs: u64, channels: u32, chunks: u32, padded: PtrMut<u8>);
-        fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, parts: u32, gradient: PtrMut<u8>);
+        fn add_partials(slots: Slots, partials: Ptr<u8>, len: u64, shape: Adding, gradient: PtrMut<u8>);
     }
 }
 
@@ -169,6 +180,7 @@ pub(super) static ARRANGE: Variants<[DType; 2], ArrangeKernels> =
     Variants::new("conv_arrange", |[value, weight]| {
         with_slots(norm::source(weight.alias(chunk_source(value), "Weight")))
             .constant("THREADS", THREADS)
+            .constant("ADDED", ADDED as u32)
             .code("arrange.cu", include_str!("arrange.cu"))
     });
 

@@ -6,7 +6,7 @@ use cuscratch_kernel::internal::{Members, blank, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut};
 
 use super::chunks::Chunks;
-use super::jobs::{self, ARRANGE, DEPTHWISE, OUTER, Outer, Slots};
+use super::jobs::{self, ADDED, ARRANGE, Adding, DEPTHWISE, OUTER, Outer, Slots};
 use super::tile::Tile;
 use super::{CHANNEL_BLOCKS, Card, THREADS};
 use crate::AnyArray;
@@ -29,6 +29,8 @@ const LEAST_RUNS: usize = 8;
 /// Threads share the adding of one element until each has no more partial sums than this, or they are so many.
 const PARTIALS_PER_THREAD: usize = 8;
 const ENOUGH_THREADS: usize = 1 << 18;
+/// A block adds up to so many taps, which lie side by side in the gradient.
+const TAPS_ADDED: usize = 16;
 
 /// Where each tap's pairs start, on the host and on the GPU.
 type Taps<'a> = (&'a [usize], Members);
@@ -192,21 +194,17 @@ impl Partials {
     /// All of them must have been queued.
     fn add_into(self, cx: &AnyContext, layer: &Layer<'_>, result: &mut AnyArray<u8>) -> Result<()> {
         let most = self.most_of_a_tap * self.slots.segments as usize;
-        let wanted = ENOUGH_THREADS.div_ceil(self.taps * self.len);
+        let wanted = (ADDED * ENOUGH_THREADS).div_ceil(self.taps * self.len);
         let parts = most.div_ceil(PARTIALS_PER_THREAD).min(wanted).next_power_of_two().min(32);
-        let blocks = self.taps * self.len.div_ceil(THREADS as usize / parts);
+        let taps = (TAPS_ADDED / parts).clamp(1, self.taps.next_power_of_two());
+        let elements = ADDED * THREADS as usize / (parts * taps);
+        let blocks = self.taps.div_ceil(taps) * self.len.div_ceil(elements);
+        let shape = Adding { taps: taps as u32, parts: parts as u32 };
         let kernels = ARRANGE.get([layer.value, layer.weight]).load(cx.stream())?;
         let (launch, sums) = (Launch::new(cx.stream(), blocks, THREADS), (&self.sums).into());
         // SAFETY: every partial sum is written, and the result has `len` elements for each tap.
         unsafe {
-            kernels.add_partials(
-                launch,
-                self.slots,
-                sums,
-                self.len as u64,
-                parts as u32,
-                result.into(),
-            )
+            kernels.add_partials(launch, self.slots, sums, self.len as u64, shape, result.into())
         }
     }
 }
