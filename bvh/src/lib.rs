@@ -73,7 +73,7 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::fitting::{close_offsets, source as fitting_source};
+    pub use crate::fitting::{close_offsets, room_for_notes, source as fitting_source};
     pub use crate::mesh::nearest::Contact;
     pub use crate::mesh::orient::{DeviceRim, Rim};
     pub use crate::mesh::tree::{

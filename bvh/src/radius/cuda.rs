@@ -13,8 +13,6 @@ use crate::{AnyArray, blank};
 const THREADS: u32 = 128;
 /// The most hits that a query notes while it counts, and then sorts in its thread's registers.
 const MOST_NOTED: usize = 64;
-/// Notes take at most one in so many bytes of the GPU.
-const NOTED_SHARE: usize = 32;
 /// A warp sorts the long lists of several queries, once there are this many warps.
 const ENOUGH_WARPS: usize = 1 << 14;
 const DIGIT_BITS: u32 = 8;
@@ -108,10 +106,10 @@ pub(super) fn search<T: Coordinate>(
     let (stream, kernels) = (cx.stream(), kernels_for(cx, search.tree)?);
     let schedule = Schedule::new(cx, search.tree, search.queries, alarm)?;
     let (asking, rows) = (schedule.asking, schedule.len);
-    let room = stream.queue().map_or(0, |queue| queue.gpu.info.total_bytes / NOTED_SHARE);
-    let room = cx.scratch_budget().map_or(room, |budget| room.min(budget / 2));
     let lanes = rows.next_multiple_of(32);
-    let noted = (room / size_of::<u32>() / lanes.max(1)).min(MOST_NOTED) / 4 * 4;
+    let noted =
+        (crate::fitting::room_for_notes(cx) / size_of::<u32>() / lanes.max(1)).min(MOST_NOTED) / 4
+            * 4;
     let mut notes = blank(cx.scratch(), lanes * noted)?;
     let request = Request {
         farthest: search.farthest.into(),

@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_bvh::internal::fitting_source;
-use cuscratch_kernel::internal::{Alarm, Variants};
+use cuscratch_bvh::internal::{fitting_source, room_for_notes};
+use cuscratch_kernel::internal::{Alarm, Variants, blank};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 use cuscratch_surface::internal::{DeviceRays, rays_source};
 use cuscratch_topology::internal::tree::Directory;
@@ -10,6 +10,8 @@ use super::{Entries, FINEST_STEP, March};
 use crate::AnyArray;
 
 const THREADS: u32 = 128;
+/// For each ray. That is enough for nearly all that cross a band.
+const NOTED_BYTES: usize = 768;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,6 +22,9 @@ device_struct! {
         jitter: Ptr<f32>,
         step: f64,
         len: u64,
+        /// Each ray's first `noted` entries.
+        notes: PtrMut<u8>,
+        noted: u64,
     }
 
     /// [`Entries`].
@@ -62,14 +67,21 @@ pub(super) fn march(
 ) -> Result<Entries> {
     let (kernels, len) = (MARCH.get(march.step.is_some()).load(cx.stream())?, march.rays.len());
     let (rays, _tables) = march.rays.on_gpu(cx, march.grids)?;
+    let note_bytes = if march.step.is_some() { 8 } else { 16 };
+    // A note has 32 bits for its row.
+    let most = if march.grids.rows() < u32::MAX as usize { NOTED_BYTES } else { 0 };
+    let noted = (room_for_notes(cx) / len.max(1)).min(most) / note_bytes;
+    let mut notes = blank::<u8>(cx.scratch(), len * noted * note_bytes)?;
     let job = Job {
+        notes: (&mut notes).into(),
+        noted: noted as u64,
         batch: march.grids.directory(0..march.grids.len()),
         rays,
         jitter: march.jitter.as_ref().map_or(Ptr::NULL, Ptr::from),
         step: march.step.unwrap_or(0.0),
         len: len as u64,
     };
-    // SAFETY: the grids and the rays are fenced, and each ray has a count.
+    // SAFETY: the grids and the rays are fenced, and each ray has a count and room for its notes.
     unsafe {
         kernels.count_entries(
             Launch::over(cx.stream(), len, THREADS),

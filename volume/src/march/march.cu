@@ -1,5 +1,6 @@
-// The voxels or the samples that rays meet. A thread owns a ray, and walks it twice: to count, and
-// to write. Both walks must agree, so each product that could be fused is written out.
+// The voxels or the samples that rays meet. A thread owns a ray. While it counts it notes the first
+// entries, so only a ray with many is walked again. Both walks must agree, so each product that
+// could be fused is written out.
 
 // To fit a multiprocessor at once, which leaves a thread 72 registers.
 constexpr u32 BLOCKS = 7;
@@ -71,23 +72,49 @@ __device__ bool for_each_run(const Job& job, u64 row, Visit visit) {
     return true;
 }
 
+// What stands for a row that does not fit a packed entry, which is then in the entry's `rays`.
+constexpr u32 FAR_ROW = 0xffffffff;
+
+// A thread's stores are scattered, and cost as much as its walk. So it stores only a packed form of
+// each entry, and a warp later unpacks those of all its rays in order.
+struct Packing {
+    // The row, and a sample's t or a voxel's length.
+    uint2* entries;
+    float2* spans;
+
+    static __device__ Packing of_notes(const Job& job, u64 ray) {
+        uint2* own = reinterpret_cast<uint2*>(job.notes) + ray * job.noted * (IS_SAMPLED ? 1 : 2);
+        return {own, reinterpret_cast<float2*>(own + job.noted)};
+    }
+
+    static __device__ Packing of_result(const Listing& listing, u64 start) {
+        return {reinterpret_cast<uint2*>(listing.rows) + start,
+                reinterpret_cast<float2*>(listing.spans) + start};
+    }
+
+    // A run's entries from the place `at`, as far as `end`.
+    __device__ void store(const Job& job, const Run& run, u64 at, u64 end) const {
+        for (u32 n = 0; n < run.count && at < end; ++n, ++at) {
+            const f32 number = IS_SAMPLED ? fmaf(n, f32(job.step), run.t) : run.length;
+            entries[at] = {u32(min(run.row, i64(FAR_ROW))), __float_as_uint(number)};
+            if (!IS_SAMPLED) spans[at] = {run.span[0], run.span[1]};
+        }
+    }
+};
+
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     count_entries(__grid_constant__ const Job job, u64* counts, u32* alarm) {
     if (thread_index() >= job.len) return;
     u64 count = 0;
-    if (!for_each_run(job, thread_index(),
-                      [&](const Run& run) { return count += run.count, true; }))
-        raise(alarm);
+    const auto note = [&](const Run& run) {
+        Packing::of_notes(job, thread_index()).store(job, run, count, job.noted);
+        return count += run.count, true;
+    };
+    if (!for_each_run(job, thread_index(), note)) raise(alarm);
     counts[thread_index()] = count;
 }
 
-// What stands for a row that does not fit, which is then in the entry's `rays`.
-constexpr u32 FAR_ROW = 0xffffffff;
-
 // There is a thread for each ray and for the end. All of them share the unused entries.
-//
-// A thread's stores are scattered, and cost as much as its walk. So it stores only a packed form of
-// each entry, and then its warp unpacks those of all its rays in order.
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     write_entries(__grid_constant__ const Job job, const u64* starts,
                   __grid_constant__ const Listing listing) {
@@ -101,20 +128,18 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     const u64 own_start = start_of(ray), own_end = start_of(ray + 1);
     if (ray <= job.len) listing.offsets[ray] = own_start;
 
-    uint2* packed = reinterpret_cast<uint2*>(listing.rows);
-    f32 own_length = 0;
-    if (u64 at = own_start; at < own_end) {
+    const bool is_noted = own_end - own_start <= job.noted;
+    if (u64 at = own_start; !is_noted) {
         for_each_run(job, ray, [&](const Run& run) {
-            for (u32 n = 0; n < run.count && at < own_end; ++n, ++at) {
-                const f32 number = IS_SAMPLED ? fmaf(n, f32(job.step), run.t) : run.length;
-                packed[at] = {u32(min(run.row, i64(FAR_ROW))), __float_as_uint(number)};
-                if (run.row >= FAR_ROW) listing.rays[at] = run.row;
-                if (!IS_SAMPLED)
-                    reinterpret_cast<float2*>(listing.spans)[at] = {run.span[0], run.span[1]};
-            }
-            return own_length = run.length, at < own_end;
+            Packing::of_result(listing, 0).store(job, run, at, own_end);
+            for (u32 n = 0; run.row >= FAR_ROW && n < run.count && at + n < own_end; ++n)
+                listing.rays[at + n] = run.row;
+            return (at += run.count) < own_end;
         });
     }
+    const bool has_length = IS_SAMPLED && own_start < own_end;
+    const f32 own_length = has_length ? job.step * length(GivenRay{job.rays, ray}.direction) : 0;
+    const u32 noted_lanes = __ballot_sync(ALL_LANES, is_noted);
     __syncwarp();
 
     const u64 warps_end = __shfl_sync(ALL_LANES, own_end, WARP - 1);
@@ -124,14 +149,19 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
         const u32 owner = last_start_at_or_before(
             lane_index(), WARP, [&](u32 lane) { return __shfl_sync(ALL_LANES, ahead, lane); });
         const f32 length = __shfl_sync(ALL_LANES, own_length, owner);
+        const u32 number_in_ray = u32(at) - __shfl_sync(ALL_LANES, u32(own_start), owner);
         if (at >= warps_end) continue;
-        const uint2 entry = __ldcg(packed + at);
+        const u64 its_ray = ray - lane_index() + owner;
+        const Packing packed = noted_lanes >> owner & 1
+                                   ? Packing::of_notes(job, its_ray)
+                                   : Packing::of_result(listing, at - number_in_ray);
+        const uint2 entry = __ldcg(packed.entries + number_in_ray);
         const f32 number = __uint_as_float(entry.y);
-        const float2 span =
-            IS_SAMPLED ? float2{} : __ldcg(reinterpret_cast<float2*>(listing.spans) + at);
+        const float2 span = IS_SAMPLED ? float2{} : __ldcg(packed.spans + number_in_ray);
         listing.rows[at] = entry.x == FAR_ROW ? __ldcg(listing.rays + at) : i64(entry.x);
-        listing.rays[at] = ray - lane_index() + owner;
+        listing.rays[at] = its_ray;
         listing.t[at] = IS_SAMPLED ? number : 0.5f * (span.x + span.y);
         listing.lengths[at] = IS_SAMPLED ? length : number;
+        if (!IS_SAMPLED) reinterpret_cast<float2*>(listing.spans)[at] = span;
     }
 }

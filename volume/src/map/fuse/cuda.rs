@@ -99,7 +99,7 @@ impl Steps for Cuda {
             blocks_each: round
                 .sights
                 .iter()
-                .map(|sight| sight.len.div_ceil(if is_scan { THREADS / PIECES } else { THREADS }))
+                .map(|sight| sight.len.div_ceil(THREADS) * if is_scan { PIECES } else { 1 })
                 .max()
                 .unwrap_or(0)
                 .into(),

@@ -1,23 +1,22 @@
 // Fusing one frame of each member.
 //
 // In `mark_leaves` and `sum_rays` a thread owns a pixel or a piece of a ray, and a block has those
-// of one member. In `update_leaves` a block owns a listed leaf, and a thread a few voxels. A
-// camera's voxel reads its own pixel. A scan's rays add whole numbers to sums first, which gives
-// the same bits in any order.
+// of one member. They are the same piece of each ray, since those are much alike. In
+// `update_leaves` a block owns a listed leaf, and a thread a few voxels. A camera's voxel reads its
+// own pixel. A scan's rays add whole numbers to sums first, which gives the same bits in any order.
 
 constexpr u32 THREADS_EACH = IS_SCAN ? PIECES : 1;
 
 struct OwnReading : Reading {
     const u32 member;
     const Sight& sight;
-    const u32 index, piece = threadIdx.x % THREADS_EACH;
+    const u32 index, piece = blockIdx.x % THREADS_EACH;
 
     __device__ explicit OwnReading(const Job& job)
         : Reading{},
           member(blockIdx.x / job.blocks_each),
           sight(job.sights[member]),
-          index(blockIdx.x % job.blocks_each * (THREADS / THREADS_EACH) +
-                threadIdx.x / THREADS_EACH) {
+          index(blockIdx.x % job.blocks_each / THREADS_EACH * THREADS + threadIdx.x) {
         if (index >= sight.len) return;
         const f32* own = job.values + row() * (IS_SCAN ? 3 : 1);
         if constexpr (IS_SCAN)
@@ -52,10 +51,8 @@ inline __device__ void raise_to(u32* greatest, u32 bits) {
     if (lane_index() == 0 && bits > load_shared_by_blocks(greatest)) atomicMax(greatest, bits);
 }
 
-KERNEL __launch_bounds__(THREADS)
-    mark_leaves(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
-                Tally* report) {
-    const OwnReading own(job);
+// Called by the whole warp.
+__device__ void check(const Job& job, const DeviceStore& store, const OwnReading& own) {
     const u32 channels = store.planes - FEATURES;
     raise_to(&job.tally->farthest, __float_as_uint(own.distance));
     for (u32 channel = 0; channel < channels; ++channel) {
@@ -65,11 +62,20 @@ KERNEL __launch_bounds__(THREADS)
             raise_to(job.greatest + own.member * channels + channel,
                      __float_as_uint(fabsf(feature)));
     }
+}
 
+KERNEL __launch_bounds__(THREADS)
+    mark_leaves(__grid_constant__ const Job job, __grid_constant__ const DeviceStore store,
+                Tally* report) {
+    const OwnReading own(job);
     const bool counts =
         own.exists && own.distance <= FARTHEST && !load_shared_by_blocks(&job.tally->is_full);
+    // Few rays have a last piece, so its threads have the time.
+    if (own.piece == THREADS_EACH - 1) check(job, store, own);
+    u32 nth = 0;
     for_each_leaf_around(own.sight, counts ? own.place : float3{}, job.truncation,
                          job.leaves_across, [&](Coord leaf, bool is_near) {
+                             if (nth++ % THREADS_EACH != own.piece) return;
                              // Neighbouring pixels mostly have the same leaves.
                              const u64 key = counts && is_near ? own.key(leaf) : NO_KEY,
                                        before = __shfl_up_sync(ALL_LANES, key, 1);
@@ -127,6 +133,7 @@ KERNEL __launch_bounds__(THREADS) sum_rays(__grid_constant__ const Job job,
     u64* of_leaf;
     // A power of two, so this is exact.
     const f64 per_distance = 1 / unit_of(job, store, own.member, DISTANCES);
+    const i64 left_out = free_term(job);
     const auto look = [&](Coord leaf) {
         const Entry* entry = find(store, own.key(leaf));
         if (!entry || entry->stamp != store.stamp) return false;
@@ -140,8 +147,7 @@ KERNEL __launch_bounds__(THREADS) sum_rays(__grid_constant__ const Job job,
         const auto add = [&](u32 plane, i64 term) {
             atomicAdd(of_voxel + plane * LEAF_VOXELS, u64(term));
         };
-        if (distance < job.truncation)
-            add(DISTANCES, i64(distance * per_distance) - free_term(job));
+        if (distance < job.truncation) add(DISTANCES, i64(distance * per_distance) - left_out);
         for (u32 plane = FEATURES; plane < store.planes; ++plane) {
             const f32 feature =
                 job.features[own.row() * (store.planes - FEATURES) + plane - FEATURES];
