@@ -13,8 +13,9 @@ use crate::{AnyArray, blank};
 
 /// A member with more has no list of them.
 pub(super) const MOST_RIM_EDGES: usize = 4096;
-/// A member may have so many tangles, or one for every four faces.
-const MOST_TANGLES: usize = 64;
+/// A member is too tangled if it has more than so many tangles, and more than one for every so many faces. A real
+/// surface's grow only as the root of its faces.
+const MOST_TANGLES: [[usize; 2]; 2] = [[64, 4], [4096, 16]];
 /// A unit vector that no mesh favours.
 const AWAY: [f32; 3] = [12.0 / 49.0, 24.0 / 49.0, 41.0 / 49.0];
 
@@ -70,7 +71,9 @@ impl Rim {
     pub fn check(&self) -> Result<()> {
         let summaries = on_host(self.summaries.view())?;
         let is_tangled = |(summary, faces): (&Summary, std::ops::Range<usize>)| {
-            summary.tangles as usize > (faces.len() / 4).max(MOST_TANGLES)
+            MOST_TANGLES
+                .iter()
+                .any(|&[most, each]| summary.tangles as usize > most.max(faces.len() / each))
         };
         summaries.iter().zip(self.faces.ranges()).position(is_tangled).map_or(Ok(()), |member| {
             let reason = format!(
