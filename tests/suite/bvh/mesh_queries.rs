@@ -153,6 +153,27 @@ fn a_ragged_batch_equals_scans_before_and_after_a_refit(
     })
 }
 
+/// A GPU splits subtrees of up to 128 faces anew, by costs that these make equal or very uneven.
+#[apply(backends)]
+fn copies_rows_and_faces_of_all_sizes_equal_scans(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let random = &mut Random(8);
+        let face = soup(random, 1);
+        let many = |len: u8, moved: &dyn Fn(Vec3, f32) -> Vec3| {
+            (0..len).fold(Solid::default(), |all, nth| {
+                all.and(face.clone().moved(|at| moved(at, nth.into())))
+            })
+        };
+        let mut members = vec![
+            many(200, &|at, _| at),
+            many(128, &|at, nth| at + nth * Vec3::X),
+            many(127, &|at, nth| at * 0.95f32.powf(nth)),
+        ];
+        members.extend([4, 128, 129, 257].map(|len| soup(random, len)));
+        assert_scans(cx, &Solids::upload(cx, &members)?.tree(cx)?, &members, 100, random)
+    })
+}
+
 #[apply(backends)]
 fn slivers_and_points_have_their_distances(stream: Stream) -> Result<()> {
     let cx = &Context::new(stream).erase();

@@ -33,20 +33,36 @@ __device__ u32 member_of_slot(const DeviceMesh& mesh, u32 slot) {
                                    [&](u32 member) { return first_leaf(mesh, member); });
 }
 
-// A thread owns a slot, and a facet.
-KERNEL take_shape(DeviceMesh mesh, DeviceTree shape) {
+// Makes a part the node or the leaf of `link`. A leaf has the slot `leaf`.
+inline __device__ void adopt(const DeviceMesh& mesh, u32 part, u32 link, u32 leaf) {
+    mesh.bounds[part].link = link;
+    (link & LEAF ? mesh.homes[leaf].leaf : mesh.homes[link].node) = part;
+}
+
+// How often a ray meets a box with these sides, but for a factor.
+inline __device__ f32 surface_of(float3 sides) {
+    return DIMENSIONS == 2 ? sides.x + sides.y
+                           : sides.x * sides.y + sides.y * sides.z + sides.z * sides.x;
+}
+
+// A thread owns a slot, and a facet. It lists the `subtrees` of split.cu, unless that is null.
+KERNEL take_shape(DeviceMesh mesh, DeviceTree shape, u32* subtrees) {
     const u32 slot = thread_index();
     if (slot < first_row(mesh.members, mesh.members.len))
         mesh.facets[slot].index = shape.packed[slot].index;
     if (slot >= shape.slots) return;
     const u32 member = member_of_slot(mesh, slot), root = root_of(mesh, member);
-    const auto adopt = [&](u32 part, u32 link, u32 leaf) {
-        mesh.bounds[part].link = link;
-        (link & LEAF ? mesh.homes[leaf].leaf : mesh.homes[link].node) = part;
+    if (2 * slot == root) adopt(mesh, root, shape.roots[member].link, slot);
+    if (2 * slot >= root) return;
+    for (u32 side = 0; side < 2; ++side)
+        adopt(mesh, 2 * slot + side, shape.nodes[slot][side].link, slot + side);
+
+    const auto is_small = [&](u32 node) {
+        return shape.ties[node].span[1] - shape.ties[node].span[0] <= SUBTREE_FACES;
     };
-    if (2 * slot == root) adopt(root, shape.roots[member].link, slot);
-    for (u32 side = 0; side < 2 && 2 * slot < root; ++side)
-        adopt(2 * slot + side, shape.nodes[slot][side].link, slot + side);
+    if (subtrees && is_small(slot) &&
+        (slot == shape.roots[member].link || !is_small(shape.ties[slot].parent)))
+        subtrees[1 + atomicAdd(subtrees, 1)] = slot;
 }
 
 // All that is known of a part.

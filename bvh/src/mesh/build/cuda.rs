@@ -3,14 +3,17 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, AnyProgram, Members, Variants};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, device_struct, kernels};
 
-use super::Faces;
+use super::{Faces, Use};
 use crate::DType;
 use crate::members::Cloud;
 use crate::mesh::tree::{DeviceMesh, LEAF_FACES, MeshTree, layout};
+use crate::queries::cuda::or_null;
 use crate::tree::{self, DeviceTree, Tree};
 use crate::{AnyArray, blank};
 
 const THREADS: u32 = 128;
+/// The most faces of a subtree that is split anew. It is a power of two. Twice as many cost twice as much, and gain 1% more.
+const SUBTREE_FACES: u32 = 128;
 
 device_struct! {
     /// What the tree keeps of a part only with slack, which must not add up from level to level.
@@ -34,7 +37,8 @@ kernels! {
             centres: PtrMut<[f32; 3]>,
             alarm: PtrMut<u32>,
         );
-        fn take_shape(mesh: DeviceMesh, shape: DeviceTree);
+        fn take_shape(mesh: DeviceMesh, shape: DeviceTree, subtrees: PtrMut<u32>);
+        fn split_subtrees(mesh: DeviceMesh, shape: DeviceTree, subtrees: Ptr<u32>);
         fn fit_parts(mesh: DeviceMesh, rims: Ptr<u8>, is_wanted: Ptr<u32>, slots: u32, waiting: PtrMut<Waiting>, arrivals: PtrMut<u32>);
         fn widen_nodes(mesh: DeviceMesh, slots: u32);
     }
@@ -43,7 +47,9 @@ kernels! {
 /// By the dimensions.
 static BUILD: Variants<usize, Kernels> = Variants::new("mesh_build", |dimensions| {
     layout(tree::source(DType::F32, LEAF_FACES), dimensions)
+        .constant("SUBTREE_FACES", SUBTREE_FACES)
         .code("build.cu", include_str!("build.cu"))
+        .code("split.cu", include_str!("split.cu"))
         .code("widen.cu", include_str!("widen.cu"))
 });
 
@@ -92,13 +98,27 @@ pub(super) fn take_faces(
     }
 }
 
-pub(super) fn take_shape(cx: &AnyContext, tree: &MeshTree, shape: &Tree) -> Result<()> {
+pub(super) fn take_shape(
+    cx: &AnyContext,
+    tree: &MeshTree,
+    shape: &Tree,
+    purpose: Use,
+) -> Result<()> {
     let ((mesh, _faces), threads) = (tree.upload(cx)?, shape.packed.len().max(shape.nodes.len()));
     let launch = Launch::over(cx.stream(), threads, THREADS);
-    // SAFETY: both trees have the same slots, and a point for each facet.
+    let (kernels, slots) = (BUILD.get(tree.dimensions).load(cx.stream())?, shape.nodes.len());
+    let mut subtrees =
+        cx.scratch().zeros::<u32>(if purpose == Use::Lasting { 1 + slots / 2 } else { 0 })?;
+    // That is about a block for each. Where they are smaller, a block takes several.
+    let by_subtree = Launch::over(cx.stream(), 2 * shape.packed.len(), SUBTREE_FACES);
+    // SAFETY: both trees have the same slots, and a point for each facet. A subtree has two leaves or more.
     unsafe {
-        BUILD.get(tree.dimensions).load(cx.stream())?.take_shape(launch, mesh, shape.on_device())
+        kernels.take_shape(launch, mesh, shape.on_device(), or_null(&mut subtrees))?;
+        if purpose == Use::Lasting {
+            kernels.split_subtrees(by_subtree, mesh, shape.on_device(), (&subtrees).into())?;
+        }
     }
+    Ok(())
 }
 
 /// Either pointer may be null.

@@ -41,10 +41,10 @@ pub fn build_mesh<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     faces: impl Into<Ragged<'a, [u32; D]>>,
 ) -> Result<MeshBvh<D, O>> {
     let cx = &cx.erase();
-    let (tree, ()) = MeshTree::build_with(cx, vertices.into(), faces.into(), |tree| {
-        tree.wide_nodes = blank(cx.output(), tree.homes.len())?;
-        tree.fit(cx)
-    })?;
+    let (tree, ()) =
+        MeshTree::build_with(cx, (vertices.into(), faces.into()), Use::Lasting, |tree| {
+            tree.fit(cx)
+        })?;
     Ok(MeshBvh { tree, oriented: Oriented::new(cx)?, buffer_type: PhantomData })
 }
 
@@ -62,6 +62,15 @@ impl<const D: usize, B: ScratchBuffer> MeshBvh<D, B> {
         self.oriented.forget(cx.stream())?;
         self.tree.refit(&cx.erase(), &Cloud::new("vertices", vertices.into(), cx.stream())?)
     }
+}
+
+/// What a tree is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Use {
+    /// One call's own queries.
+    Passing,
+    /// Any number of queries, rays too. That pays for better splits and for wide nodes on a GPU.
+    Lasting,
 }
 
 /// Fenced faces.
@@ -107,14 +116,14 @@ impl MeshTree {
         vertices: Ragged<'_, [f32; D]>,
         faces: Ragged<'_, [u32; D]>,
     ) -> Result<Self> {
-        Ok(Self::build_with(cx, vertices, faces, |tree| tree.fit(cx))?.0)
+        Ok(Self::build_with(cx, (vertices, faces), Use::Passing, |tree| tree.fit(cx))?.0)
     }
 
     /// `fit` gets a tree that has its shape and its corners, and must fit it.
     pub(super) fn build_with<const D: usize, T>(
         cx: &AnyContext,
-        vertices: Ragged<'_, [f32; D]>,
-        faces: Ragged<'_, [u32; D]>,
+        (vertices, faces): (Ragged<'_, [f32; D]>, Ragged<'_, [u32; D]>),
+        purpose: Use,
         fit: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(Self, T)> {
         let (indices, offsets) = faces.split()?;
@@ -122,7 +131,7 @@ impl MeshTree {
             &Faces { indices: indices.cast()?.fence("faces", cx.stream())?, offsets: &offsets };
         let (vertices, mut alarm) =
             (&Cloud::new("vertices", vertices, cx.stream())?, Alarm::new(cx)?);
-        let mut tree = Self::shaped(cx, vertices, faces, &mut alarm)?;
+        let mut tree = Self::shaped(cx, vertices, faces, purpose, &mut alarm)?;
         let fitted = fit(&mut tree)?;
         alarm
             .wait(|| check_within_reach(vertices).and_then(|()| faces.find_bad_index(vertices)))?;
@@ -133,11 +142,15 @@ impl MeshTree {
         cx: &AnyContext,
         vertices: &Cloud<'_>,
         faces: &Faces<'_>,
+        purpose: Use,
         alarm: &mut Alarm<'_>,
     ) -> Result<Self> {
         faces.check(vertices)?;
         let (on_gpu, len) = (cx.stream().queue().is_some(), faces.offsets.total());
         let mut tree = Self::allocate(cx, &vertices.offsets, faces.offsets, vertices.dimensions)?;
+        if purpose == Use::Lasting {
+            tree.wide_nodes = blank(cx.output(), tree.homes.len())?;
+        }
         let mut centres: AnyArray<[f32; 3]> = blank(cx.scratch(), len)?;
         tree.take_vertices(cx, vertices, alarm)?;
         match on_gpu {
@@ -151,7 +164,7 @@ impl MeshTree {
         let shape = Tree::build_in(&in_scratch, &cloud, Period::none(), LEAF_FACES)?;
         match on_gpu {
             false => cpu::take_shape(&mut tree, &shape),
-            true => cuda::take_shape(cx, &tree, &shape)?,
+            true => cuda::take_shape(cx, &tree, &shape, purpose)?,
         }
         Ok(tree)
     }

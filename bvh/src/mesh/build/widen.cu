@@ -22,9 +22,7 @@ KERNEL widen_nodes(DeviceMesh mesh, u32 slots) {
         f32 largest = -1;
         u32 chosen = 0;
         for (u32 i = 0; i < len; ++i) {
-            const float3 half = xyz(parts[i].half);
-            const f32 area = DIMENSIONS == 2 ? half.x + half.y
-                                             : half.x * half.y + half.y * half.z + half.z * half.x;
+            const f32 area = surface_of(xyz(parts[i].half));
             if (!(parts[i].link & LEAF) && area > largest) largest = area, chosen = i;
         }
         if (largest < 0) break;

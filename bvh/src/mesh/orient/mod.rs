@@ -27,6 +27,7 @@ use cuscratch_kernel::internal::ItemSlot;
 pub(super) use kept::Oriented;
 pub use rim::{DeviceRim, Rim};
 
+use super::build::Use;
 use super::tree::MeshTree;
 use crate::{AnyArray, blank};
 
@@ -170,7 +171,7 @@ impl MeshTree {
         vertices: Ragged<'_, [f32; 3]>,
         faces: Ragged<'_, [u32; 3]>,
     ) -> Result<(Self, Rim)> {
-        Self::build_with(cx, vertices, faces, |tree| tree.orient(cx))
+        Self::build_with(cx, (vertices, faces), Use::Passing, |tree| tree.orient(cx))
     }
 
     /// Rewrites the corners, and fits the tree to them.
