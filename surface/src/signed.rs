@@ -26,7 +26,7 @@ const LEAST_FOR_FLAWS: f64 = 2.5;
 
 /// The signed distances of the voxels near the boundary of each member's solid. They are negative inside.
 ///
-/// Any triangles will do. They are first oriented: equal positions are joined, repeated faces count once, each
+/// The triangles need not be clean. They are first oriented: equal positions are joined, repeated faces count once, each
 /// patch is wound as most of its area is, and a part that is inside out is turned unless it is a cavity. Inside is
 /// then where the [winding number](cuscratch_bvh::winding_numbers) `w` has `|w| > 0.5`, so parts that overlap or
 /// touch give their union. The band follows that boundary across holes, and leaves buried faces out.
@@ -37,8 +37,9 @@ const LEAST_FOR_FLAWS: f64 = 2.5;
 /// in a fixed direction, so all bands with one transform agree on a face that passes through it. Where more than 4,096
 /// edges are open, a sign may be wrong if `|w|` is within 0.05 of a half.
 ///
-/// It fails as the unsigned band does, if a member spans more than 2^20 voxels, and if its faces mostly meet in odd numbers
-/// and close no cells. On a GPU it waits four times for a
+/// It fails as the unsigned band does, and if a member spans more than 2^20 voxels. It also fails if the faces bound no solid: if they
+/// meet in threes or more, without cancelling or closing a cell, along over 64 of their edges and one for every 4 faces, or over 4,096 and
+/// one for every 16. On a GPU it waits five times for a
 /// clean mesh, and otherwise more often, the wider its holes are. Scratch is about 340 bytes for each triangle and
 /// 130 for each leaf, and a second band if there is anything to mend. See the [crate]'s example.
 pub fn signed_band<S: ScratchBuffer, O: ScratchBuffer>(
@@ -69,11 +70,7 @@ fn run(
         load_together(cx.stream(), &programs())?;
     }
     let (faces, rim) = Faces::of_mesh(cx, mesh, &band.grids)?;
-    // A GPU would wait for this, so it asks only once it has found flaws.
-    let is_on_host = cx.stream().queue().is_none();
-    if is_on_host {
-        rim.check()?;
-    }
+    rim.check()?;
     let faces = Arc::new(faces);
     let (winding, origin) = (Winding { faces: &faces, rim: &rim }, Origin::new(faces.clone()));
     winding.sign(cx, &band.grids, Signing::Negate, &mut band.distances)?;
@@ -85,9 +82,6 @@ fn run(
     let mending = Mending { winding, origin: &origin, rough: &field, half_width: wide.band };
     let mended = match flaws {
         Some(flaws) => {
-            if !is_on_host {
-                rim.check()?;
-            }
             let patch = mending.patch(&cx.with_output_in_scratch(), flaws)?;
             overlay(cx, &patch.field(cx.stream())?, &field, options.band)?
         }

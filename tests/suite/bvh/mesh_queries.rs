@@ -165,7 +165,7 @@ fn copies_rows_and_faces_of_all_sizes_equal_scans(stream: Stream) -> Result<()> 
             })
         };
         let mut members = vec![
-            many(200, &|at, _| at),
+            many(100, &|at, _| at).and(many(100, &|at, _| at).inside_out()),
             many(128, &|at, nth| at + nth * Vec3::X),
             many(127, &|at, nth| at * 0.95f32.powf(nth)),
         ];

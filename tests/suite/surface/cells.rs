@@ -121,9 +121,32 @@ fn loose_walls_take_nothing_from_a_house_and_a_leaky_cavity_stays(stream: Stream
         Vec::from_iter((2..10).map(|walls| (0..walls).fold(house(), |all, _| all.and(wall()))));
     let mut cavity = Solid::cuboid([0.25; 3], [0.75; 3]).inside_out();
     cavity.triangles.pop();
+    meshes[7].triangles.extend_from_within(..);
     meshes.push(house().and(cavity));
     let mut found = sharp(cx, &Solids::upload(cx, &meshes)?.band(cx, 1.0 / 32.0)?)?;
     assert_solid(&found.remove(8), 2, [0.875, 7.5], 0.02);
     found.iter().for_each(|mesh| assert_solid(mesh, 1, [1.0, 6.0], 0.01));
+    Ok(())
+}
+
+#[apply(backends)]
+fn cavities_that_touch_stay_and_walls_given_twice_go(stream: Stream) -> Result<()> {
+    let cx = &Context::new(stream).erase();
+    let fin = Solid {
+        vertices: vec![[0.0; 3], [4.0, 0.0, 0.0], [2.0, -1.0, -1.0]],
+        triangles: vec![[0, 1, 2]],
+    };
+    let cavities =
+        Solid::cuboid([1.0; 3], [2.0; 3]).and(Solid::cuboid([2.0, 2.0, 1.0], [3.0, 3.0, 2.0]));
+    let hollow = Solid::cuboid([0.0; 3], [4.0; 3]).and(cavities.inside_out()).and(fin);
+    // Two walls get a second pair of triangles, with the other diagonal.
+    let comb = walls_of(&Vec::from_iter(oracle::cube([0; 3], [1; 3])), false, &mut Random(4));
+    let vertices = vec![[1.0, 1.0, 0.0], [1.0, 0.0, 0.0], [1.0, 0.0, 1.0], [1.0, 1.0, 1.0]];
+    let wall = Solid { vertices, triangles: vec![[0, 1, 2], [0, 2, 3]] };
+    let doubled =
+        comb.and(wall.clone()).and(wall.moved(|at| Vec3::new(at.z + 1.0, at.x, at.y + 1.0)));
+    let meshes = sharp(cx, &Solids::upload(cx, &[hollow, doubled])?.band(cx, 0.0625)?)?;
+    assert!((meshes[0].closed_volume() - 62.0).abs() < 0.1);
+    assert_solid(&meshes[1], 1, [8.0, 24.0], 0.01);
     Ok(())
 }

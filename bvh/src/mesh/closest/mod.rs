@@ -59,7 +59,7 @@ pub fn closest_points<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
 /// for a signed band. So overlapping parts give their union, and reversed, repeated and missing faces do no harm.
 /// Segments are taken as given. A distance is to the nearest face, also if that is buried.
 ///
-/// The first call orients the mesh, with about 250 bytes of scratch for each face. The tree keeps that copy, in its
+/// The first call orients the mesh, with about 290 bytes of scratch for each face. The tree keeps that copy, in its
 /// own kind of memory, until it is refitted. Under a graph's capture, each call makes its own.
 pub fn signed_distances<'a, const D: usize, S: ScratchBuffer, O: ScratchBuffer>(
     cx: &Context<S, O>,

@@ -5,8 +5,9 @@
 // over its walls, is positive if they enclose it and negative if it lies around them.
 
 // A number that grows with the angle of a corner's face around its edge, whose direction is towards
-// the higher row.
-inline __device__ f64 turn_of(const Orienting& job, u32 corner) {
+// the higher row. Patches that lie on each other are stacked in one order at all their edges.
+inline __device__ u64 turn_of(const Steps& steps, u32 corner) {
+    const Orienting& job = steps.job;
     const Array<u32, 3>& rows = job.faces[corner / 3].rows;
     const u32 a = rows[corner % 3], b = rows[(corner + 1) % 3];
     const auto at = [&](u32 row) { return widened(xyz(job.mesh.vertices[row])); };
@@ -16,17 +17,21 @@ inline __device__ f64 turn_of(const Orienting& job, u32 corner) {
         fabs(edge.x) > fabs(edge.z) ? double3{-edge.y, edge.x, 0} : double3{0, -edge.z, edge.y};
     const f64 x = dot(wing, across) * length(edge), y = dot(wing, cross(edge, across));
     const f64 share = x == 0 ? 0 : x / (fabs(x) + fabs(y));
-    return y < 0 ? 3 + share : 1 - share;
+    const u32 angle = __double2uint_rn((y < 0 ? 3 + share : 1 - share) * QUARTER_TURN);
+    const u32 patch = steps.standing_of(corner / 3).patch;
+    const bool rises = dot(cross(edge, wing), double3{RAY_X, RAY_Y, RAY_Z}) > 0;
+    return u64(angle % (4 * QUARTER_TURN)) << 32 | (rises ? patch : ~patch);
 }
 
 // The corner whose face comes next around the edge.
-inline __device__ u32 next_around(const Orienting& job, u32 corner, ItemSlot edge) {
-    const f64 own = turn_of(job, corner);
+inline __device__ u32 next_around(const Steps& steps, u32 corner, ItemSlot edge) {
+    const u64 own = turn_of(steps, corner);
     u32 next = NO_SLOT, other = edge.bits;
-    f64 least = 0;
-    for (u32 i = 0; i < edge.count; ++i, other = job.fans[other]) {
-        const f64 turn = turn_of(job, other);
-        const f64 ahead = turn > own || (turn == own && other > corner) ? turn : turn + 4;
+    u64 least = 0;
+    for (u32 i = 0; i < edge.count; ++i, other = steps.job.fans[other]) {
+        const u64 turn = turn_of(steps, other);
+        const bool wraps = turn < own || (turn == own && other <= corner);
+        const u64 ahead = u64(wraps) << 63 | turn;
         if (next == NO_SLOT || ahead < least || (ahead == least && other < next))
             next = other, least = ahead;
     }
@@ -60,7 +65,7 @@ inline __device__ void fill_cells(Steps& steps) {
             const i32 way = way_along(job.faces[corner / 3].rows, corner % 3);
             return patches.root(2 * (corner / 3) + (way != facing));
         };
-        cells.join(side_of(corner, 1), side_of(next_around(job, corner, edge), -1));
+        cells.join(side_of(corner, 1), side_of(next_around(steps, corner, edge), -1));
     });
 
     // A flat cell counts as enclosed. An open one gets a NaN, and so does one that lies on both
@@ -70,22 +75,31 @@ inline __device__ void fill_cells(Steps& steps) {
         const Corners at = corners_at(job.mesh, face.rows);
         const double3 a = widened(at[0]);
         const double3 flux = cross(widened(at[1]) - a, widened(at[2]) - a) * 0.5;
+        bool is_tangled = false;
         f64 least = FLAT_VOLUME * length(flux) * sqrt(length(flux));
         if (cell_of(row, 0) == cell_of(row, 1)) least = nanf("");
 #pragma unroll
         for (u32 i = 0; i < 3; ++i) {
             const ItemSlot edge = job.edges.slots[face.edges[i]];
             if (edge.count != 2 && !is_fan(edge)) least = nanf("");
+            is_tangled |= edge.count > 2 && edge.sum != 0;
         }
         for (u32 side = 0; side < 2; ++side) {
             const u32 cell = cell_of(row, side);
             const double3 origin = widened(xyz(job.mesh.vertices[job.faces[cell / 2].rows[0]]));
             atomicAdd(&job.volumes[cell], least + dot(a - origin, flux) / (side ? 3 : -3));
+            if (is_tangled) set_flags(job.patches[cell / 2].flags, FACES_TANGLE << cell % 2);
         }
     });
     steps.step_by_patch([&](u32 row, Patch& patch, const Summary& summary) {
         if (summary.tangles == 0 || !(patch.flags & HAS_JUNCTION)) return;
-        const f64 front = job.volumes[cell_of(row, 0)], back = job.volumes[cell_of(row, 1)];
-        if (front > 0 || back > 0) patch.way = i32(back > 0) - i32(front > 0);
+        const u32 front = cell_of(row, 0), back = cell_of(row, 1);
+        const auto is_tangled = [&](u32 cell) {
+            return job.patches[cell / 2].flags & FACES_TANGLE << cell % 2;
+        };
+        // Cavities that only touch each other have no tangle, and stay.
+        const i32 way = i32(job.volumes[back] > 0) - i32(job.volumes[front] > 0);
+        if (way == 0 ? job.volumes[back] > 0 : is_tangled(front) || is_tangled(back))
+            patch.way = way;
     });
 }

@@ -6,14 +6,14 @@ use cuscratch_kernel::internal::{Forest, ItemSlot};
 use glam::DVec3;
 
 use super::cpu::Steps;
-use super::{FLAT_VOLUME, HAS_JUNCTION, MOST_IN_FAN};
+use super::{FACES_TANGLE, FLAT_VOLUME, HAS_JUNCTION, MOST_IN_FAN, QUARTER_TURN, RAY};
 
 fn is_fan(edge: ItemSlot) -> bool {
     (3..=MOST_IN_FAN).contains(&edge.count)
 }
 
 impl Steps<'_> {
-    fn turn_of(&self, corner: usize) -> f64 {
+    fn turn_of(&self, corner: usize) -> [u32; 2] {
         let [a, b, c] = [0, 1, 2].map(|i| self.faces[corner / 3].rows[(corner + i) % 3]);
         let [low, high, tip] = self.corners_at([a.min(b), a.max(b), c]).map(DVec3::from);
         let (edge, wing) = (high - low, tip - low);
@@ -23,7 +23,11 @@ impl Steps<'_> {
         };
         let (x, y) = (wing.dot(across) * edge.length(), wing.dot(edge.cross(across)));
         let share = if x == 0.0 { 0.0 } else { x / (x.abs() + y.abs()) };
-        if y < 0.0 { 3.0 + share } else { 1.0 - share }
+        let quarters = if y < 0.0 { 3.0 + share } else { 1.0 - share };
+        let angle = (quarters * f64::from(QUARTER_TURN)).round_ties_even() as u32;
+        let patch = self.standing_of(corner / 3).0 as u32;
+        let rises = edge.cross(wing).dot(RAY.map(f64::from).into()) > 0.0;
+        [angle % (4 * QUARTER_TURN), if rises { patch } else { !patch }]
     }
 
     /// The slot of a corner's edge, if that is a fan.
@@ -48,7 +52,7 @@ impl Steps<'_> {
             let listed = iter::successors(Some(corner), |&it| fans.get(it).map(|&it| it as usize));
             let mut around =
                 Vec::from_iter(listed.take(edge.count as usize).map(|it| (self.turn_of(it), it)));
-            around.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+            around.sort_unstable();
             for (own, next) in around.iter().zip(around.iter().cycle().skip(1)) {
                 cells.join(side_of(own.1, 1), side_of(next.1, -1));
             }
@@ -70,13 +74,18 @@ impl Steps<'_> {
             for (cell, divisor) in [(front, -3.0), (back, 3.0)] {
                 let origin = steps.corners_at(steps.faces[cell / 2].rows)[0].as_dvec3();
                 volumes[cell] += least + (a - origin).dot(flux) / divisor;
+                if edges.into_iter().any(|edge| edge.count > 2 && edge.sum != 0) {
+                    steps.patches[cell / 2].flags |= FACES_TANGLE << (cell % 2);
+                }
             }
         });
         self.step_by_patch(|steps, row, patch| {
-            let [front, back] = [0, 1].map(|side| volumes[cell_of(row, side)]);
-            let is_known = front > 0.0 || back > 0.0;
+            let sides = [0, 1].map(|side| cell_of(row, side));
+            let is_tangled = |cell: usize| steps.patches[cell / 2].has(FACES_TANGLE << (cell % 2));
+            let [front, back] = sides.map(|cell| volumes[cell] > 0.0);
+            let is_known = if front == back { back } else { sides.into_iter().any(is_tangled) };
             if is_known && patch.has(HAS_JUNCTION) && steps.summary_of(row).tangles > 0 {
-                patch.way = i32::from(back > 0.0) - i32::from(front > 0.0);
+                patch.way = i32::from(back) - i32::from(front);
             }
         });
     }

@@ -4,9 +4,9 @@ use cuscratch_kernel::internal::{AnyProgram, Forest, ItemTable, Members};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{
-    DeviceRim, FLAT_VOLUME, Face, HAS_CLOSED, HAS_FREE_EDGE, HAS_JUNCTION, HAS_ONE_SIDED,
-    HAS_SINGLE, IS_INSIDE_OUT, IS_SURPLUS, MOST_IN_FAN, MOST_ROUNDS, Patch, RAY, REACHES_OUT,
-    REVIEWED_FACES, Rim, TIED_VOTE, TIP, TWO_SIDED_VOTE, Workspace,
+    DeviceRim, FACES_TANGLE, FLAT_VOLUME, Face, HAS_CLOSED, HAS_FREE_EDGE, HAS_JUNCTION,
+    HAS_ONE_SIDED, HAS_SINGLE, IS_INSIDE_OUT, IS_SURPLUS, MOST_IN_FAN, MOST_ROUNDS, Patch,
+    QUARTER_TURN, RAY, REACHES_OUT, REVIEWED_FACES, Rim, TIED_VOTE, TIP, TWO_SIDED_VOTE, Workspace,
 };
 use crate::blank;
 use crate::mesh::build::cuda::fit;
@@ -71,6 +71,8 @@ static ORIENT: Program<Kernels> = Program::new("orient", || {
         .constant("RAY_Y", RAY[1])
         .constant("RAY_Z", RAY[2])
         .constant("TIP", TIP)
+        .constant("FACES_TANGLE", FACES_TANGLE)
+        .constant("QUARTER_TURN", QUARTER_TURN)
         .constant("MOST_IN_FAN", MOST_IN_FAN)
         .constant("REVIEWED_FACES", REVIEWED_FACES)
         .constant("REACHES_OUT", REACHES_OUT)

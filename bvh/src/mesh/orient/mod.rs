@@ -47,6 +47,8 @@ const TIP: f32 = 0.02;
 const RAY: [f32; 3] = [0.313_709, 0.539_117, 0.781_626];
 /// A junction of up to so many faces is a *fan*. Any other leaves the cells around it open.
 const MOST_IN_FAN: u32 = 256;
+/// The steps in which its faces' angles are told apart. Finer ones would be the rounding of their corners.
+const QUARTER_TURN: u32 = 1 << 16;
 
 /// Of [`Patch::flags`] and [`Summary::flags`]: some edge has no other face.
 const HAS_FREE_EDGE: u32 = 1;
@@ -63,6 +65,8 @@ const IS_INSIDE_OUT: u32 = 32;
 const REACHES_OUT: u32 = 64;
 /// Only of a summary: some patch has no border.
 const HAS_CLOSED: u32 = 128;
+/// Of the patch at a cell's root: that cell has a tangle. The next bit says so of the cell behind the patch.
+const FACES_TANGLE: u32 = 256;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]

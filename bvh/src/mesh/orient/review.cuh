@@ -29,9 +29,11 @@ struct Crossings : Solitary {
             const auto is_within = [&](double3 a, double3 b) {
                 return dot(widened(way), cross(a, b)) * volume > 0;
             };
-            if (is_within(a, b) && is_within(b, c) && is_within(c, a) &&
-                steps.job.patches[steps.standing_of(first_face + facet.index).patch].border == 0)
-                sum += volume > 0 ? 1 : -1;
+            if (!(is_within(a, b) && is_within(b, c) && is_within(c, a))) continue;
+            // A face's later copies are in no patch.
+            const Patch& patch =
+                steps.job.patches[steps.standing_of(first_face + facet.index).patch];
+            if (patch.faces > 0 && patch.border == 0) sum += volume > 0 ? 1 : -1;
         }
     }
 };

@@ -34,10 +34,11 @@ impl Steps<'_> {
             let [a, b, c] = facet.corners().map(|at| at.as_dvec3() - from.as_dvec3());
             let volume = a.dot(b.cross(c));
             let walls = [a.cross(b), b.cross(c), c.cross(a)];
-            if walls.into_iter().all(|wall| way.as_dvec3().dot(wall) * volume > 0.0)
-                && self.patches[self.standing_of(first_face + facet.index as usize).0].border == 0
-            {
-                sum += volume.signum();
+            if walls.into_iter().all(|wall| way.as_dvec3().dot(wall) * volume > 0.0) {
+                let patch = &self.patches[self.standing_of(first_face + facet.index as usize).0];
+                if patch.faces > 0 && patch.border == 0 {
+                    sum += volume.signum();
+                }
             }
         });
         sum != 0.0

@@ -3,7 +3,7 @@
 use cuscratch::bvh::KnnOptions;
 use cuscratch::prelude::*;
 use cuscratch::surface::Isosurface;
-use cuscratch::{AnyBuffer, Ragged, Result};
+use cuscratch::{AnyBuffer, Error, Ragged, Result};
 use glam::DVec3;
 
 use crate::runner::CliContext;
@@ -58,7 +58,7 @@ impl Found {
     }
 
     /// Normals go astray at a knife's edge or in a thin wall, which tears the surface there. This covers the tears of a closed
-    /// object, unless that would make up a surface far from what was seen, or lose one.
+    /// object, unless that would make up a surface far from what was seen, or lose one, or is past a limit.
     pub(super) fn closed(
         &self,
         cx: &CliContext,
@@ -73,7 +73,12 @@ impl Found {
         }
         let torn =
             Mesh::new(self.vertices(), (&self.surface.triangles, &self.surface.triangle_offsets))?;
-        let band = surface::signed_band(cx, &torn, &self.transforms, MeshOptions::default())?;
+        let band = match surface::signed_band(cx, &torn, &self.transforms, MeshOptions::default()) {
+            Err(
+                Error::TooLarge { .. } | Error::OutOfMemory { .. } | Error::InvalidArgument { .. },
+            ) => return Ok(None),
+            band => band?,
+        };
         let closed = Self {
             surface: surface::marching_cubes(cx, &band.grids, &band.distances, Default::default())?,
             transforms: self.transforms.clone(),
