@@ -28,18 +28,30 @@ struct Product {
         }
     }
 
+    // `start()` starts some products, whose registers must have been written by now.
+    template <class Start>
+    static __device__ void start_group(Start start) {
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        start();
+        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    }
+
+    static __device__ void await_groups() {
+        asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LAG) : "memory");
+    }
+
     // `start(i, first_row, depth)` starts the product of 64 rows for one of DEPTHS depths.
     template <u32 DEPTHS, class Start>
     static __device__ void add(Start start) {
         const u32 team = __shfl_sync(ALL_LANES, warp_index() / TEAM, 0);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        start_group([&] {
 #pragma unroll
-        for (u32 depth = 0; depth < DEPTHS; ++depth) {
+            for (u32 depth = 0; depth < DEPTHS; ++depth) {
 #pragma unroll
-            for (u32 i = 0; i < ROW_BLOCKS; ++i) start(i, 64 * (team * ROW_BLOCKS + i), depth);
-        }
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-        asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LAG) : "memory");
+                for (u32 i = 0; i < ROW_BLOCKS; ++i) start(i, 64 * (team * ROW_BLOCKS + i), depth);
+            }
+        });
+        await_groups();
     }
 
     static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
@@ -49,25 +61,30 @@ struct Product {
             return describe(start + 2 * depth * CHUNK_BYTES, 0);
         };
 #if IS_TF32
-        // The rows go through registers, to be rounded. No product may still be reading those.
+        // The rows go through registers, to be rounded, while the block before them is multiplied.
+        // No earlier step's product may still be reading those.
         static_assert(LAG == 0);
         uint4 rows[ROW_BLOCKS][DEPTHS];
 #pragma unroll
-        for (u32 at = 0; at < ROW_BLOCKS * DEPTHS; ++at) {
-            const u32 i = at / DEPTHS, depth = at % DEPTHS;
+        for (u32 i = 0; i < ROW_BLOCKS; ++i) {
             const u32 line = InBlocks<TEAM>::row(i, 0) - quad() + lane_index() % 16;
-            rows[i][depth] =
-                rounded(load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16)));
+#pragma unroll
+            for (u32 depth = 0; depth < DEPTHS; ++depth)
+                rows[i][depth] =
+                    rounded(load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16)));
+            start_group([&] {
+#pragma unroll
+                for (u32 depth = 0; depth < DEPTHS; ++depth)
+                    start_product(sums.of_block[i], rows[i][depth], at_depth(right.start, depth));
+            });
         }
-#endif
-        add<DEPTHS>([&](u32 i, u32 first_row, u32 depth) {
-#if IS_TF32
-            const uint4 a = rows[i][depth];
+        await_groups();
 #else
-            const u64 a = at_depth(left.start + first_row * LINE_BYTES, depth);
-#endif
-            start_product(sums.of_block[i], a, at_depth(right.start, depth));
+        add<DEPTHS>([&](u32 i, u32 first_row, u32 depth) {
+            start_product(sums.of_block[i], at_depth(left.start + first_row * LINE_BYTES, depth),
+                          at_depth(right.start, depth));
         });
+#endif
     }
 
 #if !IS_TF32
