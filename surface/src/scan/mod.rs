@@ -6,6 +6,7 @@
 mod cpu;
 mod cuda;
 mod edges;
+mod noise;
 mod spacing;
 
 use bytemuck::{Pod, Zeroable};
@@ -62,7 +63,8 @@ pub struct ScanOptions {
 /// those on a smooth surface, if most are. Where they are up to 32 times
 /// sparser than that, and still lie on a smooth surface with their normals, they have a spacing of their own. Gaps of up to
 /// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
-/// gives an open mesh. A stray point, with fewer than two others within two spacings, gives none. Noise must be less than the spacing.
+/// gives an open mesh. A stray point, with fewer than two others within two spacings, gives none. With no voxel size given, noise
+/// that hides the surface from the nearest points is an error.
 ///
 /// Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel, and 150 for each point.
 ///
@@ -171,6 +173,9 @@ where
     let sizes =
         sizes.map(|(member, (extent, rows))| choose_size(member, extent, rows.len(), options));
     let sizes = sizes.collect::<Result<Vec<_>>>()?;
+    if options.voxel_size.is_none() {
+        noise::check(scratch, &scan, &extents)?;
+    }
     let transform = |(&size, extent): (&f64, &Extent)| {
         Transform::new(
             size,

@@ -104,6 +104,7 @@ fn what_has_no_surface_is_refused_or_empty(stream: Stream) -> Result<()> {
     fails((points.clone(), normals.clone()), options.with_voxel_size(1e-7), "far too small");
     fails((points.clone(), [&normals[1..], &[[f32::NAN; 3]]].concat()), options, "row 99");
     fails((points.clone(), normals[1..].to_vec()), options, "normals");
+    fails((Random(3).points(500), vec![up; 500]), options, "show no surface");
     assert!(meshes_of(cx, &[(points, vec![[0.0; 3]; 100])], options)?[0].triangles.is_empty());
     Ok(())
 }
@@ -196,5 +197,17 @@ fn a_ball_comes_through_many_strays(
             .remove(0);
     assert!((mesh.area() / ball.area() - 1.0).abs() < 0.05, "{}", mesh.area());
     assert!(strays > 400 || mesh.parts() == 1);
+    Ok(())
+}
+
+#[apply(backends)]
+fn slight_noise_and_copies_give_the_surface(stream: Stream) -> Result<()> {
+    let (random, ball) = (&mut Random(7), Solid::ball([0.0; 3], 1.0, 4));
+    let (points, normals) = ball.drawn(random, 3000);
+    let noisy = Vec::from_iter(points.iter().map(|at| at.map(|c| c + 0.025 * random.normal())));
+    let clouds = [(points.repeat(6), normals.repeat(6)), (noisy, normals)];
+    for mesh in meshes_of(&Context::new(stream).erase(), &clouds, ScanOptions::default())? {
+        assert_encloses(&mesh, 0, ball.closed_volume());
+    }
     Ok(())
 }

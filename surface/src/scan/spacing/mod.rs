@@ -52,6 +52,8 @@ pub(super) struct Extent {
     /// The widest and the root mean square of the points' own, where none counts as less than that one.
     pub(super) widest: f64,
     pub(super) by_area: f64,
+    /// Whether hardly any of its points lie on a smooth surface.
+    pub(super) is_rough: bool,
     /// The median along each axis.
     pub(super) middle: [f64; 3],
 }
@@ -66,6 +68,7 @@ impl Extent {
             Vec::from_iter(samples.iter().filter(|it| it.spacing > least).map(|it| it.reach.into()))
         };
         let (of_all, on_surfaces) = (tenth(9, reaches(f32::MIN)), reaches(0.0));
+        let is_rough = 100 * on_surfaces.len() < samples.len();
         let is_smooth = 2 * on_surfaces.len() > samples.len();
         let spacing =
             if is_smooth { of_all.min(MOST_RAISED * tenth(9, on_surfaces)) } else { of_all };
@@ -73,6 +76,7 @@ impl Extent {
         let squares: f64 = samples.iter().map(|sample| allowed(sample.spacing).powi(2)).sum();
         Self {
             spacing,
+            is_rough,
             widest: samples.first().map_or(0.0, |sample| allowed(sample.widest)),
             by_area: (squares / samples.len().max(1) as f64).sqrt(),
             middle: [0, 1, 2]
