@@ -59,12 +59,13 @@ pub struct ScanOptions {
 /// The signed distances around the surface that `points` lie on, given their outward `normals`.
 ///
 /// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals. The band reaches 2.5 voxels to
-/// either side. A member's *spacing* is the distance within which nine in ten of its points have eight others, but at most 1.2 times that of
-/// those on a smooth surface, if most are. Where they are up to 32 times
-/// sparser than that, and still lie on a smooth surface with their normals, they have a spacing of their own. Gaps of up to
-/// about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so an open scan
-/// gives an open mesh. A stray point, with fewer than two others within two spacings, gives none. With no voxel size given, noise
-/// that hides the surface from the nearest points is an error.
+/// either side. Gaps of up to about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so
+/// an open scan gives an open mesh.
+///
+/// A member's *spacing* is the distance within which nine in ten of its points have eight others. If most lie on a smooth surface, it is at
+/// most 1.2 times theirs. A smooth surface that is up to 32 times sparser has a spacing of its own. A stray point gives no surface: one with
+/// fewer than two others within two spacings, or one just off a smooth surface. With no voxel size given, noise that hides the surface from
+/// the nearest points is an error.
 ///
 /// Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel, and 150 for each point.
 ///

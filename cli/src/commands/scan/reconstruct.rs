@@ -135,7 +135,9 @@ where
         "its points give no surface; they are too few, or the --voxel-size is too large"
     );
     let sizes = Vec::from_iter(found.transforms.iter().map(|transform| transform.voxel_size()[0]));
-    if let (None, Some(left_out)) = (arguments.voxel_size, found.left_out(cx, exact)?) {
+    if arguments.voxel_size.is_none()
+        && let Some(left_out) = found.left_out(cx, exact)?
+    {
         let advice = "are strays or far sparser than the rest, and gave no surface; a larger --voxel-size keeps them";
         console::warn(
             &arguments.inputs.cloud,

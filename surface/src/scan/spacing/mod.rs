@@ -22,10 +22,10 @@ const SAMPLES: usize = 1024;
 const NEIGHBORS: usize = 9;
 /// The root mean square of the sines at which a smooth point's neighbours may leave its surface.
 const MOST_SLOPE: f32 = 0.15;
-/// The mean cosine between their normals and its own.
-const LEAST_AGREEMENT: f32 = 0.7;
 /// The least such sine at which they leave the line to the farthest.
 const LEAST_SPREAD: f32 = 0.3;
+/// The least mean cosine between their normals and its own.
+const LEAST_AGREEMENT: f32 = 0.7;
 /// A point that is not smooth, though so many of its neighbours are, lies off their surface. It gets a negative spacing.
 const SMOOTH_AROUND_STRAY: usize = 7;
 /// Where most points lie on a surface, the others raise the spacing to at most so many times theirs.
