@@ -445,7 +445,7 @@ pub const OPERATORS: &[(&str, Operator)] = &[
     }),
 ];
 
-fn fused(cx: &AnyContext, map: &Map) -> Result<Outputs> {
+fn fused(cx: &AnyContext, map: &Map<AnyBuffer>) -> Result<Outputs> {
     let fused = map.grid(cx)?;
     [fused.distances, fused.weights, fused.features]
         .into_iter()

@@ -36,14 +36,14 @@ fn views(seed: u64, len: usize) -> Vec<(Frame, Vec<f32>)> {
     (0..len).map(view).collect()
 }
 
-fn map_of(cx: &AnyContext, voxel_size: f64, options: MapOptions) -> Result<Map> {
+fn map_of(cx: &AnyContext, voxel_size: f64, options: MapOptions) -> Result<Map<AnyBuffer>> {
     Ok(Map::new(cx, Transform::new(voxel_size, 0.0)?, options)?)
 }
 
 /// As a depth frame, or as a scan of the same points.
 fn fuse(
     cx: &AnyContext,
-    map: &mut Map,
+    map: &mut Map<AnyBuffer>,
     (frame, features): &(Frame, Vec<f32>),
     is_scan: bool,
 ) -> cuscratch::Result<()> {
@@ -78,7 +78,7 @@ fn members_of(fused: &Fused<AnyBuffer>) -> Result<Vec<Contents>> {
     Ok(fused.grids.offsets().ranges().map(|rows| rows.map(entry).collect()).collect())
 }
 
-fn contents(cx: &AnyContext, map: &Map) -> Result<Contents> {
+fn contents(cx: &AnyContext, map: &Map<AnyBuffer>) -> Result<Contents> {
     Ok(members_of(&map.grid(cx)?)?.remove(0))
 }
 
@@ -329,6 +329,24 @@ fn a_frame_that_fails_leaves_no_trace(
         assert!(contents(cx, &map)? == contents(cx, &clean)? && map.version() == 3);
         Ok(())
     })
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_map_works_on_the_stream_of_each_call() -> Result<()> {
+    let new_context = || Stream::cuda(0).map(|stream| Context::new(stream).erase());
+    let (one, options) = (&new_context()?, MapOptions::default().with_channels(2));
+    let (mut plain, mut roaming) =
+        (map_of(one, 0.005, options)?, map_of(&new_context()?, 0.005, options)?);
+    for (turn, view) in views(5, 6).iter().enumerate() {
+        fuse(one, &mut plain, view, turn % 2 == 1)?;
+        fuse(&new_context()?, &mut roaming, view, turn % 2 == 1)?;
+    }
+    let [plain, roaming] = [plain.grid(one)?, roaming.grid(&new_context()?)?];
+    assert!(plain.grids.leaf_count() > 1 << 13, "the table has not grown");
+    assert_same(&plain.distances.to_vec()?, &roaming.distances.to_vec()?);
+    assert_same(&plain.features.to_vec()?, &roaming.features.to_vec()?);
+    Ok(())
 }
 
 #[test]

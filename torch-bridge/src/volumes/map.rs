@@ -4,10 +4,11 @@ use std::path::Path;
 
 use cuscratch_alloc::{Features, Offsets, Result};
 use cuscratch_topology::Transform;
-use cuscratch_volume::{Camera, DepthFrames, Map, MapOptions, Pose, Scans};
+use cuscratch_volume::{Camera, DepthFrames, MapOptions, Pose, Scans};
 use derive_setters::Setters;
 use tch::{Kind, Tensor};
 
+use crate::TorchBuffer;
 use crate::call::{Call, Convert, Input, refuse_gradient, tensor};
 use crate::streams::from_tch;
 use crate::{Batch, Grid, Ops};
@@ -64,6 +65,9 @@ impl FuseOptions<'_> {
         self.features.map(checked).transpose()
     }
 }
+
+/// A [map](cuscratch_volume::Map) in torch's pool.
+pub type Map = cuscratch_volume::Map<TorchBuffer>;
 
 /// Maps. No gradient passes through one, so readings that require it are an error.
 impl Ops {

@@ -10,7 +10,7 @@ use cuscratch_topology::internal::tree::set_bits;
 use cuscratch_topology::{GridBatch, Grids, LoadOptions};
 
 use super::store::{DISTANCES, Entry, KEY_REACH, LEAF_VOXELS, NO_KEY, WEIGHTS, key_of, probe};
-use super::{Map, MapOptions, export};
+use super::{Map, MapOptions, State, export};
 
 /// Those of the file's grids. The distances come first, where viewers look, and the weights' name holds the options and the version.
 fn names_of(
@@ -43,18 +43,41 @@ fn options_in(names: &[String]) -> Option<(MapOptions, u64, usize)> {
         .then_some((options, version, members))
 }
 
-impl Map {
+impl<O: ScratchBuffer> Map<O> {
     /// Writes a `.nvdb` file, which appears whole or not at all.
     ///
     /// It holds float grids called `distance`, then the weights under a name that gives the options and the version, and then `feature_0` and so on.
-    pub fn save<S: ScratchBuffer, O: ScratchBuffer>(
+    pub fn save<S: ScratchBuffer, R: ScratchBuffer>(
         &self,
-        cx: &Context<S, O>,
+        cx: &Context<S, R>,
         path: impl AsRef<Path>,
     ) -> Result<()> {
-        self.write(&cx.erase(), path.as_ref())
+        self.state.write(&cx.erase(), path.as_ref())
     }
 
+    /// Reads what [`Self::save`] wrote, on any device. Later frames then give the same bits as if the map had never been saved.
+    ///
+    /// The context serves as in [`Self::new`]. A file that is not a map is an [`Error::Format`].
+    ///
+    /// ```
+    /// # use cuscratch_alloc::{Context, Stream};
+    /// # use cuscratch_topology::Transform;
+    /// # use cuscratch_volume::{Map, MapOptions, Pose, Scans};
+    /// # let cx = Context::new(Stream::host());
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("map.nvdb");
+    /// let mut map = Map::new(&cx, Transform::new(0.1, 0.0)?, MapOptions::default())?;
+    /// map.fuse_scans(&cx, Scans::new(&[[5.0, 0.2, 0.0]], &[Pose::IDENTITY]))?;
+    /// map.save(&cx, &path)?;
+    /// assert_eq!(Map::load(&cx, &path)?.grid(&cx)?.distances.to_vec()?, map.grid(&cx)?.distances.to_vec()?);
+    /// # Ok::<(), cuscratch_alloc::Error>(())
+    /// ```
+    pub fn load<S: ScratchBuffer>(cx: &Context<S, O>, path: impl AsRef<Path>) -> Result<Self> {
+        State::read(&cx.output().erase(), cx.max_bytes(), path.as_ref()).map(Self::of)
+    }
+}
+
+impl State {
     fn write(&self, cx: &AnyContext, path: &Path) -> Result<()> {
         let fused = export::since(&cx.with_output_in_scratch(), self, 0)?;
         let (features, channels) = (fused.features.to_vec()?, self.options.channels);
@@ -75,32 +98,8 @@ impl Map {
         )
     }
 
-    /// Reads what [`Self::save`] wrote, on any device. Later frames then give the same bits as if the map had never been saved.
-    ///
-    /// The context serves as in [`Self::new`]. A file that is not a map is an [`Error::Format`].
-    ///
-    /// ```
-    /// # use cuscratch_alloc::{Context, Stream};
-    /// # use cuscratch_topology::Transform;
-    /// # use cuscratch_volume::{Map, MapOptions, Pose, Scans};
-    /// # let cx = Context::new(Stream::host());
-    /// # let folder = tempfile::tempdir().unwrap();
-    /// # let path = folder.path().join("map.nvdb");
-    /// let mut map = Map::new(&cx, Transform::new(0.1, 0.0)?, MapOptions::default())?;
-    /// map.fuse_scans(&cx, Scans::new(&[[5.0, 0.2, 0.0]], &[Pose::IDENTITY]))?;
-    /// map.save(&cx, &path)?;
-    /// assert_eq!(Map::load(&cx, &path)?.grid(&cx)?.distances.to_vec()?, map.grid(&cx)?.distances.to_vec()?);
-    /// # Ok::<(), cuscratch_alloc::Error>(())
-    /// ```
-    pub fn load<S: ScratchBuffer, O: ScratchBuffer>(
-        cx: &Context<S, O>,
-        path: impl AsRef<Path>,
-    ) -> Result<Self> {
-        Self::read(cx.output().erase(), cx.max_bytes(), path.as_ref())
-    }
-
     fn read(
-        allocator: Allocator<AnyBuffer>,
+        allocator: &Allocator<AnyBuffer>,
         max_bytes: Option<usize>,
         path: &Path,
     ) -> Result<Self> {
@@ -116,7 +115,7 @@ impl Map {
             (&loaded.grids, loaded.values.as_ref().map_or(&[][..], |values| values.host()));
         check_planes(grids, values, members, options).map_err(|reason| no_map(&reason))?;
 
-        let mut map = Self::empty(host.output().erase(), &grids.transforms()[..members], options)
+        let mut map = Self::empty(&host.output().erase(), &grids.transforms()[..members], options)
             .map_err(|error| no_map(&error))?;
         for (home, member) in map.homes.iter_mut().zip(0..) {
             let bounds = grids.tree(member).member.census.bounds;
@@ -138,8 +137,8 @@ impl Map {
             Vec::from_iter((0..members).flat_map(|member| {
                 grids.tree(member).leaves.iter().map(move |leaf| (member, leaf))
             }));
-        self.store.begin(leaves.len())?;
-        self.store.commit(leaves.len())?;
+        self.store.begin(&Stream::host(), leaves.len())?;
+        self.store.commit(&Stream::host(), leaves.len())?;
         let ((table, slabs), rows) = (self.store.split(), grids.offsets().as_slice()[members]);
         for ((member, leaf), slot) in leaves.into_iter().zip(0..) {
             let home = self.homes[member].unwrap_or_default();

@@ -7,14 +7,13 @@ mod readings;
 mod store;
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use cuscratch_alloc::{
-    Allocator, AnyBuffer, AnyContext, Buffer, Context, Device, DeviceBuffer, Error, Result,
-    ScratchBuffer,
+    Allocator, AnyBuffer, Buffer, Context, Device, DeviceBuffer, Error, Result, ScratchBuffer,
 };
 use cuscratch_topology::{GridBatch, Transform};
 use derive_setters::Setters;
-use readings::Readings;
 pub use readings::{Camera, DepthFrames, Scans};
 use store::{MOST_MEMBERS, Store};
 
@@ -49,7 +48,13 @@ impl Default for MapOptions {
 /// It keeps whole leaves of 8³ voxels behind a hash table, so a frame's cost follows what the frame sees. A leaf takes 4 KiB, and
 /// 2 KiB more for each channel. A member reaches about a million voxels to each side of its first sensor. Both back ends give the
 /// same bits. See [the crate](crate) for an example.
-pub struct Map {
+pub struct Map<O: ScratchBuffer = DeviceBuffer> {
+    state: State,
+    buffer_type: PhantomData<O>,
+}
+
+/// A [`Map`] whose buffer type is hidden.
+struct State {
     transforms: Vec<Transform>,
     options: MapOptions,
     /// The leaf from which each member's keys count, once it has any.
@@ -72,21 +77,99 @@ pub struct Fused<O: ScratchBuffer = DeviceBuffer> {
     pub features: Buffer<f32, O>,
 }
 
-impl Map {
+impl<O: ScratchBuffer> Map<O> {
     /// An empty map with a member for each of `transforms`, whose voxels must be cubes.
     ///
-    /// Its memory always comes from this context's pool for results. Its work is ordered on this context's stream, and later calls
-    /// may be on any stream of that device.
-    pub fn new<S: ScratchBuffer, O: ScratchBuffer>(
+    /// Its memory always comes from this context's pool for results. Later calls may have other pools, and any stream of that
+    /// device.
+    pub fn new<S: ScratchBuffer>(
         cx: &Context<S, O>,
         transforms: impl AsRef<[Transform]>,
         options: MapOptions,
     ) -> Result<Self> {
-        Self::empty(cx.output().erase(), transforms.as_ref(), options)
+        State::empty(&cx.output().erase(), transforms.as_ref(), options).map(Self::of)
     }
 
+    fn of(state: State) -> Self {
+        Self { state, buffer_type: PhantomData }
+    }
+
+    /// Fuses depth frames, one after another.
+    ///
+    /// The map gains the leaves within the truncation of each reading. Each of its voxels in view takes `d = depth - z` from the
+    /// nearest pixel. If `d > -truncation`, then `min(d, truncation)` and the pixel's features enter its running means. So leaves
+    /// in front of a reading are updated too, and what has moved away fades.
+    ///
+    /// It waits for the host once for each frame of a member, and again where the table grows. A frame that fails leaves no trace, and
+    /// those before it stay fused. A reading more than 65,536 voxels away is an error. So is a frame that adds more than
+    /// [the limit](Context::with_max_bytes), which by default is a leaf for every two pixels, or 65,536 leaves if that is more.
+    pub fn fuse_depth<S: ScratchBuffer, R: ScratchBuffer>(
+        &mut self,
+        cx: &Context<S, R>,
+        frames: DepthFrames<'_>,
+    ) -> Result<()> {
+        fuse::all(&cx.erase(), &mut self.state, &frames.checked()?)
+    }
+
+    /// Fuses scans, such as LiDAR sweeps, one after another.
+    ///
+    /// It is [`Self::fuse_depth`] for the voxels along each ray from the sensor to a point. `d` is measured along the ray, and each
+    /// ray is a reading of its own. Its scratch is twice the size of the leaves that the rays meet.
+    pub fn fuse_scans<S: ScratchBuffer, R: ScratchBuffer>(
+        &mut self,
+        cx: &Context<S, R>,
+        scans: Scans<'_>,
+    ) -> Result<()> {
+        fuse::all(&cx.erase(), &mut self.state, &scans.checked()?)
+    }
+
+    /// All voxels that have been seen, as grids with rows. It waits for the host five times.
+    pub fn grid<S: ScratchBuffer, R: ScratchBuffer>(&self, cx: &Context<S, R>) -> Result<Fused<R>> {
+        self.changes_since(cx, 0)
+    }
+
+    /// The same for the leaves that have changed since the map had this [`version`](Self::version).
+    ///
+    /// They come with one layer of the voxels around them, so marching cubes gives every triangle that has changed.
+    pub fn changes_since<S: ScratchBuffer, R: ScratchBuffer>(
+        &self,
+        cx: &Context<S, R>,
+        version: u64,
+    ) -> Result<Fused<R>> {
+        let Fused { grids, distances, weights, features } =
+            export::since(&cx.erase(), &self.state, version)?;
+        Ok(Fused {
+            grids: GridBatch::from_erased(grids),
+            distances: distances.downcast()?,
+            weights: weights.downcast()?,
+            features: features.downcast()?,
+        })
+    }
+
+    /// It rises as frames are fused. A new map has 0. One that was loaded has that of the saved one, and counts all its leaves as changed then.
+    pub fn version(&self) -> u64 {
+        self.state.version
+    }
+
+    /// Those that it was made with.
+    pub fn options(&self) -> MapOptions {
+        self.state.options
+    }
+
+    /// One for each member.
+    pub fn transforms(&self) -> &[Transform] {
+        &self.state.transforms
+    }
+
+    /// Where its memory is.
+    pub fn device(&self) -> Device {
+        self.state.store.device()
+    }
+}
+
+impl State {
     fn empty(
-        allocator: Allocator<AnyBuffer>,
+        allocator: &Allocator<AnyBuffer>,
         transforms: &[Transform],
         options: MapOptions,
     ) -> Result<Self> {
@@ -133,105 +216,15 @@ impl Map {
         let (homes, store) = (vec![None; transforms.len()], Store::new(allocator, channels)?);
         Ok(Self { transforms: transforms.to_vec(), options, homes, store, version: 0 })
     }
-
-    /// Fuses depth frames, one after another.
-    ///
-    /// The map gains the leaves within the truncation of each reading. Each of its voxels in view takes `d = depth - z` from the
-    /// nearest pixel. If `d > -truncation`, then `min(d, truncation)` and the pixel's features enter its running means. So leaves
-    /// in front of a reading are updated too, and what has moved away fades.
-    ///
-    /// It waits for the host once for each frame of a member, and again where the table grows. A frame that fails leaves no trace, and
-    /// those before it stay fused. A reading more than 65,536 voxels away is an error. So is a frame that adds more than
-    /// [the limit](Context::with_max_bytes), which by default is a leaf for every two pixels, or 65,536 leaves if that is more.
-    pub fn fuse_depth<S: ScratchBuffer, O: ScratchBuffer>(
-        &mut self,
-        cx: &Context<S, O>,
-        frames: DepthFrames<'_>,
-    ) -> Result<()> {
-        self.fuse(&cx.erase(), frames.checked()?)
-    }
-
-    /// Fuses scans, such as LiDAR sweeps, one after another.
-    ///
-    /// It is [`Self::fuse_depth`] for the voxels along each ray from the sensor to a point. `d` is measured along the ray, and each
-    /// ray is a reading of its own. Its scratch is twice the size of the leaves that the rays meet.
-    pub fn fuse_scans<S: ScratchBuffer, O: ScratchBuffer>(
-        &mut self,
-        cx: &Context<S, O>,
-        scans: Scans<'_>,
-    ) -> Result<()> {
-        self.fuse(&cx.erase(), scans.checked()?)
-    }
-
-    fn fuse(&mut self, cx: &AnyContext, readings: Readings<'_>) -> Result<()> {
-        let own = &self.on_own_stream(cx)?;
-        // A caller's host code, and memory that it lends, follow its own stream.
-        own.stream().wait_for(cx.stream())?;
-        let outcome = fuse::all(own, self, &readings);
-        cx.stream().wait_for(own.stream()).and(outcome)
-    }
-
-    /// All voxels that have been seen, as grids with rows. It waits for the host five times.
-    pub fn grid<S: ScratchBuffer, O: ScratchBuffer>(&self, cx: &Context<S, O>) -> Result<Fused<O>> {
-        self.changes_since(cx, 0)
-    }
-
-    /// The same for the leaves that have changed since the map had this [`version`](Self::version).
-    ///
-    /// They come with one layer of the voxels around them, so marching cubes gives every triangle that has changed.
-    pub fn changes_since<S: ScratchBuffer, O: ScratchBuffer>(
-        &self,
-        cx: &Context<S, O>,
-        version: u64,
-    ) -> Result<Fused<O>> {
-        let Fused { grids, distances, weights, features } =
-            export::since(&cx.erase(), self, version)?;
-        Ok(Fused {
-            grids: GridBatch::from_erased(grids),
-            distances: distances.downcast()?,
-            weights: weights.downcast()?,
-            features: features.downcast()?,
-        })
-    }
-
-    /// It rises as frames are fused. A new map has 0. One that was loaded has that of the saved one, and counts all its leaves as changed then.
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-
-    /// Those that it was made with.
-    pub fn options(&self) -> MapOptions {
-        self.options
-    }
-
-    /// One for each member.
-    pub fn transforms(&self) -> &[Transform] {
-        &self.transforms
-    }
-
-    /// Where its memory is.
-    pub fn device(&self) -> Device {
-        self.store.stream().device()
-    }
-
-    fn on_own_stream(&self, cx: &AnyContext) -> Result<AnyContext> {
-        if cx.device() != self.device() {
-            return Err(Error::device_mismatch("map", cx.device(), self.device()));
-        }
-        cx.stream()
-            .queue()
-            .map_or(Ok(()), |queue| queue.refuse_capture("a map, which waits for the host"))?;
-        Ok(cx.with_stream(self.store.stream().clone()))
-    }
 }
 
-impl fmt::Debug for Map {
+impl<O: ScratchBuffer> fmt::Debug for Map<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
             "Map({} members, {} leaves, on {})",
-            self.transforms.len(),
-            self.store.leaves(),
+            self.state.transforms.len(),
+            self.state.store.leaves(),
             self.device()
         )
     }

@@ -167,7 +167,12 @@ impl Arguments {
         Ok(format!("{:.0e}", PIXELS_OF_VOXEL * median / self.camera[0]).parse()?)
     }
 
-    fn fuse(&self, cx: &CliContext, cameras: &[Camera], voxel_size: f64) -> Result<Map> {
+    fn fuse(
+        &self,
+        cx: &CliContext,
+        cameras: &[Camera],
+        voxel_size: f64,
+    ) -> Result<Map<cuscratch::AnyBuffer>> {
         let channels = if self.colors.is_empty() { 0 } else { 3 };
         let mut map = Map::new(
             cx,

@@ -7,19 +7,17 @@ use cuscratch_alloc::{AnyBuffer, AnyContext, Error, Offsets, Result};
 use cuscratch_topology::{self as topology, GridBatch};
 
 use super::store::{leaf_of, member_of};
-use super::{Fused, Map};
+use super::{Fused, State};
 use crate::{Coord, blank};
 
-pub(super) fn since(cx: &AnyContext, map: &Map, version: u64) -> Result<Fused<AnyBuffer>> {
+pub(super) fn since(cx: &AnyContext, map: &State, version: u64) -> Result<Fused<AnyBuffer>> {
     if version > map.version {
         return Err(Error::invalid(
             "version",
             format!("{version} is later than the map's, which is {}", map.version),
         ));
     }
-    map.on_own_stream(cx)?;
-    // The fence on the table orders the slabs too, which are on its stream.
-    let _fence = map.store.table.view().fence("map", cx.stream())?;
+    let _fence = map.store.fence(cx.stream())?;
     let (scratch, is_host) = (&cx.with_output_in_scratch(), cx.stream().queue().is_none());
     let homes = Vec::from_iter(map.homes.iter().map(|home| home.unwrap_or_default()));
 
@@ -54,7 +52,7 @@ pub(super) fn since(cx: &AnyContext, map: &Map, version: u64) -> Result<Fused<An
 /// The lowest voxel of each of these leaves.
 fn first_voxels(
     cx: &AnyContext,
-    map: &Map,
+    map: &State,
     homes: &[Coord],
     mut keys: Vec<u64>,
 ) -> Result<GridBatch<AnyBuffer>> {

@@ -15,7 +15,7 @@ use sight::Sight;
 
 use super::readings::{Readings, Sensors};
 use super::store::{MOST_LEAVES, Store};
-use super::{Map, MapOptions};
+use super::{MapOptions, State};
 
 /// No reading may be further from its sensor, in voxels. An f32 places it to within a hundredth of one.
 const FARTHEST: f32 = 65_536.0;
@@ -70,8 +70,8 @@ trait Steps: Sized {
     ) -> Result<()>;
 }
 
-/// The context must be on the map's stream.
-pub(super) fn all(cx: &AnyContext, map: &mut Map, readings: &Readings<'_>) -> Result<()> {
+pub(super) fn all(cx: &AnyContext, map: &mut State, readings: &Readings<'_>) -> Result<()> {
+    let _fence = map.store.fence(cx.stream())?;
     let (members, sensors) = (members_of(map, readings)?, readings.sensors);
     let (given, channels) = (readings.features.map_or(0, |it| it.channels()), map.options.channels);
     if given != channels {
@@ -121,7 +121,7 @@ fn name_of(sensors: Sensors<'_>) -> &'static str {
     if sensors.is_scanner() { "points" } else { "depth" }
 }
 
-fn members_of<'a>(map: &Map, readings: &Readings<'a>) -> Result<Cow<'a, Offsets>> {
+fn members_of<'a>(map: &State, readings: &Readings<'a>) -> Result<Cow<'a, Offsets>> {
     let (frames, len) = (readings.offsets.members(), map.transforms.len());
     let reason = match readings.members {
         None if len == 1 => return Ok(Cow::Owned(Offsets::uniform(1, frames)?)),
@@ -142,11 +142,11 @@ impl Round<'_> {
     fn run<B: Steps>(&self, cx: &AnyContext, store: &mut Store) -> Result<()> {
         let mut room = 0;
         loop {
-            store.begin(room)?;
+            store.begin(cx.stream(), room)?;
             let (steps, tally) = B::mark(cx, self, store)?;
             self.admit(cx, store, tally)?;
             if tally.is_full == 0 {
-                store.commit(tally.added as usize)?;
+                store.commit(cx.stream(), tally.added as usize)?;
                 return if tally.listed == 0 {
                     Ok(())
                 } else {

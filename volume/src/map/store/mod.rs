@@ -7,7 +7,7 @@ mod table;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{Allocator, AnyBuffer, Result, Stream};
+use cuscratch_alloc::{Allocator, AnyBuffer, AnyPool, Device, Error, Result, Stream};
 use cuscratch_kernel::internal::{ItemTable, Parts};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 pub(super) use table::{
@@ -74,8 +74,9 @@ pub(super) fn source(base: Source) -> Source {
         .code("store.cuh", include_str!("store.cuh"))
 }
 
+/// Each buffer stays on the stream of the call that added it.
 pub(super) struct Store {
-    allocator: Allocator<AnyBuffer>,
+    pool: AnyPool,
     /// Its length is a power of two.
     pub(super) table: AnyArray<Entry>,
     slabs: Vec<AnyArray<f32>>,
@@ -89,11 +90,10 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn new(allocator: Allocator<AnyBuffer>, channels: usize) -> Result<Self> {
-        let table = allocator.zeros(LEAST_ENTRIES)?;
+    pub(super) fn new(allocator: &Allocator<AnyBuffer>, channels: usize) -> Result<Self> {
         Ok(Self {
-            allocator,
-            table,
+            pool: allocator.pool().clone(),
+            table: allocator.zeros(LEAST_ENTRIES)?,
             slabs: Vec::new(),
             planes: FEATURES + channels,
             leaves: 0,
@@ -102,8 +102,30 @@ impl Store {
         })
     }
 
-    pub(super) fn stream(&self) -> &Stream {
-        self.allocator.stream()
+    pub(super) fn device(&self) -> Device {
+        self.table.stream().device()
+    }
+
+    /// Lets work on `stream` read and write all of it, until the result drops.
+    pub(super) fn fence<'a>(&self, stream: &'a Stream) -> Result<Fence<'a>> {
+        if stream.device() != self.device() {
+            return Err(Error::device_mismatch("map", stream.device(), self.device()));
+        }
+        if let Some(queue) = stream.queue() {
+            queue.refuse_capture("a map, which waits for the host")?;
+        }
+        let mut fence = Fence { stream, homes: Vec::new() };
+        for home in self.slabs.iter().map(AnyArray::stream).chain([self.table.stream()]) {
+            if home != stream && !fence.homes.contains(home) {
+                stream.wait_for(home)?;
+                fence.homes.push(home.clone());
+            }
+        }
+        Ok(fence)
+    }
+
+    fn allocator(&self, stream: &Stream) -> Allocator<AnyBuffer> {
+        Allocator::new(self.pool.clone(), stream.clone())
     }
 
     pub(super) fn leaves(&self) -> usize {
@@ -120,20 +142,20 @@ impl Store {
     }
 
     /// Starts a round, in a table with room for at least `room` more leaves. It forgets any that was not committed.
-    pub(super) fn begin(&mut self, room: usize) -> Result<()> {
+    pub(super) fn begin(&mut self, stream: &Stream, room: usize) -> Result<()> {
         if self.is_pending || self.stamp == u32::MAX || 2 * (self.leaves + room) > self.table.len()
         {
             let len = (4 * self.leaves + 2 * room)
                 .next_power_of_two()
                 .clamp(LEAST_ENTRIES, 4 * MOST_LEAVES);
-            self.rebuild(len)?;
+            self.rebuild(stream, len)?;
         }
         (self.stamp, self.is_pending) = (self.stamp + 1, true);
         Ok(())
     }
 
-    fn rebuild(&mut self, len: usize) -> Result<()> {
-        let mut table = self.allocator.zeros::<Entry>(len)?;
+    fn rebuild(&mut self, stream: &Stream, len: usize) -> Result<()> {
+        let mut table = self.allocator(stream).zeros::<Entry>(len)?;
         if let Some(table) = table.as_host_slice_mut() {
             for old in self
                 .table
@@ -145,7 +167,8 @@ impl Store {
                 table[at] = Entry { stamp: 0, ..*old };
             }
         } else {
-            let (old, stream) = (&self.table, self.stream());
+            // It is released before the store's own fence ends.
+            let old = &self.table.view().fence("map", stream)?;
             let new =
                 DeviceStore { table: (&mut table).into(), entries: len as u32, ..self.on_device() };
             // SAFETY: the new table is empty, and has room for all leaves.
@@ -163,10 +186,12 @@ impl Store {
     }
 
     /// Keeps the leaves that the round has added, and gives them memory.
-    pub(super) fn commit(&mut self, added: usize) -> Result<()> {
+    pub(super) fn commit(&mut self, stream: &Stream, added: usize) -> Result<()> {
         while slots_of(self.slabs.len()).start < self.leaves + added {
-            self.slabs
-                .push(blank(&self.allocator, slots_of(self.slabs.len()).len() * self.leaf_len())?);
+            self.slabs.push(blank(
+                &self.allocator(stream),
+                slots_of(self.slabs.len()).len() * self.leaf_len(),
+            )?);
         }
         (self.leaves, self.is_pending) = (self.leaves + added, false);
         Ok(())
@@ -201,10 +226,31 @@ impl Store {
     }
 
     /// The same store, in the memory of `allocator`.
-    pub(super) fn moved_to(self, allocator: Allocator<AnyBuffer>) -> Result<Self> {
+    pub(super) fn moved_to(self, allocator: &Allocator<AnyBuffer>) -> Result<Self> {
         let slabs =
             self.slabs.into_iter().map(|slab| allocator.upload(&slab)).collect::<Result<_>>()?;
-        Ok(Self { table: allocator.upload(&self.table)?, slabs, allocator, ..self })
+        Ok(Self {
+            table: allocator.upload(&self.table)?,
+            slabs,
+            pool: allocator.pool().clone(),
+            ..self
+        })
+    }
+}
+
+/// When it drops, the streams of a store's buffers wait for the one that has used them.
+#[must_use]
+pub(super) struct Fence<'a> {
+    stream: &'a Stream,
+    homes: Vec<Stream>,
+}
+
+impl Drop for Fence<'_> {
+    fn drop(&mut self) {
+        for home in &self.homes {
+            // A wait fails only with the device, which the stream's next call reports.
+            let _ = home.wait_for(self.stream);
+        }
     }
 }
 
