@@ -24,6 +24,7 @@
 
 mod build;
 mod chamfer;
+mod copies;
 mod displaced;
 mod fitting;
 mod fps;
@@ -73,6 +74,7 @@ pub use tree::Bvh;
 /// Shared between the cuscratch crates. Not part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::copies::hide_copies;
     pub use crate::fitting::{close_offsets, room_for_notes, source as fitting_source};
     pub use crate::mesh::nearest::Contact;
     pub use crate::mesh::orient::{DeviceRim, Rim};

@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{
-    AnyContext, Device, DeviceBuffer, Error, Offsets, Result, ScratchBuffer, Stream,
+    Allocator, AnyBuffer, AnyContext, Device, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
+    Stream,
 };
 use cuscratch_kernel::internal::Declarations;
 use cuscratch_kernel::{DeviceType, PtrMut, Source, device_struct};
@@ -227,6 +228,20 @@ impl<T: Coordinate> Tree<T> {
         let (coordinates, offsets) =
             (self.coordinates.view().fence("tree", stream)?, Cow::Borrowed(&self.offsets));
         Ok(Cloud { coordinates, offsets, dimensions: self.dimensions, argument: "tree" })
+    }
+
+    /// The same tree in the memory of `allocator`.
+    pub(crate) fn copy(&self, allocator: &Allocator<AnyBuffer>) -> Result<Self> {
+        Ok(Self {
+            coordinates: allocator.upload(&self.coordinates)?,
+            packed: allocator.upload(&self.packed)?,
+            nodes: allocator.upload(&self.nodes)?,
+            roots: allocator.upload(&self.roots)?,
+            ties: allocator.upload(&self.ties)?,
+            leaf_keys: allocator.upload(&self.leaf_keys)?,
+            offsets: self.offsets.clone(),
+            ..*self
+        })
     }
 
     /// The bits of a key that name the member. They stand above the Morton code.

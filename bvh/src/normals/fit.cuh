@@ -107,7 +107,8 @@ __device__ void finish(const Asking& asking, const Search& search, const Request
         is_turned = along == 0 ? is_turned : along < 0;
     }
     store_normal(asking, request.normals, query.row, normal * (is_turned ? -1.0f : 1.0f));
-    const bool is_right = is_ranked(query.position, point_at(asking.queries, farthest));
+    const bool is_right =
+        is_ranked(point_at(asking.queries, query.row), point_at(asking.queries, farthest));
     request.variation[query.row] = !is_right ? nanf("") : total > 0 ? smallest / total : 0;
     if (!is_right) raise(request.alarm);
 }

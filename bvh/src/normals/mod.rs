@@ -8,6 +8,7 @@ use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, 
 use cuscratch_kernel::internal::{Alarm, on_host};
 use derive_setters::Setters;
 
+use crate::copies::Copies;
 use crate::members::Cloud;
 use crate::real::Coordinate;
 use crate::tree::Tree;
@@ -71,8 +72,8 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
-/// Where that is not one direction, as among duplicates or along a line, it is any of them. The fit is part of the search, and
-/// takes no scratch. [`Facing::Outward`] takes 8 bytes for each neighbour and 40 more for each point. Neighbours whose squared distances
+/// Points that coincide count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
+/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 16 more, and 8 for each neighbour. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```
@@ -120,7 +121,10 @@ fn run<T: Coordinate>(cx: &AnyContext, tree: &Tree<T>, options: NormalOptions) -
         return Err(Error::invalid("facing", "its viewpoint is not finite"));
     }
     tree.refuse_period()?;
-    let task = Task { tree, points: &tree.points(cx.stream())?, options };
+    let points = &tree.points(cx.stream())?;
+    let mut tree = tree.copy(cx.scratch())?;
+    let copies = Copies::hide(cx, &mut tree)?;
+    let task = Task { tree: &tree, points, options };
     let (len, is_outward) = (task.points.len(), options.facing == Facing::Outward);
     let mut alarm = Alarm::new(cx)?;
     let mut fitted = Fitted {
@@ -133,6 +137,8 @@ fn run<T: Coordinate>(cx: &AnyContext, tree: &Tree<T>, options: NormalOptions) -
         None => cpu::fit_and_orient(cx, task, &mut fitted)?,
         Some(_) => cuda::fit_and_orient(cx, task, &mut fitted, &mut alarm)?,
     }
+    copies.fill::<T>(cx, &mut fitted.normals, tree.dimensions)?;
+    copies.fill::<T>(cx, &mut fitted.variation, 1)?;
     let find_unranked = || {
         on_host(fitted.variation.view())?.iter().position(|share| share.is_nan()).map_or(Ok(()), |row| {
             let reason = format!("the squared distances around row {row} overflow or vanish; scale the points, or leave it out");

@@ -5,8 +5,8 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::{
-    ACROSS_GAPS, Asked, COMPANY, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS, PAST_EDGES, Scale,
-    Scan,
+    ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
+    PAST_EDGES, Scale, Scan,
 };
 
 /// What the nearest points say of a centre, in the world's units.
@@ -21,6 +21,7 @@ struct Fit {
     farthest: f32,
     /// Whether it has all its points, their normals say something, and the first has company.
     is_sound: bool,
+    facing: [i8; 3],
 }
 
 impl Fit {
@@ -70,7 +71,10 @@ impl Fit {
         let slopes = (normal + curvature * way).length()
             + (normal.length_squared() + curvature * curvature * spread).sqrt();
         let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE);
+        let times = if closest > normal.normalize_or_zero().abs().element_sum() { 2 } else { 1 };
+        let way_of = |c: f32| times * (i8::from(c > FACING) - i8::from(c < -FACING));
         Some(Self {
+            facing: normal.to_array().map(way_of),
             spacing,
             distance: distance * unit,
             closest: closest.min(distance.abs()) * unit,
@@ -81,7 +85,7 @@ impl Fit {
     }
 
     /// The cell's distance, whether it is kept, and whether it is far.
-    fn judge(self, scale: &Scale) -> (f32, bool, bool) {
+    fn judge(&self, scale: &Scale) -> (f32, bool, bool) {
         let (unit, farthest) = (scale.voxel_size, scale.farthest(self.spacing));
         let is_near = self.closest <= HALF_WIDTH * unit + scale.slack;
         if scale.slack > 0.0 {
@@ -107,12 +111,14 @@ pub(super) fn measure<T: Coordinate>(
         let distances = &mut measured.distances.host_mut()[rows.clone()];
         let [is_kept, is_far] = [&mut measured.is_kept, &mut measured.is_far]
             .map(|all| &mut all.host_mut()[rows.clone()]);
-        (rows, distances, is_kept, is_far).into_par_iter().for_each(
-            |(cell, distance, is_kept, is_far)| {
-                let found = Fit::new(scan, asked, cell, scale)
-                    .map(|fit| fit.judge(scale))
+        let facings = &mut measured.facings.host_mut()[rows.clone()];
+        (rows, distances, is_kept, is_far, facings).into_par_iter().for_each(
+            |(cell, distance, is_kept, is_far, facing)| {
+                let (found, way) = Fit::new(scan, asked, cell, scale)
+                    .map(|fit| (fit.judge(scale), fit.facing))
                     .unwrap_or_default();
-                (*distance, *is_kept, *is_far) = (found.0, found.1.into(), found.2.into());
+                (*distance, *is_kept, *is_far, *facing) =
+                    (found.0, found.1.into(), found.2.into(), way);
             },
         );
     }

@@ -6,8 +6,8 @@ use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::{
-    ACROSS_GAPS, Asked, COMPANY, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS, PAST_EDGES, Scale,
-    Scan,
+    ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
+    PAST_EDGES, Scale, Scan,
 };
 use crate::field::upload_table;
 
@@ -30,7 +30,7 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>);
+        fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>, facings: PtrMut<[i8; 3]>);
     }
 }
 
@@ -46,6 +46,7 @@ static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
         .constant("HALF_WIDTH", HALF_WIDTH)
         .constant("PAST_EDGES", PAST_EDGES)
         .constant("ACROSS_GAPS", ACROSS_GAPS)
+        .constant("FACING", FACING)
         .constant("COMPANY", COMPANY)
         .constant("LEAST_COMPANY", LEAST_COMPANY)
         .code("measure.cu", include_str!("measure.cu"))
@@ -81,6 +82,7 @@ pub(super) fn measure<T: Coordinate>(
             (&mut measured.distances).into(),
             (&mut measured.is_kept).into(),
             (&mut measured.is_far).into(),
+            (&mut measured.facings).into(),
         )
     }
 }

@@ -7,7 +7,7 @@
 
 constexpr f32 LEAST = 1.2e-38f;
 
-KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
+KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8, 3>* facings) {
     const u64 cell = thread_index();
     if (cell >= job.cells) return;
     const Scale scale = job.scales[member_holding(job.members, cell)];
@@ -24,7 +24,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     u32 start = 0;
     while (start < count && is_off(start)) ++start;
     if (start == count) {
-        distances[cell] = 0, is_kept[cell] = is_far[cell] = false;
+        distances[cell] = 0, is_kept[cell] = is_far[cell] = false, facings[cell] = {};
         return;
     }
     const float3 first = way_from(rows[start]), last = way_from(rows[count - 1]);
@@ -76,4 +76,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far) {
     is_kept[cell] = is_near && gap <= ACROSS_GAPS * spacing && !is_stray;
     // A cell that the surface crosses needs all its corners, so this reach is a voxel longer.
     is_far[cell] = gap > PAST_EDGES * spacing + unit;
+    const i32 times = closest > dot(abs(unit_or_zero(normal)), splat(1)) ? 2 : 1;
+    const auto way_of = [&](f32 c) { return i8(times * ((c > FACING) - (c < -FACING))); };
+    facings[cell] = {way_of(normal.x), way_of(normal.y), way_of(normal.z)};
 }

@@ -37,6 +37,8 @@ const ACROSS_GAPS: f32 = 3.0;
 /// A point is a stray unless [`LEAST_COMPANY`] points, itself included, lie this near.
 const COMPANY: f32 = 2.0;
 const LEAST_COMPANY: u32 = 3;
+/// A voxel faces along each axis on which its points' mean normal has more than this.
+const FACING: f32 = 0.4;
 /// A surface that is up to so many times sparser than its member has a spacing of its own.
 const SPARSEST: f64 = 32.0;
 /// The default voxel is larger where such surfaces would give over so many times the usual voxels.
@@ -67,7 +69,7 @@ pub struct ScanOptions {
 /// fewer than two others within two spacings, or one just off a smooth surface. With no voxel size given, noise that hides the surface from
 /// the nearest points is an error.
 ///
-/// Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel, and 150 for each point.
+/// Of points that coincide, the first counts. Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel, and 150 for each point.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -148,6 +150,8 @@ struct Measured {
     is_kept: AnyArray<u8>,
     /// Only for voxels: whether it is too far along the surface from any point, or out of reach.
     is_far: AnyArray<u8>,
+    /// Only for voxels: the sign of its [`FACING`] along each axis. That is doubled if none of its cells reaches its points' planes.
+    facings: AnyArray<[i8; 3]>,
 }
 
 fn run<T: Coordinate>(
@@ -163,7 +167,8 @@ where
     check_len("normals", normals.len(), &[points.len()])?;
     finite::check(cx, "normals", normals.cast()?, 3)?;
     let scratch = &cx.with_output_in_scratch();
-    let tree = bvh::build(scratch, (points, offsets))?;
+    let mut tree = bvh::build(scratch, (points, offsets))?;
+    bvh::internal::hide_copies(scratch, &mut tree)?;
     let scan = Scan {
         points: points.fence("points", cx.stream())?,
         normals: normals.fence("normals", cx.stream())?,
@@ -208,13 +213,10 @@ where
         let is_kept = measure(&cells, level)?.is_kept;
         cells = topology::refine(scratch, &topology::prune(scratch, &cells, &is_kept)?, 2)?;
     }
-    let Measured { distances, mut is_kept, is_far } = measure(&cells, 0)?;
-    edges::trim(
-        scratch,
-        &Field::new("distances", &cells, distances.view(), cx.stream())?,
-        is_far,
-        &mut is_kept,
-    )?;
+    let Measured { distances, mut is_kept, is_far, facings } = measure(&cells, 0)?;
+    let field = Field::new("distances", &cells, distances.view(), cx.stream())?;
+    edges::drop_reversed(scratch, &field, &facings, &mut is_kept)?;
+    edges::trim(scratch, &field, is_far, &mut is_kept)?;
     let grids: GridBatch<AnyBuffer> = topology::prune(cx, &cells, &is_kept)?;
     Ok(Bare {
         distances: topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?,
@@ -241,7 +243,7 @@ fn choose_size(member: usize, extent: &Extent, points: usize, options: ScanOptio
         }
         None => {
             let reason = format!(
-                "those of member {member} are too few, or too many coincide, to have a spacing; give a voxel size"
+                "those of member {member} are at too few places to have a spacing; give a voxel size"
             );
             Err(Error::invalid("points", reason))
         }
@@ -272,6 +274,7 @@ where
         distances: blank(cx.output(), cells.rows())?,
         is_kept: blank(cx.output(), cells.rows())?,
         is_far: blank(cx.output(), cells.rows())?,
+        facings: blank(cx.output(), cells.rows())?,
     };
     match cx.stream().queue() {
         None => cpu::measure(scan, &asked, &mut measured),

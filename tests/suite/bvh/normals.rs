@@ -114,6 +114,26 @@ fn each_part_faces_outward_and_a_sheet_up(stream: Stream) -> Result<()> {
 }
 
 #[apply(backends)]
+fn copies_count_once_in_their_own_member(stream: Stream, #[values(8, 20)] k: usize) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let (random, options) = (&mut Random(1), NormalOptions::default().with_k(k));
+        let (mut points, _) = drawn_from(Solid::ball([0.0; 3], 1.0, 3), 600);
+        points[0] = [0.0, 0.0, 1.0];
+        let rows = Vec::from_iter(
+            (0..600).chain((0..4000).map(|_| random.bits() as usize % 600)).chain([0; 20_000]),
+        );
+        let mut repeated = Vec::from_iter(rows.iter().map(|&row| points[row]));
+        repeated[5000..5030].fill([-0.0, 0.0, 1.0]);
+        let (normals, variation) = normals_of(cx, &[&points, &repeated], options)?;
+        for (copy, &row) in (600..).zip(&rows) {
+            assert_eq!((normals[copy], variation[copy]), (normals[row], variation[row]));
+            assert!(normals[row].dot(wide(points[row])) > 0.9);
+        }
+        Ok(())
+    })
+}
+
+#[apply(backends)]
 fn normals_face_a_viewpoint(stream: Stream) -> Result<()> {
     let (cx, (points, _), sensor) = (
         &Context::new(stream).erase(),

@@ -99,7 +99,7 @@ fn what_has_no_surface_is_refused_or_empty(stream: Stream) -> Result<()> {
         )
     };
     let (points, normals) = Solid::ball([0.0; 3], 1.0, 2).drawn(&mut Random(3), 100);
-    fails((vec![[1.0; 3]; 50], vec![up; 50]), options, "too many coincide");
+    fails((vec![[1.0; 3]; 50], vec![up; 50]), options, "too few places");
     fails((points[..3].to_vec(), vec![up; 3]), options, "too few");
     fails((points.clone(), normals.clone()), options.with_voxel_size(1e-7), "far too small");
     fails((points.clone(), [&normals[1..], &[[f32::NAN; 3]]].concat()), options, "row 99");
@@ -201,13 +201,58 @@ fn a_ball_comes_through_many_strays(
 }
 
 #[apply(backends)]
-fn slight_noise_and_copies_give_the_surface(stream: Stream) -> Result<()> {
+fn slight_noise_gives_the_surface(stream: Stream) -> Result<()> {
     let (random, ball) = (&mut Random(7), Solid::ball([0.0; 3], 1.0, 4));
     let (points, normals) = ball.drawn(random, 3000);
     let noisy = Vec::from_iter(points.iter().map(|at| at.map(|c| c + 0.025 * random.normal())));
-    let clouds = [(points.repeat(6), normals.repeat(6)), (noisy, normals)];
-    for mesh in meshes_of(&Context::new(stream).erase(), &clouds, ScanOptions::default())? {
+    let meshes =
+        meshes_of(&Context::new(stream).erase(), &[(noisy, normals)], ScanOptions::default())?;
+    assert_encloses(&meshes[0], 0, ball.closed_volume());
+    Ok(())
+}
+
+#[apply(backends)]
+fn copies_count_once(stream: Stream) -> Result<()> {
+    let (cx, ball) = (&Context::new(stream).erase(), Solid::ball([0.0; 3], 1.0, 4));
+    let (points, normals) = ball.drawn(&mut Random(8), 3000);
+    // A camera leaves the pixels without a reading at its own place.
+    let (blind, up) = (vec![[0.0, 0.0, 3.0]; 9000], vec![[0.0, 0.0, 1.0]; 9000]);
+    let clouds = [
+        (points.repeat(6), normals.repeat(6)),
+        (points.repeat(25), normals.repeat(25)),
+        ([&blind[..], &points].concat(), [up, normals.clone()].concat()),
+    ];
+    for mesh in meshes_of(cx, &clouds, ScanOptions::default())? {
         assert_encloses(&mesh, 0, ball.closed_volume());
+    }
+    let options = ScanOptions::default().with_voxel_size(0.2);
+    let meshes = meshes_of(cx, &[(points, normals), clouds[1].clone()], options)?;
+    assert_same(&meshes[0].vertices, &meshes[1].vertices);
+    Ok(())
+}
+
+#[apply(backends)]
+fn two_sheets_that_face_one_way_get_no_third(stream: Stream) -> Result<()> {
+    let (cx, random) = (&Context::new(stream).erase(), &mut Random(9));
+    // The voxels are about 0.025 wide.
+    for (gap, turn) in
+        [(0.09, [0.0; 3]), (0.11, [0.0; 3]), (0.11, [0.7, 0.0, 0.0]), (0.12, [0.6, 0.7, 0.0])]
+    {
+        let turn = glam::Quat::from_scaled_axis(turn.into());
+        let points = random
+            .points(5000)
+            .into_iter()
+            .map(|[x, y, z]| (turn * Vec3::new(x, y, gap * z.round())).into());
+        let cloud = (points.collect(), vec![(turn * Vec3::Z).into(); 5000]);
+        let mesh = meshes_of(cx, &[cloud], ScanOptions::default())?.remove(0);
+        let is_between =
+            |at: &&[f32; 3]| (Vec3::from(**at).dot(turn * Vec3::Z) / gap - 0.5).abs() < 0.25;
+        assert_eq!(
+            (mesh.vertices.iter().filter(is_between).count(), mesh.parts()),
+            (0, 2),
+            "{gap}"
+        );
+        assert!((2.0..2.4).contains(&mesh.area()), "{gap}: {}", mesh.area());
     }
     Ok(())
 }

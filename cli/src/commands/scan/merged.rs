@@ -8,7 +8,7 @@ use glam::DVec3;
 /// Each merged row stands for some given ones of one member, and they are in the order of the first of those.
 pub(super) struct Merged {
     /// For each given row.
-    pub(super) rows: Vec<usize>,
+    rows: Vec<usize>,
     pub(super) members: Offsets,
     /// The first given row of each.
     firsts: Vec<usize>,

@@ -48,11 +48,6 @@ impl Inputs {
     }
 }
 
-/// Only copies.
-fn distinct(cloud: &Geometry, members: &Offsets) -> Result<Merged> {
-    Ok(Merged::new(&cloud.positions, members, &vec![0.0; members.members()])?)
-}
-
 /// The faster type loses nothing.
 fn fit_f32(positions: &[[f64; 3]]) -> bool {
     positions.iter().all(crate::input::fits_f32)

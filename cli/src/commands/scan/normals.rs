@@ -9,7 +9,7 @@ use cuscratch::bvh::{Coordinate, NormalOptions, Normals};
 use cuscratch::formats::{self, Attribute, Scalar};
 use cuscratch::prelude::*;
 
-use super::{Inputs, distinct, fit_f32};
+use super::{Inputs, fit_f32};
 use crate::output::{Outputs, cloud_path};
 use crate::report::Report;
 use crate::runner::{Runner, Timed};
@@ -30,13 +30,10 @@ pub(crate) fn run(runner: &Runner, Arguments { output, k, inputs }: &Arguments) 
     let outputs = Outputs::new(&[output], &[&inputs.cloud])?;
     let (cloud, members) = inputs.read(runner)?;
     let fit = if fit_f32(&cloud.positions) { fit::<f32> } else { fit::<f64> };
-    let merged = distinct(&cloud, &members)?;
-    let timed =
-        fit(runner, &merged.means(&cloud.positions), &merged.members, inputs.options().with_k(*k))
-            .with_context(|| inputs.cloud.display().to_string())?;
+    let timed = fit(runner, &cloud.positions, &members, inputs.options().with_k(*k))
+        .with_context(|| inputs.cloud.display().to_string())?;
 
-    let normals = timed.result.normals.to_vec()?;
-    let normals = Vec::from_iter(merged.rows.iter().flat_map(|&row| normals[row]));
+    let normals = timed.result.normals.to_vec()?.into_flattened();
     let report = timed.report(size_of_val(&normals[..])).with("points", cloud.positions.len());
     let normals = Attribute::new("normal", 3, normals.into_iter().map(f64::from).collect())
         .with_scalar(Scalar::F32);

@@ -13,7 +13,7 @@ use glam::DVec3;
 use serde_json::json;
 
 use super::found::Found;
-use super::{Inputs, Merged, distinct, fit_f32, noise};
+use super::{Inputs, Merged, fit_f32, noise};
 use crate::console;
 use crate::input::positive;
 use crate::output::{Outputs, mesh_path};
@@ -51,7 +51,7 @@ pub(crate) fn run(runner: &Runner, arguments: &Arguments) -> Result<Report> {
 
 /// Merges copies, and in a noisy member the points of each cell. It also gives those cells' sides.
 fn thin(cx: &CliContext, cloud: &Geometry, members: &Offsets) -> Result<(Merged, Vec<f64>)> {
-    let copies = distinct(cloud, members)?;
+    let copies = Merged::new(&cloud.positions, members, &vec![0.0; members.members()])?;
     let positions = copies.means(&cloud.positions);
     let sides = copies
         .members

@@ -8,6 +8,7 @@ const THREADS: u32 = 128;
 
 kernels! {
     struct Kernels {
+        fn drop_reversed(field: DeviceField, facings: Ptr<[i8; 3]>, is_kept: PtrMut<u8>);
         fn find_doubtful(field: DeviceField, is_far: PtrMut<u8>);
         fn find_open(rows: Ptr<i64>, patches: Ptr<i64>, len: u64, is_kept: Ptr<u8>, is_open: PtrMut<u8>);
         fn drop_open(rows: Ptr<i64>, patches: Ptr<i64>, len: u64, is_open: Ptr<u8>, is_kept: PtrMut<u8>);
@@ -16,6 +17,17 @@ kernels! {
 
 static EDGES: Program<Kernels> =
     Program::new("scan_edges", || field::plain_source().code("edges.cu", include_str!("edges.cu")));
+
+pub(super) fn drop_reversed(
+    cx: &AnyContext,
+    field: &Field<'_>,
+    facings: &AnyArray<[i8; 3]>,
+    is_kept: &mut AnyArray<u8>,
+) -> Result<()> {
+    let (kernels, launch) = (EDGES.load(cx.stream())?, field.by_leaf(cx.stream(), THREADS));
+    // SAFETY: each voxel has a facing and a flag.
+    unsafe { kernels.drop_reversed(launch, field.on_device(), facings.into(), is_kept.into()) }
+}
 
 pub(super) fn find_doubtful(
     cx: &AnyContext,

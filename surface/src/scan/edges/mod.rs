@@ -2,6 +2,9 @@
 //!
 //! A voxel that is far from the points, and has a neighbour of the other sign, is *doubtful*. A connected patch of those spans a gap
 //! between the points and stays, unless it runs out of their reach. Then it lies past the scan's edge, and goes.
+//!
+//! Between two sheets that face one way, the distance changes sign too. It is *reversed* there: it falls along the normals. The
+//! voxels beside that change go, unless a sheet needs them.
 
 mod cuda;
 
@@ -12,6 +15,35 @@ use glam::IVec3;
 
 use crate::AnyArray;
 use crate::field::Field;
+
+pub(super) fn drop_reversed(
+    cx: &AnyContext,
+    field: &Field<'_>,
+    facings: &AnyArray<[i8; 3]>,
+    is_kept: &mut AnyArray<u8>,
+) -> Result<()> {
+    if cx.stream().queue().is_some() {
+        return cuda::drop_reversed(cx, field, facings, is_kept);
+    }
+    let (facings, is_inside) = (facings.host(), |row: usize| field.values.host()[row] < 0.0);
+    field.grids.for_each_leaf(is_kept.host_mut(), 1, |member, leaf, is_kept| {
+        let tree = field.grids.tree(member);
+        for ((is_kept, offset), row) in
+            is_kept.iter_mut().zip(set_bits(&leaf.mask.planes)).zip(tree.first_row(leaf)..)
+        {
+            let is_reversed = |axis: usize| {
+                let (mut voxel, way) = (child_at(leaf.at(), offset, LEAF_LOG2), facings[row][axis]);
+                voxel[axis] += i32::from(if is_inside(row) { -way } else { way }) / 2;
+                way.abs() == 2
+                    && tree.find_row(voxel).is_some_and(|other| {
+                        is_inside(other) != is_inside(row) && facings[other][axis] * way > 0
+                    })
+            };
+            *is_kept &= u8::from(!(0..3).any(is_reversed));
+        }
+    });
+    Ok(())
+}
 
 /// Of the voxels that are far, those out of reach are not kept to begin with.
 pub(super) fn trim(

@@ -60,6 +60,8 @@ pub(super) struct Extent {
 
 impl Extent {
     fn of(samples: &[Sample]) -> Self {
+        // A hidden copy has no neighbours.
+        let samples = Vec::from_iter(samples.iter().filter(|it| it.reach > 0.0));
         let tenth = |nth: usize, mut all: Vec<f64>| {
             let at = all.len() * nth / 10;
             if all.is_empty() { 0.0 } else { *all.select_nth_unstable_by(at, f64::total_cmp).1 }

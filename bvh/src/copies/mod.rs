@@ -1,0 +1,54 @@
+//! Hiding all but the first of the points that coincide, so that a point's nearest show the shape around it.
+//!
+//! The tree keeps its form. A hidden point lies at NaN, so no search finds it, and as a query it finds nothing. A subtree with only
+//! copies of one point gets an empty box, or each search near a great many of those would go through them all.
+
+mod cpu;
+mod cuda;
+
+use cuscratch_alloc::{AnyBuffer, AnyContext, Result};
+
+use crate::real::Coordinate;
+use crate::tree::Tree;
+use crate::{AnyArray, Bvh, blank};
+
+/// For a tree on the context's stream that only serves k-NN with a radius.
+pub fn hide_copies<const D: usize, T: Coordinate>(
+    cx: &AnyContext,
+    tree: &mut Bvh<D, AnyBuffer, T>,
+) -> Result<()> {
+    Copies::hide(cx, &mut tree.tree).map(drop)
+}
+
+pub(crate) struct Copies {
+    /// For each row: the first at its place.
+    firsts: AnyArray<u32>,
+}
+
+impl Copies {
+    /// The tree must be on the context's stream.
+    pub(crate) fn hide<T: Coordinate>(cx: &AnyContext, tree: &mut Tree<T>) -> Result<Self> {
+        let len = tree.offsets.total();
+        let (mut slots, mut firsts) =
+            (cx.scratch().zeros(len + len / 2 + 1)?, blank(cx.scratch(), len)?);
+        match cx.stream().queue() {
+            None => cpu::hide(cx, tree, slots.host_mut(), firsts.host_mut())?,
+            Some(_) => cuda::hide(cx, tree, &slots, &mut firsts)?,
+        }
+        Ok(Self { firsts })
+    }
+
+    /// Gives each copy the row of `width` values that its first has.
+    pub(crate) fn fill<T: Coordinate>(
+        &self,
+        cx: &AnyContext,
+        rows: &mut AnyArray<f32>,
+        width: usize,
+    ) -> Result<()> {
+        match cx.stream().queue() {
+            None => cpu::fill(self.firsts.host(), rows.host_mut(), width),
+            Some(_) => cuda::fill(cx, T::DTYPE, &self.firsts, rows, width)?,
+        }
+        Ok(())
+    }
+}
