@@ -1,25 +1,27 @@
-// Compositing. A team of TEAM lanes owns a ray, and takes as many samples at a time. The light that
-// reaches each is a product over the lanes before it.
+// Compositing. A team of TEAM lanes owns a ray, and each takes a run of EACH samples at a time. The
+// light that reaches a run is a product over the lanes before it.
 //
 // The gradient for an alpha is the light that reaches it, times how much more its sample is worth
 // than all behind it. That is summed from the back, and so divides by no `1 - alpha`.
-
-// The channels that are summed in one pass over a ray.
-constexpr u32 AT_ONCE = 4;
 
 struct Sample {
     // `rest` is 1 - alpha, with all its digits. `slope` is the rise of alpha with the given value.
     f32 alpha = 0, rest = 1, slope = 0;
 
     Sample() = default;
-    __device__ Sample(const Job& job, u64 at) {
-        const f32 value = job.values[at], length = job.lengths ? job.lengths[at] : 0;
-        if (!job.lengths) {
-            alpha = value, rest = 1 - value, slope = 1;
-        } else if (length != 0) {
-            alpha = -expm1f(-value * length), rest = expf(-value * length), slope = rest * length;
-        }
+    __device__ Sample(const Job& job, f32 value, f32 length) {
+        const f32 depth = length == 0 ? 0 : value * length;
+        rest = __expf(-depth), slope = rest * length;
+        // Where `1 - rest` would lose digits, six terms of its series lose none.
+        f32 series = 1;
+#pragma unroll
+        for (u32 term = 6; term > 1; --term) series = 1 - depth * (1.0f / term) * series;
+        alpha = fabsf(depth) < 0.25f ? depth * series : 1 - rest;
+        if (!job.lengths) alpha = value, rest = 1 - value, slope = 1;
     }
+
+    __device__ Sample(const Job& job, u64 at)
+        : Sample(job, job.values[at], job.lengths ? job.lengths[at] : 0) {}
 };
 
 struct Team {
@@ -36,38 +38,60 @@ struct Team {
         return min(u64(job.offsets[min(ray, job.rays)]), job.samples);
     }
 
+    // Called by the whole warp, as the next is.
     __device__ f32 sum(f32 term) const {
 #pragma unroll
         for (u32 distance = 1; distance < TEAM; distance *= 2)
-            term += __shfl_xor_sync(lanes, term, distance);
+            term += __shfl_xor_sync(ALL_LANES, term, distance);
         return term;
     }
 
-    // Calls `visit(at, sample, reached)` up to the early stop, and returns where that is. Before
-    // each, `read(at)` may start the loads that it needs, so that all are under way together.
+    // Calls `visit(at, sample, reached, read(at))` up to the early stop, and returns where that is.
+    // All loads of a run are under way together.
     template <class Read, class Visit>
     __device__ u64 for_each(const Job& job, Read read, Visit visit) const {
         f32 light = 1;
-        for (u64 first = start; first < end; first += TEAM) {
-            const u64 at = first + lane;
-            if (at < end) read(at);
-            const Sample sample = at < end ? Sample(job, at) : Sample();
-            f32 through = sample.rest;
+        u64 stop = end;
+        for (u64 first = start; __any_sync(ALL_LANES, first < stop); first += TEAM * EACH) {
+            const u64 own = first + lane * EACH;
+            i32 len = own < stop ? min(stop - own, u64(EACH)) : 0;
+            f32 values[EACH] = {}, lengths[EACH] = {};
+            decltype(read(own)) extras[EACH] = {};
+#pragma unroll
+            for (i32 i = 0; i < EACH; ++i) {
+                if (i < len) values[i] = __ldg(job.values + own + i), extras[i] = read(own + i);
+                if (i < len && job.lengths) lengths[i] = __ldg(job.lengths + own + i);
+            }
+            Sample samples[EACH];
+            f32 through = 1, reached[EACH];
+#pragma unroll
+            for (u32 i = 0; i < EACH; ++i)
+                samples[i] = {job, values[i], lengths[i]}, through *= samples[i].rest;
 #pragma unroll
             for (u32 distance = 1; distance < TEAM; distance *= 2) {
-                const f32 before = __shfl_up_sync(lanes, through, distance, TEAM);
+                const f32 before = __shfl_up_sync(ALL_LANES, through, distance, TEAM);
                 if (lane >= distance) through *= before;
             }
-            const f32 before = __shfl_up_sync(lanes, through, 1, TEAM),
-                      reached = lane > 0 ? light * before : light;
-            const u32 stopped =
-                job.early_stop > 0 ? __ballot_sync(lanes, reached < job.early_stop) : 0;
-            const u64 stop = stopped ? min(first + (__ffs(stopped) - 1) % TEAM, end) : end;
-            if (at < stop) visit(at, sample, reached);
-            if (stopped) return stop;
-            light *= __shfl_sync(lanes, through, TEAM - 1, TEAM);
+            const f32 before = __shfl_up_sync(ALL_LANES, through, 1, TEAM);
+            reached[0] = lane > 0 ? light * before : light;
+#pragma unroll
+            for (u32 i = 1; i < EACH; ++i) reached[i] = reached[i - 1] * samples[i - 1].rest;
+            light *= __shfl_sync(ALL_LANES, through, TEAM - 1, TEAM);
+
+            if (job.early_stop > 0) {
+                u32 lit = EACH;
+#pragma unroll
+                for (u32 i = EACH; i-- > 0;) lit = reached[i] < job.early_stop ? i : lit;
+                const u32 dark = __ballot_sync(ALL_LANES, lit < EACH) & lanes,
+                          last = __shfl_sync(ALL_LANES, lane * EACH + lit, __ffs(dark) - 1);
+                if (dark) stop = min(first + last, stop), len = min(len, i32(last - lane * EACH));
+            }
+#pragma unroll
+            for (i32 i = 0; i < EACH; ++i) {
+                if (i < len) visit(own + i, samples[i], reached[i], extras[i]);
+            }
         }
-        return end;
+        return stop;
     }
 
     // Zeros the rows of the samples from `stop` on. All threads share those that belong to no ray.
@@ -88,35 +112,42 @@ KERNEL composite_rays(__grid_constant__ const Job job, f32* features, f32* depth
         if (team.ray == 0 ? own != 0 : own < job.offsets[team.ray - 1] || own > i64(job.samples))
             raise(alarm);
     }
+    const bool writes = team.lane == 0 && team.ray < job.rays;
     u64 stop = team.end;
-    for (u64 channel = 0; team.ray < job.rays && channel < max(job.channels, 1ull);
-         channel += AT_ONCE) {
-        f32 sums[AT_ONCE] = {}, of_t = 0, of_weights = 0, given[AT_ONCE] = {}, t = 0;
+    for (u64 channel = 0; channel < max(job.channels, 1ull); channel += AT_ONCE) {
+        // The last is for `t`.
+        using Row = Array<f32, AT_ONCE + 1>;
+        Row sums = {};
+        f32 of_weights = 0;
+        bool is_wrong = false;
         const u32 len = min(job.channels - channel, u64(AT_ONCE));
         const auto read = [&](u64 at) {
-            const f32* row = job.features + at * job.channels + channel;
+            Row row;
 #pragma unroll
-            for (u32 i = 0; i < AT_ONCE; ++i) given[i] = i < len ? __ldg(row + i) : 0;
-            t = __ldg(job.t + at);
+            for (u32 i = 0; i < AT_ONCE; ++i)
+                row[i] = i < len ? __ldg(job.features + at * job.channels + channel + i) : 0;
+            row[AT_ONCE] = __ldg(job.t + at);
+            return row;
         };
-        stop = team.for_each(job, read, [&](u64 at, const Sample& sample, f32 reached) {
+        const auto add = [&](u64 at, const Sample& sample, f32 reached, const Row& row) {
             const f32 weight = sample.alpha * reached;
 #pragma unroll
-            for (u32 i = 0; i < AT_ONCE; ++i) sums[i] += weight * given[i];
-            if (channel > 0) return;
-            if (sample.alpha < 0 || sample.alpha > 1) raise(alarm);
-            of_t += weight * t, of_weights += weight;
-            if (weights) weights[at] = weight;
-        });
+            for (u32 i = 0; i <= AT_ONCE; ++i) sums[i] += weight * row[i];
+            of_weights += weight, is_wrong |= sample.alpha < 0 || sample.alpha > 1;
+            if (weights && channel == 0) weights[at] = weight;
+        };
+        stop = team.for_each(job, read, add);
+        if (is_wrong) raise(alarm);
 #pragma unroll
         for (u32 i = 0; i < AT_ONCE; ++i) {
             if (i >= len) break;
             const f32 sum = team.sum(sums[i]);
-            if (team.lane == 0) features[team.ray * job.channels + channel + i] = sum;
+            if (writes) features[team.ray * job.channels + channel + i] = sum;
         }
         if (channel > 0) continue;
-        of_t = team.sum(of_t), of_weights = team.sum(of_weights);
-        if (team.lane == 0) depth[team.ray] = of_t, opacity[team.ray] = of_weights;
+        const f32 of_t = team.sum(sums[AT_ONCE]);
+        of_weights = team.sum(of_weights);
+        if (writes) depth[team.ray] = of_t, opacity[team.ray] = of_weights;
     }
     if (weights) team.clear(job, weights, 1, stop);
 }
@@ -124,9 +155,11 @@ KERNEL composite_rays(__grid_constant__ const Job job, f32* features, f32* depth
 KERNEL find_gradients(__grid_constant__ const Job job, Pulls pulls, f32* for_values,
                       f32* for_features) {
     const Team team(job);
-    // Each lane leaves the light of its samples where their gradients will go.
+    // The light of each sample waits where its gradient will go.
     const u64 stop = team.for_each(
-        job, [](u64) {}, [&](u64 at, const Sample&, f32 reached) { for_values[at] = reached; });
+        job, [](u64) { return 0; },
+        [&](u64 at, const Sample&, f32 reached, i32) { for_values[at] = reached; });
+    __syncwarp();
     team.clear(job, for_values, 1, stop);
     team.clear(job, for_features, job.channels, stop);
     if (team.start == stop) return;

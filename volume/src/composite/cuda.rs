@@ -7,9 +7,13 @@ use super::{Sums, Task};
 use crate::AnyArray;
 
 const THREADS: u32 = 128;
-/// The lanes that share a ray: few where rays are short, and a warp from so many samples for each on.
-const TEAMS: [u32; 2] = [8, 32];
+/// The lanes that share a ray, and the samples that each takes at a time: for short rays, and for those with so many samples.
+/// The backward pass writes as much as it reads, which suits wider teams.
+const FORWARD: [[u32; 2]; 2] = [[4, 4], [16, 4]];
+const BACKWARD: [[u32; 2]; 2] = [[8, 2], [32, 4]];
 const LONG_RAY: usize = 48;
+/// The most channels that are summed in one pass over a ray.
+const AT_ONCE: usize = 4;
 
 device_struct! {
     /// A [`Task`].
@@ -52,18 +56,25 @@ kernels! {
     }
 }
 
-static COMPOSITE: Variants<u32, Kernels> = Variants::new("composite", |team| {
-    Alarm::source(Source::new())
-        .constant("TEAM", team)
-        .code("composite.cu", include_str!("composite.cu"))
-});
+static COMPOSITE: Variants<[u32; 3], Kernels> =
+    Variants::new("composite", |[team, each, at_once]| {
+        Alarm::source(Source::new())
+            .constant("TEAM", team)
+            .constant("EACH", each)
+            .constant("AT_ONCE", at_once)
+            .code("composite.cu", include_str!("composite.cu"))
+    });
 
 fn or_null(array: &Option<Fenced<'_, f32>>) -> Ptr<f32> {
     array.as_ref().map_or(Ptr::NULL, Ptr::from)
 }
 
-fn prepare<'a>(cx: &'a AnyContext, task: &Task<'_>) -> Result<(&'static Kernels, Launch<'a>, Job)> {
-    let team = TEAMS[usize::from(task.t.len() >= LONG_RAY * task.rays())];
+fn prepare<'a>(
+    cx: &'a AnyContext,
+    task: &Task<'_>,
+    teams: [[u32; 2]; 2],
+) -> Result<(&'static Kernels, Launch<'a>, Job)> {
+    let [team, each] = teams[usize::from(task.t.len() >= LONG_RAY * task.rays())];
     let job = Job {
         offsets: (&task.offsets).into(),
         t: (&task.t).into(),
@@ -77,7 +88,11 @@ fn prepare<'a>(cx: &'a AnyContext, task: &Task<'_>) -> Result<(&'static Kernels,
         unused: 0,
     };
     let launch = Launch::over(cx.stream(), (task.rays() + 1) * team as usize, THREADS);
-    Ok((COMPOSITE.get(team).load(cx.stream())?, launch, job))
+    Ok((
+        COMPOSITE.get([team, each, task.channels.clamp(1, AT_ONCE) as u32]).load(cx.stream())?,
+        launch,
+        job,
+    ))
 }
 
 pub(super) fn forward(
@@ -86,7 +101,7 @@ pub(super) fn forward(
     sums: &mut Sums,
     alarm: &mut Alarm<'_>,
 ) -> Result<()> {
-    let (kernels, launch, job) = prepare(cx, task)?;
+    let (kernels, launch, job) = prepare(cx, task, FORWARD)?;
     let weights = if task.options.weights { (&mut sums.weights).into() } else { PtrMut::NULL };
     let [features, depth, opacity] =
         [&mut sums.features, &mut sums.depth, &mut sums.opacity].map(PtrMut::from);
@@ -101,7 +116,7 @@ pub(super) fn backward(
     for_values: &mut AnyArray<f32>,
     for_features: &mut AnyArray<f32>,
 ) -> Result<()> {
-    let (kernels, launch, job) = prepare(cx, task)?;
+    let (kernels, launch, job) = prepare(cx, task, BACKWARD)?;
     let [features, depth, opacity, weights] =
         [&given.features, &given.depth, &given.opacity, &given.weights].map(or_null);
     // SAFETY: as above.
@@ -119,5 +134,11 @@ pub(super) fn backward(
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_composite() {
-    COMPOSITE.assert_compile(TEAMS);
+    COMPOSITE.assert_compile(
+        FORWARD
+            .into_iter()
+            .chain(BACKWARD)
+            .zip(1..)
+            .map(|([team, each], at_once)| [team, each, at_once]),
+    );
 }
