@@ -232,6 +232,35 @@ fn bad_rays_and_steps_are_named(stream: Stream) -> Result<()> {
     Ok(())
 }
 
+/// A GPU keeps short lists as it counts them, and some longer ones. It walks the other rays again.
+#[apply(backends)]
+fn rays_of_every_length_are_whole(stream: Stream, #[values(0, 20)] short: usize) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let line =
+            topology::from_dense(cx, &[IndexBox::new([0; 3], [199, 0, 0])], Transform::IDENTITY)?;
+        let lens = Vec::from_iter((0..200).flat_map(|len| [len].into_iter().chain(vec![2; short])));
+        let origins =
+            cx.upload(&Vec::from_iter(lens.iter().map(|&len| [199.5 - len as f32, 0.0, 0.0])))?;
+        let (ways, options) =
+            (cx.upload(&vec![[1.0f32, 0.0, 0.0]; lens.len()])?, MarchOptions::default());
+        let voxels = volume::march_voxels(cx, &line, &origins, &ways, options)?;
+        let samples = volume::march_samples(cx, &line, &origins, &ways, 0.5, options)?;
+        for (found, each) in [(voxels, 1), (samples, 2)] {
+            let places = || lens.iter().flat_map(|&len| (0..each * len).map(move |at| (len, at)));
+            assert_eq!(lists_of(&found)?.len(), lens.len());
+            assert_same(
+                &found.rows.to_vec()?,
+                &Vec::from_iter(places().map(|(len, at)| 200 - len + at / each)),
+            );
+            assert_same(
+                &found.t.to_vec()?,
+                &Vec::from_iter(places().map(|(_, at)| (at as f32 + 0.5) / each as f32)),
+            );
+        }
+        Ok(())
+    })
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_large_grids_give_rows_past_32_bits() -> Result<()> {

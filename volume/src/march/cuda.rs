@@ -10,8 +10,10 @@ use super::{Entries, FINEST_STEP, March};
 use crate::AnyArray;
 
 const THREADS: u32 = 128;
-/// For each ray. That is enough for nearly all that cross a band.
+/// For each ray. Two thirds are its own, which is enough for most that cross a band, and the rest make up the spills.
 const NOTED_BYTES: usize = 768;
+/// A spill is so many times as long as a ray's own room.
+const SPILL: usize = 4;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
@@ -22,9 +24,12 @@ device_struct! {
         jitter: Ptr<f32>,
         step: f64,
         len: u64,
-        /// Each ray's first `noted` entries.
+        /// Each ray's first `noted` entries, and then the spills.
         notes: PtrMut<u8>,
-        noted: u64,
+        /// The spills that have been asked for, and then that of each ray which has.
+        tickets: PtrMut<u32>,
+        noted: u32,
+        spills: u32,
     }
 
     /// [`Entries`].
@@ -53,6 +58,7 @@ static MARCH: Variants<bool, Kernels> = Variants::new("march", |is_sampled| {
     fitting_source(rays_source())
         .constant("IS_SAMPLED", u32::from(is_sampled))
         .constant("FINEST_STEP", FINEST_STEP)
+        .constant("SPILL", SPILL as u32)
         .constant("THREADS", THREADS)
         .code("march.cu", include_str!("march.cu"))
 });
@@ -70,11 +76,15 @@ pub(super) fn march(
     let note_bytes = if march.step.is_some() { 8 } else { 16 };
     // A note has 32 bits for its row.
     let most = if march.grids.rows() < u32::MAX as usize { NOTED_BYTES } else { 0 };
-    let noted = (room_for_notes(cx) / len.max(1)).min(most) / note_bytes;
-    let mut notes = blank::<u8>(cx.scratch(), len * noted * note_bytes)?;
+    let noted = (room_for_notes(cx) / len.max(1)).min(most) * 2 / 3 / note_bytes;
+    let spills = len / 2 / SPILL;
+    let mut notes = blank::<u8>(cx.scratch(), (len + spills * SPILL) * noted * note_bytes)?;
+    let mut tickets = cx.scratch().zeros(1 + len)?;
     let job = Job {
         notes: (&mut notes).into(),
-        noted: noted as u64,
+        tickets: (&mut tickets).into(),
+        noted: noted as u32,
+        spills: spills as u32,
         batch: march.grids.directory(0..march.grids.len()),
         rays,
         jitter: march.jitter.as_ref().map_or(Ptr::NULL, Ptr::from),

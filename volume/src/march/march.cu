@@ -1,9 +1,12 @@
-// The voxels or the samples that rays meet. A thread owns a ray. While it counts it notes the first
-// entries, so only a ray with many is walked again. Both walks must agree, so each product that
+// The voxels or the samples that rays meet. A thread owns a ray. While it counts it notes the
+// entries in its own room, and then in one of a few long *spills*. Only a ray with yet more, or
+// that finds no spill left, is walked again. Both walks must agree, so each product that
 // could be fused is written out.
 
 // To fit a multiprocessor at once, which leaves a thread 72 registers.
 constexpr u32 BLOCKS = 7;
+// The entries that a lane asks for before it unpacks the first.
+constexpr u32 IN_FLIGHT = 4;
 
 // Some entries in one voxel. Those after the first follow it by the step.
 struct Run {
@@ -74,40 +77,61 @@ __device__ bool for_each_run(const Job& job, u64 row, Visit visit) {
 
 // What stands for a row that does not fit a packed entry, which is then in the entry's `rays`.
 constexpr u32 FAR_ROW = 0xffffffff;
+constexpr u32 NOTE_WORDS = IS_SAMPLED ? 1 : 2;
 
 // A thread's stores are scattered, and cost as much as its walk. So it stores only a packed form of
 // each entry, and a warp later unpacks those of all its rays in order.
 struct Packing {
     // The row, and a sample's t or a voxel's length.
-    uint2* entries;
-    float2* spans;
+    uint2* entry;
+    float2* span;
 
-    static __device__ Packing of_notes(const Job& job, u64 ray) {
-        uint2* own = reinterpret_cast<uint2*>(job.notes) + ray * job.noted * (IS_SAMPLED ? 1 : 2);
-        return {own, reinterpret_cast<float2*>(own + job.noted)};
+    static __device__ Packing at_note(uint2* note) {
+        return {note, reinterpret_cast<float2*>(note + 1)};
     }
 
-    static __device__ Packing of_result(const Listing& listing, u64 start) {
-        return {reinterpret_cast<uint2*>(listing.rows) + start,
-                reinterpret_cast<float2*>(listing.spans) + start};
+    static __device__ Packing of_note(const Job& job, u64 ray, u32 spill, u32 number) {
+        const u64 note = number < job.noted
+                             ? ray * job.noted + number
+                             : (job.len + u64(spill) * SPILL) * job.noted + (number - job.noted);
+        return at_note(reinterpret_cast<uint2*>(job.notes) + note * NOTE_WORDS);
     }
 
-    // A run's entries from the place `at`, as far as `end`.
-    __device__ void store(const Job& job, const Run& run, u64 at, u64 end) const {
-        for (u32 n = 0; n < run.count && at < end; ++n, ++at) {
-            const f32 number = IS_SAMPLED ? fmaf(n, f32(job.step), run.t) : run.length;
-            entries[at] = {u32(min(run.row, i64(FAR_ROW))), __float_as_uint(number)};
-            if (!IS_SAMPLED) spans[at] = {run.span[0], run.span[1]};
-        }
+    static __device__ Packing of_result(const Listing& listing, u64 at) {
+        return {reinterpret_cast<uint2*>(listing.rows) + at,
+                reinterpret_cast<float2*>(listing.spans) + at};
+    }
+
+    // A run's `n`-th.
+    __device__ void store(const Job& job, const Run& run, u32 n) const {
+        const f32 number = IS_SAMPLED ? fmaf(n, f32(job.step), run.t) : run.length;
+        *entry = {u32(min(run.row, i64(FAR_ROW))), __float_as_uint(number)};
+        if (!IS_SAMPLED) *span = {run.span[0], run.span[1]};
     }
 };
+
+// The entries that a ray with this spill can note.
+inline __device__ u32 room_with(const Job& job, u32 spill) {
+    return job.noted * (spill < job.spills ? 1 + SPILL : 1);
+}
 
 KERNEL __launch_bounds__(THREADS, BLOCKS)
     count_entries(__grid_constant__ const Job job, u64* counts, u32* alarm) {
     if (thread_index() >= job.len) return;
     u64 count = 0;
+    Packing place = Packing::of_note(job, thread_index(), 0, 0);
+    u32 room = job.noted;
+    bool has_asked = false;
+    const auto gets_spill = [&] {
+        if (has_asked) return false;
+        const u32 spill = job.tickets[1 + thread_index()] = atomicAdd(job.tickets, 1);
+        place = Packing::of_note(job, thread_index(), spill, job.noted);
+        room = room_with(job, spill) - job.noted, has_asked = true;
+        return room > 0;
+    };
     const auto note = [&](const Run& run) {
-        Packing::of_notes(job, thread_index()).store(job, run, count, job.noted);
+        for (u32 n = 0; n < run.count && (room > 0 || gets_spill()); ++n, --room)
+            place.store(job, run, n), place = Packing::at_note(place.entry + NOTE_WORDS);
         return count += run.count, true;
     };
     if (!for_each_run(job, thread_index(), note)) raise(alarm);
@@ -128,13 +152,15 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     const u64 own_start = start_of(ray), own_end = start_of(ray + 1);
     if (ray <= job.len) listing.offsets[ray] = own_start;
 
-    const bool is_noted = own_end - own_start <= job.noted;
+    const u32 own_spill = own_end - own_start > job.noted ? job.tickets[1 + ray] : job.spills;
+    const bool is_noted = own_end - own_start <= room_with(job, own_spill);
     if (u64 at = own_start; !is_noted) {
         for_each_run(job, ray, [&](const Run& run) {
-            Packing::of_result(listing, 0).store(job, run, at, own_end);
-            for (u32 n = 0; run.row >= FAR_ROW && n < run.count && at + n < own_end; ++n)
-                listing.rays[at + n] = run.row;
-            return (at += run.count) < own_end;
+            for (u32 n = 0; n < run.count && at < own_end; ++n, ++at) {
+                Packing::of_result(listing, at).store(job, run, n);
+                if (run.row >= FAR_ROW) listing.rays[at] = run.row;
+            }
+            return at < own_end;
         });
     }
     const bool has_length = IS_SAMPLED && own_start < own_end;
@@ -142,26 +168,38 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     const u32 noted_lanes = __ballot_sync(ALL_LANES, is_noted);
     __syncwarp();
 
-    const u64 warps_end = __shfl_sync(ALL_LANES, own_end, WARP - 1);
-    for (u64 first = __shfl_sync(ALL_LANES, own_start, 0); first < warps_end; first += WARP) {
-        const u64 at = first + lane_index();
-        const u32 ahead = min(own_start - min(own_start, first), u64(WARP));
-        const u32 owner = last_start_at_or_before(
-            lane_index(), WARP, [&](u32 lane) { return __shfl_sync(ALL_LANES, ahead, lane); });
-        const f32 length = __shfl_sync(ALL_LANES, own_length, owner);
-        const u32 number_in_ray = u32(at) - __shfl_sync(ALL_LANES, u32(own_start), owner);
-        if (at >= warps_end) continue;
-        const u64 its_ray = ray - lane_index() + owner;
-        const Packing packed = noted_lanes >> owner & 1
-                                   ? Packing::of_notes(job, its_ray)
-                                   : Packing::of_result(listing, at - number_in_ray);
-        const uint2 entry = __ldcg(packed.entries + number_in_ray);
-        const f32 number = __uint_as_float(entry.y);
-        const float2 span = IS_SAMPLED ? float2{} : __ldcg(packed.spans + number_in_ray);
-        listing.rows[at] = entry.x == FAR_ROW ? __ldcg(listing.rays + at) : i64(entry.x);
-        listing.rays[at] = its_ray;
-        listing.t[at] = IS_SAMPLED ? number : 0.5f * (span.x + span.y);
-        listing.lengths[at] = IS_SAMPLED ? length : number;
-        if (!IS_SAMPLED) reinterpret_cast<float2*>(listing.spans)[at] = span;
+    const u64 first_ray = ray - lane_index(), warps_end = __shfl_sync(ALL_LANES, own_end, WARP - 1);
+    for (u64 start = __shfl_sync(ALL_LANES, own_start, 0); start < warps_end;
+         start += IN_FLIGHT * WARP) {
+        u32 owners[IN_FLIGHT];
+        uint2 entries[IN_FLIGHT];
+        float2 spans[IN_FLIGHT];
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            const u64 first = start + i * WARP, at = first + lane_index();
+            const u32 ahead = min(own_start - min(own_start, first), u64(WARP));
+            const u32 owner = owners[i] = last_start_at_or_before(
+                lane_index(), WARP, [&](u32 lane) { return __shfl_sync(ALL_LANES, ahead, lane); });
+            const u32 number = u32(at) - __shfl_sync(ALL_LANES, u32(own_start), owner),
+                      spill = __shfl_sync(ALL_LANES, own_spill, owner);
+            if (at >= warps_end) continue;
+            const Packing packed = noted_lanes >> owner & 1
+                                       ? Packing::of_note(job, first_ray + owner, spill, number)
+                                       : Packing::of_result(listing, at);
+            entries[i] = *packed.entry;
+            if (!IS_SAMPLED) spans[i] = *packed.span;
+        }
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            const u64 at = start + i * WARP + lane_index();
+            const f32 length = __shfl_sync(ALL_LANES, own_length, owners[i]);
+            if (at >= warps_end) continue;
+            const f32 number = __uint_as_float(entries[i].y);
+            listing.rows[at] = entries[i].x == FAR_ROW ? listing.rays[at] : i64(entries[i].x);
+            listing.rays[at] = first_ray + owners[i];
+            listing.t[at] = IS_SAMPLED ? number : 0.5f * (spans[i].x + spans[i].y);
+            listing.lengths[at] = IS_SAMPLED ? length : number;
+            if (!IS_SAMPLED) reinterpret_cast<float2*>(listing.spans)[at] = spans[i];
+        }
     }
 }

@@ -72,7 +72,7 @@ pub struct Marched<O: ScratchBuffer = DeviceBuffer> {
 ///
 /// Without a capacity it waits for the host once, and a result over [the limit](Context::with_max_bytes) is
 /// [`Error::TooLarge`]. A ray that is not finite is an error that names its row, which costs a wait unless value checks are off.
-/// Scratch is 8 bytes for each ray. A GPU takes up to 768 more, within a 32nd of its memory and half of any scratch budget.
+/// Scratch is 8 bytes for each ray. A GPU takes 4 more, and up to 768 within a 32nd of its memory and half of any scratch budget.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
