@@ -336,8 +336,12 @@ fn a_frame_that_fails_leaves_no_trace(
 fn gpu_a_map_works_on_the_stream_of_each_call() -> Result<()> {
     let new_context = || Stream::cuda(0).map(|stream| Context::new(stream).erase());
     let (one, options) = (&new_context()?, MapOptions::default().with_channels(2));
+    // An arena allocates only on its own stream.
+    let home = new_context()?;
+    let arena = cuscratch::ArenaPool::new(home.output(), 1 << 30)?;
+    let in_arena = home.with_output_in::<cuscratch::Arena<AnyBuffer>>(arena).erase();
     let (mut plain, mut roaming) =
-        (map_of(one, 0.005, options)?, map_of(&new_context()?, 0.005, options)?);
+        (map_of(one, 0.005, options)?, map_of(&in_arena, 0.005, options)?);
     for (turn, view) in views(5, 6).iter().enumerate() {
         fuse(one, &mut plain, view, turn % 2 == 1)?;
         fuse(&new_context()?, &mut roaming, view, turn % 2 == 1)?;

@@ -7,7 +7,8 @@ mod table;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{Allocator, AnyBuffer, AnyPool, Device, Error, Result, Stream};
+use cuscratch_alloc::internal::fill;
+use cuscratch_alloc::{Allocator, AnyBuffer, Device, Error, Result, Stream};
 use cuscratch_kernel::internal::{ItemTable, Parts};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, Source, device_struct, kernels};
 pub(super) use table::{
@@ -74,9 +75,9 @@ pub(super) fn source(base: Source) -> Source {
         .code("store.cuh", include_str!("store.cuh"))
 }
 
-/// Each buffer stays on the stream of the call that added it.
+/// Its memory is taken and released in the order of one stream, and worked on by that of each call.
 pub(super) struct Store {
-    pool: AnyPool,
+    allocator: Allocator<AnyBuffer>,
     /// Its length is a power of two.
     pub(super) table: AnyArray<Entry>,
     slabs: Vec<AnyArray<f32>>,
@@ -92,7 +93,7 @@ pub(super) struct Store {
 impl Store {
     pub(super) fn new(allocator: &Allocator<AnyBuffer>, channels: usize) -> Result<Self> {
         Ok(Self {
-            pool: allocator.pool().clone(),
+            allocator: allocator.clone(),
             table: allocator.zeros(LEAST_ENTRIES)?,
             slabs: Vec::new(),
             planes: FEATURES + channels,
@@ -114,18 +115,14 @@ impl Store {
         if let Some(queue) = stream.queue() {
             queue.refuse_capture("a map, which waits for the host")?;
         }
-        let mut fence = Fence { stream, homes: Vec::new() };
-        for home in self.slabs.iter().map(AnyArray::stream).chain([self.table.stream()]) {
-            if home != stream && !fence.homes.contains(home) {
-                stream.wait_for(home)?;
-                fence.homes.push(home.clone());
-            }
-        }
-        Ok(fence)
+        let home = self.allocator.stream().clone();
+        stream.wait_for(&home).map(|()| Fence { stream, home })
     }
 
-    fn allocator(&self, stream: &Stream) -> Allocator<AnyBuffer> {
-        Allocator::new(self.pool.clone(), stream.clone())
+    /// More memory, for a stream that has its fence.
+    fn blank<T: Pod>(&self, stream: &Stream, len: usize) -> Result<AnyArray<T>> {
+        let memory = blank(&self.allocator, len)?;
+        stream.wait_for(memory.stream()).map(|()| memory)
     }
 
     pub(super) fn leaves(&self) -> usize {
@@ -155,7 +152,11 @@ impl Store {
     }
 
     fn rebuild(&mut self, stream: &Stream, len: usize) -> Result<()> {
-        let mut table = self.allocator(stream).zeros::<Entry>(len)?;
+        let mut table = self.blank::<Entry>(stream, len)?;
+        // Either table may be released before the store's own fence ends.
+        let fence = self.fence(stream)?;
+        // SAFETY: that is the whole table.
+        unsafe { fill(stream, table.device_ptr(), 0, len * size_of::<Entry>())? };
         if let Some(table) = table.as_host_slice_mut() {
             for old in self
                 .table
@@ -167,8 +168,7 @@ impl Store {
                 table[at] = Entry { stamp: 0, ..*old };
             }
         } else {
-            // It is released before the store's own fence ends.
-            let old = &self.table.view().fence("map", stream)?;
+            let old = &self.table;
             let new =
                 DeviceStore { table: (&mut table).into(), entries: len as u32, ..self.on_device() };
             // SAFETY: the new table is empty, and has room for all leaves.
@@ -181,6 +181,7 @@ impl Store {
                 )?
             };
         }
+        drop(fence);
         (self.table, self.stamp, self.is_pending) = (table, 0, false);
         Ok(())
     }
@@ -188,10 +189,8 @@ impl Store {
     /// Keeps the leaves that the round has added, and gives them memory.
     pub(super) fn commit(&mut self, stream: &Stream, added: usize) -> Result<()> {
         while slots_of(self.slabs.len()).start < self.leaves + added {
-            self.slabs.push(blank(
-                &self.allocator(stream),
-                slots_of(self.slabs.len()).len() * self.leaf_len(),
-            )?);
+            self.slabs
+                .push(self.blank(stream, slots_of(self.slabs.len()).len() * self.leaf_len())?);
         }
         (self.leaves, self.is_pending) = (self.leaves + added, false);
         Ok(())
@@ -232,25 +231,23 @@ impl Store {
         Ok(Self {
             table: allocator.upload(&self.table)?,
             slabs,
-            pool: allocator.pool().clone(),
+            allocator: allocator.clone(),
             ..self
         })
     }
 }
 
-/// When it drops, the streams of a store's buffers wait for the one that has used them.
+/// When it drops, the stream of a store's memory waits for the one that has used it.
 #[must_use]
 pub(super) struct Fence<'a> {
     stream: &'a Stream,
-    homes: Vec<Stream>,
+    home: Stream,
 }
 
 impl Drop for Fence<'_> {
     fn drop(&mut self) {
-        for home in &self.homes {
-            // A wait fails only with the device, which the stream's next call reports.
-            let _ = home.wait_for(self.stream);
-        }
+        // A wait fails only with the device, which the stream's next call reports.
+        let _ = self.home.wait_for(self.stream);
     }
 }
 
