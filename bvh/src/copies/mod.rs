@@ -12,12 +12,12 @@ use crate::real::Coordinate;
 use crate::tree::Tree;
 use crate::{AnyArray, Bvh, blank};
 
-/// For a tree on the context's stream that only serves k-NN with a radius.
+/// For a tree on the context's stream that only serves k-NN with a radius. It gives each row's first.
 pub fn hide_copies<const D: usize, T: Coordinate>(
     cx: &AnyContext,
     tree: &mut Bvh<D, AnyBuffer, T>,
-) -> Result<()> {
-    Copies::hide(cx, &mut tree.tree).map(drop)
+) -> Result<AnyArray<u32>> {
+    Ok(Copies::hide(cx, &mut tree.tree)?.firsts)
 }
 
 pub(crate) struct Copies {
@@ -29,8 +29,9 @@ impl Copies {
     /// The tree must be on the context's stream.
     pub(crate) fn hide<T: Coordinate>(cx: &AnyContext, tree: &mut Tree<T>) -> Result<Self> {
         let len = tree.offsets.total();
-        let (mut slots, mut firsts) =
-            (cx.scratch().zeros(len + len / 2 + 1)?, blank(cx.scratch(), len)?);
+        // A few points take as long as their longest probe, and many as long as the table's traffic.
+        let mut slots = cx.scratch().zeros((4 * len).min(len + len / 2 + (1 << 18)))?;
+        let mut firsts = blank(cx.scratch(), len)?;
         match cx.stream().queue() {
             None => cpu::hide(cx, tree, slots.host_mut(), firsts.host_mut())?,
             Some(_) => cuda::hide(cx, tree, &slots, &mut firsts)?,

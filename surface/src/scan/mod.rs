@@ -130,7 +130,19 @@ impl Scale {
 struct Scan<'a, T: Coordinate> {
     points: Fenced<'a, [T; 3]>,
     normals: Fenced<'a, [f32; 3]>,
+    /// It finds no copies.
     tree: &'a Bvh<3, AnyBuffer, T>,
+    /// For each row: the first at its place.
+    firsts: AnyArray<u32>,
+}
+
+impl<T: Coordinate> Scan<'_, T> {
+    /// Each member's rows that are no copies. It waits for the host.
+    fn distinct_rows(&self) -> Result<Vec<Vec<usize>>> {
+        let firsts = self.firsts.to_vec()?;
+        let members = self.tree.offsets().ranges();
+        Ok(members.map(|rows| rows.filter(|&row| firsts[row] as usize == row).collect()).collect())
+    }
 }
 
 /// The centres of some cells, and their nearest points.
@@ -168,11 +180,12 @@ where
     finite::check(cx, "normals", normals.cast()?, 3)?;
     let scratch = &cx.with_output_in_scratch();
     let mut tree = bvh::build(scratch, (points, offsets))?;
-    bvh::internal::hide_copies(scratch, &mut tree)?;
+    let firsts = bvh::internal::hide_copies(scratch, &mut tree)?;
     let scan = Scan {
         points: points.fence("points", cx.stream())?,
         normals: normals.fence("normals", cx.stream())?,
         tree: &tree,
+        firsts,
     };
     let (extents, spacings) = spacing::of_members(scratch, &scan)?;
     let sizes = extents.iter().zip(offsets.ranges()).enumerate();

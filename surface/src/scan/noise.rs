@@ -21,10 +21,9 @@ pub(super) fn check<T: Coordinate>(
     let options = NormalOptions::default().with_facing(Facing::Either);
     let variation =
         bvh::normals(&cx.with_value_checks(false), scan.tree, options)?.variation.to_vec()?;
-    let noisy = scan.tree.offsets().ranges().zip(extents).position(|(rows, extent)| {
+    let noisy = scan.distinct_rows()?.iter().zip(extents).position(|(rows, extent)| {
         extent.is_rough
-            && 2 * variation[rows.clone()].iter().filter(|&&share| share > FOAM).count()
-                > rows.len()
+            && 2 * rows.iter().filter(|&&row| variation[row] > FOAM).count() > rows.len()
     });
     noisy.map_or(Ok(()), |member| {
         let reason = format!(

@@ -218,16 +218,17 @@ fn copies_count_once(stream: Stream) -> Result<()> {
     // A camera leaves the pixels without a reading at its own place.
     let (blind, up) = (vec![[0.0, 0.0, 3.0]; 9000], vec![[0.0, 0.0, 1.0]; 9000]);
     let clouds = [
-        (points.repeat(6), normals.repeat(6)),
+        (points.clone(), normals.clone()),
         (points.repeat(25), normals.repeat(25)),
-        ([&blind[..], &points].concat(), [up, normals.clone()].concat()),
+        ([&blind[..], &points].concat(), [&up[..], &normals].concat()),
     ];
-    for mesh in meshes_of(cx, &clouds, ScanOptions::default())? {
-        assert_encloses(&mesh, 0, ball.closed_volume());
-    }
-    let options = ScanOptions::default().with_voxel_size(0.2);
-    let meshes = meshes_of(cx, &[(points, normals), clouds[1].clone()], options)?;
+    let meshes = meshes_of(cx, &clouds, ScanOptions::default())?;
     assert_same(&meshes[0].vertices, &meshes[1].vertices);
+    meshes.iter().for_each(|mesh| assert_encloses(mesh, 0, ball.closed_volume()));
+
+    let foam = ([blind, Random(3).points(500)].concat(), [&up[..], &up[..500]].concat());
+    let error = meshes_of(cx, &[foam], ScanOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("show no surface"), "{error}");
     Ok(())
 }
 

@@ -6,8 +6,6 @@
 mod cpu;
 mod cuda;
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Offsets, Result};
 use cuscratch_bvh::{self as bvh, Coordinate, KnnOptions};
@@ -60,8 +58,6 @@ pub(super) struct Extent {
 
 impl Extent {
     fn of(samples: &[Sample]) -> Self {
-        // A hidden copy has no neighbours.
-        let samples = Vec::from_iter(samples.iter().filter(|it| it.reach > 0.0));
         let tenth = |nth: usize, mut all: Vec<f64>| {
             let at = all.len() * nth / 10;
             if all.is_empty() { 0.0 } else { *all.select_nth_unstable_by(at, f64::total_cmp).1 }
@@ -98,13 +94,12 @@ struct Survey<T: Coordinate> {
     samples: AnyArray<Sample>,
 }
 
-/// One from each of so many runs of rows. An even stride could fall in step with a scanner's beams.
-fn pick(rows: Range<usize>, runs: usize) -> impl Iterator<Item = Sample> {
-    let start_of = move |run: usize| rows.start + run * rows.len() / runs;
+/// One from each of some runs of `len` places. An even stride could fall in step with a scanner's beams.
+fn pick(len: usize) -> impl Iterator<Item = usize> {
+    let runs = if len < NEIGHBORS { 0 } else { len.min(SAMPLES) };
+    let start_of = move |run: usize| run * len / runs;
     (0..runs).map(move |run| {
-        let row =
-            start_of(run) + scrambled(run as u64) as usize % (start_of(run + 1) - start_of(run));
-        Sample { row: row as u32, ..Sample::zeroed() }
+        start_of(run) + scrambled(run as u64) as usize % (start_of(run + 1) - start_of(run))
     })
 }
 
@@ -114,24 +109,37 @@ pub(super) fn of_members<T: Coordinate>(
     scan: &Scan<'_, T>,
 ) -> Result<(Vec<Extent>, AnyArray<f32>)> {
     let members = scan.tree.offsets();
-    let counts = members
-        .ranges()
-        .map(|rows| if rows.len() < NEIGHBORS { 0 } else { rows.len().min(SAMPLES) });
-    let runs = Offsets::from_counts(counts)?;
-    let picked = members.ranges().zip(runs.ranges()).flat_map(|(rows, own)| pick(rows, own.len()));
     let options = KnnOptions::default().with_packed_indices().with_radius(f32::INFINITY);
     let found = bvh::knn_of_points(cx, scan.tree, NEIGHBORS, options)?;
     let mut survey = Survey {
-        samples: cx.scratch().upload(&Vec::from_iter(picked))?,
+        samples: blank(cx.scratch(), 0)?,
         nearest: found.indices,
         squares: found.squared_distances,
         reaches: blank(cx.scratch(), members.total())?,
         spacings: blank(cx.scratch(), members.total())?,
     };
-    match cx.stream().queue() {
-        None => cpu::survey(scan, &runs, &mut survey),
-        Some(_) => cuda::survey(cx, scan, &mut survey)?,
+    let mut sample = |picked: Vec<Vec<usize>>| -> Result<_> {
+        let runs = Offsets::from_counts(picked.iter().map(Vec::len))?;
+        let samples =
+            picked.iter().flatten().map(|&row| Sample { row: row as u32, ..Sample::zeroed() });
+        survey.samples = cx.scratch().upload(&Vec::from_iter(samples))?;
+        match cx.stream().queue() {
+            None => cpu::survey(scan, &runs, &mut survey),
+            Some(_) => cuda::survey(cx, scan, &mut survey)?,
+        }
+        Ok((survey.samples.to_vec()?, runs))
+    };
+    let (mut samples, mut runs) = sample(
+        members.ranges().map(|rows| pick(rows.len()).map(|at| rows.start + at).collect()).collect(),
+    )?;
+    // A copy has no neighbours.
+    if samples.iter().any(|it| it.reach == 0.0) {
+        (samples, runs) = sample(
+            scan.distinct_rows()?
+                .iter()
+                .map(|rows| pick(rows.len()).map(|at| rows[at]).collect())
+                .collect(),
+        )?;
     }
-    let samples = survey.samples.to_vec()?;
     Ok((runs.ranges().map(|own| Extent::of(&samples[own])).collect(), survey.spacings))
 }
