@@ -63,10 +63,10 @@ pub enum FpsMode {
     ExactFullScan,
     /// Faster on a GPU, by anchors that are short of the farthest. All other fields are exact for the anchors that it picks.
     ///
-    /// With the default settings, the greatest distance to an anchor grows by less than a tenth. On a lattice where that is only
-    /// a step or two, it can grow to the next distances that the lattice has, as from 2 to √6.
+    /// With the default settings, the greatest distance to an anchor grows by less than a tenth.
     ///
-    /// The CPU picks the exact anchors, and so does a GPU for a member of up to 4,096 points or fewer than 1,024 anchors.
+    /// The CPU picks the exact anchors, and so does a GPU for a member of up to 4,096 points, of fewer than 1,024 anchors, or
+    /// whose points are evenly spaced, as on a lattice.
     ApproxBucketed(Approximation),
 }
 

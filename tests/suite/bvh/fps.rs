@@ -182,18 +182,32 @@ fn gpu_approximate_anchors_cover_nearly_as_well() -> Result<()> {
     let (cx, random) = (Context::new(gpu()), &mut Random(11));
     let cube = random.points::<3>(30_000);
     let shaped = |shape: fn([f32; 3]) -> [f32; 3]| Vec::from_iter(cube.iter().copied().map(shape));
-    let clouds = [
+    let clumped = |side: f32, width: f32| {
+        let clump = |c: f32| (side * c).floor() + width * (side * c).fract();
+        Vec::from_iter(cube.iter().map(|at| at.map(clump)))
+    };
+    let jittered = |width: f32| {
+        let moved = oracle::cube([0; 3], [30; 3]).zip(&cube);
+        Vec::from_iter(
+            moved.map(|(at, by)| [0, 1, 2].map(|i| 0.1 * (at[i] as f32 + width * by[i]))),
+        )
+    };
+    let mut clouds = vec![
         shaped(|at| at),
         shaped(|[x, y, _]| [x, y, 0.0]),
         shaped(|[x, y, _]| [x, 1e-3 * y, 0.0]),
-        shaped(|at| at.map(|c| (24.0 * c).floor())),
-        shaped(|[x, y, _]| [(150.0 * x).floor(), (150.0 * y).floor(), 0.0]),
-        shaped(|at| at.map(|c| (3.0 * c).floor() + 0.1 * c)),
         shaped(|at| at.map(|c| (8.0 * c).exp())),
         shaped(|at| (wide(at) - 0.5).normalize().as_vec3().into()),
+        shaped(|[x, y, _]| [(150.0 * x).floor(), (150.0 * y).floor(), 0.0]),
+        shaped(|at| (60.0 * (wide(at) - 0.5).normalize()).floor().as_vec3().into()),
+        clumped(70.0, 0.0),
+        clumped(14.0, 0.1),
+        clumped(3.0, 0.03),
     ];
-    for count in [1024, 1500, 4096, 9000] {
-        let counts = &[count; 8];
+    clouds.extend([0.0, 0.02, 0.25, 0.5].map(|width| clumped(24.0, width)));
+    clouds.extend([0.0, 0.1, 0.6].map(jittered));
+    for count in (0..21).map(|step| (1024.0 * 1.12f32.powi(step)) as usize) {
+        let counts = &vec![count; clouds.len()];
         let sampled = |mode| sample(&cx, &clouds, counts, Start::default(), mode);
         let [exact, rough] = [sampled(EXACT[0])?, sampled(all_modes()[2])?];
         let (picks, [least, found]) = (
@@ -202,15 +216,12 @@ fn gpu_approximate_anchors_cover_nearly_as_well() -> Result<()> {
         );
         let widest = |radii: &[f32]| radii.iter().copied().fold(0.0, f32::max);
         for (member, (least, found)) in least.chunks(count).zip(found.chunks(count)).enumerate() {
-            // A lattice has only a few squared distances to choose from.
-            let most = (1.1 * 1.1 * widest(least)).max(if member == 3 {
-                widest(least) + 2.0
-            } else {
-                0.0
-            });
-            assert!(widest(found) <= most, "{count} anchors of member {member}");
+            assert!(
+                widest(found) <= 1.1 * 1.1 * widest(least),
+                "{count} anchors of member {member}"
+            );
         }
-        assert_ne!(picks, exact.indices.to_vec()?);
+        assert_ne!(picks[..count], exact.indices.to_vec()?[..count]);
         assert_same(&sampled(all_modes()[2])?.indices.to_vec()?, &picks);
         for strict in [approximate(1, 2, 0.25), approximate(4, 2, 1.0)] {
             assert_same(&sampled(strict)?.indices.to_vec()?, &exact.indices.to_vec()?);

@@ -81,6 +81,9 @@ device_struct! {
         fresh: [u32; 2],
         settled: u32,
         floor: u32,
+        /// Its groups whose points lie as on a lattice.
+        regular: u32,
+        padding: [u32; 3],
     }
 
     #[derive(Clone, Copy, Pod, Zeroable)]
@@ -97,6 +100,7 @@ kernels! {
     struct Kernels {
         fn fill_buckets(job: DeviceJob, field: Bucketed, starts: Ptr<u64>);
         fn join_bounds(parts: Ptr<Bounds>, len: u32, wholes: PtrMut<Bounds>);
+        fn count_regular(job: DeviceJob, field: Bucketed, rounds: Rounds);
         fn settle_anchors(job: DeviceJob, field: Bucketed, rounds: Rounds);
         fn key_by_rank(job: DeviceJob, field: Bucketed, keys: PtrMut<u64>, indices: PtrMut<u32>);
         fn take_highest(job: DeviceJob, sorted: Ptr<u32>, indices: PtrMut<i64>);
@@ -192,6 +196,14 @@ pub(super) fn pick(
         // SAFETY: the field is filled, the tallies are zero, and an inbox is read only as far as it
         // was written.
         unsafe {
+            if share < 1.0 {
+                kernels.count_regular(
+                    Launch::over(stream, groups * FAN, THREADS),
+                    job,
+                    field,
+                    rounds,
+                )?;
+            }
             kernels.settle_anchors(launch, job, field, rounds)?;
             kernels.key_by_rank(
                 Launch::over(stream, rows, THREADS),

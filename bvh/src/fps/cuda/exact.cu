@@ -11,7 +11,8 @@
 // rank puts them in order afterwards.
 //
 // To approximate, a champion looks for rivals only in the inner part of its ball. More settle in
-// each round, and some of them nearer to each other than their ranks say.
+// each round, and some of them nearer to each other than their ranks say. A lattice has so few
+// distances that this would cost its covering radius a whole step, so it is sampled exactly.
 //
 // A histogram of the settled distances gives a *floor*: a distance under which no point can be
 // among those wanted. The rounds end when one settles nothing.
@@ -108,6 +109,43 @@ __device__ Ball* inbox_of(const Rounds& rounds, u32 group) {
     return reinterpret_cast<Ball*>(rounds.inboxes) + u64(group) * INBOX;
 }
 
+// Whether a quarter of the lanes' points are equally far from their nearest, or half of them nearly
+// so. Random points hardly ever are. Those within the ball count as the point itself.
+__device__ bool is_regular(const Ball& own) {
+    f32 nearest = infinity();
+    for (u32 lane = 0; lane < WARP; ++lane) {
+        const f32 distance = squared_distance(own.centre, own.of_lane(lane).centre);
+        if (distance > own.reach) nearest = fminf(nearest, distance);
+    }
+    u32 equal = 0, alike = 0;
+    for (u32 lane = 0; lane < WARP; ++lane) {
+        const f32 difference = fabsf(__shfl_sync(ALL_LANES, nearest, lane) - nearest);
+        equal += difference < nearest / 200, alike += difference < nearest / 10;
+    }
+    return __any_sync(ALL_LANES, equal >= WARP / 4 || alike >= WARP / 2);
+}
+
+// A warp owns a group, and looks at the points from its start on. A lattice may be one of small
+// clumps, so it also looks at about as many as four anchors will have.
+KERNEL count_regular(DeviceJob job, Bucketed field, Rounds rounds) {
+    const u32 bucket = warp_number() * WARP;
+    if (bucket >= field.buckets) return;
+    const u32 member = field.champions[bucket].member,
+              first = field.bucket_bounds[bucket].first_row,
+              end = first_row(job.points.members, member + 1);
+    const u32 stride = rows_in(job.points.members, member) / rows_in(job.anchors, member) / 8 + 1;
+    if (first + u64(WARP) * stride > end) return;
+    const auto own = [&](u32 stride) {
+        return vector(field.points[first + lane_index() * stride].position);
+    };
+    const Ball wide = {own(stride)};
+    // Points that are so many lanes apart are not of one clump.
+    const f32 apart =
+        warp_min(squared_distance(wide.centre, wide.of_lane(lane_index() + 12).centre));
+    if ((is_regular({own(1), 0}) || is_regular({wide.centre, apart / 16})) && lane_index() == 0)
+        atomicAdd(&tally_of(field, rounds, member).regular, 1);
+}
+
 // Makes the bucket's champion an anchor if nothing in its ball outranks it, and returns whether so.
 __device__ bool try_to_settle(const DeviceJob& job, const Bucketed& field, const Rounds& rounds,
                               u32 bucket, u32 round) {
@@ -116,13 +154,14 @@ __device__ bool try_to_settle(const DeviceJob& job, const Bucketed& field, const
     const bool is_lenient =
         rounds.share < 1 && rows_in(job.anchors, mine.member) >= LEAST_APPROXIMATED;
     const Ball ball = {vector(mine.position), mine.distance};
-    const Candidate candidate = {
+    Candidate candidate = {
         {ball.centre, is_lenient ? fmaxf(rounds.share * ball.reach, 1e-45f) : ball.reach},
         rank_of(mine.distance, mine.index)};
     if (!(mine.distance > 0) ||
         candidate.loses_to(sibling.position, sibling.distance, sibling.index))
         return false;
     Tally& tally = tally_of(field, rounds, mine.member);
+    if (tally.regular > rows_in(field.groups, mine.member) / 8) candidate.ball = ball;
     const u32 bin = bits_of(mine.distance) >> BIN_SHIFT;
     if (bin < tally.floor || candidate.loses_anywhere(field, mine.member)) return false;
 
