@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::marker::PhantomData;
+use std::thread::{self, ThreadId};
 use std::{fmt, slice};
 
 use bytemuck::Pod;
@@ -24,6 +25,8 @@ pub struct Buffer<T, B: ScratchBuffer = DeviceBuffer> {
     pub(crate) address: u64,
     len: usize,
     pub(crate) stream: Stream,
+    /// On the host, the thread that made it stands for its stream.
+    maker: Option<ThreadId>,
     /// Cleared by whatever may write the elements.
     mark: Option<u64>,
     elements: PhantomData<T>,
@@ -52,6 +55,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
             address,
             len,
             stream: stream.clone(),
+            maker: stream.queue().is_none().then(|| thread::current().id()),
             mark: None,
             elements: PhantomData,
         };
@@ -116,6 +120,7 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
 
     /// Copies the elements to the host, waiting for the stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.maker.map_or(Ok(()), crate::notice::report_of)?;
         self.view().to_vec()
     }
 
@@ -184,7 +189,15 @@ impl<T: Pod, B: ScratchBuffer> Buffer<T, B> {
         let view = self.view().cast::<U>()?;
         let (address, len) = (view.device_ptr(), view.len());
         let (memory, stream) = (self.memory.take(), self.stream.clone());
-        Ok(Buffer { memory, address, len, stream, mark: None, elements: PhantomData })
+        Ok(Buffer {
+            memory,
+            address,
+            len,
+            stream,
+            maker: self.maker,
+            mark: None,
+            elements: PhantomData,
+        })
     }
 }
 
@@ -206,6 +219,7 @@ impl<T: Pod> Buffer<T, AnyBuffer> {
             address: self.address,
             len: self.len,
             stream,
+            maker: self.maker,
             mark: None,
             elements: PhantomData,
         })

@@ -229,7 +229,16 @@ impl<T> Drop for Notice<T> {
 
 /// Fails with the first notice on this stream that is due.
 pub(crate) fn report(queue: Option<&Queue>) -> Result<()> {
-    let Some(record) = first_due(Place::of(queue)) else { return Ok(()) };
+    report_at(Place::of(queue))
+}
+
+/// The same for the host's work on any thread.
+pub(crate) fn report_of(thread: ThreadId) -> Result<()> {
+    report_at(Place::Host(thread))
+}
+
+fn report_at(place: Place) -> Result<()> {
+    let Some(record) = first_due(place) else { return Ok(()) };
     record.is_reported.store(true, Relaxed);
     Err((record.explain)(record.load(), record.has_owner.load(Relaxed)))
 }

@@ -153,6 +153,10 @@ fn waits_fail_with_an_overflow_until_it_is_taken(stream: Stream) -> Result<()> {
             assert_fails(topology::coarsen(cx, &one, 2), "`grow` it");
             assert_fails(host.upload(&rows), "`grow` it");
         }
+        assert_fails(
+            std::thread::scope(|scope| scope.spawn(|| rows.to_vec()).join().unwrap()),
+            "`grow` it",
+        );
         let other = || Stream::new(stream.device())?.synchronize();
         std::thread::scope(|scope| scope.spawn(other).join().unwrap())?;
         assert!(fixed.take_overflow()?.is_some());
