@@ -342,6 +342,15 @@ fn a_layer_of_stride_1_is_undone_by_its_own_kind(device: Device) -> Result<()> {
 }
 
 #[apply(devices)]
+fn a_dense_layer_that_does_not_fit_is_an_error(device: Device) -> Result<()> {
+    let store = nn::VarStore::new(device);
+    let net = layers::seq().add_dense(nn::linear(store.root(), 3, 5, Default::default()));
+    let outcome = input(&mut Random::new(10, device), 2)?.apply_t(&net, false);
+    assert!(matches!(outcome, Err(cuscratch_alloc::Error::Torch { .. })));
+    Ok(())
+}
+
+#[apply(devices)]
 fn sums_over_many_rows_do_not_stall_in_half_types(
     device: Device,
     #[values(Kind::BFloat16, Kind::Half)] kind: Kind,

@@ -4,6 +4,7 @@ mod make;
 mod members;
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use cuscratch_alloc::{Error, Result};
@@ -113,9 +114,14 @@ impl SparseTensor {
         Self::at(&self.ops, self.site.clone(), features.shallow_clone())
     }
 
-    /// `change` of the features, on the same voxels. That is how tch's own layers apply.
+    /// `change` of the features, on the same voxels. That is how tch's own layers apply. Those panic where they fail, which
+    /// becomes an [`Error::Torch`] here.
     pub fn map(&self, change: impl FnOnce(&Tensor) -> Tensor) -> Result<Self> {
-        Self::at(&self.ops, self.site.clone(), change(&self.features))
+        let changed =
+            catch_unwind(AssertUnwindSafe(|| change(&self.features))).map_err(|cause| {
+                cause.downcast::<String>().map_or_else(|other| resume_unwind(other), Error::torch)
+            })?;
+        Self::at(&self.ops, self.site.clone(), changed)
     }
 
     /// The features of each point or voxel that this grid was made from, in their order and with
