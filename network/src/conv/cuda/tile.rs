@@ -116,7 +116,7 @@ impl OuterTuning {
             (Some(_), 64) if is_half      => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 8 },
             (Some(_), _) if is_half       => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 2 },
             (Some(_), 32)                 => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 8 },
-            (Some(_), _)                  => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 3, blocks: 4 },
+            (Some(_), _)                  => Self { engine: Mma,     warp_rows: 32, pairs: 32, stages: 2, blocks: 6 },
             (None, 32)                    => Self { engine: Fma,     warp_rows: 32, pairs: 16, stages: 3, blocks: 8 },
             (None, _)                     => Self { engine: Fma,     warp_rows: 32, pairs: 32, stages: 2, blocks: 6 },
         }
