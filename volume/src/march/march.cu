@@ -119,19 +119,22 @@ KERNEL __launch_bounds__(THREADS, BLOCKS)
     count_entries(__grid_constant__ const Job job, u64* counts, u32* alarm) {
     if (thread_index() >= job.len) return;
     u64 count = 0;
-    Packing place = Packing::of_note(job, thread_index(), 0, 0);
-    u32 room = job.noted;
-    bool has_asked = false;
-    const auto gets_spill = [&] {
-        if (has_asked) return false;
-        const u32 spill = job.tickets[1 + thread_index()] = atomicAdd(job.tickets, 1);
-        place = Packing::of_note(job, thread_index(), spill, job.noted);
-        room = room_with(job, spill) - job.noted, has_asked = true;
-        return room > 0;
-    };
+    u32 spill = job.spills;
     const auto note = [&](const Run& run) {
-        for (u32 n = 0; n < run.count && (room > 0 || gets_spill()); ++n, --room)
-            place.store(job, run, n), place = Packing::at_note(place.entry + NOTE_WORDS);
+        // Most runs take this short way.
+        if (count + run.count <= job.noted) {
+            uint2* first =
+                Packing::of_note(job, thread_index(), 0, 0).entry + u32(count) * NOTE_WORDS;
+#pragma unroll 1
+            for (u32 n = 0; n < run.count; ++n)
+                Packing::at_note(first + n * NOTE_WORDS).store(job, run, n);
+        } else {
+            if (count <= job.noted)
+                spill = job.tickets[1 + thread_index()] = atomicAdd(job.tickets, 1);
+#pragma unroll 1
+            for (u32 n = 0; n < run.count && count + n < room_with(job, spill); ++n)
+                Packing::of_note(job, thread_index(), spill, count + n).store(job, run, n);
+        }
         return count += run.count, true;
     };
     if (!for_each_run(job, thread_index(), note)) raise(alarm);
