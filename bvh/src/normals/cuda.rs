@@ -4,7 +4,7 @@ use cuscratch_kernel::internal::{Alarm, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::EDGE_BITS;
-use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, TERRAIN, Task, up_in};
+use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, TERRAIN, Task, WEDGE, up_in};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -53,7 +53,8 @@ kernels! {
 
 kernels! {
     struct Orienting {
-        fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>);
+        fn measure_reaches(asking: Asking, graph: Graph, reaches: PtrMut<f32>);
+        fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>);
         fn offer_edges(asking: Asking, graph: Graph, round: u32);
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
@@ -82,6 +83,8 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
     source(dtype, THREADS)
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
+        .constant("WEDGE_AS_IS", WEDGE[0])
+        .constant("WEDGE_MIRRORED", WEDGE[1])
         .constant("TERRAIN", TERRAIN)
         .code("orient.cu", include_str!("orient.cu"))
 });
@@ -136,6 +139,7 @@ fn orient<T: Coordinate>(
     let (mut links, mut hooks, mut best) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
     let (mut centres, mut votes) = (scratch.zeros(len)?, scratch.zeros(len)?);
+    let mut reaches = blank(scratch, len)?;
     let graph = Graph {
         normals: request.normals,
         edges: request.neighbors,
@@ -152,7 +156,8 @@ fn orient<T: Coordinate>(
     let (centres, votes) = ((&mut centres).into(), (&mut votes).into());
     // SAFETY: each edge names a row or none, and each kernel writes what later ones read.
     unsafe {
-        kernels.weigh_edges(launch, asking, graph, request.variation.into())?;
+        kernels.measure_reaches(launch, asking, graph, (&mut reaches).into())?;
+        kernels.weigh_edges(launch, asking, graph, request.variation.into(), (&reaches).into())?;
         for round in 0..rounds {
             kernels.offer_edges(launch, asking, graph, round)?;
             kernels.hook_trees(launch, asking, graph, round)?;

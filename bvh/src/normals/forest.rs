@@ -8,7 +8,7 @@ use glam::{Vec3, Vec4};
 use rayon::prelude::*;
 
 use super::cpu::offset;
-use super::{CLEAN, Fitted, NO_EDGE, TERRAIN, Task, up_in};
+use super::{CLEAN, Fitted, NO_EDGE, TERRAIN, Task, WEDGE, up_in};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
@@ -29,12 +29,28 @@ impl Links<'_> {
     }
 }
 
-/// How little an edge is to be trusted, in the upper bits of a rank, and whether its normals are opposed. `reach` is the distance of
-/// the point's farthest neighbour.
-fn weigh(own: Vec3, other: Vec3, between: Vec3, reach: f32, is_clean: bool) -> (u32, bool) {
+/// What a point's neighbours are like.
+struct Around {
+    /// How far the farthest is, and theirs on average.
+    reach: f32,
+    usual_reach: f32,
+    is_clean: bool,
+}
+
+/// How little an edge is to be trusted, doubled, and 1 more if its normals are opposed. For a step it is [`NO_EDGE`].
+fn weigh(
+    own: Vec3,
+    other: Vec3,
+    between: Vec3,
+    &Around { reach, usual_reach, is_clean }: &Around,
+) -> u32 {
     let (way, agreement) = (direction_of(between), own.dot(other));
     let mirrored = agreement - 2.0 * way.dot(own) * way.dot(other);
     let is_contested = (agreement < 0.0) != (mirrored < 0.0);
+    let is_wedge = agreement.abs() < WEDGE[0] && mirrored.abs() > WEDGE[1];
+    if is_clean && is_contested && way.dot(between) > usual_reach && !is_wedge {
+        return NO_EDGE;
+    }
     let trust = match (is_clean, is_contested) {
         (true, true) => mirrored.abs() - 2.0 * (1.0 - way.dot(between) / reach),
         (true, false) => mirrored.abs(),
@@ -42,7 +58,7 @@ fn weigh(own: Vec3, other: Vec3, between: Vec3, reach: f32, is_clean: bool) -> (
         (false, false) => mirrored.abs().min(agreement.abs()),
     };
     let doubt = (1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
-    (doubt as u32, if is_clean { mirrored } else { agreement } < 0.0)
+    2 * doubt as u32 + u32::from(if is_clean { mirrored } else { agreement } < 0.0)
 }
 
 fn direction_of(between: Vec3) -> Vec3 {
@@ -62,18 +78,24 @@ pub(super) fn orient<T: Coordinate>(
         )
     };
     let edges_of = |row: usize| (row * k..(row + 1) * k).filter(|&edge| neighbors[edge] != NO_EDGE);
-    // Each is doubled, and 1 more if the normals are opposed.
-    let (mut doubts, variation) =
-        (cx.scratch().zeros::<u32>(neighbors.len())?, fitted.variation.host());
+    let others_of = |row: usize| edges_of(row).map(|edge| neighbors[edge] as usize);
+    let way = |from: usize, to: usize| offset(points.point(from), points.point(to));
+    let mut reaches = cx.scratch().zeros::<f32>(points.len())?;
+    reaches.host_mut().par_iter_mut().enumerate().for_each(|(row, reach)| {
+        let to = way(row, others_of(row).next_back().unwrap_or(row));
+        *reach = direction_of(to).dot(to);
+    });
+    let (reaches, variation) = (reaches.host(), fitted.variation.host());
+    let mut doubts = cx.scratch().zeros::<u32>(neighbors.len())?;
     doubts.host_mut().par_chunks_mut(k).enumerate().for_each(|(row, doubts)| {
-        let others = || edges_of(row).map(|edge| neighbors[edge] as usize);
-        let way_to = |other| offset(points.point(row), points.point(other));
-        let reach = others().map(way_to).map(|to| direction_of(to).dot(to)).fold(0.0, f32::max);
-        let is_clean = others().any(|other| variation[other] < CLEAN);
-        for (entry, other) in doubts.iter_mut().zip(others()) {
-            let (doubt, is_opposed) =
-                weigh(normal(row), normal(other), way_to(other), reach, is_clean);
-            *entry = 2 * doubt + u32::from(is_opposed);
+        let around = Around {
+            reach: reaches[row],
+            usual_reach: others_of(row).map(|other| reaches[other]).sum::<f32>()
+                / others_of(row).count() as f32,
+            is_clean: others_of(row).any(|other| variation[other] < CLEAN),
+        };
+        for (entry, other) in doubts.iter_mut().zip(others_of(row)) {
+            *entry = weigh(normal(row), normal(other), way(row, other), &around);
         }
     });
 
@@ -86,7 +108,7 @@ pub(super) fn orient<T: Coordinate>(
         let offers = unsafe { &*(std::ptr::from_mut(best.host_mut()) as *const [AtomicU64]) };
         let (root_of, doubts) = (|row: usize| links.host()[row] as usize / 2, doubts.host());
         (0..points.len()).into_par_iter().for_each(|row| {
-            for edge in edges_of(row) {
+            for edge in edges_of(row).filter(|&edge| doubts[edge] != NO_EDGE) {
                 let (roots, rank) = (
                     [row, neighbors[edge] as usize].map(root_of),
                     u64::from(doubts[edge] / 2) << EDGE_BITS | edge as u64,

@@ -25,6 +25,8 @@ const UP: [f32; 3] = [0.0025, 0.025, 0.25];
 const TERRAIN: f32 = 0.6;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 const CLEAN: f32 = 0.02;
+/// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
+const WEDGE: [f32; 2] = [0.95, 0.99];
 /// A place in the graph with no neighbour.
 const NO_EDGE: u32 = u32::MAX;
 
@@ -72,8 +74,8 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
-/// Points that coincide count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
-/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 16 more, and 8 for each neighbour. Neighbours whose squared distances
+/// Points that coincide exactly count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
+/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 20 more, and 8 for each neighbour. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```

@@ -12,48 +12,73 @@ constexpr u64 NO_RANK = ~0ull;
 // across a sharp edge and through a thin wall. But noise looks like a thin wall. So where the
 // normals as they are say otherwise, the mirror is believed only in a clean cloud, and the more
 // so the longer the edge is.
+//
+// A step looks like one too, as from a roof to the ground. But only points at its rim reach across
+// it, and further than those around them do. Such an edge is left out, unless it spans a wedge.
+struct Around {
+    // How far the point's farthest neighbour is, and theirs on average.
+    f32 reach, usual_reach;
+    bool is_clean;
+};
+
 struct Verdict {
     u32 doubt;
-    bool is_opposed;
+    bool is_opposed, is_step;
 
-    __device__ Verdict(float3 own, float3 other, float3 between, f32 reach, bool is_clean) {
+    __device__ Verdict(float3 own, float3 other, float3 between, const Around& around) {
         const float3 way = direction_of(between);
-        const f32 agreement = dot(own, other),
+        const f32 agreement = dot(own, other), length = dot(way, between),
                   mirrored = agreement - 2 * dot(way, own) * dot(way, other);
+        const bool is_contested = (agreement < 0) != (mirrored < 0),
+                   is_wedge = fabsf(agreement) < WEDGE_AS_IS && fabsf(mirrored) > WEDGE_MIRRORED;
         f32 trust = fabsf(mirrored);
-        if ((agreement < 0) != (mirrored < 0)) {
-            trust = is_clean ? trust - 2 * (1 - dot(way, between) / reach) : -trust;
-        } else if (!is_clean) {
+        if (is_contested) {
+            trust = around.is_clean ? trust - 2 * (1 - length / around.reach) : -trust;
+        } else if (!around.is_clean) {
             trust = fminf(trust, fabsf(agreement));
         }
         doubt = fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
-        is_opposed = (is_clean ? mirrored : agreement) < 0;
+        is_opposed = (around.is_clean ? mirrored : agreement) < 0;
+        is_step = around.is_clean && is_contested && length > around.usual_reach && !is_wedge;
     }
 };
 
-KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32* variation) {
+KERNEL measure_reaches(__grid_constant__ const Asking asking, Graph graph, f32* reaches) {
+    if (thread_index() >= asking.queries.rows) return;
+    const Query query(asking, thread_index());
+    u32 farthest = NO_EDGE;
+    for (u32 place = graph.k; place-- > 0 && farthest == NO_EDGE;)
+        farthest = graph.edges[u64(place) * asking.queries.rows + thread_index()];
+    const float3 between =
+        farthest == NO_EDGE ? float3{} : offset_to(asking, query.position, farthest);
+    reaches[query.row] = dot(direction_of(between), between);
+}
+
+KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32* variation,
+                   const f32* reaches) {
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const float3 own = normal_at(asking, graph.normals, query.row);
     graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
-    f32 reach = 0;
-    bool is_clean = false;
+    Around around = {reaches[query.row]};
+    u32 count = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u32 row = graph.edges[u64(place) * asking.queries.rows + thread_index()];
         if (row == NO_EDGE) continue;
-        const float3 between = offset_to(asking, query.position, row);
-        reach = fmaxf(reach, dot(direction_of(between), between));
-        is_clean = is_clean || variation[row] < CLEAN;
+        around.usual_reach += reaches[row], ++count;
+        around.is_clean = around.is_clean || variation[row] < CLEAN;
     }
+    around.usual_reach /= count;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 row = graph.edges[edge];
         if (row == NO_EDGE) continue;
         const Verdict verdict(own, normal_at(asking, graph.normals, row),
-                              offset_to(asking, query.position, row), reach, is_clean);
-        graph.edges[edge] = 2 * row + verdict.is_opposed, graph.doubts[edge] = verdict.doubt;
+                              offset_to(asking, query.position, row), around);
+        graph.edges[edge] = verdict.is_step ? NO_EDGE : 2 * row + verdict.is_opposed;
+        graph.doubts[edge] = verdict.doubt;
     }
 }
 

@@ -273,7 +273,14 @@ fn measure<T: Coordinate>(
 where
     [T; 3]: Point,
 {
-    let centres = topology::voxel_centers::<[T; 3], _, _>(cx, cells)?;
+    let centres =
+        topology::voxel_centers::<[T; 3], _, _>(cx, cells).map_err(|error| match error {
+            Error::InvalidArgument { .. } => Error::invalid(
+                "points",
+                "they are too far from the origin for f32; give them as f64",
+            ),
+            other => other,
+        })?;
     let radius =
         scales.iter().map(|it| 2.0 * it.farthest(it.widest) + it.slack).fold(0.0, f32::max);
     let options =

@@ -216,6 +216,33 @@ fn the_faces_of_a_sharp_wedge_all_face_outward(
     Ok(())
 }
 
+/// From above, a roof has no walls. At its rim it is as near the ground as the two sides of a thin wall are.
+#[apply(backends)]
+fn low_roofs_face_up_as_the_ground_does(stream: Stream) -> Result<()> {
+    let lattice =
+        Vec::from_iter(oracle::cube([0; 3], [99, 99, 0]).map(|[x, y, _]| [x as f32, y as f32]));
+    let scattered = Vec::from_iter(
+        Random(2).points(10_000).into_iter().map(|at: [f32; 2]| at.map(|c| 100.0 * c)),
+    );
+    let mut towns = Vec::new();
+    for places in [lattice, scattered] {
+        let is_roof =
+            |at: [f32; 2]| f32::from(at.iter().all(|c| (8.5..17.5).contains(&(c % 25.0))));
+        let town = |height: f32| {
+            Vec::from_iter(places.iter().map(|&[x, y]| [x, y, height * is_roof([x, y])]))
+        };
+        towns.extend([1.0, 2.0, 3.5, 4.0, 4.5, 5.0, 6.0].map(town));
+    }
+    let members = Vec::from_iter(towns.iter().map(Vec::as_slice));
+    let (normals, _) =
+        normals_of(&Context::new(stream).erase(), &members, NormalOptions::default())?;
+    // There are 224 roofs of about 81 points. Scattered points leave the rim of about one in a hundred in doubt.
+    let [of_lattice, of_scattered] = [&normals[..70_000], &normals[70_000..]]
+        .map(|normals| normals.iter().filter(|normal| normal.z < -0.9).count());
+    assert!(of_lattice == 0 && of_scattered < 200, "{of_lattice} and {of_scattered} face down");
+    Ok(())
+}
+
 #[apply(backends)]
 fn valleys_and_hills_face_up(stream: Stream, #[values(-0.8, 0.8)] slope: f32) -> Result<()> {
     let ground = Vec::from_iter(

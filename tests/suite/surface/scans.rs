@@ -104,6 +104,11 @@ fn what_has_no_surface_is_refused_or_empty(stream: Stream) -> Result<()> {
     fails((points.clone(), normals.clone()), options.with_voxel_size(1e-7), "far too small");
     fails((points.clone(), [&normals[1..], &[[f32::NAN; 3]]].concat()), options, "row 99");
     fails((points.clone(), normals[1..].to_vec()), options, "normals");
+    fails(
+        (points.iter().map(|at| at.map(|c| c + 2e5)).collect(), normals.clone()),
+        options,
+        "give them as f64",
+    );
     fails((Random(3).points(500), vec![up; 500]), options, "show no surface");
     assert!(meshes_of(cx, &[(points, vec![[0.0; 3]; 100])], options)?[0].triangles.is_empty());
     Ok(())
