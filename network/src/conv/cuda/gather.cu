@@ -109,10 +109,13 @@ __device__ void add_taps(const Gathering& job, const OwnTile& share, u32 word, S
         copy_matrix(share.matrices + step * MATRIX_CHUNKS, matrix_in_stage(stage));
         loading.advance(job.depths);
     };
-    pipeline<Product>(__popc(blocks_taps) * job.depths, sums, load, [&](u32 stage) {
+    pipeline<Product>(__popc(blocks_taps) * job.depths, sums, load, [&](u32 stage, auto fill) {
+        Product product;
+        product.read_ahead(rows_in_stage(stage));
+        fill();
         if (multiplying.is_among(teams_taps)) {
             const u32 chunks = min(job.chunks - multiplying.depth * LINE_CHUNKS, LINE_CHUNKS);
-            Product::add_along_lines(sums, rows_in_stage(stage), matrix_in_stage(stage), chunks);
+            product.add_along_lines(sums, rows_in_stage(stage), matrix_in_stage(stage), chunks);
         } else {
             Product::finish(sums);
         }

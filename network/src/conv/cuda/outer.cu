@@ -66,7 +66,8 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) sum_outer_products(__grid_constant__ c
         targets.look_up(turns), sources.look_up(turns);
     };
     Sums sums = {};
-    pipeline<Product>(turns.steps, sums, load, [&](u32 stage) {
+    pipeline<Product>(turns.steps, sums, load, [&](u32 stage, auto fill) {
+        fill();
         Product::add_across_lines(sums, targets_in_stage(stage), sources_in_stage(stage));
     });
 

@@ -82,8 +82,9 @@ struct InBlocks {
     }
 };
 
-// Runs `steps` steps. `load(stage)` starts the copies of the next step that has none yet, and
-// `multiply(stage)` uses the oldest. A product may go on reading for `Product::LAG` more steps.
+// Runs `steps` steps. `load(stage)` starts the copies of the next step that has none yet.
+// `multiply(stage, fill)` uses the oldest, and calls `fill()` first or nearly so. A product may go
+// on reading for `Product::LAG` more steps.
 template <class Product, class Load, class Multiply>
 __device__ void pipeline(u32 steps, Sums& sums, Load load, Multiply multiply) {
     constexpr u32 AHEAD = STAGES - 1 - Product::LAG;
@@ -100,8 +101,7 @@ __device__ void pipeline(u32 steps, Sums& sums, Load load, Multiply multiply) {
         await_copies<AHEAD - 1>();
         Product::publish_copies();
         __syncthreads();
-        fill();
-        multiply(stage);
+        multiply(stage, fill);
         stage = stage == STAGES - 1 ? 0 : stage + 1;
     }
     Product::finish(sums);
@@ -112,5 +112,6 @@ struct Synchronous {
     static constexpr u32 TEAM = 1, LAG = 0;
 
     static __device__ void publish_copies() {}
+    static __device__ void read_ahead(Tile) {}
     static __device__ void finish(Sums&) {}
 };

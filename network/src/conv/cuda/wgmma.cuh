@@ -54,40 +54,60 @@ struct Product {
         await_groups();
     }
 
-    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
-        constexpr u32 DEPTHS = LINE_CHUNKS / 2;
-        // The swizzle applies to the address, so a chunk is named by where it would lie without.
-        const auto at_depth = [](u32 start, u32 depth) {
-            return describe(start + 2 * depth * CHUNK_BYTES, 0);
-        };
+    static constexpr u32 LINE_DEPTHS = LINE_CHUNKS / 2;
+
+    // The swizzle applies to the address, so a chunk is named by where it would lie without.
+    static __device__ u64 at_depth(u32 start, u32 depth) {
+        return describe(start + 2 * depth * CHUNK_BYTES, 0);
+    }
+
 #if IS_TF32
-        // The rows go through registers, to be rounded, while the block before them is multiplied.
-        // No earlier step's product may still be reading those.
-        static_assert(LAG == 0);
-        uint4 rows[ROW_BLOCKS][DEPTHS];
+    // The rows go through registers, to be rounded. No earlier step's product may still be reading
+    // those.
+    static_assert(LAG == 0);
+    uint4 rows[ROW_BLOCKS][LINE_DEPTHS];
+
+    __device__ void read_block(Tile left, u32 i) {
+        const u32 line = InBlocks<TEAM>::row(i, 0) - quad() + lane_index() % 16;
+#pragma unroll
+        for (u32 depth = 0; depth < LINE_DEPTHS; ++depth)
+            rows[i][depth] = load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16));
+    }
+
+    // The first block would otherwise queue behind the next step's copies. The narrowest tile has
+    // no registers for that.
+    static constexpr bool READS_AHEAD = COLUMNS > 32;
+
+    __device__ void read_ahead(Tile left) {
+        if (READS_AHEAD) read_block(left, 0);
+    }
+
+    __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
+#pragma unroll
+        for (u32 i = 1; READS_AHEAD && i < ROW_BLOCKS; ++i) read_block(left, i);
 #pragma unroll
         for (u32 i = 0; i < ROW_BLOCKS; ++i) {
-            const u32 line = InBlocks<TEAM>::row(i, 0) - quad() + lane_index() % 16;
+            if (!READS_AHEAD) read_block(left, i);
 #pragma unroll
-            for (u32 depth = 0; depth < DEPTHS; ++depth)
-                rows[i][depth] =
-                    rounded(load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16)));
+            for (uint4& four : rows[i]) four = rounded(four);
             start_group([&] {
 #pragma unroll
-                for (u32 depth = 0; depth < DEPTHS; ++depth)
+                for (u32 depth = 0; depth < LINE_DEPTHS; ++depth)
                     start_product(sums.of_block[i], rows[i][depth], at_depth(right.start, depth));
             });
         }
         await_groups();
+    }
 #else
-        add<DEPTHS>([&](u32 i, u32 first_row, u32 depth) {
+    static __device__ void read_ahead(Tile) {}
+
+    static __device__ void add_along_lines(Sums& sums, Tile left, Tile right, u32) {
+        add<LINE_DEPTHS>([&](u32 i, u32 first_row, u32 depth) {
             start_product(sums.of_block[i], at_depth(left.start + first_row * LINE_BYTES, depth),
                           at_depth(right.start, depth));
         });
-#endif
     }
 
-#if !IS_TF32
     template <u32 LINES>
     static __device__ void add_across_lines(Sums& sums, Panels<LINES> left, Panels<LINES> right) {
         constexpr u32 PANEL_BYTES = Panels<LINES>::PANEL_BYTES;
