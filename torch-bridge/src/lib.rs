@@ -59,4 +59,4 @@ pub use streams::{SideStream, context, current_stream};
 pub use surfaces::{Band, BandHits, Isosurface};
 /// The version of tch that this crate was built with.
 pub use tch;
-pub use volumes::{Composited, FuseOptions, Fused, Map, Marched, RaySamples, poses};
+pub use volumes::{Composited, FuseOptions, Fused, Marched, RaySamples, poses};

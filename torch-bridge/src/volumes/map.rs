@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cuscratch_alloc::{Features, Offsets, Result};
 use cuscratch_topology::Transform;
-use cuscratch_volume::{Camera, DepthFrames, MapOptions, Pose, Scans};
+use cuscratch_volume::{Camera, DepthFrames, Map, MapOptions, Pose, Scans};
 use derive_setters::Setters;
 use tch::{Kind, Tensor};
 
@@ -66,9 +66,6 @@ impl FuseOptions<'_> {
     }
 }
 
-/// A [map](cuscratch_volume::Map) in torch's pool.
-pub type Map = cuscratch_volume::Map<TorchBuffer>;
-
 /// Maps. No gradient passes through one, so readings that require it are an error.
 impl Ops {
     /// As [`Map::new`], in torch's pool.
@@ -91,14 +88,14 @@ impl Ops {
         transforms: impl AsRef<[Transform]>,
         options: MapOptions,
         device: tch::Device,
-    ) -> Result<Map> {
+    ) -> Result<Map<TorchBuffer>> {
         Map::new(&self.on(from_tch(device)?)?.cx, transforms, options)
     }
 
     /// As [`Map::fuse_depth`], of `(H, W)` or `(F, H, W)` depths in the world's units.
     pub fn fuse_depth(
         &self,
-        map: &mut Map,
+        map: &mut Map<TorchBuffer>,
         depth: &Tensor,
         cameras: &[Camera],
         options: FuseOptions<'_>,
@@ -121,7 +118,7 @@ impl Ops {
     /// As [`Map::fuse_scans`]. Each member of `points`, which are f32 and in their sensor's own frame, is a scan.
     pub fn fuse_scans<'a>(
         &self,
-        map: &mut Map,
+        map: &mut Map<TorchBuffer>,
         points: impl Into<Batch<'a>>,
         poses: &[Pose],
         options: FuseOptions<'_>,
@@ -140,12 +137,12 @@ impl Ops {
     }
 
     /// As [`Map::grid`].
-    pub fn map_grid(&self, map: &Map) -> Result<Fused> {
+    pub fn map_grid(&self, map: &Map<TorchBuffer>) -> Result<Fused> {
         self.map_changes_since(map, 0)
     }
 
     /// As [`Map::changes_since`].
-    pub fn map_changes_since(&self, map: &Map, version: u64) -> Result<Fused> {
+    pub fn map_changes_since(&self, map: &Map<TorchBuffer>, version: u64) -> Result<Fused> {
         let fused = map.changes_since(&self.on(map.device())?.cx, version)?;
         let rows = [fused.grids.voxel_count()];
         Ok(Fused {
@@ -157,12 +154,16 @@ impl Ops {
     }
 
     /// As [`Map::save`].
-    pub fn save_map(&self, map: &Map, path: impl AsRef<Path>) -> Result<()> {
+    pub fn save_map(&self, map: &Map<TorchBuffer>, path: impl AsRef<Path>) -> Result<()> {
         map.save(&self.on(map.device())?.cx, path)
     }
 
     /// As [`Map::load`], into torch's pool.
-    pub fn load_map(&self, path: impl AsRef<Path>, device: tch::Device) -> Result<Map> {
+    pub fn load_map(
+        &self,
+        path: impl AsRef<Path>,
+        device: tch::Device,
+    ) -> Result<Map<TorchBuffer>> {
         Map::load(&self.on(from_tch(device)?)?.cx, path)
     }
 }

@@ -5,5 +5,5 @@ mod map;
 mod march;
 
 pub use composite::{Composited, RaySamples};
-pub use map::{FuseOptions, Fused, Map, poses};
+pub use map::{FuseOptions, Fused, poses};
 pub use march::Marched;
