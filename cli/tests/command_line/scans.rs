@@ -42,11 +42,17 @@ impl Folder {
 }
 
 #[rstest]
-fn normals_face_outward_or_the_scanner_and_attributes_stay(#[values(0.0, 5e6)] far: f64) {
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn normals_face_outward_or_the_scanner_and_attributes_stay(
+    #[case] device: &str,
+    #[values(0.0, 5e6)] far: f64,
+) {
     let (folder, centre) = (Folder::new(), DVec3::splat(far));
     folder.write_cloud("in.ply", ball(centre), "color", vec![1.0; 9000]);
     for (flag, side) in [(String::new(), 1.0), (format!(" --toward {far},{far},{far}"), -1.0)] {
-        folder.json(&format!("normals in.ply -o out.ply{flag}"));
+        folder.json(&format!("normals in.ply -o out.ply --device {device}{flag}"));
         let found = formats::read(folder.path("out.ply")).unwrap();
         assert_eq!(
             (&found.positions, found.attribute("color").unwrap()),
