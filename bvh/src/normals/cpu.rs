@@ -14,6 +14,20 @@ pub(super) fn offset<T: Coordinate>(from: [T; 3], to: [T; 3]) -> Vec3 {
     [0, 1, 2].map(|axis| (to[axis] - from[axis]).into() as f32).into()
 }
 
+/// Zeros for a vector that has none.
+pub(super) fn direction_of(vector: Vec3) -> Vec3 {
+    (vector / vector.abs().max_element()).normalize_or_zero()
+}
+
+/// It holds where the square would not.
+pub(super) fn length_of(vector: Vec3) -> f32 {
+    direction_of(vector).dot(vector)
+}
+
+pub(super) fn normal_at(normals: &[f32], dimensions: usize, row: usize) -> Vec3 {
+    [0, 1, 2].map(|i| if i < dimensions { normals[row * dimensions + i] } else { 0.0 }).into()
+}
+
 /// Turns the axes `p` and `q` so that `spread` no longer couples them.
 fn rotate(spread: &mut Mat3, axes: &mut Mat3, p: usize, q: usize) {
     let coupling = spread.col(p)[q];

@@ -4,7 +4,8 @@ use cuscratch_kernel::internal::{Alarm, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::EDGE_BITS;
-use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, TERRAIN, Task, WEDGE, up_in};
+use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
+use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, Task, WEDGE};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -41,7 +42,35 @@ device_struct! {
         /// For each round: whether any edge still leaves a tree.
         is_open: PtrMut<u32>,
         k: u32,
+        padding: u32,
+    }
+
+    /// As in `sides.rs`. The first four are summed together, and so are the next six.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Part {
+        places: [f32; 3],
+        count: f32,
+        vote: f32,
+        height: f32,
+        flux: [f32; 3],
+        area: f32,
+        radius: f32,
+        winding: f32,
+        /// Whether a smaller closed part lies within its radius.
+        may_hold: u32,
+        /// In a member's first row: how many closed parts it has.
+        closed: u32,
+    }
+
+    /// All by row.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Sides {
+        parts: PtrMut<Part>,
+        spans: PtrMut<f32>,
+        /// The roots of each member's closed parts, from its first row on.
+        closed: PtrMut<u32>,
         up: [f32; 3],
+        turns_per_angle: f32,
     }
 }
 
@@ -54,13 +83,16 @@ kernels! {
 kernels! {
     struct Orienting {
         fn measure_reaches(asking: Asking, graph: Graph, reaches: PtrMut<f32>);
-        fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>);
+        fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>, spans: PtrMut<f32>);
         fn offer_edges(asking: Asking, graph: Graph, round: u32);
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
-        fn sum_centres(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>);
-        fn count_votes(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<[f32; 2]>);
-        fn turn_outward(asking: Asking, graph: Graph, centres: PtrMut<[f32; 4]>, votes: PtrMut<[f32; 2]>);
+        fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
+        fn count_votes(asking: Asking, graph: Graph, sides: Sides);
+        fn list_closed(asking: Asking, graph: Graph, sides: Sides);
+        fn find_holders(asking: Asking, graph: Graph, sides: Sides);
+        fn sum_windings(asking: Asking, graph: Graph, sides: Sides);
+        fn turn_outward(asking: Asking, graph: Graph, sides: Sides);
     }
 }
 
@@ -86,7 +118,9 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("WEDGE_AS_IS", WEDGE[0])
         .constant("WEDGE_MIRRORED", WEDGE[1])
         .constant("TERRAIN", TERRAIN)
+        .constant("MOST_LEAK", MOST_LEAK)
         .code("orient.cu", include_str!("orient.cu"))
+        .code("sides.cuh", include_str!("sides.cuh"))
 });
 
 pub(super) fn fit_and_orient<T: Coordinate>(
@@ -138,8 +172,8 @@ fn orient<T: Coordinate>(
         (blank(scratch, len * task.options.k)?, scratch.zeros(rounds as usize)?);
     let (mut links, mut hooks, mut best) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
-    let (mut centres, mut votes) = (scratch.zeros(len)?, scratch.zeros(len)?);
-    let mut reaches = blank(scratch, len)?;
+    let (mut reaches, mut spans) = (blank(scratch, len)?, blank(scratch, len)?);
+    let mut parts = scratch.zeros(len)?;
     let graph = Graph {
         normals: request.normals,
         edges: request.neighbors,
@@ -149,23 +183,40 @@ fn orient<T: Coordinate>(
         best: (&mut best).into(),
         is_open: (&mut is_open).into(),
         k: request.k,
+        padding: 0,
+    };
+    let sides = Sides {
+        parts: (&mut parts).into(),
+        spans: (&mut spans).into(),
+        // The forest is whole by then.
+        closed: graph.hooks,
         up: up_in(task.tree.dimensions),
+        turns_per_angle: turns_per_angle(task.tree.dimensions, task.options.k),
     };
     let (kernels, launch) =
         (ORIENT.get(T::DTYPE).load(cx.stream())?, Launch::over(cx.stream(), len, THREADS));
-    let (centres, votes) = ((&mut centres).into(), (&mut votes).into());
     // SAFETY: each edge names a row or none, and each kernel writes what later ones read.
     unsafe {
         kernels.measure_reaches(launch, asking, graph, (&mut reaches).into())?;
-        kernels.weigh_edges(launch, asking, graph, request.variation.into(), (&reaches).into())?;
+        kernels.weigh_edges(
+            launch,
+            asking,
+            graph,
+            request.variation.into(),
+            (&reaches).into(),
+            sides.spans,
+        )?;
         for round in 0..rounds {
             kernels.offer_edges(launch, asking, graph, round)?;
             kernels.hook_trees(launch, asking, graph, round)?;
             kernels.flatten_trees(launch, asking, graph, round)?;
         }
-        kernels.sum_centres(launch, asking, graph, centres)?;
-        kernels.count_votes(launch, asking, graph, centres, votes)?;
-        kernels.turn_outward(launch, asking, graph, centres, votes)
+        kernels.sum_centres(launch, asking, graph, sides)?;
+        kernels.count_votes(launch, asking, graph, sides)?;
+        kernels.list_closed(launch, asking, graph, sides)?;
+        kernels.find_holders(launch, asking, graph, sides)?;
+        kernels.sum_windings(launch, asking, graph, sides)?;
+        kernels.turn_outward(launch, asking, graph, sides)
     }
 }
 

@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cuscratch_alloc::{AnyContext, Result};
-use glam::{Vec3, Vec4};
+use glam::Vec3;
 use rayon::prelude::*;
 
-use super::cpu::offset;
-use super::{CLEAN, Fitted, NO_EDGE, TERRAIN, Task, WEDGE, up_in};
+use super::cpu::{direction_of, length_of, normal_at, offset};
+use super::{CLEAN, Fitted, NO_EDGE, Task, WEDGE, sides};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
@@ -61,10 +61,6 @@ fn weigh(
     2 * doubt as u32 + u32::from(if is_clean { mirrored } else { agreement } < 0.0)
 }
 
-fn direction_of(between: Vec3) -> Vec3 {
-    (between / between.abs().max_element()).normalize_or_zero()
-}
-
 pub(super) fn orient<T: Coordinate>(
     cx: &AnyContext,
     task: Task<'_, T>,
@@ -72,31 +68,30 @@ pub(super) fn orient<T: Coordinate>(
 ) -> Result<()> {
     let (points, k, dimensions) = (task.points, task.options.k, task.tree.dimensions);
     let (neighbors, normals) = (fitted.neighbors.host(), fitted.normals.host());
-    let normal = |row: usize| {
-        Vec3::from(
-            [0, 1, 2].map(|i| if i < dimensions { normals[row * dimensions + i] } else { 0.0 }),
-        )
-    };
+    let normal = |row: usize| normal_at(normals, dimensions, row);
     let edges_of = |row: usize| (row * k..(row + 1) * k).filter(|&edge| neighbors[edge] != NO_EDGE);
     let others_of = |row: usize| edges_of(row).map(|edge| neighbors[edge] as usize);
     let way = |from: usize, to: usize| offset(points.point(from), points.point(to));
     let mut reaches = cx.scratch().zeros::<f32>(points.len())?;
     reaches.host_mut().par_iter_mut().enumerate().for_each(|(row, reach)| {
-        let to = way(row, others_of(row).next_back().unwrap_or(row));
-        *reach = direction_of(to).dot(to);
+        *reach = length_of(way(row, others_of(row).next_back().unwrap_or(row)));
     });
     let (reaches, variation) = (reaches.host(), fitted.variation.host());
     let mut doubts = cx.scratch().zeros::<u32>(neighbors.len())?;
-    doubts.host_mut().par_chunks_mut(k).enumerate().for_each(|(row, doubts)| {
+    let mut spans = cx.scratch().zeros::<f32>(points.len())?;
+    let lists = doubts.host_mut().par_chunks_mut(k).zip(spans.host_mut());
+    lists.enumerate().for_each(|(row, (doubts, span))| {
+        let count = others_of(row).count() as f32;
         let around = Around {
             reach: reaches[row],
-            usual_reach: others_of(row).map(|other| reaches[other]).sum::<f32>()
-                / others_of(row).count() as f32,
+            usual_reach: others_of(row).map(|other| reaches[other]).sum::<f32>() / count,
             is_clean: others_of(row).any(|other| variation[other] < CLEAN),
         };
         for (entry, other) in doubts.iter_mut().zip(others_of(row)) {
             *entry = weigh(normal(row), normal(other), way(row, other), &around);
+            *span += length_of(way(row, other)) / count;
         }
+        *span = span.min(around.usual_reach);
     });
 
     let (mut links, mut best) =
@@ -141,35 +136,5 @@ pub(super) fn orient<T: Coordinate>(
         }
     }
 
-    let from_root =
-        |row: usize| offset(points.point(links.host()[row] as usize / 2), points.point(row));
-    let sign_of = |row: usize| if links.host()[row] % 2 == 1 { -1.0 } else { 1.0 };
-    // For each root: the votes, and the sum of its normals' heights.
-    let (mut centres, mut votes) = (
-        cx.scratch().zeros::<[f64; 4]>(points.len())?,
-        cx.scratch().zeros::<[f64; 2]>(points.len())?,
-    );
-    let roots = || links.host().iter().map(|&link| link as usize / 2).enumerate();
-    for (row, root) in roots() {
-        let centre = &mut centres.host_mut()[root];
-        *centre = (glam::DVec4::from(*centre) + from_root(row).extend(1.0).as_dvec4()).into();
-    }
-    for (row, root) in roots() {
-        let centre = Vec4::from(centres.host()[root].map(|sum| sum as f32));
-        let away = (from_root(row) - centre.truncate() / centre.w).normalize_or_zero();
-        let (own, [vote, height]) = (sign_of(row) * normal(row), &mut votes.host_mut()[root]);
-        *vote += f64::from(own.dot(away + Vec3::from(up_in(dimensions))));
-        *height += f64::from(own[dimensions - 1]);
-    }
-    for (normal, (row, root)) in fitted.normals.host_mut().chunks_mut(dimensions).zip(roots()) {
-        let [vote, height] = votes.host()[root];
-        let is_terrain = height.abs() > f64::from(TERRAIN) * centres.host()[root][3];
-        let sign = if (if is_terrain { height } else { vote }) < 0.0 {
-            -sign_of(row)
-        } else {
-            sign_of(row)
-        };
-        normal.iter_mut().for_each(|c| *c *= sign);
-    }
-    Ok(())
+    sides::choose(cx, task, links.host(), spans.host(), fitted.normals.host_mut())
 }

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod forest;
+mod sides;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
 use cuscratch_kernel::internal::{Alarm, on_host};
@@ -18,11 +19,6 @@ use crate::{AnyArray, Bvh, blank};
 const MOST_NEIGHBORS: usize = 64;
 /// Of Jacobi's rotations, each over all three pairs of axes. Four leave nothing that an f32 can tell.
 const SWEEPS: u32 = 4;
-/// Each point of a part votes for its side by how far its normal points away from the part's centre, and along this. In 2-D, y
-/// is up.
-const UP: [f32; 3] = [0.0025, 0.025, 0.25];
-/// A part whose mean normal rises or falls more than this is terrain, and faces up even if it is a valley.
-const TERRAIN: f32 = 0.6;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 const CLEAN: f32 = 0.02;
 /// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
@@ -35,7 +31,7 @@ const NO_EDGE: u32 = u32::MAX;
 #[non_exhaustive]
 pub enum Facing {
     /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. One that
-    /// is mostly level, as terrain is, faces up.
+    /// is mostly level, as terrain is, faces up. A closed one within another is the wall of a cavity, and faces into that.
     #[default]
     Outward,
     /// Toward the place from which the points were scanned. In 2-D its z is not read.
@@ -75,7 +71,7 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
 /// Points that coincide exactly count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
-/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 20 more, and 8 for each neighbour. Neighbours whose squared distances
+/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 80 more, and 8 for each neighbour. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```
@@ -148,9 +144,4 @@ fn run<T: Coordinate>(cx: &AnyContext, tree: &Tree<T>, options: NormalOptions) -
         })
     };
     alarm.wait(find_unranked).map(|()| fitted)
-}
-
-/// [`UP`] for points of so many dimensions.
-fn up_in(dimensions: usize) -> [f32; 3] {
-    if dimensions == 3 { UP } else { [UP[1], UP[2], 0.0] }
 }

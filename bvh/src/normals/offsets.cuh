@@ -23,3 +23,6 @@ inline __device__ float3 direction_of(float3 vector) {
     const f32 squared = dot(scaled, scaled);
     return isfinite(squared) && squared > 0 ? scaled * rsqrtf(squared) : splat(0);
 }
+
+// It holds where the square would not.
+inline __device__ f32 length_of(float3 vector) { return dot(direction_of(vector), vector); }

@@ -23,11 +23,13 @@ struct Around {
 
 struct Verdict {
     u32 doubt;
+    f32 length;
     bool is_opposed, is_step;
 
     __device__ Verdict(float3 own, float3 other, float3 between, const Around& around) {
         const float3 way = direction_of(between);
-        const f32 agreement = dot(own, other), length = dot(way, between),
+        length = dot(way, between);
+        const f32 agreement = dot(own, other),
                   mirrored = agreement - 2 * dot(way, own) * dot(way, other);
         const bool is_contested = (agreement < 0) != (mirrored < 0),
                    is_wedge = fabsf(agreement) < WEDGE_AS_IS && fabsf(mirrored) > WEDGE_MIRRORED;
@@ -51,11 +53,11 @@ KERNEL measure_reaches(__grid_constant__ const Asking asking, Graph graph, f32* 
         farthest = graph.edges[u64(place) * asking.queries.rows + thread_index()];
     const float3 between =
         farthest == NO_EDGE ? float3{} : offset_to(asking, query.position, farthest);
-    reaches[query.row] = dot(direction_of(between), between);
+    reaches[query.row] = length_of(between);
 }
 
 KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32* variation,
-                   const f32* reaches) {
+                   const f32* reaches, f32* spans) {
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const float3 own = normal_at(asking, graph.normals, query.row);
@@ -70,6 +72,7 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
         around.is_clean = around.is_clean || variation[row] < CLEAN;
     }
     around.usual_reach /= count;
+    f32 span = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
@@ -78,8 +81,9 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
         const Verdict verdict(own, normal_at(asking, graph.normals, row),
                               offset_to(asking, query.position, row), around);
         graph.edges[edge] = verdict.is_step ? NO_EDGE : 2 * row + verdict.is_opposed;
-        graph.doubts[edge] = verdict.doubt;
+        graph.doubts[edge] = verdict.doubt, span += verdict.length / count;
     }
+    spans[query.row] = fminf(span, around.usual_reach);
 }
 
 inline __device__ void offer(u64& best, u64 rank) {
@@ -138,58 +142,4 @@ KERNEL flatten_trees(__grid_constant__ const Asking asking, Graph graph, u32 rou
     }
     graph.links[row] = link;
     if (was_root) graph.best[row] = NO_RANK;
-}
-
-// A point of a finished tree. A thread past the last point stands in for it, and adds nothing.
-struct InTree {
-    bool exists;
-    u32 row, root;
-    f32 sign;
-    float3 from_root;
-
-    __device__ InTree(const Asking& asking, const Graph& graph)
-        : exists(thread_index() < asking.queries.rows),
-          row(Query(asking, min(thread_index(), asking.queries.rows - 1ull)).row),
-          root(graph.links[row] / 2),
-          sign(graph.links[row] % 2 ? -1 : 1),
-          from_root(offset_to(asking, point_at(asking.queries, root), row)) {}
-
-    // Called by the whole warp, which mostly has one tree.
-    __device__ void add(f32* sum, f32 term) const {
-        if (__all_sync(ALL_LANES, root == __shfl_sync(ALL_LANES, root, 0))) {
-            term = warp_sum(exists ? term : 0);
-            if (lane_index() == 0) atomicAdd(sum, term);
-        } else if (exists) {
-            atomicAdd(sum, term);
-        }
-    }
-};
-
-KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres) {
-    const InTree own(asking, graph);
-#pragma unroll
-    for (u32 i = 0; i < 4; ++i) own.add(&centres[own.root][i], i < 3 ? array(own.from_root)[i] : 1);
-}
-
-// Over a closed surface, outward normals point away from any centre on the whole.
-KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres,
-                   Array<f32, 2>* votes) {
-    const InTree own(asking, graph);
-    const Array<f32, 4> sums = centres[own.root];
-    const float3 away =
-        direction_of(own.from_root - float3{sums[0], sums[1], sums[2]} * (1 / sums[3]));
-    const float3 normal = normal_at(asking, graph.normals, own.row) * own.sign;
-    own.add(&votes[own.root][0], dot(normal, away + xyz(graph.up)));
-    own.add(&votes[own.root][1], graph.up[2] != 0 ? normal.z : normal.y);
-}
-
-KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Array<f32, 4>* centres,
-                    Array<f32, 2>* votes) {
-    const u64 row = thread_index();
-    if (row >= asking.queries.rows) return;
-    const u32 link = graph.links[row];
-    const f32 vote = votes[link / 2][0], height = votes[link / 2][1];
-    const bool is_terrain = fabsf(height) > TERRAIN * centres[link / 2][3];
-    if (link % 2 != ((is_terrain ? height : vote) < 0))
-        store_normal(asking, graph.normals, row, normal_at(asking, graph.normals, row) * -1.0f);
 }

@@ -255,3 +255,70 @@ fn valleys_and_hills_face_up(stream: Stream, #[values(-0.8, 0.8)] slope: f32) ->
     assert!(found.iter().all(|normal| normal[2] > 0.7));
     Ok(())
 }
+
+/// The cavity holds a ball of its own. Another lies in the hole of a ring, and one over the ground, which enclose nothing.
+#[apply(backends)]
+fn the_wall_of_a_cavity_faces_into_it(
+    stream: Stream,
+    #[values(10, 20, 40)] k: usize,
+) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let ball = |x: f32, radius: f32, len, sign: f32| {
+            let (points, normals) = drawn_from(Solid::ball([x, 0.0, 0.0], radius, 3), len);
+            Vec::from_iter(
+                points.into_iter().zip(normals).map(|(at, way)| (at, sign * Vec3::from(way))),
+            )
+        };
+        let ring = Random(1).points(3000).into_iter().map(|turns: [f32; 2]| {
+            let [around, across] =
+                turns.map(|turn| glam::Vec2::from_angle(turn * std::f32::consts::TAU));
+            let way = (around * across.x).extend(across.y);
+            ((around.extend(0.0) + 0.3 * way).to_array(), way)
+        });
+        let ground = Random(2)
+            .points(1000)
+            .into_iter()
+            .map(|[x, y]| ([4.0 * x - 2.0, 4.0 * y - 2.0, -1.0], Vec3::Z));
+        let members = [
+            [
+                ball(0.0, 2.0, 4000, 1.0),
+                ball(-0.5, 1.0, 1500, -1.0),
+                ball(-0.5, 0.4, 300, 1.0),
+                ball(1.2, 0.2, 200, -1.0),
+            ]
+            .concat(),
+            ball(0.0, 1.0, 500, 1.0),
+            ring.chain(ball(0.0, 0.3, 300, 1.0)).collect(),
+            ground.chain(ball(0.0, 0.3, 300, 1.0)).collect(),
+        ];
+        let points = members.each_ref().map(|member| Vec::from_iter(member.iter().map(|it| it.0)));
+        let (normals, _) = normals_of(
+            cx,
+            &points.each_ref().map(Vec::as_slice),
+            NormalOptions::default().with_k(k),
+        )?;
+        let wrong = normals
+            .iter()
+            .zip(members.concat())
+            .filter(|(found, own)| found.as_vec3().dot(own.1) < 0.0);
+        assert_eq!(wrong.count(), 0);
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn nested_outlines_face_out_and_in_by_turns(stream: Stream) -> Result<()> {
+    let radial = Vec::from_iter(
+        (0..400u16).map(|i| glam::Vec2::from_angle(f32::from(i) * std::f32::consts::TAU / 400.0)),
+    );
+    let rings = || {
+        [(4.0, 1.0), (3.0, -1.0), (2.0, 1.0), (1.0, -1.0)]
+            .into_iter()
+            .flat_map(|(radius, sign)| radial.iter().map(move |way| (radius * way, sign * way)))
+    };
+    let cx = &Context::new(stream);
+    let tree = bvh::build(cx, &cx.upload(&Vec::from_iter(rings().map(|it| it.0.to_array())))?)?;
+    let normals = bvh::normals(cx, &tree, Default::default())?.normals.to_vec()?;
+    assert!(normals.into_iter().zip(rings()).all(|(found, own)| own.1.dot(found.into()) > 0.99));
+    Ok(())
+}

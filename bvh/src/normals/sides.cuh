@@ -1,0 +1,128 @@
+// Choosing the side of each tree of the finished forest, as sides.rs says. A thread owns a point.
+
+// Called by the whole warp, which mostly has the same sums. Then each is added by one lane.
+template <u32 N>
+__device__ void add_to(f32* sums, const f32 (&terms)[N], bool is_counted) {
+    if (__all_sync(ALL_LANES, u64(sums) == __shfl_sync(ALL_LANES, u64(sums), 0))) {
+        f32 own = 0;
+#pragma unroll
+        for (u32 i = 0; i < N; ++i) {
+            const f32 sum = warp_sum(is_counted ? terms[i] : 0);
+            if (i == lane_index()) own = sum;
+        }
+        if (own != 0) atomicAdd(sums + lane_index(), own);
+    } else if (is_counted) {
+#pragma unroll
+        for (u32 i = 0; i < N; ++i) atomicAdd(sums + i, terms[i]);
+    }
+}
+
+inline __device__ float3 centre_of(const Part& part) { return xyz(part.places) * (1 / part.count); }
+
+inline __device__ bool faces_inward(const Part& part) {
+    return (fabsf(part.height) > TERRAIN * part.count ? part.height : part.vote) < 0;
+}
+
+inline __device__ bool is_closed(const Part& part) {
+    return length_of(xyz(part.flux)) < MOST_LEAK * part.area;
+}
+
+// From a length to an area, which in 2-D is a length.
+inline __device__ f32 area_of(const Asking& asking, f32 length) {
+    return asking.queries.dimensions == 3 ? length * length : length;
+}
+
+// A thread past the last point stands in for it, and adds nothing.
+struct InPart {
+    bool exists;
+    Query query;
+    u32 link;
+    Part& part;
+    // The member's closed parts are listed from here, and counted in this row's part.
+    u32 first;
+
+    __device__ InPart(const Asking& asking, const Graph& graph, const Sides& sides)
+        : exists(thread_index() < asking.queries.rows),
+          query(asking, min(thread_index(), asking.queries.rows - 1ull)),
+          link(graph.links[query.row]),
+          part(sides.parts[link / 2]),
+          first(first_row(asking.members, query.member)) {}
+
+    __device__ bool is_root() const { return exists && link / 2 == query.row; }
+
+    __device__ float3 from_root(const Asking& asking) const {
+        return offset_to(asking, query.position, link / 2) * -1.0f;
+    }
+
+    // On the side that its root's is.
+    __device__ float3 normal(const Asking& asking, const Graph& graph) const {
+        return normal_at(asking, graph.normals, query.row) * (link % 2 ? -1.0f : 1.0f);
+    }
+};
+
+KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    const float3 place = own.from_root(asking);
+    add_to(&own.part.places[0], {place.x, place.y, place.z, 1.0f}, own.exists);
+}
+
+KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    const float3 away = own.from_root(asking) - centre_of(own.part),
+                 normal = own.normal(asking, graph);
+    const f32 vote = dot(normal, direction_of(away) + xyz(sides.up)),
+              height = asking.queries.dimensions == 3 ? normal.z : normal.y,
+              area = area_of(asking, sides.spans[own.query.row] / sides.spans[own.link / 2]);
+    const float3 flux = normal * area;
+    add_to(&own.part.vote, {vote, height, flux.x, flux.y, flux.z, area}, own.exists);
+    // The bits of a length are in its order.
+    if (length_of(away) > own.part.radius)
+        atomicMax(reinterpret_cast<u32*>(&own.part.radius), __float_as_uint(length_of(away)));
+}
+
+KERNEL list_closed(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    if (own.is_root() && is_closed(own.part))
+        sides.closed[own.first + atomicAdd(&sides.parts[own.first].closed, 1)] = own.query.row;
+}
+
+inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 outer, u32 inner) {
+    const Part& part = sides.parts[outer];
+    const float3 place = offset_to(asking, point_at(asking.queries, outer), inner);
+    return sides.parts[inner].radius < part.radius &&
+           length_of(place - centre_of(part)) < part.radius;
+}
+
+KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    if (!own.is_root() || !is_closed(own.part)) return;
+    bool holds = false;
+    for (u32 i = 0; i < sides.parts[own.first].closed && !holds; ++i)
+        holds = may_hold(asking, sides, own.query.row, sides.closed[own.first + i]);
+    own.part.may_hold = holds;
+}
+
+KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    const bool holds = own.exists && own.part.may_hold;
+    if (!__any_sync(ALL_LANES, holds)) return;
+    const float3 normal = own.normal(asking, graph) * (faces_inward(own.part) ? -1.0f : 1.0f);
+    const u32 len = sides.parts[own.first].closed;
+    for (u32 i = 0; __any_sync(ALL_LANES, holds && i < len); ++i) {
+        const u32 inner = i < len ? sides.closed[own.first + i] : own.link / 2;
+        const float3 way = offset_to(asking, own.query.position, inner);
+        const f32 angle = area_of(asking, sides.spans[own.query.row] / length_of(way));
+        add_to(&sides.parts[inner].winding, {-dot(normal, direction_of(way)) * angle},
+               holds && may_hold(asking, sides, own.link / 2, inner));
+    }
+}
+
+KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const u64 row = thread_index();
+    if (row >= asking.queries.rows) return;
+    const u32 link = graph.links[row];
+    const Part& part = sides.parts[link / 2];
+    const bool is_cavity = __float2uint_rn(part.winding * sides.turns_per_angle) % 2;
+    if (link % 2 != (faces_inward(part) != is_cavity))
+        store_normal(asking, graph.normals, row, normal_at(asking, graph.normals, row) * -1.0f);
+}
