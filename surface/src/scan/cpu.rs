@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
-    PAST_EDGES, Scale, Scan,
+    PAST_EDGES, SURE_COMPANY, Scale, Scan,
 };
 
 /// What the nearest points say of a centre, in the world's units.
@@ -21,6 +21,7 @@ struct Fit {
     farthest: f32,
     /// Whether it has all its points, their normals say something, and the first has company.
     is_sound: bool,
+    company: u32,
     facing: [i8; 3],
 }
 
@@ -32,7 +33,7 @@ impl Fit {
         scale: &Scale,
     ) -> Option<Self> {
         let (unit, mut company) = (scale.voxel_size, 0);
-        let rows = &asked.nearest.host()[cell * NEIGHBORS..][..NEIGHBORS];
+        let rows = &asked.nearest.host()[cell * asked.listed..][..scale.neighbors as usize];
         let rows = &rows[..rows.partition_point(|&row| row >= 0)];
         let spacings = rows.iter().map(|&row| asked.spacings.host()[row as usize]);
         let spacing = spacings.fold(scale.spacing, f32::max).min(scale.widest);
@@ -80,7 +81,8 @@ impl Fit {
             closest: closest.min(distance.abs()) * unit,
             nearest: first.length() * unit,
             farthest: farthest.sqrt() * unit,
-            is_sound: rows.len() == NEIGHBORS && slopes > 0.0 && company >= LEAST_COMPANY,
+            is_sound: rows.len() >= NEIGHBORS as usize && slopes > 0.0 && company >= LEAST_COMPANY,
+            company,
         })
     }
 
@@ -97,7 +99,7 @@ impl Fit {
         (
             distance.clamp(-HALF_WIDTH, HALF_WIDTH) * unit,
             is_near && gap <= ACROSS_GAPS * self.spacing && !is_stray,
-            gap > PAST_EDGES * self.spacing + unit,
+            gap > PAST_EDGES * self.spacing + unit || self.company < SURE_COMPANY,
         )
     }
 }

@@ -7,7 +7,7 @@ use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernel
 
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
-    PAST_EDGES, Scale, Scan,
+    PAST_EDGES, SURE_COMPANY, Scale, Scan,
 };
 use crate::field::upload_table;
 
@@ -25,6 +25,7 @@ device_struct! {
         spacings: Ptr<f32>,
         members: Members,
         cells: u64,
+        listed: u64,
     }
 }
 
@@ -42,13 +43,14 @@ pub(super) fn source(dtype: DType) -> Source {
 
 static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
     source(dtype)
-        .constant("NEIGHBORS", NEIGHBORS as u32)
+        .constant("NEIGHBORS", NEIGHBORS)
         .constant("HALF_WIDTH", HALF_WIDTH)
         .constant("PAST_EDGES", PAST_EDGES)
         .constant("ACROSS_GAPS", ACROSS_GAPS)
         .constant("FACING", FACING)
         .constant("COMPANY", COMPANY)
         .constant("LEAST_COMPANY", LEAST_COMPANY)
+        .constant("SURE_COMPANY", SURE_COMPANY)
         .code("measure.cu", include_str!("measure.cu"))
 });
 
@@ -69,6 +71,7 @@ pub(super) fn measure<T: Coordinate>(
         spacings: asked.spacings.into(),
         members,
         cells: asked.centres.len() as u64,
+        listed: asked.listed as u64,
     };
     let (kernels, launch) = (
         SCAN.get(T::DTYPE).load(cx.stream())?,

@@ -12,13 +12,13 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8,
     if (cell >= job.cells) return;
     const Scale scale = job.scales[member_holding(job.members, cell)];
     const Position centre = reinterpret_cast<const Position*>(job.centres)[cell];
-    const i64* rows = job.nearest + cell * NEIGHBORS;
+    const i64* rows = job.nearest + cell * job.listed;
     const f32 unit = scale.voxel_size;
 
     const auto way_from = [&](i64 row) {
         return way_between(reinterpret_cast<const Position*>(job.points)[row], centre) * (1 / unit);
     };
-    u32 count = NEIGHBORS;
+    u32 count = scale.neighbors;
     while (count > 0 && rows[count - 1] < 0) --count;
     const auto is_off = [&](u32 i) { return job.spacings[rows[i]] < 0; };
     u32 start = 0;
@@ -75,7 +75,7 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8,
                           company < LEAST_COMPANY;
     is_kept[cell] = is_near && gap <= ACROSS_GAPS * spacing && !is_stray;
     // A cell that the surface crosses needs all its corners, so this reach is a voxel longer.
-    is_far[cell] = gap > PAST_EDGES * spacing + unit;
+    is_far[cell] = gap > PAST_EDGES * spacing + unit || company < SURE_COMPANY;
     const i32 times = closest > dot(abs(unit_or_zero(normal)), splat(1)) ? 2 : 1;
     const auto way_of = [&](f32 c) { return i8(times * ((c > FACING) - (c < -FACING))); };
     facings[cell] = {way_of(normal.x), way_of(normal.y), way_of(normal.z)};

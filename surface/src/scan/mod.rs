@@ -26,7 +26,9 @@ use crate::field::Field;
 use crate::{AnyArray, Band, blank, finite};
 
 /// The nearest points that give a voxel its distance.
-const NEIGHBORS: usize = 12;
+const NEIGHBORS: u32 = 12;
+/// In a rough member, so few would follow the noise, and give bubbles.
+const NEIGHBORS_IF_ROUGH: u32 = 40;
 /// In voxels.
 const HALF_WIDTH: f32 = 2.5;
 /// The following are in spacings. The default voxel is about as wide as the area that a point stands for.
@@ -37,6 +39,8 @@ const ACROSS_GAPS: f32 = 3.0;
 /// A point is a stray unless [`LEAST_COMPANY`] points, itself included, lie this near.
 const COMPANY: f32 = 2.0;
 const LEAST_COMPANY: u32 = 3;
+/// With fewer than this, it carries the surface only across a gap that others surround. Strays in a haze seldom have so many.
+const SURE_COMPANY: u32 = 5;
 /// A voxel faces along each axis on which its points' mean normal has more than this.
 const FACING: f32 = 0.4;
 /// A surface that is up to so many times sparser than its member has a spacing of its own.
@@ -111,6 +115,7 @@ device_struct! {
         voxel_size: f32,
         /// How far a voxel may lie from the centre of the cell that is asked. It is 0 for voxels.
         slack: f32,
+        neighbors: u32,
     }
 }
 
@@ -149,8 +154,9 @@ impl<T: Coordinate> Scan<'_, T> {
 struct Asked<'a, T> {
     centres: &'a AnyArray<[T; 3]>,
     offsets: &'a Offsets,
-    /// Rows of the scan, or -1.
+    /// For each cell, `listed` rows of the scan, or -1.
     nearest: &'a AnyArray<i64>,
+    listed: usize,
     scales: &'a [Scale],
     /// For each point of the scan: the spacing of its surface there, or 0 if it lies on none. It is negative for one that lies just off a surface.
     spacings: &'a AnyArray<f32>,
@@ -160,7 +166,7 @@ struct Asked<'a, T> {
 struct Measured {
     distances: AnyArray<f32>,
     is_kept: AnyArray<u8>,
-    /// Only for voxels: whether it is too far along the surface from any point, or out of reach.
+    /// Only for voxels: whether it is too far along the surface from any point that has [`SURE_COMPANY`], or out of reach.
     is_far: AnyArray<u8>,
     /// Only for voxels: the sign of its [`FACING`] along each axis. That is doubled if none of its cells reaches its points' planes.
     facings: AnyArray<[i8; 3]>,
@@ -207,6 +213,7 @@ where
         widest: extent.widest.min(FINEST * size).max(size) as f32,
         voxel_size: size as f32,
         slack: 0.0,
+        neighbors: if extent.is_rough { NEIGHBORS_IF_ROUGH } else { NEIGHBORS },
     }));
     let measure = |cells: &Grids, level| {
         let scales = Vec::from_iter(scales.iter().map(|scale| scale.at_level(level)));
@@ -285,11 +292,18 @@ where
         scales.iter().map(|it| 2.0 * it.farthest(it.widest) + it.slack).fold(0.0, f32::max);
     let options =
         KnnOptions::default().with_sort_queries(false).with_packed_indices().with_radius(radius);
+    let listed = scales.iter().map(|it| it.neighbors).fold(NEIGHBORS, u32::max) as usize;
     let unchecked = cx.with_value_checks(false);
     let nearest =
-        bvh::knn(&unchecked, scan.tree, (&centres, cells.offsets()), NEIGHBORS, options)?.indices;
-    let asked =
-        Asked { centres: &centres, offsets: cells.offsets(), nearest: &nearest, scales, spacings };
+        bvh::knn(&unchecked, scan.tree, (&centres, cells.offsets()), listed, options)?.indices;
+    let asked = Asked {
+        centres: &centres,
+        offsets: cells.offsets(),
+        nearest: &nearest,
+        listed,
+        scales,
+        spacings,
+    };
     let mut measured = Measured {
         distances: blank(cx.output(), cells.rows())?,
         is_kept: blank(cx.output(), cells.rows())?,
