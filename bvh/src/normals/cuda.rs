@@ -5,7 +5,7 @@ use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::EDGE_BITS;
 use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
-use super::{CLEAN, Facing, Fitted, NO_EDGE, SWEEPS, Task, WEDGE};
+use super::{CLEAN, DOUBT_OF_VARIATION, Facing, Fitted, NO_EDGE, SWEEPS, Task, WEDGE};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -115,6 +115,7 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
     source(dtype, THREADS)
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
+        .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
         .constant("WEDGE_AS_IS", WEDGE[0])
         .constant("WEDGE_MIRRORED", WEDGE[1])
         .constant("TERRAIN", TERRAIN)

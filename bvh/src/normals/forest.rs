@@ -8,7 +8,7 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
-use super::{CLEAN, Fitted, NO_EDGE, Task, WEDGE, sides};
+use super::{CLEAN, DOUBT_OF_VARIATION, Fitted, NO_EDGE, Task, WEDGE, sides};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
@@ -31,24 +31,24 @@ impl Links<'_> {
 
 /// What a point's neighbours are like.
 struct Around {
-    /// How far the farthest is, and theirs on average.
+    /// How far the farthest is.
     reach: f32,
-    usual_reach: f32,
     is_clean: bool,
 }
 
-/// How little an edge is to be trusted, doubled, and 1 more if its normals are opposed. For a step it is [`NO_EDGE`].
+/// How little an edge is to be trusted, doubled, and 1 more if its normals are opposed. For one that is left out it is [`NO_EDGE`].
 fn weigh(
     own: Vec3,
     other: Vec3,
     between: Vec3,
-    &Around { reach, usual_reach, is_clean }: &Around,
+    variation: f32,
+    &Around { reach, is_clean }: &Around,
 ) -> u32 {
     let (way, agreement) = (direction_of(between), own.dot(other));
     let mirrored = agreement - 2.0 * way.dot(own) * way.dot(other);
     let is_contested = (agreement < 0.0) != (mirrored < 0.0);
     let is_wedge = agreement.abs() < WEDGE[0] && mirrored.abs() > WEDGE[1];
-    if is_clean && is_contested && way.dot(between) > usual_reach && !is_wedge {
+    if is_clean && is_contested && !is_wedge {
         return NO_EDGE;
     }
     let trust = match (is_clean, is_contested) {
@@ -57,7 +57,8 @@ fn weigh(
         (false, true) => -mirrored.abs(),
         (false, false) => mirrored.abs().min(agreement.abs()),
     };
-    let doubt = (1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
+    let doubt = (1.0 - trust + DOUBT_OF_VARIATION * variation).clamp(0.0, 2.0)
+        * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
     2 * doubt as u32 + u32::from(if is_clean { mirrored } else { agreement } < 0.0)
 }
 
@@ -81,17 +82,22 @@ pub(super) fn orient<T: Coordinate>(
     let mut spans = cx.scratch().zeros::<f32>(points.len())?;
     let lists = doubts.host_mut().par_chunks_mut(k).zip(spans.host_mut());
     lists.enumerate().for_each(|(row, (doubts, span))| {
-        let count = others_of(row).count() as f32;
         let around = Around {
             reach: reaches[row],
-            usual_reach: others_of(row).map(|other| reaches[other]).sum::<f32>() / count,
             is_clean: others_of(row).any(|other| variation[other] < CLEAN),
         };
         for (entry, other) in doubts.iter_mut().zip(others_of(row)) {
-            *entry = weigh(normal(row), normal(other), way(row, other), &around);
-            *span += length_of(way(row, other)) / count;
+            *entry = weigh(
+                normal(row),
+                normal(other),
+                way(row, other),
+                variation[row].max(variation[other]),
+                &around,
+            );
+            *span += length_of(way(row, other));
         }
-        *span = span.min(around.usual_reach);
+        *span = span.min(others_of(row).map(|other| reaches[other]).sum())
+            / others_of(row).count() as f32;
     });
 
     let (mut links, mut best) =

@@ -21,6 +21,8 @@ const MOST_NEIGHBORS: usize = 64;
 const SWEEPS: u32 = 4;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 const CLEAN: f32 = 0.02;
+/// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
+const DOUBT_OF_VARIATION: f32 = 0.3;
 /// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
 const WEDGE: [f32; 2] = [0.95, 0.99];
 /// A place in the graph with no neighbour.

@@ -8,25 +8,26 @@
 
 constexpr u64 NO_RANK = ~0ull;
 
-// Normals agree if one, mirrored along their edge, becomes the other. That holds around a curve,
-// across a sharp edge and through a thin wall. But noise looks like a thin wall. So where the
-// normals as they are say otherwise, the mirror is believed only in a clean cloud, and the more
-// so the longer the edge is.
+// Normals agree if one, mirrored along their edge, becomes the other. That holds around a curve and
+// across a sharp edge. Where the normals as they are say otherwise, the edge is *contested*. In a
+// noisy cloud they are believed as they are, as a last resort. In a clean one the edge leads
+// through a thin wall or down a step, which look alike. So it is left out, unless it spans a wedge.
 //
-// A step looks like one too, as from a roof to the ground. But only points at its rim reach across
-// it, and further than those around them do. Such an edge is left out, unless it spans a wedge.
+// Toward a knife's edge two faces blend into one, with parallel normals all the way. The variation
+// is high there, and adds to the doubt, so that the forest goes around.
 struct Around {
-    // How far the point's farthest neighbour is, and theirs on average.
-    f32 reach, usual_reach;
+    // How far the point's farthest neighbour is.
+    f32 reach;
     bool is_clean;
 };
 
 struct Verdict {
     u32 doubt;
     f32 length;
-    bool is_opposed, is_step;
+    bool is_opposed, is_left_out;
 
-    __device__ Verdict(float3 own, float3 other, float3 between, const Around& around) {
+    __device__ Verdict(float3 own, float3 other, float3 between, f32 variation,
+                       const Around& around) {
         const float3 way = direction_of(between);
         length = dot(way, between);
         const f32 agreement = dot(own, other),
@@ -39,9 +40,10 @@ struct Verdict {
         } else if (!around.is_clean) {
             trust = fminf(trust, fabsf(agreement));
         }
+        trust -= DOUBT_OF_VARIATION * variation;
         doubt = fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
         is_opposed = (around.is_clean ? mirrored : agreement) < 0;
-        is_step = around.is_clean && is_contested && length > around.usual_reach && !is_wedge;
+        is_left_out = around.is_clean && is_contested && !is_wedge;
     }
 };
 
@@ -64,26 +66,27 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
     Around around = {reaches[query.row]};
     u32 count = 0;
+    f32 usual_reach = 0, span = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u32 row = graph.edges[u64(place) * asking.queries.rows + thread_index()];
         if (row == NO_EDGE) continue;
-        around.usual_reach += reaches[row], ++count;
+        usual_reach += reaches[row], ++count;
         around.is_clean = around.is_clean || variation[row] < CLEAN;
     }
-    around.usual_reach /= count;
-    f32 span = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 row = graph.edges[edge];
         if (row == NO_EDGE) continue;
         const Verdict verdict(own, normal_at(asking, graph.normals, row),
-                              offset_to(asking, query.position, row), around);
-        graph.edges[edge] = verdict.is_step ? NO_EDGE : 2 * row + verdict.is_opposed;
-        graph.doubts[edge] = verdict.doubt, span += verdict.length / count;
+                              offset_to(asking, query.position, row),
+                              fmaxf(variation[query.row], variation[row]), around);
+        graph.edges[edge] = verdict.is_left_out ? NO_EDGE : 2 * row + verdict.is_opposed;
+        graph.doubts[edge] = verdict.doubt, span += verdict.length;
     }
-    spans[query.row] = fminf(span, around.usual_reach);
+    // A stray stands for no more area than its neighbours do.
+    spans[query.row] = fminf(span, usual_reach) / count;
 }
 
 inline __device__ void offer(u64& best, u64 rank) {

@@ -134,7 +134,7 @@ fn sparse_parts_are_kept_and_points_that_give_no_surface_are_counted() {
 }
 
 #[test]
-fn the_tears_of_a_knife_s_edge_are_covered_and_a_window_is_not() {
+fn a_knife_s_edge_is_closed_and_a_window_is_not() {
     let folder = Folder::new();
     let reconstruct = |points: Vec<[f64; 3]>| {
         formats::write(folder.path("in.ply"), &Geometry::new(points, vec![])).unwrap();
@@ -148,9 +148,10 @@ fn the_tears_of_a_knife_s_edge_are_covered_and_a_window_is_not() {
     });
     let report = reconstruct(disc.collect());
     let share = report["volume"].as_f64().unwrap() / (0.4 * std::f64::consts::FRAC_PI_3);
-    assert!(report["open_edges"] == 0 && (share - 1.0).abs() < 0.1, "{report}");
-    let tube = ball(DVec3::ZERO).into_iter().filter(|at| at[2].abs() < 0.6);
-    assert_ne!(reconstruct(tube.collect())["open_edges"], 0);
+    // Its edge, where it is thinner than a voxel, is all there and comes out thicker.
+    assert!(report["open_edges"] == 0 && (1.0..1.15).contains(&share), "{report}");
+    let bowl = ball(DVec3::ZERO).into_iter().filter(|at| at[2] < 0.85);
+    assert_ne!(reconstruct(bowl.collect())["open_edges"], 0);
 }
 
 #[test]

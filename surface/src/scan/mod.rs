@@ -8,6 +8,8 @@ mod cuda;
 mod edges;
 mod noise;
 mod spacing;
+mod tears;
+mod voxels;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{
@@ -64,16 +66,16 @@ pub struct ScanOptions {
 
 /// The signed distances around the surface that `points` lie on, given their outward `normals`.
 ///
-/// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals. The band reaches 2.5 voxels to
+/// A voxel's distance is that to the sphere, or plane, that best fits its 12 nearest points and their normals, or 40 in a noisy member. The band reaches 2.5 voxels to
 /// either side. Gaps of up to about three spacings from the nearest point are closed. Beyond that, and beyond a scan's edge, the band ends, so
-/// an open scan gives an open mesh.
+/// an open scan gives an open mesh. On a closed object, a part that is thinner than the spacing comes out up to two voxels thick.
 ///
 /// A member's *spacing* is the distance within which nine in ten of its points have eight others. If most lie on a smooth surface, it is at
 /// most 1.2 times theirs. A smooth surface that is up to 32 times sparser has a spacing of its own. A stray point gives no surface: one with
 /// fewer than two others within two spacings, or one just off a smooth surface. With no voxel size given, noise that hides the surface from
 /// the nearest points is an error.
 ///
-/// Of points that coincide, the first counts. Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel, and 150 for each point.
+/// Of points that coincide, the first counts. Normals need not be unit vectors. It waits for the host about ten times, and takes 200 bytes of scratch for each voxel (540 with noise), and 150 for each point.
 ///
 /// ```
 /// # use cuscratch_alloc::{Context, Stream};
@@ -238,10 +240,10 @@ where
     edges::drop_reversed(scratch, &field, &facings, &mut is_kept)?;
     edges::trim(scratch, &field, is_far, &mut is_kept)?;
     let grids: GridBatch<AnyBuffer> = topology::prune(cx, &cells, &is_kept)?;
-    Ok(Bare {
-        distances: topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?,
-        grids,
-    })
+    let distances = topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?;
+    let mut bare = Bare { distances, grids };
+    tears::close(scratch, &mut bare)?;
+    Ok(bare)
 }
 
 fn choose_size(member: usize, extent: &Extent, points: usize, options: ScanOptions) -> Result<f64> {

@@ -196,23 +196,21 @@ fn a_scale_that_squares_cannot_hold_is_refused(
     Ok(())
 }
 
-/// Beside such an edge, the normals of its two faces are nearly parallel unless they face apart.
+/// Beside such an edge, the normals of its two faces are nearly parallel unless they face apart. One wrong step there turns a whole face.
 #[apply(backends)]
-fn the_faces_of_a_sharp_wedge_all_face_outward(
+fn the_faces_of_sharp_wedges_all_face_outward(
     stream: Stream,
     #[values(0.3, 0.6, 1.0)] slope: f32,
 ) -> Result<()> {
     let wedge = Solid::cuboid([0.0; 3], [1.0; 3]).moved(|at| at.with_y(at.y * at.x * slope));
-    let (cx, (points, outward)) = (Context::new(stream), wedge.drawn(&mut Random(7), 8000));
-    let found = bvh::normals(&cx, &bvh::build(&cx, &cx.upload(&points)?)?, Default::default())?
-        .normals
-        .to_vec()?;
-    let inward = found
-        .iter()
-        .zip(outward)
-        .filter(|&(&found, own)| Vec3::from(found).dot(own.into()) < 0.0)
-        .count();
-    assert!(inward < points.len() / 20, "{inward}");
+    let (cx, random) = (&Context::new(stream).erase(), &mut Random(7));
+    for _ in 0..10 {
+        let (points, outward) = wedge.drawn(random, 8000);
+        let (found, _) = normals_of(cx, &[&points], NormalOptions::default())?;
+        let inward =
+            found.iter().zip(outward).filter(|&(found, own)| found.dot(wide(own)) < 0.0).count();
+        assert!(inward < points.len() / 10, "{inward}");
+    }
     Ok(())
 }
 
@@ -231,15 +229,12 @@ fn low_roofs_face_up_as_the_ground_does(stream: Stream) -> Result<()> {
         let town = |height: f32| {
             Vec::from_iter(places.iter().map(|&[x, y]| [x, y, height * is_roof([x, y])]))
         };
-        towns.extend([1.0, 2.0, 3.5, 4.0, 4.5, 5.0, 6.0].map(town));
+        towns.extend([1.0, 2.0, 3.0, 3.5, 4.0, 4.5, 5.0, 6.0].map(town));
     }
     let members = Vec::from_iter(towns.iter().map(Vec::as_slice));
     let (normals, _) =
         normals_of(&Context::new(stream).erase(), &members, NormalOptions::default())?;
-    // There are 224 roofs of about 81 points. Scattered points leave the rim of about one in a hundred in doubt.
-    let [of_lattice, of_scattered] = [&normals[..70_000], &normals[70_000..]]
-        .map(|normals| normals.iter().filter(|normal| normal.z < -0.9).count());
-    assert!(of_lattice == 0 && of_scattered < 200, "{of_lattice} and {of_scattered} face down");
+    assert_eq!(normals.iter().filter(|normal| normal.z < -0.9).count(), 0);
     Ok(())
 }
 

@@ -200,19 +200,72 @@ fn a_ball_comes_through_many_strays(
     let mesh =
         meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
             .remove(0);
-    assert!((mesh.area() / ball.area() - 1.0).abs() < 0.05, "{}", mesh.area());
+    assert!((mesh.area() / ball.area() - 1.0).abs() < 0.005, "{}", mesh.area());
     assert!(strays > 400 || mesh.parts() == 1);
     Ok(())
 }
 
+/// With the normals that a user would have.
+fn fitted(cx: &AnyContext, points: Vec<[f32; 3]>) -> Result<Cloud> {
+    let normals = bvh::normals(cx, &bvh::build(cx, &cx.upload(&points)?)?, Default::default())?
+        .normals
+        .to_vec()?;
+    Ok((points, normals))
+}
+
+/// The points lie 0.046 apart, and a little more noise is refused.
 #[apply(backends)]
-fn slight_noise_gives_the_surface(stream: Stream) -> Result<()> {
-    let (random, ball) = (&mut Random(7), Solid::ball([0.0; 3], 1.0, 4));
-    let (points, normals) = ball.drawn(random, 3000);
-    let noisy = Vec::from_iter(points.iter().map(|at| at.map(|c| c + 0.025 * random.normal())));
-    let meshes =
-        meshes_of(&Context::new(stream).erase(), &[(noisy, normals)], ScanOptions::default())?;
-    assert_encloses(&meshes[0], 0, ball.closed_volume());
+fn noise_gives_no_bubbles_and_leaves_other_members_alone(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let (random, ball) = (&mut Random(7), Solid::ball([0.0; 3], 1.0, 4));
+        let clouds = [0.0, 0.015, 0.025, 0.035].map(|noise| {
+            let points = ball.drawn(random, 6000).0;
+            fitted(cx, points.iter().map(|at| at.map(|c| c + noise * random.normal())).collect())
+        });
+        let clouds = clouds.into_iter().collect::<Result<Vec<_>>>()?;
+        let meshes = meshes_of(cx, &clouds, ScanOptions::default())?;
+        meshes.iter().for_each(|mesh| assert_encloses(mesh, 0, ball.closed_volume()));
+        assert_same(
+            &meshes_of(cx, &clouds[..1], ScanOptions::default())?[0].vertices,
+            &meshes[0].vertices,
+        );
+        Ok(())
+    })
+}
+
+/// Toward its edge, the points of a wedge's two faces are one sheet. The open member beside it must get no rear side.
+#[apply(backends)]
+fn a_knife_s_edge_is_closed(stream: Stream, #[values(0.2, 0.3, 0.6)] slope: f32) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let wedge = Solid::cuboid([0.0; 3], [1.0; 3]).moved(|at| at.with_y(at.y * at.x * slope));
+        let random = &mut Random(10);
+        let mut bowl = Solid::ball([0.0; 3], 1.0, 3).drawn(random, 600).0;
+        bowl.retain(|at| at[2] < 0.0);
+        let clouds = [
+            fitted(cx, bowl)?,
+            fitted(cx, wedge.drawn(random, 6000).0)?,
+            fitted(cx, wedge.drawn(random, 6000).0)?,
+        ];
+        let meshes = meshes_of(cx, &clouds, ScanOptions::default())?;
+        assert!(meshes[0].vertices.iter().all(|&at| (wide(at).length() - 1.0).abs() < 0.1));
+        for mesh in &meshes[1..] {
+            let share = mesh.closed_volume() / f64::from(slope / 2.0);
+            assert!((share - 1.0).abs() < 0.06, "{share}");
+            assert!(mesh.vertices.iter().any(|at| at[0] < 0.03));
+        }
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn a_hollow_ball_has_the_volume_of_its_wall(stream: Stream) -> Result<()> {
+    let (cx, balls) =
+        (&Context::new(stream).erase(), [1.0, 0.7].map(|radius| Solid::ball([0.0; 3], radius, 4)));
+    let wall = balls[0].closed_volume() - balls[1].closed_volume();
+    let [outer, inner] = balls;
+    let cloud = fitted(cx, outer.and(inner).drawn(&mut Random(11), 8000).0)?;
+    let mesh = meshes_of(cx, &[cloud], ScanOptions::default())?.remove(0);
+    assert!(mesh.parts() == 2 && (mesh.closed_volume() / wall - 1.0).abs() < 0.01);
     Ok(())
 }
 

@@ -122,21 +122,18 @@ where
         let band = surface::band_from_points(cx, (&points, members), normals, options)?;
         Ok(Found {
             surface: surface::marching_cubes(cx, &band.grids, &band.distances, Default::default())?,
-            transforms: band.grids.transforms().to_vec(),
+            voxel_sizes: band.grids.transforms().iter().map(|it| it.voxel_size()[0]).collect(),
         })
     })?;
 
-    let exact = (&cx.upload(&positions)?, members);
-    let closed = timed.result.closed(cx, exact)?;
-    let found = closed.as_ref().unwrap_or(&timed.result);
+    let found = &timed.result;
     let mesh = Joined::new(&found.surface)?;
     ensure!(
         !mesh.triangles.is_empty(),
         "its points give no surface; they are too few, or the --voxel-size is too large"
     );
-    let sizes = Vec::from_iter(found.transforms.iter().map(|transform| transform.voxel_size()[0]));
     if arguments.voxel_size.is_none()
-        && let Some(left_out) = found.left_out(cx, exact)?
+        && let Some(left_out) = found.left_out(cx, &positions, members)?
     {
         let advice = "are strays or far sparser than the rest, and gave no surface; a larger --voxel-size keeps them";
         console::warn(
@@ -148,8 +145,9 @@ where
         .report(mesh.bytes())
         .with("normals", if given.is_some() { "the file's" } else { "fitted" });
     let of_members = |all: Vec<f64>| if let [one] = all[..] { json!(one) } else { json!(all) };
-    let report =
-        report.with("averaged_over", of_members(sides)).with("voxel_size", of_members(sizes));
+    let report = report
+        .with("averaged_over", of_members(sides))
+        .with("voxel_size", of_members(found.voxel_sizes.clone()));
     let report = report.and(mesh.report(&Measures::of(mesh.view())));
     let mut mesh = Geometry::new(mesh.positions, mesh.triangles);
     if let Some(colors) = triples_of("color") {

@@ -2,7 +2,8 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::AnyArray;
-use crate::field::{self, DeviceField, Field};
+use crate::field::{DeviceField, Field};
+use crate::scan::voxels;
 
 const THREADS: u32 = 128;
 
@@ -16,7 +17,7 @@ kernels! {
 }
 
 static EDGES: Program<Kernels> =
-    Program::new("scan_edges", || field::plain_source().code("edges.cu", include_str!("edges.cu")));
+    Program::new("scan_edges", || voxels::source().code("edges.cu", include_str!("edges.cu")));
 
 pub(super) fn drop_reversed(
     cx: &AnyContext,

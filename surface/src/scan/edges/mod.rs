@@ -11,8 +11,8 @@ mod cuda;
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 use cuscratch_topology::{self as topology, Neighbors};
-use glam::IVec3;
 
+use super::voxels::{Around, CUBE};
 use crate::AnyArray;
 use crate::field::Field;
 
@@ -80,12 +80,9 @@ fn find_doubtful(field: &Field<'_>, is_far: &mut [u8]) {
         for (is_far, offset) in
             is_far.iter_mut().zip(set_bits(&leaf.mask.planes)).filter(|(is_far, _)| **is_far != 0)
         {
-            let voxel = IVec3::from(child_at(leaf.at(), offset, LEAF_LOG2));
-            let around = (0..27).filter_map(|at| {
-                field.value_at(member, (voxel + IVec3::new(at / 9, at / 3 % 3, at % 3) - 1).into())
-            });
-            *is_far =
-                u8::from(around.fold(0, |sides, value| sides | 1 << u8::from(value < 0.0)) == 3);
+            *is_far = Around::of(field, member, child_at(leaf.at(), offset, LEAF_LOG2))
+                .has_both_signs_in(CUBE)
+                .into();
         }
     });
 }

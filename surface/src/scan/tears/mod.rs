@@ -1,0 +1,109 @@
+//! Closing the tears of a closed object.
+//!
+//! Its band has separate *borders*, outside and inside. Where a part is too thin for the points to tell its sides apart, it shows as one
+//! sheet, whose rear brings the wrong sign to a border. There the surface leaves the band. Such a border gives its prevailing sign to all its
+//! voxels, so the sheet gets a rear side. At an open scan's edge the two borders are one, which is left as it is.
+
+mod cpu;
+mod cuda;
+
+use std::collections::HashMap;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::device_struct;
+use cuscratch_topology::{self as topology, Neighbors};
+
+use crate::band::Bare;
+use crate::field::Field;
+use crate::{AnyArray, blank};
+
+/// A border's voxels that have the rarer sign are its *rear*. So few belong to a pinhole in the band, or to a scrap.
+const PINHOLE: u32 = 48;
+/// A thin part's rear has at most so many voxels for each at the tear. What lies behind a hole has more.
+const WIDEST_REAR: u32 = 20;
+/// A border is *sealed* if it has so many times the voxels of its rear.
+const SEALED: u32 = 16;
+/// One that is not needs sealed ones on the object's other side, with a voxel for so many of its rear's.
+const REAR_PER_SEALED: u32 = 4;
+/// A voxel's mark is this, or 1 elsewhere on a border, or 0.
+const AT_TEAR: u8 = 2;
+
+device_struct! {
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Border {
+        /// Its voxels outside, and inside.
+        sides: [u32; 2],
+        at_tears: u32,
+        /// The connected piece of the band that it bounds.
+        piece: u32,
+    }
+}
+
+/// The voxels of all borders.
+struct Voxels {
+    rows: AnyArray<i64>,
+    borders: AnyArray<i64>,
+    /// These two are by row of the band.
+    marks: AnyArray<u8>,
+    pieces: AnyArray<i64>,
+}
+
+pub(super) fn close(cx: &AnyContext, Bare { grids, distances }: &mut Bare) -> Result<()> {
+    let (is_on_gpu, mut marks) =
+        (cx.stream().queue().is_some(), blank(cx.scratch(), grids.rows())?);
+    let field = Field::new("distances", grids, distances.view(), cx.stream())?;
+    let is_torn = if is_on_gpu {
+        cuda::mark(cx, &field, &mut marks)?
+    } else {
+        cpu::mark(&field, marks.host_mut())
+    };
+    drop(field);
+    if !is_torn {
+        return Ok(());
+    }
+    let marked = topology::prune(cx, grids, &marks)?;
+    let found = topology::components(cx, &marked, Neighbors::Face)?;
+    let voxels = Voxels {
+        rows: topology::row_map(cx, &marked, grids)?,
+        borders: found.labels,
+        marks,
+        pieces: topology::components(cx, grids, Neighbors::Face)?.labels,
+    };
+    let mut borders = cx.scratch().zeros(found.offsets.total())?;
+    if is_on_gpu {
+        cuda::count(cx, &voxels, distances, &mut borders)?;
+    } else {
+        cpu::count(&voxels, distances.host(), borders.host_mut());
+    }
+    let signs = cx.scratch().upload(&prevailing_signs(&borders.to_vec()?))?;
+    if is_on_gpu {
+        return cuda::settle(cx, &voxels, &signs, distances);
+    }
+    cpu::settle(&voxels, signs.host(), distances.host_mut());
+    Ok(())
+}
+
+/// For each border 1, -1, or 0 if it is left as it is.
+fn prevailing_signs(borders: &[Border]) -> Vec<f32> {
+    let split = |&Border { sides: [outside, inside], .. }: &Border| {
+        (inside > outside, inside.max(outside), inside.min(outside))
+    };
+    let mut sealed = HashMap::<_, u32>::new();
+    for border in borders {
+        let (is_inside, most, rear) = split(border);
+        *sealed.entry((border.piece, is_inside)).or_default() +=
+            if rear <= most / SEALED { most } else { 0 };
+    }
+    let sign_of = |border: &Border| {
+        let (is_inside, most, rear) = split(border);
+        let beyond = sealed.get(&(border.piece, !is_inside)).copied().unwrap_or(0);
+        let is_closed = rear <= most / SEALED || rear / REAR_PER_SEALED <= beyond;
+        match rear < PINHOLE || (is_closed && rear / WIDEST_REAR <= border.at_tears) {
+            true if is_inside => -1.0,
+            true => 1.0,
+            false => 0.0,
+        }
+    };
+    borders.iter().map(sign_of).collect()
+}
