@@ -173,7 +173,7 @@ impl Layer {
 
     /// A weight with zeros between its groups.
     fn ungrouped(&self, weight: &Tensor) -> Tensor {
-        if self.is_depthwise() {
+        if self.groups == 1 || self.is_depthwise() {
             return weight.detach();
         }
         let groups = self.groups as i64;
