@@ -3,9 +3,12 @@ use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
-use super::forest::EDGE_BITS;
+use super::forest::{
+    CLEAN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS, RIM, STEEP_ACROSS,
+    TRUST_ACROSS, WEDGE,
+};
 use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
-use super::{CLEAN, DOUBT_OF_VARIATION, Facing, Fitted, NO_EDGE, SWEEPS, Task, WEDGE};
+use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
@@ -118,8 +121,15 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
         .constant("WEDGE_AS_IS", WEDGE[0])
         .constant("WEDGE_MIRRORED", WEDGE[1])
+        .constant("RIM", RIM)
+        .constant("SHORTEST_ACROSS", LENGTH_ACROSS[0])
+        .constant("LONGEST_ACROSS", LENGTH_ACROSS[1])
+        .constant("STEEP_ACROSS", STEEP_ACROSS)
+        .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
+        .constant("TRUST_ACROSS", TRUST_ACROSS)
         .constant("TERRAIN", TERRAIN)
-        .constant("MOST_LEAK", MOST_LEAK)
+        .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
+        .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
         .code("orient.cu", include_str!("orient.cu"))
         .code("sides.cuh", include_str!("sides.cuh"))
 });

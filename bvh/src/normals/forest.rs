@@ -8,11 +8,25 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
-use super::{CLEAN, DOUBT_OF_VARIATION, Fitted, NO_EDGE, Task, WEDGE, sides};
+use super::{Fitted, NO_EDGE, Task, sides};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
 pub(super) const EDGE_BITS: u32 = 36;
+/// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
+pub(super) const CLEAN: f32 = 0.02;
+/// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
+pub(super) const DOUBT_OF_VARIATION: f32 = 0.3;
+/// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
+pub(super) const WEDGE: [f32; 2] = [0.95, 0.99];
+/// A point is at a rim if its neighbours' mean lies aside by more than this share of its reach.
+pub(super) const RIM: f32 = 0.2;
+/// An edge across a thin wall or gap is between so many reaches and so many usual ones long. Noise gives shorter ones.
+pub(super) const LENGTH_ACROSS: [f32; 2] = [0.7, 1.1];
+/// It has at least these cosines, with both normals and between them once one is mirrored. Then it gets that trust.
+pub(super) const STEEP_ACROSS: f32 = 0.4;
+pub(super) const MIRRORED_ACROSS: f32 = 0.8;
+pub(super) const TRUST_ACROSS: f32 = 0.99;
 
 /// Each node's parent, doubled, and 1 more if their normals are opposed.
 struct Links<'a>(&'a mut [u32]);
@@ -31,34 +45,43 @@ impl Links<'_> {
 
 /// What a point's neighbours are like.
 struct Around {
-    /// How far the farthest is.
+    /// How far the farthest is, and theirs on average.
     reach: f32,
+    usual_reach: f32,
     is_clean: bool,
 }
 
-/// How little an edge is to be trusted, doubled, and 1 more if its normals are opposed. For one that is left out it is [`NO_EDGE`].
-fn weigh(
+/// Of an edge's two ends.
+struct Ends {
     own: Vec3,
     other: Vec3,
     between: Vec3,
-    variation: f32,
-    &Around { reach, is_clean }: &Around,
-) -> u32 {
-    let (way, agreement) = (direction_of(between), own.dot(other));
-    let mirrored = agreement - 2.0 * way.dot(own) * way.dot(other);
+    most_variation: f32,
+    has_rim: bool,
+}
+
+/// How little an edge is to be trusted, doubled, and 1 more if its normals are opposed. For one that is left out it is [`NO_EDGE`].
+fn weigh(ends: &Ends, &Around { reach, usual_reach, is_clean }: &Around) -> u32 {
+    let (way, length, agreement) =
+        (direction_of(ends.between), length_of(ends.between), ends.own.dot(ends.other));
+    let mirrored = agreement - 2.0 * way.dot(ends.own) * way.dot(ends.other);
     let is_contested = (agreement < 0.0) != (mirrored < 0.0);
     let is_wedge = agreement.abs() < WEDGE[0] && mirrored.abs() > WEDGE[1];
-    if is_clean && is_contested && !is_wedge {
-        return NO_EDGE;
-    }
+    let steepness = way.dot(ends.own).abs().min(way.dot(ends.other).abs());
+    let is_across = !ends.has_rim
+        && (LENGTH_ACROSS[0] * reach..LENGTH_ACROSS[1] * usual_reach).contains(&length)
+        && steepness > STEEP_ACROSS
+        && mirrored.abs() > MIRRORED_ACROSS;
+    let varied = DOUBT_OF_VARIATION * ends.most_variation;
     let trust = match (is_clean, is_contested) {
-        (true, true) => mirrored.abs() - 2.0 * (1.0 - way.dot(between) / reach),
-        (true, false) => mirrored.abs(),
-        (false, true) => -mirrored.abs(),
-        (false, false) => mirrored.abs().min(agreement.abs()),
+        (true, true) if is_across => TRUST_ACROSS,
+        (true, true) if is_wedge => mirrored.abs() - 2.0 * (1.0 - length / reach) - varied,
+        (true, true) => return NO_EDGE,
+        (true, false) => mirrored.abs() - varied,
+        (false, true) => -mirrored.abs() - varied,
+        (false, false) => mirrored.abs().min(agreement.abs()) - varied,
     };
-    let doubt = (1.0 - trust + DOUBT_OF_VARIATION * variation).clamp(0.0, 2.0)
-        * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
+    let doubt = (1.0 - trust).clamp(0.0, 2.0) * (1 << (u64::BITS - EDGE_BITS - 2)) as f32;
     2 * doubt as u32 + u32::from(if is_clean { mirrored } else { agreement } < 0.0)
 }
 
@@ -75,29 +98,38 @@ pub(super) fn orient<T: Coordinate>(
     let way = |from: usize, to: usize| offset(points.point(from), points.point(to));
     let mut reaches = cx.scratch().zeros::<f32>(points.len())?;
     reaches.host_mut().par_iter_mut().enumerate().for_each(|(row, reach)| {
-        *reach = length_of(way(row, others_of(row).next_back().unwrap_or(row)));
+        let farthest = length_of(way(row, others_of(row).next_back().unwrap_or(row)));
+        let aside =
+            length_of(others_of(row).map(|other| way(row, other)).sum::<Vec3>().cross(normal(row)));
+        *reach = if aside > RIM * farthest * others_of(row).count() as f32 {
+            -farthest
+        } else {
+            farthest
+        };
     });
     let (reaches, variation) = (reaches.host(), fitted.variation.host());
     let mut doubts = cx.scratch().zeros::<u32>(neighbors.len())?;
     let mut spans = cx.scratch().zeros::<f32>(points.len())?;
     let lists = doubts.host_mut().par_chunks_mut(k).zip(spans.host_mut());
     lists.enumerate().for_each(|(row, (doubts, span))| {
+        let count = others_of(row).count() as f32;
         let around = Around {
-            reach: reaches[row],
+            reach: reaches[row].abs(),
+            usual_reach: others_of(row).map(|other| reaches[other].abs()).sum::<f32>() / count,
             is_clean: others_of(row).any(|other| variation[other] < CLEAN),
         };
         for (entry, other) in doubts.iter_mut().zip(others_of(row)) {
-            *entry = weigh(
-                normal(row),
-                normal(other),
-                way(row, other),
-                variation[row].max(variation[other]),
-                &around,
-            );
-            *span += length_of(way(row, other));
+            let ends = Ends {
+                own: normal(row),
+                other: normal(other),
+                between: way(row, other),
+                most_variation: variation[row].max(variation[other]),
+                has_rim: reaches[row].min(reaches[other]) < 0.0,
+            };
+            *entry = weigh(&ends, &around);
+            *span += length_of(ends.between);
         }
-        *span = span.min(others_of(row).map(|other| reaches[other]).sum())
-            / others_of(row).count() as f32;
+        *span = (*span / count).min(around.usual_reach);
     });
 
     let (mut links, mut best) =

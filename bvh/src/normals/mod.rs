@@ -19,12 +19,6 @@ use crate::{AnyArray, Bvh, blank};
 const MOST_NEIGHBORS: usize = 64;
 /// Of Jacobi's rotations, each over all three pairs of axes. Four leave nothing that an f32 can tell.
 const SWEEPS: u32 = 4;
-/// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
-const CLEAN: f32 = 0.02;
-/// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
-const DOUBT_OF_VARIATION: f32 = 0.3;
-/// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
-const WEDGE: [f32; 2] = [0.95, 0.99];
 /// A place in the graph with no neighbour.
 const NO_EDGE: u32 = u32::MAX;
 
@@ -33,7 +27,7 @@ const NO_EDGE: u32 = u32::MAX;
 #[non_exhaustive]
 pub enum Facing {
     /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. One that
-    /// is mostly level, as terrain is, faces up. A closed one within another is the wall of a cavity, and faces into that.
+    /// is mostly level, as terrain is, faces up. A closed one within another, whose openings are at most 2.5% of its area, is the wall of a cavity, and faces into that.
     #[default]
     Outward,
     /// Toward the place from which the points were scanned. In 2-D its z is not read.

@@ -10,52 +10,71 @@ constexpr u64 NO_RANK = ~0ull;
 
 // Normals agree if one, mirrored along their edge, becomes the other. That holds around a curve and
 // across a sharp edge. Where the normals as they are say otherwise, the edge is *contested*. In a
-// noisy cloud they are believed as they are, as a last resort. In a clean one the edge leads
-// through a thin wall or down a step, which look alike. So it is left out, unless it spans a wedge.
+// noisy cloud they are believed as they are, as a last resort. In a clean one the edge crosses a
+// thin wall or gap, or goes down a step. Only points at a step's rim reach across that, and further
+// than those around them do. Such an edge is left out, unless it spans a wedge.
 //
-// Toward a knife's edge two faces blend into one, with parallel normals all the way. The variation
-// is high there, and adds to the doubt, so that the forest goes around.
+// Toward a knife's edge, or where two objects touch, two faces blend into one, with parallel
+// normals all the way. The variation is high there, and adds to the doubt, so that the forest goes
+// around or across.
 struct Around {
-    // How far the point's farthest neighbour is.
-    f32 reach;
+    // How far the point's farthest neighbour is, and theirs on average.
+    f32 reach, usual_reach;
     bool is_clean;
+};
+
+// Of an edge's two ends.
+struct Ends {
+    float3 own, other, between;
+    f32 most_variation;
+    bool has_rim;
 };
 
 struct Verdict {
     u32 doubt;
     f32 length;
-    bool is_opposed, is_left_out;
+    bool is_opposed, is_left_out = false;
 
-    __device__ Verdict(float3 own, float3 other, float3 between, f32 variation,
-                       const Around& around) {
-        const float3 way = direction_of(between);
-        length = dot(way, between);
-        const f32 agreement = dot(own, other),
-                  mirrored = agreement - 2 * dot(way, own) * dot(way, other);
+    __device__ Verdict(const Ends& ends, const Around& around) {
+        const float3 way = direction_of(ends.between);
+        length = dot(way, ends.between);
+        const f32 own = dot(way, ends.own), other = dot(way, ends.other),
+                  agreement = dot(ends.own, ends.other), mirrored = agreement - 2 * own * other;
         const bool is_contested = (agreement < 0) != (mirrored < 0),
-                   is_wedge = fabsf(agreement) < WEDGE_AS_IS && fabsf(mirrored) > WEDGE_MIRRORED;
-        f32 trust = fabsf(mirrored);
-        if (is_contested) {
-            trust = around.is_clean ? trust - 2 * (1 - length / around.reach) : -trust;
-        } else if (!around.is_clean) {
-            trust = fminf(trust, fabsf(agreement));
+                   is_wedge = fabsf(agreement) < WEDGE_AS_IS && fabsf(mirrored) > WEDGE_MIRRORED,
+                   is_across = !ends.has_rim && length >= SHORTEST_ACROSS * around.reach &&
+                               length < LONGEST_ACROSS * around.usual_reach &&
+                               fminf(fabsf(own), fabsf(other)) > STEEP_ACROSS &&
+                               fabsf(mirrored) > MIRRORED_ACROSS;
+        const f32 varied = DOUBT_OF_VARIATION * ends.most_variation;
+        f32 trust = fabsf(mirrored) - varied;
+        if (!around.is_clean) {
+            trust = (is_contested ? -fabsf(mirrored) : fminf(fabsf(mirrored), fabsf(agreement))) -
+                    varied;
+        } else if (is_contested) {
+            trust = is_across ? TRUST_ACROSS : trust - 2 * (1 - length / around.reach);
+            is_left_out = !is_across && !is_wedge;
         }
-        trust -= DOUBT_OF_VARIATION * variation;
         doubt = fminf(fmaxf(1 - trust, 0), 2) * (1 << (64 - EDGE_BITS - 2));
         is_opposed = (around.is_clean ? mirrored : agreement) < 0;
-        is_left_out = around.is_clean && is_contested && !is_wedge;
     }
 };
 
+// A reach is negative at a rim, where the neighbours lie to one side.
 KERNEL measure_reaches(__grid_constant__ const Asking asking, Graph graph, f32* reaches) {
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
-    u32 farthest = NO_EDGE;
-    for (u32 place = graph.k; place-- > 0 && farthest == NO_EDGE;)
-        farthest = graph.edges[u64(place) * asking.queries.rows + thread_index()];
-    const float3 between =
-        farthest == NO_EDGE ? float3{} : offset_to(asking, query.position, farthest);
-    reaches[query.row] = length_of(between);
+    float3 farthest = {}, sum = {};
+    u32 count = 0;
+#pragma unroll 4
+    for (u32 place = 0; place < graph.k; ++place) {
+        const u32 row = graph.edges[u64(place) * asking.queries.rows + thread_index()];
+        if (row != NO_EDGE)
+            farthest = offset_to(asking, query.position, row), sum = sum + farthest, ++count;
+    }
+    const f32 reach = length_of(farthest),
+              aside = length_of(cross(sum, normal_at(asking, graph.normals, query.row)));
+    reaches[query.row] = aside > RIM * reach * count ? -reach : reach;
 }
 
 KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32* variation,
@@ -63,30 +82,33 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const float3 own = normal_at(asking, graph.normals, query.row);
+    const f32 own_reach = reaches[query.row], own_variation = variation[query.row];
     graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
-    Around around = {reaches[query.row]};
+    Around around = {fabsf(own_reach)};
     u32 count = 0;
-    f32 usual_reach = 0, span = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u32 row = graph.edges[u64(place) * asking.queries.rows + thread_index()];
         if (row == NO_EDGE) continue;
-        usual_reach += reaches[row], ++count;
+        around.usual_reach += fabsf(reaches[row]), ++count;
         around.is_clean = around.is_clean || variation[row] < CLEAN;
     }
+    around.usual_reach /= count;
+    f32 span = 0;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 row = graph.edges[edge];
         if (row == NO_EDGE) continue;
-        const Verdict verdict(own, normal_at(asking, graph.normals, row),
-                              offset_to(asking, query.position, row),
-                              fmaxf(variation[query.row], variation[row]), around);
+        const Ends ends = {
+            own, normal_at(asking, graph.normals, row), offset_to(asking, query.position, row),
+            fmaxf(own_variation, variation[row]), fminf(own_reach, reaches[row]) < 0};
+        const Verdict verdict(ends, around);
         graph.edges[edge] = verdict.is_left_out ? NO_EDGE : 2 * row + verdict.is_opposed;
         graph.doubts[edge] = verdict.doubt, span += verdict.length;
     }
     // A stray stands for no more area than its neighbours do.
-    spans[query.row] = fminf(span, usual_reach) / count;
+    spans[query.row] = fminf(span / count, around.usual_reach);
 }
 
 inline __device__ void offer(u64& best, u64 rank) {

@@ -23,8 +23,8 @@ inline __device__ bool faces_inward(const Part& part) {
     return (fabsf(part.height) > TERRAIN * part.count ? part.height : part.vote) < 0;
 }
 
-inline __device__ bool is_closed(const Part& part) {
-    return length_of(xyz(part.flux)) < MOST_LEAK * part.area;
+inline __device__ bool is_closed(const Part& part, f32 most_leak) {
+    return length_of(xyz(part.flux)) < most_leak * part.area;
 }
 
 // From a length to an area, which in 2-D is a length.
@@ -82,7 +82,7 @@ KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sid
 
 KERNEL list_closed(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    if (own.is_root() && is_closed(own.part))
+    if (own.is_root() && is_closed(own.part, MOST_LEAK_OF_CAVITY))
         sides.closed[own.first + atomicAdd(&sides.parts[own.first].closed, 1)] = own.query.row;
 }
 
@@ -95,7 +95,7 @@ inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 ou
 
 KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    if (!own.is_root() || !is_closed(own.part)) return;
+    if (!own.is_root() || !is_closed(own.part, MOST_LEAK_OF_HOLDER)) return;
     bool holds = false;
     for (u32 i = 0; i < sides.parts[own.first].closed && !holds; ++i)
         holds = may_hold(asking, sides, own.query.row, sides.closed[own.first + i]);

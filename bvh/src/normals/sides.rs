@@ -18,8 +18,8 @@ use crate::real::Coordinate;
 const UP: [f32; 3] = [0.0025, 0.025, 0.25];
 /// A part whose mean normal rises or falls more than this is terrain, and faces up even if it is a valley.
 pub(super) const TERRAIN: f32 = 0.6;
-/// A part is closed if its mean normal, by area, is shorter than this.
-pub(super) const MOST_LEAK: f32 = 0.05;
+/// A part is closed if its mean normal, by area, is shorter than this: the first to be a cavity, which may have few points, and the second to hold one.
+pub(super) const MOST_LEAK: [f32; 2] = [0.1, 0.025];
 
 /// [`UP`] for points of so many dimensions.
 pub(super) fn up_in(dimensions: usize) -> [f32; 3] {
@@ -55,8 +55,8 @@ impl Part {
         (if is_terrain { self.height } else { self.vote }) < 0.0
     }
 
-    fn is_closed(&self) -> bool {
-        self.flux.length() < f64::from(MOST_LEAK) * self.area
+    fn is_closed(&self, most_leak: f32) -> bool {
+        self.flux.length() < f64::from(most_leak) * self.area
     }
 }
 
@@ -102,23 +102,26 @@ pub(super) fn choose<T: Coordinate>(
             (part, rows)
         }));
 
-        let closed = Vec::from_iter(parts.iter().copied().filter(|(part, _)| part.is_closed()));
-        parts.par_iter_mut().filter(|(part, _)| part.is_closed()).for_each(|(inner, _)| {
-            let holders = closed.iter().filter(|(outer, _)| {
-                inner.radius < outer.radius
-                    && length_of(way(outer.root, inner.root) - outer.centre()) < outer.radius
-            });
-            let angles = holders.flat_map(|(outer, rows)| {
-                rows.iter().map(|&row| row as usize).map(|row| {
-                    let away = way(inner.root, row);
-                    let angle =
-                        normal(row).dot(direction_of(away)) * area_of(spans[row] / length_of(away));
-                    f64::from(angle * sign_of(outer.faces_inward()))
-                })
-            });
-            let winding = angles.sum::<f64>() as f32 * turns_per_angle(dimensions, options.k);
-            inner.is_cavity = winding.round() as u32 % 2 == 1;
-        });
+        let closed =
+            Vec::from_iter(parts.iter().copied().filter(|(part, _)| part.is_closed(MOST_LEAK[1])));
+        parts.par_iter_mut().filter(|(part, _)| part.is_closed(MOST_LEAK[0])).for_each(
+            |(inner, _)| {
+                let holders = closed.iter().filter(|(outer, _)| {
+                    inner.radius < outer.radius
+                        && length_of(way(outer.root, inner.root) - outer.centre()) < outer.radius
+                });
+                let angles = holders.flat_map(|(outer, rows)| {
+                    rows.iter().map(|&row| row as usize).map(|row| {
+                        let away = way(inner.root, row);
+                        let angle = normal(row).dot(direction_of(away))
+                            * area_of(spans[row] / length_of(away));
+                        f64::from(angle * sign_of(outer.faces_inward()))
+                    })
+                });
+                let winding = angles.sum::<f64>() as f32 * turns_per_angle(dimensions, options.k);
+                inner.is_cavity = winding.round() as u32 % 2 == 1;
+            },
+        );
 
         for (part, rows) in parts {
             for row in rows.iter().map(|&row| row as usize) {

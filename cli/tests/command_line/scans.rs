@@ -149,7 +149,7 @@ fn a_knife_s_edge_is_closed_and_a_window_is_not() {
     let report = reconstruct(disc.collect());
     let share = report["volume"].as_f64().unwrap() / (0.4 * std::f64::consts::FRAC_PI_3);
     // Its edge, where it is thinner than a voxel, is all there and comes out thicker.
-    assert!(report["open_edges"] == 0 && (1.0..1.15).contains(&share), "{report}");
+    assert!(report["open_edges"] == 0 && (1.0..1.1).contains(&share), "{report}");
     let bowl = ball(DVec3::ZERO).into_iter().filter(|at| at[2] < 0.85);
     assert_ne!(reconstruct(bowl.collect())["open_edges"], 0);
 }

@@ -4,6 +4,7 @@ use cuscratch_bvh::Coordinate;
 use glam::Vec3;
 use rayon::prelude::*;
 
+use super::tears::{BY_SHEET, HELD, LOOSE};
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
     PAST_EDGES, SURE_COMPANY, Scale, Scan,
@@ -23,6 +24,7 @@ struct Fit {
     is_sound: bool,
     company: u32,
     facing: [i8; 3],
+    traits: u8,
 }
 
 impl Fit {
@@ -72,10 +74,13 @@ impl Fit {
         let slopes = (normal + curvature * way).length()
             + (normal.length_squared() + curvature * curvature * spread).sqrt();
         let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE);
+        let is_by_sheet = asked.spacings.host()[rows[0] as usize] > 0.0;
         let times = if closest > normal.normalize_or_zero().abs().element_sum() { 2 } else { 1 };
         let way_of = |c: f32| times * (i8::from(c > FACING) - i8::from(c < -FACING));
         Some(Self {
             facing: normal.to_array().map(way_of),
+            traits: BY_SHEET * u8::from(is_by_sheet)
+                + LOOSE * u8::from(first.length() * unit > HELD * scale.spacing),
             spacing,
             distance: distance * unit,
             closest: closest.min(distance.abs()) * unit,
@@ -111,16 +116,17 @@ pub(super) fn measure<T: Coordinate>(
 ) {
     for (rows, scale) in asked.offsets.ranges().zip(asked.scales) {
         let distances = &mut measured.distances.host_mut()[rows.clone()];
-        let [is_kept, is_far] = [&mut measured.is_kept, &mut measured.is_far]
-            .map(|all| &mut all.host_mut()[rows.clone()]);
+        let [is_kept, is_far, traits] =
+            [&mut measured.is_kept, &mut measured.is_far, &mut measured.traits]
+                .map(|all| &mut all.host_mut()[rows.clone()]);
         let facings = &mut measured.facings.host_mut()[rows.clone()];
-        (rows, distances, is_kept, is_far, facings).into_par_iter().for_each(
-            |(cell, distance, is_kept, is_far, facing)| {
-                let (found, way) = Fit::new(scan, asked, cell, scale)
-                    .map(|fit| (fit.judge(scale), fit.facing))
+        (rows, distances, is_kept, is_far, facings, traits).into_par_iter().for_each(
+            |(cell, distance, is_kept, is_far, facing, traits)| {
+                let found;
+                (found, *facing, *traits) = Fit::new(scan, asked, cell, scale)
+                    .map(|fit| (fit.judge(scale), fit.facing, fit.traits))
                     .unwrap_or_default();
-                (*distance, *is_kept, *is_far, *facing) =
-                    (found.0, found.1.into(), found.2.into(), way);
+                (*distance, *is_kept, *is_far) = (found.0, found.1.into(), found.2.into());
             },
         );
     }

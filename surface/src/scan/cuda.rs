@@ -5,6 +5,7 @@ use cuscratch_bvh::internal::vectors_source;
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
+use super::tears::{BY_SHEET, HELD, LOOSE};
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
     PAST_EDGES, SURE_COMPANY, Scale, Scan,
@@ -31,7 +32,7 @@ device_struct! {
 
 kernels! {
     struct Kernels {
-        fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>, facings: PtrMut<[i8; 3]>);
+        fn measure_cells(job: Job, distances: PtrMut<f32>, is_kept: PtrMut<u8>, is_far: PtrMut<u8>, facings: PtrMut<[i8; 3]>, traits: PtrMut<u8>);
     }
 }
 
@@ -51,6 +52,9 @@ static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
         .constant("COMPANY", COMPANY)
         .constant("LEAST_COMPANY", LEAST_COMPANY)
         .constant("SURE_COMPANY", SURE_COMPANY)
+        .constant("BY_SHEET", u32::from(BY_SHEET))
+        .constant("LOOSE", u32::from(LOOSE))
+        .constant("HELD", HELD)
         .code("measure.cu", include_str!("measure.cu"))
 });
 
@@ -86,6 +90,7 @@ pub(super) fn measure<T: Coordinate>(
             (&mut measured.is_kept).into(),
             (&mut measured.is_far).into(),
             (&mut measured.facings).into(),
+            (&mut measured.traits).into(),
         )
     }
 }

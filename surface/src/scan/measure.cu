@@ -7,7 +7,8 @@
 
 constexpr f32 LEAST = 1.2e-38f;
 
-KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8, 3>* facings) {
+KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8, 3>* facings,
+                     u8* traits) {
     const u64 cell = thread_index();
     if (cell >= job.cells) return;
     const Scale scale = job.scales[member_holding(job.members, cell)];
@@ -24,7 +25,8 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8,
     u32 start = 0;
     while (start < count && is_off(start)) ++start;
     if (start == count) {
-        distances[cell] = 0, is_kept[cell] = is_far[cell] = false, facings[cell] = {};
+        distances[cell] = 0, is_kept[cell] = is_far[cell] = false, facings[cell] = {},
+        traits[cell] = 0;
         return;
     }
     const float3 first = way_from(rows[start]), last = way_from(rows[count - 1]);
@@ -79,4 +81,6 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8,
     const i32 times = closest > dot(abs(unit_or_zero(normal)), splat(1)) ? 2 : 1;
     const auto way_of = [&](f32 c) { return i8(times * ((c > FACING) - (c < -FACING))); };
     facings[cell] = {way_of(normal.x), way_of(normal.y), way_of(normal.z)};
+    traits[cell] = BY_SHEET * (job.spacings[rows[0]] > 0) +
+                   LOOSE * (sqrtf(nearest) * unit > HELD * scale.spacing);
 }

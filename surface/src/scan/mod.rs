@@ -172,6 +172,8 @@ struct Measured {
     is_far: AnyArray<u8>,
     /// Only for voxels: the sign of its [`FACING`] along each axis. That is doubled if none of its cells reaches its points' planes.
     facings: AnyArray<[i8; 3]>,
+    /// Only for voxels: the bits [`tears::BY_SHEET`] and [`tears::LOOSE`].
+    traits: AnyArray<u8>,
 }
 
 fn run<T: Coordinate>(
@@ -235,14 +237,14 @@ where
         let is_kept = measure(&cells, level)?.is_kept;
         cells = topology::refine(scratch, &topology::prune(scratch, &cells, &is_kept)?, 2)?;
     }
-    let Measured { distances, mut is_kept, is_far, facings } = measure(&cells, 0)?;
+    let Measured { distances, mut is_kept, is_far, facings, traits } = measure(&cells, 0)?;
     let field = Field::new("distances", &cells, distances.view(), cx.stream())?;
     edges::drop_reversed(scratch, &field, &facings, &mut is_kept)?;
     edges::trim(scratch, &field, is_far, &mut is_kept)?;
     let grids: GridBatch<AnyBuffer> = topology::prune(cx, &cells, &is_kept)?;
     let distances = topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?;
     let mut bare = Bare { distances, grids };
-    tears::close(scratch, &mut bare)?;
+    tears::close(scratch, &mut bare, (&cells, &traits))?;
     Ok(bare)
 }
 
@@ -311,6 +313,7 @@ where
         is_kept: blank(cx.output(), cells.rows())?,
         is_far: blank(cx.output(), cells.rows())?,
         facings: blank(cx.output(), cells.rows())?,
+        traits: blank(cx.output(), cells.rows())?,
     };
     match cx.stream().queue() {
         None => cpu::measure(scan, &asked, &mut measured),

@@ -1,6 +1,7 @@
 //! The twin of `voxels.cuh`.
 
-use cuscratch_kernel::Source;
+use cuscratch_alloc::Stream;
+use cuscratch_kernel::{Launch, Source};
 use glam::IVec3;
 
 use crate::Coord;
@@ -14,8 +15,18 @@ const EDGES: [[u32; 2]; 3] = [
     [1 << 13 | 1 << 14, 0o666666666],
 ];
 
+pub(super) const THREADS: u32 = 128;
+
+/// A block for each leaf.
+pub(super) fn by_leaf<'s>(stream: &'s Stream, field: &Field<'_>) -> Launch<'s> {
+    Launch::new(stream, field.grids.leaf_count(), THREADS)
+}
+
 pub(super) fn source() -> Source {
-    plain_source().constant("CUBE", CUBE).code("voxels.cuh", include_str!("voxels.cuh"))
+    plain_source()
+        .constant("THREADS", THREADS)
+        .constant("CUBE", CUBE)
+        .code("voxels.cuh", include_str!("voxels.cuh"))
 }
 
 /// A bit for a voxel and each of its 26 neighbours. One that is missing is on neither side.

@@ -251,10 +251,32 @@ fn a_knife_s_edge_is_closed(stream: Stream, #[values(0.2, 0.3, 0.6)] slope: f32)
         for mesh in &meshes[1..] {
             let share = mesh.closed_volume() / f64::from(slope / 2.0);
             assert!((share - 1.0).abs() < 0.06, "{share}");
-            assert!(mesh.vertices.iter().any(|at| at[0] < 0.03));
+            assert!(
+                mesh.vertices.iter().any(|at| at[0] < 0.03)
+                    && mesh.vertices.iter().all(|at| at[0] > -0.04)
+            );
         }
         Ok(())
     })
+}
+
+#[apply(backends)]
+fn a_floor_under_a_closed_object_gets_no_underside(
+    stream: Stream,
+    #[values(0.0, 0.015)] noise: f32,
+) -> Result<()> {
+    let (random, ball) = (&mut Random(12), Solid::ball([0.0, 0.0, 0.42], 0.4, 3));
+    let (mut points, mut normals) = ball.drawn(random, 1200);
+    points
+        .extend(random.points(1500).into_iter().map(|[x, y]| [1.6 * x - 0.8, 1.6 * y - 0.8, 0.0]));
+    normals.resize(points.len(), [0.0, 0.0, 1.0]);
+    points.as_flattened_mut().iter_mut().for_each(|c| *c += noise * random.normal());
+    let mesh =
+        meshes_of(&Context::new(stream).erase(), &[(points, normals)], ScanOptions::default())?
+            .remove(0);
+    let share = mesh.area() / (ball.area() + 1.6 * 1.6);
+    assert!((1.0..1.15).contains(&share), "{share}");
+    Ok(())
 }
 
 #[apply(backends)]

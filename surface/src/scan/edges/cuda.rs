@@ -3,9 +3,7 @@ use cuscratch_kernel::{Launch, Program, Ptr, PtrMut, kernels};
 
 use crate::AnyArray;
 use crate::field::{DeviceField, Field};
-use crate::scan::voxels;
-
-const THREADS: u32 = 128;
+use crate::scan::voxels::{self, THREADS, by_leaf};
 
 kernels! {
     struct Kernels {
@@ -25,7 +23,7 @@ pub(super) fn drop_reversed(
     facings: &AnyArray<[i8; 3]>,
     is_kept: &mut AnyArray<u8>,
 ) -> Result<()> {
-    let (kernels, launch) = (EDGES.load(cx.stream())?, field.by_leaf(cx.stream(), THREADS));
+    let (kernels, launch) = (EDGES.load(cx.stream())?, by_leaf(cx.stream(), field));
     // SAFETY: each voxel has a facing and a flag.
     unsafe { kernels.drop_reversed(launch, field.on_device(), facings.into(), is_kept.into()) }
 }
@@ -38,7 +36,7 @@ pub(super) fn find_doubtful(
     // SAFETY: each voxel has a flag.
     unsafe {
         EDGES.load(cx.stream())?.find_doubtful(
-            field.by_leaf(cx.stream(), THREADS),
+            by_leaf(cx.stream(), field),
             field.on_device(),
             is_far.into(),
         )

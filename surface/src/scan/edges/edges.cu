@@ -1,13 +1,15 @@
 // Ending the surface where a scan does: the twin of mod.rs.
 
 KERNEL drop_reversed(DeviceField field, const Array<i8, 3>* facings, u8* is_kept) {
-    for_each_voxel(field, [&](i64 row, auto row_at) {
+    const Surroundings near(field);
+    near.for_each_voxel([&](i64 row, Coord place) {
         const bool is_inside = field.values[row] < 0;
 #pragma unroll
         for (u32 axis = 0; axis < 3; ++axis) {
             const i32 way = facings[row][axis] / 2, step = is_inside ? -way : way;
             if (way == 0) continue;
-            const i64 other = row_at({step * (axis == 0), step * (axis == 1), step * (axis == 2)});
+            const i64 other = near.row_at(
+                place + Coord{step * (axis == 0), step * (axis == 1), step * (axis == 2)});
             if (other >= 0 && (field.values[other] < 0) != is_inside &&
                 facings[other][axis] * way > 0)
                 is_kept[row] = false;
@@ -17,8 +19,8 @@ KERNEL drop_reversed(DeviceField field, const Array<i8, 3>* facings, u8* is_kept
 
 // Of the far voxels, it leaves the corners of cells that the surface crosses.
 KERNEL find_doubtful(DeviceField field, u8* is_far) {
-    for_each_voxel(field, [&](i64 row, auto row_at) {
-        if (is_far[row]) is_far[row] = Around(field, row_at).has_both_signs_in(CUBE);
+    Surroundings(field).for_each_around([&](i64 row, Around around) {
+        if (is_far[row]) is_far[row] = around.has_both_signs_in(CUBE);
     });
 }
 

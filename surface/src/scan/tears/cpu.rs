@@ -3,9 +3,10 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 
-use super::{AT_TEAR, Border, Voxels};
+use super::{AT_TEAR, BY_SHEET, Border, CHANGED, LOOSE, STEPS, Voxels};
 use crate::field::Field;
 use crate::scan::voxels::{Around, CUBE};
 
@@ -38,13 +39,47 @@ pub(super) fn count(voxels: &Voxels, distances: &[f32], borders: &mut [Border]) 
     for (row, border) in each(voxels) {
         let border = &mut borders[border];
         border.sides[usize::from(distances[row] < 0.0)] += 1;
+        border.by_sheets[usize::from(distances[row] < 0.0)] +=
+            u32::from(voxels.traits.host()[row] & BY_SHEET);
         border.at_tears += u32::from(voxels.marks.host()[row] == AT_TEAR);
         border.piece = voxels.pieces.host()[row] as u32;
     }
 }
 
-pub(super) fn settle(voxels: &Voxels, signs: &[f32], distances: &mut [f32]) {
-    for (row, border) in each(voxels).filter(|&(_, border)| signs[border] != 0.0) {
-        distances[row] = signs[border] * distances[row].abs().max(f32::MIN_POSITIVE);
+pub(super) fn settle(grids: &Grids, voxels: &mut Voxels, signs: &[f32], distances: &mut [f32]) {
+    let turn = |distance: &mut f32| {
+        *distance = if *distance < 0.0 { -*distance } else { -distance.max(f32::MIN_POSITIVE) }
+    };
+    let is_wrong = |&(row, border): &(usize, usize)| {
+        signs[border] != 0.0 && (signs[border] < 0.0) != (distances[row] < 0.0)
+    };
+    for (row, _) in Vec::from_iter(each(voxels).filter(is_wrong)) {
+        voxels.marks.host_mut()[row] = CHANGED;
+        turn(&mut distances[row]);
+    }
+    for step in CHANGED..CHANGED + STEPS {
+        let (before, traits) = (voxels.marks.host().to_vec(), voxels.traits.host());
+        grids.for_each_leaf(voxels.marks.host_mut(), 1, |member, leaf, marks| {
+            let tree = grids.tree(member);
+            for ((mark, offset), row) in
+                marks.iter_mut().zip(set_bits(&leaf.mask.planes)).zip(tree.first_row(leaf)..)
+            {
+                let leads_here = |side: usize| {
+                    let mut voxel = child_at(leaf.at(), offset, LEAF_LOG2);
+                    voxel[side / 2] += [-1, 1][side % 2];
+                    tree.find_row(voxel).is_some_and(|other| {
+                        before[other] == step && (distances[other] < 0.0) != (distances[row] < 0.0)
+                    })
+                };
+                if *mark == 0 && traits[row] & LOOSE != 0 && (0..6).any(leads_here) {
+                    *mark = step + 1;
+                }
+            }
+        });
+        distances
+            .iter_mut()
+            .zip(voxels.marks.host())
+            .filter(|(_, mark)| **mark == step + 1)
+            .for_each(|(distance, _)| turn(distance));
     }
 }

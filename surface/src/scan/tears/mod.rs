@@ -2,7 +2,7 @@
 //!
 //! Its band has separate *borders*, outside and inside. Where a part is too thin for the points to tell its sides apart, it shows as one
 //! sheet, whose rear brings the wrong sign to a border. There the surface leaves the band. Such a border gives its prevailing sign to all its
-//! voxels, so the sheet gets a rear side. At an open scan's edge the two borders are one, which is left as it is.
+//! voxels, and on inward to near the points, so the sheet gets a rear side. At an open scan's edge the two borders are one, which is left as it is.
 
 mod cpu;
 mod cuda;
@@ -10,9 +10,9 @@ mod cuda;
 use std::collections::HashMap;
 
 use bytemuck::{Pod, Zeroable};
-use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_alloc::{AnyContext, Features, Result};
 use cuscratch_kernel::device_struct;
-use cuscratch_topology::{self as topology, Neighbors};
+use cuscratch_topology::{self as topology, Grids, Neighbors};
 
 use crate::band::Bare;
 use crate::field::Field;
@@ -26,14 +26,26 @@ const WIDEST_REAR: u32 = 20;
 const SEALED: u32 = 16;
 /// One that is not needs sealed ones on the object's other side, with a voxel for so many of its rear's.
 const REAR_PER_SEALED: u32 = 4;
-/// A voxel's mark is this, or 1 elsewhere on a border, or 0.
+/// A thin part's points are not smooth. The rear of a true sheet has this share of its voxels by smooth ones, or more.
+const SHEET: f64 = 0.6;
+/// That tells nothing in a noisy scan, where the rest of the border has under this share.
+const CLEAN: f64 = 0.2;
+/// A voxel's traits: its nearest point is on a smooth surface, or is further than [`HELD`] spacings.
+pub(super) const BY_SHEET: u8 = 1;
+pub(super) const LOOSE: u8 = 2;
+pub(super) const HELD: f32 = 0.75;
+/// A new sign goes through loose voxels for so many steps.
+const STEPS: u8 = 6;
+/// A voxel's mark is this, or 1 elsewhere on a border, or 0. One whose sign is changed gets [`CHANGED`], plus its steps from the border.
 const AT_TEAR: u8 = 2;
+const CHANGED: u8 = 3;
 
 device_struct! {
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Border {
         /// Its voxels outside, and inside.
         sides: [u32; 2],
+        by_sheets: [u32; 2],
         at_tears: u32,
         /// The connected piece of the band that it bounds.
         piece: u32,
@@ -44,12 +56,18 @@ device_struct! {
 struct Voxels {
     rows: AnyArray<i64>,
     borders: AnyArray<i64>,
-    /// These two are by row of the band.
+    /// These three are by row of the band.
+    traits: AnyArray<u8>,
     marks: AnyArray<u8>,
     pieces: AnyArray<i64>,
 }
 
-pub(super) fn close(cx: &AnyContext, Bare { grids, distances }: &mut Bare) -> Result<()> {
+/// The traits are those of cells that include the band.
+pub(super) fn close(
+    cx: &AnyContext,
+    Bare { grids, distances }: &mut Bare,
+    (cells, traits): (&Grids, &AnyArray<u8>),
+) -> Result<()> {
     let (is_on_gpu, mut marks) =
         (cx.stream().queue().is_some(), blank(cx.scratch(), grids.rows())?);
     let field = Field::new("distances", grids, distances.view(), cx.stream())?;
@@ -64,7 +82,8 @@ pub(super) fn close(cx: &AnyContext, Bare { grids, distances }: &mut Bare) -> Re
     }
     let marked = topology::prune(cx, grids, &marks)?;
     let found = topology::components(cx, &marked, Neighbors::Face)?;
-    let voxels = Voxels {
+    let mut voxels = Voxels {
+        traits: topology::inject(cx, cells, grids, Features::new(traits, 1), 0)?,
         rows: topology::row_map(cx, &marked, grids)?,
         borders: found.labels,
         marks,
@@ -72,15 +91,18 @@ pub(super) fn close(cx: &AnyContext, Bare { grids, distances }: &mut Bare) -> Re
     };
     let mut borders = cx.scratch().zeros(found.offsets.total())?;
     if is_on_gpu {
-        cuda::count(cx, &voxels, distances, &mut borders)?;
+        cuda::count(cx, &mut voxels, distances, &mut borders)?;
     } else {
         cpu::count(&voxels, distances.host(), borders.host_mut());
     }
-    let signs = cx.scratch().upload(&prevailing_signs(&borders.to_vec()?))?;
-    if is_on_gpu {
-        return cuda::settle(cx, &voxels, &signs, distances);
+    let signs = prevailing_signs(&borders.to_vec()?);
+    if signs.iter().all(|&sign| sign == 0.0) {
+        return Ok(());
     }
-    cpu::settle(&voxels, signs.host(), distances.host_mut());
+    if is_on_gpu {
+        return cuda::settle(cx, grids, &mut voxels, &cx.scratch().upload(&signs)?, distances);
+    }
+    cpu::settle(grids, &mut voxels, &signs, distances.host_mut());
     Ok(())
 }
 
@@ -98,8 +120,13 @@ fn prevailing_signs(borders: &[Border]) -> Vec<f32> {
     let sign_of = |border: &Border| {
         let (is_inside, most, rear) = split(border);
         let beyond = sealed.get(&(border.piece, !is_inside)).copied().unwrap_or(0);
-        let is_closed = rear <= most / SEALED || rear / REAR_PER_SEALED <= beyond;
-        match rear < PINHOLE || (is_closed && rear / WIDEST_REAR <= border.at_tears) {
+        let [most_by_sheets, rear_by_sheets] =
+            [is_inside, !is_inside].map(|side| f64::from(border.by_sheets[usize::from(side)]));
+        let is_clean = most_by_sheets > CLEAN * f64::from(most);
+        let is_closed = rear <= most / SEALED || (is_clean && rear / REAR_PER_SEALED <= beyond);
+        let is_thin =
+            rear / WIDEST_REAR <= border.at_tears && rear_by_sheets < SHEET * f64::from(rear);
+        match rear > 0 && (rear < PINHOLE || (is_closed && is_thin)) {
             true if is_inside => -1.0,
             true => 1.0,
             false => 0.0,
