@@ -214,7 +214,7 @@ fn the_faces_of_sharp_wedges_all_face_outward(
     Ok(())
 }
 
-/// Where they touch, both show as one sheet, and a forest that goes through that turns one inside out. About one pair in eight has no better way.
+/// Where they touch, both show as one sheet, and a forest that goes through that turns one inside out. Some samples offer no better way.
 #[apply(backends)]
 fn balls_that_touch_mostly_both_face_outward(stream: Stream) -> Result<()> {
     let (cx, random) = (&Context::new(stream).erase(), &mut Random(3));
