@@ -62,16 +62,20 @@ inline __device__ Chunk load_chunk(const Chunk* chunk) {
     return reinterpret_cast<const Chunk&>(bits);
 }
 
-// Tensor cores cut an f32 down to TF32, which shrinks every product. This rounds it, as cuBLAS
-// does. Hopper has one instruction for that. Before it, half of the last place that is kept is
-// added, and the cutting is left to the tensor cores.
+// Tensor cores cut an f32 down to TF32, which shrinks every product. This adds half of the last
+// place that they keep, so that they round, as cuBLAS does.
+inline __device__ u32 nudged_for_tf32(f32 value) {
+    const f32 power = __uint_as_float(__float_as_uint(value) & 0xff800000);
+    return __float_as_uint(fmaf(power, 0x1p-11f, value));
+}
+
+// Hopper has one instruction for that.
 inline __device__ u32 rounded_for_tf32(u32 bits) {
-    const f32 value = __uint_as_float(bits);
 #if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;
 #else
-    return isfinite(value) ? bits + 0x1000 : bits;
+    return nudged_for_tf32(__uint_as_float(bits));
 #endif
 }
 

@@ -121,6 +121,9 @@ device_struct! {
         pub(super) groups: u32,
         /// How many of the layer's groups each of those is.
         pub(super) joined: u32,
+        /// For `pace.cuh`: one for each segment, or null.
+        pub(super) clocks: PtrMut<u64>,
+        pub(super) laps: u64,
     }
 }
 
@@ -164,6 +167,7 @@ pub(super) static GATHER: Variants<Tile, GatherKernels> = Variants::new("conv", 
 pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weight", |tile| {
     with_slots(tile.source())
         .constant("PAIRS", tile.depth() as u32)
+        .code("pace.cuh", include_str!("pace.cuh"))
         .code("outer.cu", include_str!("outer.cu"))
 });
 

@@ -50,10 +50,11 @@ struct Product : Synchronous {
     }
 
     // `ldmatrix` cannot transpose 32 bits. A lane takes two lines that follow each other, because
-    // then the lanes of a quad meet in no bank.
+    // then the lanes of a quad meet in no bank. Hopper's rounding instruction would leave each
+    // value in its register, and cost two more to move it.
     template <u32 LINES>
     static __device__ void add_in_fours(Sums& sums, Panels<LINES> left, Panels<LINES> right) {
-        const auto bits = [](f32 value) { return rounded_for_tf32(__float_as_uint(value)); };
+        const auto bits = [](f32 value) { return nudged_for_tf32(value); };
 #pragma unroll
         for (u32 first = 0; first < LINES; first += 8) {
             const u32 line = first + 2 * lane_in_quad(), row = InFours::row(0, 0);

@@ -17,7 +17,7 @@ inline __device__ Operand sources_in_stage(u32 stage) {
 template <u32 WIDTH>
 struct Reader {
     static constexpr u32 CHUNKS = WIDTH / CHUNK;
-    static_assert(WARP_PAIRS <= WARP && WARP_PAIRS * CHUNKS % WARP == 0 &&
+    static_assert(WARP_PAIRS <= WARP && WARP_PAIRS * LINE_CHUNKS % WARP == 0 &&
                   CHUNKS % LINE_CHUNKS == 0);
 
     const Side& side;
@@ -38,14 +38,18 @@ struct Reader {
         row = pair < turns.end_pair ? __ldg(side.rows + pair) : NO_NEIGHBOR;
     }
 
+    // A lane takes the same chunk of each of a row's lines.
     __device__ void copy_to(Operand operand) const {
 #pragma unroll
-        for (u32 i = 0; i < WARP_PAIRS * CHUNKS; i += WARP) {
-            const u32 line = (i + lane_index()) / CHUNKS, chunk = (i + lane_index()) % CHUNKS;
+        for (u32 i = 0; i < WARP_PAIRS * LINE_CHUNKS; i += WARP) {
+            const u32 line = (i + lane_index()) / LINE_CHUNKS, own = lane_index() % LINE_CHUNKS;
             const i32 from = __shfl_sync(ALL_LANES, row, line);
-            start_copy(operand.place(warp_index() * WARP_PAIRS + line, chunk),
-                       first + u64(u32(max(from, 0))) * row_chunks + chunk,
-                       from != NO_NEIGHBOR && chunk < chunks_left);
+            const Chunk* start = first + own + u64(u32(max(from, 0))) * row_chunks;
+#pragma unroll
+            for (u32 chunk = 0; chunk < CHUNKS; chunk += LINE_CHUNKS) {
+                start_copy(operand.place(warp_index() * WARP_PAIRS + line, own + chunk),
+                           start + chunk, from != NO_NEIGHBOR && own + chunk < chunks_left);
+            }
         }
     }
 };
@@ -65,11 +69,14 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) sum_outer_products(__grid_constant__ c
         turns.next_pair += turns.stride;
         targets.look_up(turns), sources.look_up(turns);
     };
+    Pace pace(job.clocks, matrix / job.groups / job.slots.len, job.laps, turns.steps);
     Sums sums = {};
     pipeline<Product>(turns.steps, sums, load, [&](u32 stage, auto fill) {
         fill();
         Product::add_across_lines(sums, targets_in_stage(stage), sources_in_stage(stage));
+        pace.step();
     });
+    pace.leave();
 
     // Of joined groups, only the products within each are kept.
     const u32 own_height = height / job.joined, own_width = width / job.joined;

@@ -18,10 +18,12 @@ use crate::map::{NeighborTable, Side};
 const LEAST_SLOTS: usize = 32;
 /// A slot is not worth its partial sum for fewer pairs.
 const LEAST_PAIRS: usize = 256;
-/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks. Without that the
-/// slots drift apart, and no longer meet each other's rows in the L2 cache.
-const SEGMENT_PAIRS: usize = 1 << 12;
+/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks, which keeps its sums short.
+const SEGMENT_PAIRS: usize = 1 << 16;
 const MOST_WAVES: usize = 8;
+/// A lap of `pace.cuh` is so many pairs of a full slot. Over fewer laps than these, blocks do not drift far.
+const LAP_PAIRS: u64 = 256;
+const LEAST_LAPS: u64 = 16;
 /// Some taps have far more pairs than others, so `sum_channels` takes up to so many waves of blocks, each of which has at
 /// least so many runs of places.
 const CHANNEL_WAVES: usize = 16;
@@ -68,6 +70,11 @@ pub(in crate::conv) fn weight_gradient(
         * joined.in_group(Side::Source).div_ceil(tile.columns);
     let at_once = tile.blocks * card.multiprocessors / tiles;
     let mut partials = Partials::new(cx, layer, taps, layer.matrix_len(), at_once)?;
+    let Slots { pairs_each, segments, .. } = partials.slots;
+    let laps = pairs_each / u64::from(segments) / LAP_PAIRS;
+    let mut clocks =
+        (laps >= LEAST_LAPS).then(|| cx.scratch().zeros(segments as usize)).transpose()?;
+    let job = Outer { clocks: clocks.as_mut().map_or(PtrMut::NULL, PtrMut::from), laps, ..job };
     let launch = Launch::new(stream, partials.count() * tiles, tile.threads())
         .with_shared_bytes(tile.shared_bytes());
     // SAFETY: the map's rows are those of the fenced values, and each block fills its own tile.

@@ -230,6 +230,30 @@ fn gpu_joined_groups_and_depthwise_rows_of_any_length_equal_the_twin() -> Result
     })
 }
 
+/// The cards that it is told of give one wave of blocks, several segments, and more blocks than the true card has room for.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_blocks_that_keep_pace_all_end_with_the_right_sums() -> Result<()> {
+    let cx = &Context::new(Stream::cuda(0)?).erase();
+    let (true_card, side) = (Card::of(cx)?.expect("it is a GPU"), 80);
+    let voxels = (0..side * side * side).map(|i| [i / side / side, i / side % side, i % side]);
+    let grid = topology::from_ijk(cx, &cx.upload(&Vec::from_iter(voxels))?, Transform::IDENTITY)?;
+    let map = kernel_map(cx, &grid, &grid, ConvGeometry::new(3, 1))?;
+    let ones = cx.upload(&vec![1.0f32; grid.rows() * 64])?.cast::<u8>()?;
+    let (value, weight, ones) = (DType::F32, DType::F32, ones.view().fence("ones", cx.stream())?);
+    let layer = Layer { value, weight, allows_tf32: true, ..cases(&map.map, &[[64; 2]])[0].1 };
+    for multiprocessors in [true_card.multiprocessors, 1, 3 * true_card.multiprocessors] {
+        let card = Card { multiprocessors, ..true_card };
+        let found =
+            weight_gradient(cx, Some(card), &layer, &ones, &ones)?.cast::<f32>()?.to_vec()?;
+        let pairs = |tap: i32| {
+            [tap / 9, tap / 3 % 3, tap % 3].map(|t| side - (t - 1).abs()).iter().product::<i32>()
+        };
+        assert!(found.iter().zip(0..).all(|(&sum, at)| sum == pairs(at % 27) as f32));
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_an_infinity_stays_in_its_group() -> Result<()> {
