@@ -54,9 +54,9 @@ __device__ void copy_rows(const Gathering& job, u32 group, i32 neighbor, u32 dep
         reinterpret_cast<const Chunk*>(job.features) + group * job.chunks + in_group;
 #pragma unroll
     for (u32 first = 0; first < WARP_ROWS; first += WARP / LINE_CHUNKS) {
-        const u32 line = first + lane_index() / LINE_CHUNKS;
-        const i32 row = __shfl_sync(ALL_LANES, neighbor, line);
-        start_copy(tile.place(warp_index() * WARP_ROWS + line, chunk),
+        const u32 line = lane_index() / LINE_CHUNKS;
+        const i32 row = __shfl_sync(ALL_LANES, neighbor, first + line);
+        start_copy(tile.place(warp_index() * WARP_ROWS + line, chunk, first, 0),
                    column + u64(u32(max(row, 0))) * (job.groups * job.chunks),
                    row != NO_NEIGHBOR && in_group < job.chunks);
     }
@@ -68,7 +68,8 @@ __device__ void copy_matrix(const Chunk* matrix, Tile tile) {
     for (u32 first = 0; first < MATRIX_CHUNKS; first += THREADS) {
         const u32 chunk = first + threadIdx.x;
         if (MATRIX_CHUNKS % THREADS == 0 || chunk < MATRIX_CHUNKS)
-            start_copy(tile.start + chunk * CHUNK_BYTES, matrix + chunk, true);
+            start_copy(tile.start + threadIdx.x * CHUNK_BYTES + first * CHUNK_BYTES,
+                       matrix + threadIdx.x + first, true);
     }
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_kernel::internal::{Members, Variants};
 use cuscratch_kernel::{Ptr, PtrMut, Source, device_struct, kernels};
 
+use super::outer::PACED_COLUMNS;
 use super::tile::Tile;
 use super::{CHANNEL_BLOCKS, THREADS, chunk_source};
 use crate::DType;
@@ -167,6 +168,7 @@ pub(super) static GATHER: Variants<Tile, GatherKernels> = Variants::new("conv", 
 pub(super) static OUTER: Variants<Tile, OuterKernels> = Variants::new("conv_weight", |tile| {
     with_slots(tile.source())
         .constant("PAIRS", tile.depth() as u32)
+        .constant("IS_PACED", u32::from(tile.columns >= PACED_COLUMNS))
         .code("pace.cuh", include_str!("pace.cuh"))
         .code("outer.cu", include_str!("outer.cu"))
 });

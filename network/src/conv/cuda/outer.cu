@@ -69,12 +69,13 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) sum_outer_products(__grid_constant__ c
         turns.next_pair += turns.stride;
         targets.look_up(turns), sources.look_up(turns);
     };
-    Pace pace(job.clocks, matrix / job.groups / job.slots.len, job.laps, turns.steps);
+    Pace pace(IS_PACED ? job.clocks : nullptr, matrix / job.groups / job.slots.len, job.laps,
+              turns.steps);
     Sums sums = {};
     pipeline<Product>(turns.steps, sums, load, [&](u32 stage, auto fill) {
         fill();
         Product::add_across_lines(sums, targets_in_stage(stage), sources_in_stage(stage));
-        pace.step();
+        if (IS_PACED) pace.step();
     });
     pace.leave();
 

@@ -18,9 +18,13 @@ use crate::map::{NeighborTable, Side};
 const LEAST_SLOTS: usize = 32;
 /// A slot is not worth its partial sum for fewer pairs.
 const LEAST_PAIRS: usize = 256;
-/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks, which keeps its sums short.
-const SEGMENT_PAIRS: usize = 1 << 16;
+/// A slot with several times this many pairs is cut into segments, up to so many waves of blocks. Without that the
+/// slots drift apart, and no longer meet each other's rows in the L2 cache.
+const SEGMENT_PAIRS: usize = 1 << 12;
 const MOST_WAVES: usize = 8;
+/// Tiles that are so wide keep pace instead, and their segments only keep the sums short. Narrower ones have too many blocks for one clock.
+pub(super) const PACED_COLUMNS: usize = 64;
+const PACED_SEGMENT_PAIRS: usize = 1 << 16;
 /// A lap of `pace.cuh` is so many pairs of a full slot. Over fewer laps than these, blocks do not drift far.
 const LAP_PAIRS: u64 = 256;
 const LEAST_LAPS: u64 = 16;
@@ -69,11 +73,15 @@ pub(in crate::conv) fn weight_gradient(
         * joined.in_group(Side::Target).div_ceil(tile.rows())
         * joined.in_group(Side::Source).div_ceil(tile.columns);
     let at_once = tile.blocks * card.multiprocessors / tiles;
-    let mut partials = Partials::new(cx, layer, taps, layer.matrix_len(), at_once)?;
+    let is_paced = tile.columns >= PACED_COLUMNS;
+    let segment_pairs = if is_paced { PACED_SEGMENT_PAIRS } else { SEGMENT_PAIRS };
+    let mut partials =
+        Partials::new(cx, layer, taps, layer.matrix_len(), [at_once, segment_pairs])?;
     let Slots { pairs_each, segments, .. } = partials.slots;
     let laps = pairs_each / u64::from(segments) / LAP_PAIRS;
-    let mut clocks =
-        (laps >= LEAST_LAPS).then(|| cx.scratch().zeros(segments as usize)).transpose()?;
+    let mut clocks = (is_paced && laps >= LEAST_LAPS)
+        .then(|| cx.scratch().zeros(segments as usize))
+        .transpose()?;
     let job = Outer { clocks: clocks.as_mut().map_or(PtrMut::NULL, PtrMut::from), laps, ..job };
     let launch = Launch::new(stream, partials.count() * tiles, tile.threads())
         .with_shared_bytes(tile.shared_bytes());
@@ -132,7 +140,8 @@ pub(in crate::conv) fn sum_rows(
     let width = target.chunks.next_power_of_two().min(32);
     let tiles = target.chunks.div_ceil(width) as usize;
     let at_once = CHANNEL_BLOCKS * card.multiprocessors / tiles;
-    let mut partials = Partials::new(cx, layer, (&all, one_tap), channels, at_once)?;
+    let mut partials =
+        Partials::new(cx, layer, (&all, one_tap), channels, [at_once, SEGMENT_PAIRS])?;
     let launch = Launch::new(cx.stream(), partials.count() * tiles, THREADS);
     let (kernels, job) =
         (DEPTHWISE.get(layer.value).load(cx.stream())?, Outer { target, ..Outer::zeroed() });
@@ -164,13 +173,13 @@ impl Partials {
         layer: &Layer<'_>,
         (starts, on_device): Taps<'_>,
         len: usize,
-        at_once: usize,
+        [at_once, segment_pairs]: [usize; 2],
     ) -> Result<Self> {
         let (taps, total) = (starts.len() - 1, starts[starts.len() - 1]);
         let shared = at_once.saturating_sub(taps).max(at_once / 2).max(LEAST_SLOTS);
         let pairs_each = total.div_ceil(shared).max(LEAST_PAIRS);
         let slots = taps + total / pairs_each;
-        let segments = (pairs_each / SEGMENT_PAIRS).min(MOST_WAVES * at_once / slots).max(1);
+        let segments = (pairs_each / segment_pairs).min(MOST_WAVES * at_once / slots).max(1);
         let longest = starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
         let (len_of_segment, segments) = (slots as u32, segments as u32);
         let slots =

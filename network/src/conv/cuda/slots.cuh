@@ -2,7 +2,7 @@
 //
 // Each tap has slots in proportion to its pairs, and at least one. A tap's slots take its steps in
 // turn, so that all slots of all taps pass over the rows together and meet them in the L2 cache. A
-// very long job is cut into segments, each with slots of its own.
+// long job is cut into segments, each with slots of its own, which evens out the end.
 
 inline __device__ u32 first_slot(const Slots& slots, u32 tap) {
     return tap + first_row<u64>(slots.taps, tap) / slots.pairs_each;

@@ -26,6 +26,13 @@ struct Tile {
     __device__ u32 place(u32 line, u32 chunk) const {
         return start + line * LINE_BYTES + CHUNK_BYTES * swizzled(line, chunk, LINE_CHUNKS);
     }
+
+    // The place that is so many lines and chunks on, which must share no bits with `line` and
+    // `chunk`. For constant ones the compiler gets this down to an instruction or none.
+    __device__ u32 place(u32 line, u32 chunk, u32 lines_on, u32 chunks_on) const {
+        const u32 turn = CHUNK_BYTES * swizzled(lines_on, chunks_on, LINE_CHUNKS);
+        return start + (Tile{0}.place(line, chunk) ^ turn) + lines_on * LINE_BYTES;
+    }
 };
 
 // Rows wider than a line: tiles of LINES lines, side by side.

@@ -68,10 +68,11 @@ struct Product {
     uint4 rows[ROW_BLOCKS][LINE_DEPTHS];
 
     __device__ void read_block(Tile left, u32 i) {
-        const u32 line = InBlocks<TEAM>::row(i, 0) - quad() + lane_index() % 16;
+        const u32 line = InBlocks<TEAM>::row(0, 0) - quad() + lane_index() % 16;
 #pragma unroll
         for (u32 depth = 0; depth < LINE_DEPTHS; ++depth)
-            rows[i][depth] = load_matrices<false>(left.place(line, 2 * depth + lane_index() / 16));
+            rows[i][depth] =
+                load_matrices<false>(left.place(line, lane_index() / 16, 16 * TEAM * i, 2 * depth));
     }
 
     // The first block would otherwise queue behind the next step's copies. The narrowest tile has
