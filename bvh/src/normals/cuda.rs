@@ -4,10 +4,10 @@ use cuscratch_kernel::internal::{Alarm, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::forest::{
-    CLEAN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS, RIM, STEEP_ACROSS,
+    CLEAN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS, RIM, STEEP_ACROSS, SURE,
     TRUST_ACROSS, WEDGE,
 };
-use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
+use super::sides::{LEAST_OBJECT, MOST_LEAK, TERRAIN, turns_per_angle, up_in};
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
@@ -44,6 +44,8 @@ device_struct! {
         best: PtrMut<u64>,
         /// For each round: whether any edge still leaves a tree.
         is_open: PtrMut<u32>,
+        /// By root.
+        is_object: PtrMut<u8>,
         k: u32,
         padding: u32,
     }
@@ -61,8 +63,8 @@ device_struct! {
         winding: f32,
         /// Whether a smaller closed part lies within its radius.
         may_hold: u32,
-        /// In a member's first row: how many closed parts it has.
-        closed: u32,
+        /// In a member's first row: how many of its parts are listed.
+        listed: u32,
     }
 
     /// All by row.
@@ -70,8 +72,8 @@ device_struct! {
     struct Sides {
         parts: PtrMut<Part>,
         spans: PtrMut<f32>,
-        /// The roots of each member's closed parts, from its first row on.
-        closed: PtrMut<u32>,
+        /// The roots of some of each member's parts, from its first row on.
+        listed: PtrMut<u32>,
         up: [f32; 3],
         turns_per_angle: f32,
     }
@@ -87,12 +89,13 @@ kernels! {
     struct Orienting {
         fn measure_reaches(asking: Asking, graph: Graph, reaches: PtrMut<f32>);
         fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>, spans: PtrMut<f32>);
-        fn offer_edges(asking: Asking, graph: Graph, round: u32);
+        fn offer_edges(asking: Asking, graph: Graph, round: u32, limit: u32);
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
         fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
         fn count_votes(asking: Asking, graph: Graph, sides: Sides);
-        fn list_closed(asking: Asking, graph: Graph, sides: Sides);
+        fn list_parts(asking: Asking, graph: Graph, sides: Sides, by_size: u32);
+        fn find_objects(asking: Asking, graph: Graph, sides: Sides);
         fn find_holders(asking: Asking, graph: Graph, sides: Sides);
         fn sum_windings(asking: Asking, graph: Graph, sides: Sides);
         fn turn_outward(asking: Asking, graph: Graph, sides: Sides);
@@ -127,6 +130,7 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("STEEP_ACROSS", STEEP_ACROSS)
         .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
         .constant("TRUST_ACROSS", TRUST_ACROSS)
+        .constant("LEAST_OBJECT", LEAST_OBJECT)
         .constant("TERRAIN", TERRAIN)
         .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
         .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
@@ -179,12 +183,10 @@ fn orient<T: Coordinate>(
     let (asking, len, scratch) = (schedule.asking, schedule.len, cx.scratch());
     // Each round at least halves the trees that are not yet whole.
     let rounds = task.tree.offsets.ranges().map(|rows| rows.len()).fold(1, usize::max).ilog2();
-    let (mut doubts, mut is_open) =
-        (blank(scratch, len * task.options.k)?, scratch.zeros(rounds as usize)?);
+    let (mut doubts, mut is_object) = (blank(scratch, len * task.options.k)?, scratch.zeros(len)?);
     let (mut links, mut hooks, mut best) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
     let (mut reaches, mut spans) = (blank(scratch, len)?, blank(scratch, len)?);
-    let mut parts = scratch.zeros(len)?;
     let graph = Graph {
         normals: request.normals,
         edges: request.neighbors,
@@ -192,15 +194,16 @@ fn orient<T: Coordinate>(
         links: (&mut links).into(),
         hooks: (&mut hooks).into(),
         best: (&mut best).into(),
-        is_open: (&mut is_open).into(),
+        is_open: PtrMut::NULL,
+        is_object: (&mut is_object).into(),
         k: request.k,
         padding: 0,
     };
     let sides = Sides {
-        parts: (&mut parts).into(),
+        parts: PtrMut::NULL,
         spans: (&mut spans).into(),
-        // The forest is whole by then.
-        closed: graph.hooks,
+        // No round runs meanwhile.
+        listed: graph.hooks,
         up: up_in(task.tree.dimensions),
         turns_per_angle: turns_per_angle(task.tree.dimensions, task.options.k),
     };
@@ -217,18 +220,31 @@ fn orient<T: Coordinate>(
             (&reaches).into(),
             sides.spans,
         )?;
-        for round in 0..rounds {
-            kernels.offer_edges(launch, asking, graph, round)?;
-            kernels.hook_trees(launch, asking, graph, round)?;
-            kernels.flatten_trees(launch, asking, graph, round)?;
-        }
-        kernels.sum_centres(launch, asking, graph, sides)?;
-        kernels.count_votes(launch, asking, graph, sides)?;
-        kernels.list_closed(launch, asking, graph, sides)?;
-        kernels.find_holders(launch, asking, graph, sides)?;
-        kernels.sum_windings(launch, asking, graph, sides)?;
-        kernels.turn_outward(launch, asking, graph, sides)
     }
+    for limit in [SURE, u32::MAX] {
+        let (mut is_open, mut parts) = (scratch.zeros(rounds as usize)?, scratch.zeros(len)?);
+        let graph = Graph { is_open: (&mut is_open).into(), ..graph };
+        let sides = Sides { parts: (&mut parts).into(), ..sides };
+        // SAFETY: as above.
+        unsafe {
+            for round in 0..rounds {
+                kernels.offer_edges(launch, asking, graph, round, limit)?;
+                kernels.hook_trees(launch, asking, graph, round)?;
+                kernels.flatten_trees(launch, asking, graph, round)?;
+            }
+            kernels.sum_centres(launch, asking, graph, sides)?;
+            kernels.count_votes(launch, asking, graph, sides)?;
+            kernels.list_parts(launch, asking, graph, sides, (limit == SURE).into())?;
+            if limit == SURE {
+                kernels.find_objects(launch, asking, graph, sides)?;
+            } else {
+                kernels.find_holders(launch, asking, graph, sides)?;
+                kernels.sum_windings(launch, asking, graph, sides)?;
+                kernels.turn_outward(launch, asking, graph, sides)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 #[test]

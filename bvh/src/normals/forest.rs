@@ -8,11 +8,14 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
-use super::{Fitted, NO_EDGE, Task, sides};
+use super::sides::Trees;
+use super::{Fitted, NO_EDGE, Task};
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
 pub(super) const EDGE_BITS: u32 = 36;
+/// An edge with less doubt than 0.02, as a rank has it, is *sure*. The forest first grows along those alone.
+pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 50;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 pub(super) const CLEAN: f32 = 0.02;
 /// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
@@ -135,21 +138,22 @@ pub(super) fn orient<T: Coordinate>(
     let (mut links, mut best) =
         (cx.scratch().zeros::<u32>(points.len())?, cx.scratch().zeros::<u64>(points.len())?);
     links.host_mut().iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
+    let (mut is_object, mut limit) = (cx.scratch().zeros::<u8>(points.len())?, SURE);
     loop {
         best.host_mut().fill(u64::MAX);
         // SAFETY: the two types have one layout on the hosts that CUDA has, and the borrow is exclusive.
         let offers = unsafe { &*(std::ptr::from_mut(best.host_mut()) as *const [AtomicU64]) };
         let (root_of, doubts) = (|row: usize| links.host()[row] as usize / 2, doubts.host());
+        let objects = is_object.host();
         (0..points.len()).into_par_iter().for_each(|row| {
-            for edge in edges_of(row).filter(|&edge| doubts[edge] != NO_EDGE) {
+            for edge in edges_of(row).filter(|&edge| doubts[edge] / 2 < limit) {
                 let (roots, rank) = (
                     [row, neighbors[edge] as usize].map(root_of),
                     u64::from(doubts[edge] / 2) << EDGE_BITS | edge as u64,
                 );
-                for root in roots
-                    .into_iter()
-                    .filter(|&root| roots[0] != roots[1] && rank < offers[root].load(Relaxed))
-                {
+                for root in roots.into_iter().filter(|&root| {
+                    roots[0] != roots[1] && objects[root] == 0 && rank < offers[root].load(Relaxed)
+                }) {
                     offers[root].fetch_min(rank, Relaxed);
                 }
             }
@@ -164,15 +168,22 @@ pub(super) fn orient<T: Coordinate>(
             let ends = [edge / k, neighbors[edge] as usize];
             let [a, b] = ends.map(|end| forest.link_to_root(end));
             if a / 2 != b / 2 {
+                // An object stays the root of what joins it.
+                let [a, b] = if objects[a as usize / 2] != 0 { [b, a] } else { [a, b] };
                 forest.0[a as usize / 2] = b ^ a & 1 ^ doubts[edge] & 1;
                 has_joined = true;
             }
         }
         (0..points.len()).for_each(|row| forest.0[row] = forest.link_to_root(row));
-        if !has_joined {
-            break;
+        if has_joined {
+            continue;
         }
+        let trees = Trees::new(cx, task, links.host(), spans.host())?;
+        if limit != SURE {
+            trees.turn_outward(fitted.normals.host_mut());
+            return Ok(());
+        }
+        trees.find_objects(fitted.normals.host(), is_object.host_mut());
+        limit = NO_EDGE / 2;
     }
-
-    sides::choose(cx, task, links.host(), spans.host(), fitted.normals.host_mut())
 }

@@ -5,6 +5,9 @@
 // A link is a row, doubled, and 1 more if the two normals are opposed. So `next ^ (link & 1)` goes
 // on from one link by the next. An edge's rank is its doubt and then its number, so no two are
 // equal, and the only circles are of two trees that have taken one edge.
+//
+// The rounds run twice: along sure edges, and then along all. In between, whole objects are found.
+// Such a tree takes no edge, so two of them never join.
 
 constexpr u64 NO_RANK = ~0ull;
 
@@ -115,26 +118,27 @@ inline __device__ void offer(u64& best, u64 rank) {
     if (rank < best) atomicMin(&best, rank);
 }
 
-KERNEL offer_edges(__grid_constant__ const Asking asking, Graph graph, u32 round) {
+KERNEL offer_edges(__grid_constant__ const Asking asking, Graph graph, u32 round, u32 limit) {
     if (thread_index() >= asking.queries.rows || (round > 0 && !graph.is_open[round - 1])) return;
     // The first place says so once all of a point's edges lie within its tree.
     if (graph.edges[thread_index()] == NO_EDGE) return;
     const u32 root = graph.links[Query(asking, thread_index()).row] / 2;
     u64 best = NO_RANK;
+    bool is_done = true;
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 link = graph.edges[edge],
                   other = link == NO_EDGE ? root : graph.links[link / 2] / 2;
-        if (other == root) continue;
+        if (other == root || (graph.is_object[root] && graph.is_object[other])) continue;
+        is_done = false;
+        if (graph.doubts[edge] >= limit) continue;
         const u64 rank = u64(graph.doubts[edge]) << EDGE_BITS | edge;
         offer(graph.best[other], rank);
         best = min(best, rank);
     }
-    if (best == NO_RANK) {
-        graph.edges[thread_index()] = NO_EDGE;
-        return;
-    }
+    if (is_done) graph.edges[thread_index()] = NO_EDGE;
+    if (best == NO_RANK) return;
     offer(graph.best[root], best);
     if (!graph.is_open[round]) graph.is_open[round] = 1;
 }
@@ -145,12 +149,12 @@ KERNEL hook_trees(__grid_constant__ const Asking asking, Graph graph, u32 round)
         return;
     const u64 rank = graph.best[root], edge = rank % (1ull << EDGE_BITS);
     graph.hooks[root] = 2 * root;
-    if (rank == NO_RANK) return;
+    if (rank == NO_RANK || graph.is_object[root]) return;
     const u32 link = graph.edges[edge];
     const u32 from = graph.links[Query(asking, edge % asking.queries.rows).row],
               to = graph.links[link / 2];
     const u32 other = from / 2 == root ? to / 2 : from / 2;
-    if (graph.best[other] != rank || other < root)
+    if (graph.best[other] != rank || other < root || graph.is_object[other])
         graph.hooks[root] = 2 * other + ((from ^ to ^ link) & 1);
 }
 

@@ -38,7 +38,7 @@ struct InPart {
     Query query;
     u32 link;
     Part& part;
-    // The member's closed parts are listed from here, and counted in this row's part.
+    // The member's parts are listed from here, and counted in this row's part.
     u32 first;
 
     __device__ InPart(const Asking& asking, const Graph& graph, const Sides& sides)
@@ -80,25 +80,41 @@ KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sid
         atomicMax(reinterpret_cast<u32*>(&own.part.radius), __float_as_uint(length_of(away)));
 }
 
-KERNEL list_closed(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+// The large parts, or else the closed ones.
+KERNEL list_parts(__grid_constant__ const Asking asking, Graph graph, Sides sides, u32 by_size) {
     const InPart own(asking, graph, sides);
-    if (own.is_root() && is_closed(own.part, MOST_LEAK_OF_CAVITY))
-        sides.closed[own.first + atomicAdd(&sides.parts[own.first].closed, 1)] = own.query.row;
+    if (own.is_root() &&
+        (by_size ? own.part.count >= LEAST_OBJECT : is_closed(own.part, MOST_LEAK_OF_CAVITY)))
+        sides.listed[own.first + atomicAdd(&sides.parts[own.first].listed, 1)] = own.query.row;
 }
 
-inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 outer, u32 inner) {
+// Whether `outer` is the larger, and has this place of `inner` within its radius.
+inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 outer, u32 inner,
+                                float3 place = {}) {
     const Part& part = sides.parts[outer];
-    const float3 place = offset_to(asking, point_at(asking.queries, outer), inner);
+    const float3 root = offset_to(asking, point_at(asking.queries, outer), inner);
     return sides.parts[inner].radius < part.radius &&
-           length_of(place - centre_of(part)) < part.radius;
+           length_of(root + place - centre_of(part)) < part.radius;
+}
+
+KERNEL find_objects(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    if (!own.is_root() || own.part.count < LEAST_OBJECT ||
+        !is_closed(own.part, MOST_LEAK_OF_CAVITY))
+        return;
+    bool is_held = false;
+    for (u32 i = 0; i < sides.parts[own.first].listed && !is_held; ++i)
+        is_held = may_hold(asking, sides, sides.listed[own.first + i], own.query.row,
+                           centre_of(own.part));
+    graph.is_object[own.query.row] = !is_held;
 }
 
 KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
     if (!own.is_root() || !is_closed(own.part, MOST_LEAK_OF_HOLDER)) return;
     bool holds = false;
-    for (u32 i = 0; i < sides.parts[own.first].closed && !holds; ++i)
-        holds = may_hold(asking, sides, own.query.row, sides.closed[own.first + i]);
+    for (u32 i = 0; i < sides.parts[own.first].listed && !holds; ++i)
+        holds = may_hold(asking, sides, own.query.row, sides.listed[own.first + i]);
     own.part.may_hold = holds;
 }
 
@@ -107,9 +123,9 @@ KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides si
     const bool holds = own.exists && own.part.may_hold;
     if (!__any_sync(ALL_LANES, holds)) return;
     const float3 normal = own.normal(asking, graph) * (faces_inward(own.part) ? -1.0f : 1.0f);
-    const u32 len = sides.parts[own.first].closed;
+    const u32 len = sides.parts[own.first].listed;
     for (u32 i = 0; __any_sync(ALL_LANES, holds && i < len); ++i) {
-        const u32 inner = i < len ? sides.closed[own.first + i] : own.link / 2;
+        const u32 inner = i < len ? sides.listed[own.first + i] : own.link / 2;
         const float3 way = offset_to(asking, own.query.position, inner);
         const f32 angle = area_of(asking, sides.spans[own.query.row] / length_of(way));
         add_to(&sides.parts[inner].winding, {-dot(normal, direction_of(way)) * angle},

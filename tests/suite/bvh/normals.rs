@@ -214,20 +214,20 @@ fn the_faces_of_sharp_wedges_all_face_outward(
     Ok(())
 }
 
-/// Where they touch, both show as one sheet, and a forest that goes through that turns one inside out. Some samples offer no better way.
+/// Where they touch, both show as one sheet, and a forest that goes through that turns one inside out.
 #[apply(backends)]
-fn balls_that_touch_mostly_both_face_outward(stream: Stream) -> Result<()> {
+fn balls_that_touch_both_face_outward(stream: Stream) -> Result<()> {
     let (cx, random) = (&Context::new(stream).erase(), &mut Random(3));
     let (balls, mut turned) =
         (Solid::ball([0.0; 3], 1.0, 4).and(Solid::ball([2.0, 0.0, 0.0], 1.0, 4)), 0);
-    for _ in 0..16 {
-        let (points, outward) = balls.drawn(random, 6000);
+    for len in [4000, 12_000].repeat(4) {
+        let (points, outward) = balls.drawn(random, len);
         let (found, _) = normals_of(cx, &[&points], NormalOptions::default())?;
         let inward =
             found.iter().zip(outward).filter(|&(found, own)| found.dot(wide(own)) < 0.0).count();
         turned += usize::from(inward > points.len() / 30);
     }
-    assert!(turned <= 4, "{turned}");
+    assert_eq!(turned, 0);
     Ok(())
 }
 
