@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_topology::Grids;
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 
@@ -25,19 +26,9 @@ pub(super) fn mark(field: &Field<'_>, marks: &mut [u8]) -> bool {
     is_torn.into_inner()
 }
 
-/// Each one's row and border.
-fn each(voxels: &Voxels) -> impl Iterator<Item = (usize, usize)> {
-    voxels
-        .rows
-        .host()
-        .iter()
-        .zip(voxels.borders.host())
-        .map(|(&row, &border)| (row as usize, border as usize))
-}
-
 pub(super) fn count(voxels: &Voxels, distances: &[f32], borders: &mut [Border]) {
-    for (row, border) in each(voxels) {
-        let border = &mut borders[border];
+    for (&row, &border) in voxels.rows.host().iter().zip(voxels.borders.host()) {
+        let (row, border) = (row as usize, &mut borders[border as usize]);
         border.sides[usize::from(distances[row] < 0.0)] += 1;
         border.by_sheets[usize::from(distances[row] < 0.0)] +=
             u32::from(voxels.traits.host()[row] & BY_SHEET);
@@ -46,19 +37,27 @@ pub(super) fn count(voxels: &Voxels, distances: &[f32], borders: &mut [Border]) 
     }
 }
 
-pub(super) fn settle(grids: &Grids, voxels: &mut Voxels, signs: &[f32], distances: &mut [f32]) {
+pub(super) fn settle(
+    cx: &AnyContext,
+    grids: &Grids,
+    voxels: &mut Voxels,
+    signs: &[f32],
+    distances: &mut [f32],
+) -> Result<()> {
     let turn = |distance: &mut f32| {
         *distance = if *distance < 0.0 { -*distance } else { -distance.max(f32::MIN_POSITIVE) }
     };
-    let is_wrong = |&(row, border): &(usize, usize)| {
-        signs[border] != 0.0 && (signs[border] < 0.0) != (distances[row] < 0.0)
-    };
-    for (row, _) in Vec::from_iter(each(voxels).filter(is_wrong)) {
-        voxels.marks.host_mut()[row] = CHANGED;
-        turn(&mut distances[row]);
+    for (&row, &border) in voxels.rows.host().iter().zip(voxels.borders.host()) {
+        let (row, sign) = (row as usize, signs[border as usize]);
+        if sign != 0.0 && (sign < 0.0) != (distances[row] < 0.0) {
+            voxels.marks.host_mut()[row] = CHANGED;
+            turn(&mut distances[row]);
+        }
     }
+    let mut earlier = cx.scratch().zeros::<u8>(distances.len())?;
     for step in CHANGED..CHANGED + STEPS {
-        let (before, traits) = (voxels.marks.host().to_vec(), voxels.traits.host());
+        earlier.host_mut().copy_from_slice(voxels.marks.host());
+        let (before, traits) = (earlier.host(), voxels.traits.host());
         grids.for_each_leaf(voxels.marks.host_mut(), 1, |member, leaf, marks| {
             let tree = grids.tree(member);
             for ((mark, offset), row) in
@@ -82,4 +81,5 @@ pub(super) fn settle(grids: &Grids, voxels: &mut Voxels, signs: &[f32], distance
             .filter(|(_, mark)| **mark == step + 1)
             .for_each(|(distance, _)| turn(distance));
     }
+    Ok(())
 }

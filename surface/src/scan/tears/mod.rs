@@ -102,8 +102,7 @@ pub(super) fn close(
     if is_on_gpu {
         return cuda::settle(cx, grids, &mut voxels, &cx.scratch().upload(&signs)?, distances);
     }
-    cpu::settle(grids, &mut voxels, &signs, distances.host_mut());
-    Ok(())
+    cpu::settle(cx, grids, &mut voxels, &signs, distances.host_mut())
 }
 
 /// For each border 1, -1, or 0 if it is left as it is.
