@@ -209,7 +209,7 @@ fn the_faces_of_sharp_wedges_all_face_outward(
         let (found, _) = normals_of(cx, &[&points], NormalOptions::default())?;
         let inward =
             found.iter().zip(outward).filter(|&(found, own)| found.dot(wide(own)) < 0.0).count();
-        assert!(inward < points.len() / 10, "{inward}");
+        assert!(inward < points.len() / 20, "{inward}");
     }
     Ok(())
 }
