@@ -106,7 +106,7 @@ macro_rules! stand_ins {
     )*};
 }
 
-stand_ins!(AnyReal => "Real", AnyPacked => "Packed", AnyNode => "Node", AnyRoot => "Root");
+stand_ins!(AnyReal => "Real", AnyPacked => "Packed", AnyNode => "Node", AnyRoot => "Root", AnyRun => "Run");
 
 /// As the kernels compute it: left to right, and not fused.
 #[inline]

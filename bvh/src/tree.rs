@@ -13,8 +13,7 @@ use cuscratch_alloc::{
     Allocator, AnyBuffer, AnyContext, Device, DeviceBuffer, Error, Offsets, Result, ScratchBuffer,
     Stream,
 };
-use cuscratch_kernel::internal::Declarations;
-use cuscratch_kernel::{DeviceType, PtrMut, Source, device_struct};
+use cuscratch_kernel::{PtrMut, Source, device_struct};
 
 use crate::AnyArray;
 use crate::DType;
@@ -45,19 +44,20 @@ macro_rules! of_any_precision {
         }
 
         // SAFETY: it is made of numbers of one size, which fill its alignment.
-        unsafe impl<T: Coordinate> Zeroable for $name<T> {}
+        unsafe impl<T: Coordinate> bytemuck::Zeroable for $name<T> {}
         // SAFETY: as above.
-        unsafe impl<T: Coordinate> Pod for $name<T> {}
+        unsafe impl<T: Coordinate> bytemuck::Pod for $name<T> {}
 
-        impl<T: Coordinate> DeviceType for $name<T> {
-            fn spell(declarations: &mut Declarations) -> String {
+        impl<T: Coordinate> cuscratch_kernel::DeviceType for $name<T> {
+            fn spell(declarations: &mut cuscratch_kernel::internal::Declarations) -> String {
                 const { assert!(size_of::<Self>() == 0 $(+ size_of::<$kind>())*) };
-                let fields = [$((<$kind>::spell(declarations), stringify!($field))),*];
+                let fields = [$((<$kind as cuscratch_kernel::DeviceType>::spell(declarations), stringify!($field))),*];
                 declarations.define::<Self>(stringify!($name), &fields)
             }
         }
     )*};
 }
+pub(crate) use of_any_precision;
 
 of_any_precision! {
     /// A point, with its index in its member.

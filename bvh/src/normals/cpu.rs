@@ -28,6 +28,10 @@ pub(super) fn normal_at(normals: &[f32], dimensions: usize, row: usize) -> Vec3 
     [0, 1, 2].map(|i| if i < dimensions { normals[row * dimensions + i] } else { 0.0 }).into()
 }
 
+pub(super) fn turn(normals: &mut [f32], dimensions: usize, row: usize) {
+    normals[row * dimensions..][..dimensions].iter_mut().for_each(|c| *c = -*c);
+}
+
 /// Turns the axes `p` and `q` so that `spread` no longer couples them.
 fn rotate(spread: &mut Mat3, axes: &mut Mat3, p: usize, q: usize) {
     let coupling = spread.col(p)[q];

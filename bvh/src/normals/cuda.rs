@@ -1,19 +1,20 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::internal::{Alarm, Variants, load_together};
-use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels};
+use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels, sort_pairs};
 
 use super::forest::{
     CLEAN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS, RIM, STEEP_ACROSS, SURE,
     TRUST_ACROSS, WEDGE,
 };
+use super::review::{AFAR, LEAST_DEPTH, LEAST_GAIN, RUN_BITS, Run, SOFTENING, SOUND, slots_for};
 use super::sides::{LEAST_OBJECT, MOST_LEAK, TERRAIN, turns_per_angle, up_in};
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
 use crate::queries::cuda::{self as queries, Asking, Schedule, or_null};
 use crate::queries::{Order, Queries};
-use crate::real::Coordinate;
+use crate::real::{AnyRun, Coordinate};
 use crate::{DType, blank};
 
 const THREADS: u32 = 256;
@@ -46,20 +47,30 @@ device_struct! {
         is_open: PtrMut<u32>,
         /// By root.
         is_object: PtrMut<u8>,
+        /// By row: its root, along sure edges alone.
+        patches: PtrMut<u32>,
         k: u32,
         padding: u32,
     }
 
-    /// As in `sides.rs`. The first four are summed together, and so are the next six.
+    /// As in `sides.rs`. The first four are summed together, and so are the next thirteen.
     #[derive(Clone, Copy, Pod, Zeroable)]
     struct Part {
         places: [f32; 3],
         count: f32,
-        vote: f32,
+        votes: [f32; 2],
         height: f32,
         flux: [f32; 3],
         area: f32,
+        /// The moment's diagonal, and the sums of its other pairs.
+        moments: [[f32; 3]; 2],
         radius: f32,
+        depth: f32,
+        /// Whether it has more than one.
+        has_patches: u32,
+        /// Its places in the order by parts.
+        start: u32,
+        end: u32,
         winding: f32,
         /// Whether a smaller closed part lies within its radius.
         may_hold: u32,
@@ -76,6 +87,17 @@ device_struct! {
         listed: PtrMut<u32>,
         up: [f32; 3],
         turns_per_angle: f32,
+    }
+
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    struct Review {
+        /// These three are in the order by parts.
+        roots: PtrMut<u32>,
+        rows: PtrMut<u32>,
+        windings: PtrMut<f32>,
+        runs: PtrMut<AnyRun>,
+        /// By a patch's root.
+        gains: PtrMut<f32>,
     }
 }
 
@@ -99,6 +121,13 @@ kernels! {
         fn find_holders(asking: Asking, graph: Graph, sides: Sides);
         fn sum_windings(asking: Asking, graph: Graph, sides: Sides);
         fn turn_outward(asking: Asking, graph: Graph, sides: Sides);
+        fn turn_cavities(asking: Asking, graph: Graph, sides: Sides);
+        fn key_by_parts(asking: Asking, graph: Graph, sides: Sides, review: Review);
+        fn bound_parts(asking: Asking, sides: Sides, review: Review);
+        fn list_points(asking: Asking, graph: Graph, sides: Sides, review: Review, is_for_gains: u32);
+        fn join_runs(asking: Asking, sides: Sides, review: Review, level: u32);
+        fn sum_turns(asking: Asking, graph: Graph, sides: Sides, review: Review, is_for_gains: u32);
+        fn turn_patches(asking: Asking, graph: Graph, review: Review);
     }
 }
 
@@ -118,7 +147,9 @@ static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype,
 });
 
 static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
-    source(dtype, THREADS)
+    let declare =
+        if dtype == DType::F32 { Source::declare::<Run<f32>> } else { Source::declare::<Run<f64>> };
+    declare(source(dtype, THREADS))
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
         .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
@@ -134,8 +165,16 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("TERRAIN", TERRAIN)
         .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
         .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
+        .constant("RUN_BITS", RUN_BITS)
+        .constant("AFAR", AFAR)
+        .constant("SOFTENING", SOFTENING)
+        .constant("SOUND_ON_SOLID", SOUND[0])
+        .constant("SOUND_ELSEWHERE", SOUND[1])
+        .constant("LEAST_DEPTH", LEAST_DEPTH)
+        .constant("LEAST_GAIN", LEAST_GAIN)
         .code("orient.cu", include_str!("orient.cu"))
         .code("sides.cuh", include_str!("sides.cuh"))
+        .code("review.cuh", include_str!("review.cuh"))
 });
 
 pub(super) fn fit_and_orient<T: Coordinate>(
@@ -182,11 +221,12 @@ fn orient<T: Coordinate>(
 ) -> Result<()> {
     let (asking, len, scratch) = (schedule.asking, schedule.len, cx.scratch());
     // Each round at least halves the trees that are not yet whole.
-    let rounds = task.tree.offsets.ranges().map(|rows| rows.len()).fold(1, usize::max).ilog2();
+    let rounds = most_bits(task);
     let (mut doubts, mut is_object) = (blank(scratch, len * task.options.k)?, scratch.zeros(len)?);
     let (mut links, mut hooks, mut best) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
-    let (mut reaches, mut spans) = (blank(scratch, len)?, blank(scratch, len)?);
+    let (mut reaches, mut spans, mut patches) =
+        (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
     let graph = Graph {
         normals: request.normals,
         edges: request.neighbors,
@@ -196,6 +236,7 @@ fn orient<T: Coordinate>(
         best: (&mut best).into(),
         is_open: PtrMut::NULL,
         is_object: (&mut is_object).into(),
+        patches: (&mut patches).into(),
         k: request.k,
         padding: 0,
     };
@@ -221,7 +262,7 @@ fn orient<T: Coordinate>(
             sides.spans,
         )?;
     }
-    for limit in [SURE, u32::MAX] {
+    let grow = |limit: u32| -> Result<_> {
         let (mut is_open, mut parts) = (scratch.zeros(rounds as usize)?, scratch.zeros(len)?);
         let graph = Graph { is_open: (&mut is_open).into(), ..graph };
         let sides = Sides { parts: (&mut parts).into(), ..sides };
@@ -235,16 +276,68 @@ fn orient<T: Coordinate>(
             kernels.sum_centres(launch, asking, graph, sides)?;
             kernels.count_votes(launch, asking, graph, sides)?;
             kernels.list_parts(launch, asking, graph, sides, (limit == SURE).into())?;
-            if limit == SURE {
-                kernels.find_objects(launch, asking, graph, sides)?;
-            } else {
-                kernels.find_holders(launch, asking, graph, sides)?;
-                kernels.sum_windings(launch, asking, graph, sides)?;
-                kernels.turn_outward(launch, asking, graph, sides)?;
-            }
         }
+        Ok((sides, parts))
+    };
+    // SAFETY: as above, and each `Sides` is used while its parts live. No later kernel reads the doubts.
+    unsafe {
+        let (sides, parts) = grow(SURE)?;
+        kernels.find_objects(launch, asking, graph, sides)?;
+        drop(parts);
+        let (sides, _parts) = grow(u32::MAX)?;
+        drop(doubts);
+        kernels.turn_outward(launch, asking, graph, sides)?;
+        turn_back(cx, task, asking, graph, sides)?;
+        kernels.find_holders(launch, asking, graph, sides)?;
+        kernels.sum_windings(launch, asking, graph, sides)?;
+        kernels.turn_cavities(launch, asking, graph, sides)
     }
-    Ok(())
+}
+
+/// The logarithm of the largest member's length.
+fn most_bits<T: Coordinate>(task: Task<'_, T>) -> u32 {
+    task.tree.offsets.ranges().map(|rows| rows.len()).fold(1, usize::max).ilog2()
+}
+
+/// # Safety
+/// The arrays of the finished forest must be live.
+unsafe fn turn_back<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    asking: Asking,
+    graph: Graph,
+    sides: Sides,
+) -> Result<()> {
+    let (len, scratch, kernels) =
+        (task.points.len(), cx.scratch(), ORIENT.get(T::DTYPE).load(cx.stream())?);
+    let over = |threads| Launch::over(cx.stream(), threads, THREADS);
+    let (mut roots, mut rows) = (blank::<u32>(scratch, len)?, blank(scratch, len)?);
+    let review =
+        Review { roots: (&mut roots).into(), rows: (&mut rows).into(), ..Review::zeroed() };
+    // SAFETY: each turn writes its pair.
+    unsafe { kernels.key_by_parts(over(len), asking, graph, sides, review)? };
+    sort_pairs(scratch, &mut roots, &mut rows, len.ilog2() + 1)?;
+    let (mut windings, mut gains) = (blank(scratch, len)?, scratch.zeros(len)?);
+    let runs = blank::<Run<T>>(scratch, slots_for(len))?;
+    let review = Review {
+        roots: (&mut roots).into(),
+        rows: (&mut rows).into(),
+        windings: (&mut windings).into(),
+        runs: PtrMut::at(runs.device_ptr()),
+        gains: (&mut gains).into(),
+    };
+    // SAFETY: each part has slots of its own, and a level is written before the next reads it.
+    unsafe {
+        kernels.bound_parts(over(len), asking, sides, review)?;
+        for is_for_gains in 0..2 {
+            kernels.list_points(over(len), asking, graph, sides, review, is_for_gains)?;
+            for level in 1..=most_bits(task) / RUN_BITS {
+                kernels.join_runs(over(len >> (RUN_BITS * level)), asking, sides, review, level)?;
+            }
+            kernels.sum_turns(over(len), asking, graph, sides, review, is_for_gains)?;
+        }
+        kernels.turn_patches(over(len), asking, graph, review)
+    }
 }
 
 #[test]

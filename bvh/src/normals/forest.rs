@@ -8,6 +8,7 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
+use super::review;
 use super::sides::Trees;
 use super::{Fitted, NO_EDGE, Task};
 use crate::real::Coordinate;
@@ -139,6 +140,7 @@ pub(super) fn orient<T: Coordinate>(
         (cx.scratch().zeros::<u32>(points.len())?, cx.scratch().zeros::<u64>(points.len())?);
     links.host_mut().iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
     let (mut is_object, mut limit) = (cx.scratch().zeros::<u8>(points.len())?, SURE);
+    let mut patches = cx.scratch().zeros::<u32>(points.len())?;
     loop {
         best.host_mut().fill(u64::MAX);
         // SAFETY: the two types have one layout on the hosts that CUDA has, and the borrow is exclusive.
@@ -179,11 +181,15 @@ pub(super) fn orient<T: Coordinate>(
             continue;
         }
         let trees = Trees::new(cx, task, links.host(), spans.host())?;
+        let normals = fitted.normals.host_mut();
+        let mut parts = trees.parts(cx, normals)?;
         if limit != SURE {
-            trees.turn_outward(fitted.normals.host_mut());
-            return Ok(());
+            trees.turn_outward(parts.host(), normals);
+            review::turn_back(cx, &trees, parts.host(), patches.host(), normals)?;
+            return trees.turn_cavities(cx, parts.host_mut(), normals);
         }
-        trees.find_objects(fitted.normals.host(), is_object.host_mut());
+        trees.find_objects(parts.host_mut(), is_object.host_mut());
+        patches.host_mut().copy_from_slice(links.host());
         limit = NO_EDGE / 2;
     }
 }

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod forest;
+mod review;
 mod sides;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
@@ -26,7 +27,7 @@ const NO_EDGE: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Facing {
-    /// Neighbours agree, along a minimum spanning forest of the k-NN graph, and each part faces outward. One that
+    /// Neighbours agree, along a minimum spanning forest of the k-NN graph, unless that leaves a limb inside out. Each part faces outward. One that
     /// is mostly level, as terrain is, faces up. A closed one within another, whose openings are at most 2.5% of its area, is the wall of a cavity, and faces into that.
     #[default]
     Outward,
@@ -67,7 +68,7 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
 /// Points that coincide exactly count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
-/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 85 more, and 8 for each neighbour. Neighbours whose squared distances
+/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 135 more, and 8 for each neighbour. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```

@@ -17,6 +17,10 @@ inline __device__ void store_normal(const Asking& asking, f32* normals, u32 row,
     if (asking.queries.dimensions == 3) place[2] = normal.z;
 }
 
+inline __device__ void turn(const Asking& asking, f32* normals, u32 row) {
+    store_normal(asking, normals, row, normal_at(asking, normals, row) * -1.0f);
+}
+
 // Zeros for a vector that has none.
 inline __device__ float3 direction_of(float3 vector) {
     const float3 scaled = vector * (1 / most(abs(vector)));

@@ -19,12 +19,23 @@ __device__ void add_to(f32* sums, const f32 (&terms)[N], bool is_counted) {
 
 inline __device__ float3 centre_of(const Part& part) { return xyz(part.places) * (1 / part.count); }
 
-inline __device__ bool faces_inward(const Part& part) {
-    return (fabsf(part.height) > TERRAIN * part.count ? part.height : part.vote) < 0;
-}
-
 inline __device__ bool is_closed(const Part& part, f32 most_leak) {
     return length_of(xyz(part.flux)) < most_leak * part.area;
+}
+
+inline __device__ bool faces_inward(const Part& part) {
+    const f32 vote = part.votes[0] + (is_closed(part, MOST_LEAK_OF_CAVITY) ? part.votes[1] : 0);
+    return (fabsf(part.height) > TERRAIN * part.count ? part.height : vote) < 0;
+}
+
+inline __device__ bool is_tight(const Asking& asking, const Part& part) {
+    const float3 along = xyz(part.moments[0]) * (1 / part.radius),
+                 across = xyz(part.moments[1]) * (1 / part.radius);
+    const u32 dimensions = asking.queries.dimensions;
+    const float3 uneven =
+        along - float3{1, 1, dimensions - 2.0f} * (dot(along, splat(1)) / dimensions);
+    return is_closed(part, MOST_LEAK_OF_HOLDER) &&
+           sqrtf(dot(uneven, uneven) + dot(across, across) / 2) < MOST_LEAK_OF_HOLDER * part.area;
 }
 
 // From a length to an area, which in 2-D is a length.
@@ -53,11 +64,6 @@ struct InPart {
     __device__ float3 from_root(const Asking& asking) const {
         return offset_to(asking, query.position, link / 2) * -1.0f;
     }
-
-    // On the side that its root's is.
-    __device__ float3 normal(const Asking& asking, const Graph& graph) const {
-        return normal_at(asking, graph.normals, query.row) * (link % 2 ? -1.0f : 1.0f);
-    }
 };
 
 KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
@@ -68,13 +74,19 @@ KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Sides sid
 
 KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    const float3 away = own.from_root(asking) - centre_of(own.part),
-                 normal = own.normal(asking, graph);
-    const f32 vote = dot(normal, direction_of(away) + xyz(sides.up)),
-              height = asking.queries.dimensions == 3 ? normal.z : normal.y,
+    const float3 away = own.from_root(asking) - centre_of(own.part), direction = direction_of(away),
+                 normal = normal_at(asking, graph.normals, own.query.row) *
+                          (own.link % 2 ? -1.0f : 1.0f);
+    const bool is_flat = asking.queries.dimensions == 2;
+    const f32 height = is_flat ? normal.y : normal.z,
+              vertical = height * (is_flat ? direction.y : direction.z),
               area = area_of(asking, sides.spans[own.query.row] / sides.spans[own.link / 2]);
-    const float3 flux = normal * area;
-    add_to(&own.part.vote, {vote, height, flux.x, flux.y, flux.z, area}, own.exists);
+    const float3 flux = normal * area, along = flux * away,
+                 across = mixed(flux, away) + mixed(away, flux);
+    add_to(&own.part.votes[0],
+           {dot(normal, direction + xyz(sides.up)) - vertical, vertical, height, flux.x, flux.y,
+            flux.z, area, along.x, along.y, along.z, across.x, across.y, across.z},
+           own.exists);
     // The bits of a length are in its order.
     if (length_of(away) > own.part.radius)
         atomicMax(reinterpret_cast<u32*>(&own.part.radius), __float_as_uint(length_of(away)));
@@ -97,8 +109,10 @@ inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 ou
            length_of(root + place - centre_of(part)) < part.radius;
 }
 
+// It also notes the patches.
 KERNEL find_objects(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
+    if (own.exists) graph.patches[own.query.row] = own.link / 2;
     if (!own.is_root() || own.part.count < LEAST_OBJECT ||
         !is_closed(own.part, MOST_LEAK_OF_CAVITY))
         return;
@@ -109,9 +123,16 @@ KERNEL find_objects(__grid_constant__ const Asking asking, Graph graph, Sides si
     graph.is_object[own.query.row] = !is_held;
 }
 
+KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const u64 row = thread_index();
+    if (row >= asking.queries.rows) return;
+    const u32 link = graph.links[row];
+    if (link % 2 != faces_inward(sides.parts[link / 2])) turn(asking, graph.normals, row);
+}
+
 KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    if (!own.is_root() || !is_closed(own.part, MOST_LEAK_OF_HOLDER)) return;
+    if (!own.is_root() || !is_tight(asking, own.part)) return;
     bool holds = false;
     for (u32 i = 0; i < sides.parts[own.first].listed && !holds; ++i)
         holds = may_hold(asking, sides, own.query.row, sides.listed[own.first + i]);
@@ -122,7 +143,7 @@ KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides si
     const InPart own(asking, graph, sides);
     const bool holds = own.exists && own.part.may_hold;
     if (!__any_sync(ALL_LANES, holds)) return;
-    const float3 normal = own.normal(asking, graph) * (faces_inward(own.part) ? -1.0f : 1.0f);
+    const float3 normal = normal_at(asking, graph.normals, own.query.row);
     const u32 len = sides.parts[own.first].listed;
     for (u32 i = 0; __any_sync(ALL_LANES, holds && i < len); ++i) {
         const u32 inner = i < len ? sides.listed[own.first + i] : own.link / 2;
@@ -133,12 +154,9 @@ KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides si
     }
 }
 
-KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+KERNEL turn_cavities(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const u64 row = thread_index();
     if (row >= asking.queries.rows) return;
-    const u32 link = graph.links[row];
-    const Part& part = sides.parts[link / 2];
-    const bool is_cavity = __float2uint_rn(part.winding * sides.turns_per_angle) % 2;
-    if (link % 2 != (faces_inward(part) != is_cavity))
-        store_normal(asking, graph.normals, row, normal_at(asking, graph.normals, row) * -1.0f);
+    const f32 winding = sides.parts[graph.links[row] / 2].winding * sides.turns_per_angle;
+    if (__float2uint_rn(winding) % 2) turn(asking, graph.normals, row);
 }

@@ -1,26 +1,31 @@
 //! Choosing the side of each *part*, which is a tree of the forest. This is the twin of `sides.cuh`.
 //!
-//! Over a closed surface, outward normals point away from any centre on the whole, so a part's points vote by that. A closed part that
-//! lies within an odd number of others is the wall of a cavity, and is turned back. That number is the others' winding number at its
+//! Over a closed surface, outward normals point away from any centre on the whole, so a part's points vote by that. On an open one
+//! the vertical does not count, or what stands on a floor would turn that down.
+//!
+//! A closed part that lies within an odd number of others is the wall of a cavity, and is turned back. That number is the others' winding number at its
 //! root, to which each of their points adds the angle of the area that it stands for.
 
 use std::f32::consts::PI;
-use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use glam::{DVec3, Vec3};
+use cuscratch_kernel::sort_pairs;
+use glam::{DMat3, DVec3, Vec3};
 use rayon::prelude::*;
 
 use super::Task;
-use super::cpu::{direction_of, length_of, normal_at, offset};
-use crate::AnyArray;
+use super::cpu::{direction_of, length_of, normal_at, offset, turn};
+use crate::members::member_holding;
 use crate::real::Coordinate;
+use crate::tree::narrow;
+use crate::{AnyArray, blank};
 
 /// A point votes by how far its normal points away from its part's centre, and along this. In 2-D, y is up.
 const UP: [f32; 3] = [0.0025, 0.025, 0.25];
 /// A part whose mean normal rises or falls more than this is terrain, and faces up even if it is a valley.
 pub(super) const TERRAIN: f32 = 0.6;
-/// A part is closed if its mean normal, by area, is shorter than this: the first to be a cavity, which may have few points, and the second to hold one.
+/// A part is closed if its mean normal, by area, is shorter than this: the first to be a solid or a cavity, which may have few points, and the second to hold one.
 pub(super) const MOST_LEAK: [f32; 2] = [0.1, 0.025];
 
 /// Sure edges alone may already make a whole object: a part of at least so many points, that is closed as a cavity is, and whose
@@ -37,18 +42,28 @@ pub(super) fn turns_per_angle(dimensions: usize, k: usize) -> f32 {
     (if dimensions == 3 { 9.0 / 16.0 } else { 2.0 / PI }) / (k - 1) as f32
 }
 
+/// From a length to an area, which in 2-D is a length.
+pub(super) fn area_of(dimensions: usize, length: f32) -> f32 {
+    if dimensions == 3 { length * length } else { length }
+}
+
 /// Places count from its root, and normals are on the root's side.
-#[derive(Clone, Copy, Default)]
-struct Part {
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Part {
     root: usize,
+    /// Where its rows start in their order.
+    start: usize,
     places: DVec3,
     count: f64,
-    vote: f64,
+    /// Across the vertical, and along it.
+    votes: [f64; 2],
     height: f64,
     flux: DVec3,
     area: f64,
-    radius: f32,
-    is_cavity: bool,
+    /// By area, each normal times its place from the centre.
+    moment: DMat3,
+    radius: f64,
 }
 
 impl Part {
@@ -58,24 +73,31 @@ impl Part {
 
     fn faces_inward(&self) -> bool {
         let is_terrain = self.height.abs() > f64::from(TERRAIN) * self.count;
-        (if is_terrain { self.height } else { self.vote }) < 0.0
+        let vote = self.votes[0] + if self.is_closed(MOST_LEAK[0]) { self.votes[1] } else { 0.0 };
+        (if is_terrain { self.height } else { vote }) < 0.0
     }
 
-    fn is_closed(&self, most_leak: f32) -> bool {
+    pub(super) fn is_closed(&self, most_leak: f32) -> bool {
         self.flux.length() < f64::from(most_leak) * self.area
     }
-}
 
-fn sign_of(is_turned: bool) -> f32 {
-    if is_turned { -1.0 } else { 1.0 }
+    /// Openings that face each other, as a tube's do, leave no flux. But only a closed surface has the same moment along every axis.
+    fn is_tight(&self, dimensions: usize) -> bool {
+        let even = self.moment.diagonal().element_sum() / dimensions as f64;
+        let axes = DVec3::new(1.0, 1.0, (dimensions - 2) as f64);
+        let uneven =
+            (self.moment + self.moment.transpose()) / 2.0 - DMat3::from_diagonal(even * axes);
+        let size = uneven.to_cols_array().iter().map(|it| it * it).sum::<f64>().sqrt();
+        self.is_closed(MOST_LEAK[1]) && size < f64::from(MOST_LEAK[1]) * self.area * self.radius
+    }
 }
 
 /// The trees so far. Each link leads straight to a root. A point's *span* is the mean distance of its neighbours.
 pub(super) struct Trees<'a, T: Coordinate> {
-    task: Task<'a, T>,
+    pub(super) task: Task<'a, T>,
     links: &'a [u32],
-    spans: &'a [f32],
-    /// The rows, by their roots.
+    pub(super) spans: &'a [f32],
+    /// The rows, by their roots, and then in the order of the task's tree.
     order: AnyArray<u32>,
 }
 
@@ -86,9 +108,15 @@ impl<'a, T: Coordinate> Trees<'a, T> {
         links: &'a [u32],
         spans: &'a [f32],
     ) -> Result<Self> {
-        let mut order = cx.scratch().zeros::<u32>(links.len())?;
-        order.host_mut().iter_mut().zip(0..).for_each(|(place, row)| *place = row);
-        order.host_mut().par_sort_unstable_by_key(|&row| (links[row as usize] / 2, row));
+        let (mut roots, mut order) =
+            (blank(cx.scratch(), links.len())?, blank(cx.scratch(), links.len())?);
+        for places in task.tree.offsets.ranges() {
+            for at in places.clone() {
+                let row = places.start as u32 + narrow(task.tree.packed.host()[at].index);
+                (roots.host_mut()[at], order.host_mut()[at]) = (links[row as usize] / 2, row);
+            }
+        }
+        sort_pairs(cx.scratch(), &mut roots, &mut order, links.len().ilog2() + 1)?;
         Ok(Self { task, links, spans, order })
     }
 
@@ -96,90 +124,122 @@ impl<'a, T: Coordinate> Trees<'a, T> {
         offset(self.task.points.point(from), self.task.points.point(to))
     }
 
-    fn area_of(&self, length: f32) -> f32 {
-        length.powi(self.task.tree.dimensions as i32 - 1)
+    pub(super) fn rows_of(&self, part: &Part) -> &[u32] {
+        &self.order.host()[part.start..][..part.count as usize]
     }
 
-    fn normal(&self, normals: &[f32], row: usize) -> Vec3 {
-        normal_at(normals, self.task.tree.dimensions, row) * sign_of(self.links[row] % 2 == 1)
+    fn each_row(&self, part: &Part) -> impl Iterator<Item = usize> + use<'_, T> {
+        self.rows_of(part).iter().map(|&row| row as usize)
     }
 
-    /// Each with its rows.
-    fn parts_of(&self, member: Range<usize>, normals: &[f32]) -> Vec<(Part, &[u32])> {
+    /// Each member's are together.
+    pub(super) fn parts(&self, cx: &AnyContext, normals: &[f32]) -> Result<AnyArray<Part>> {
         let (dimensions, root_of) =
             (self.task.tree.dimensions, |row: u32| self.links[row as usize] as usize / 2);
-        let groups = self.order.host()[member].chunk_by(|&a, &b| root_of(a) == root_of(b));
-        Vec::from_iter(groups.map(|rows| {
-            let (root, each) = (root_of(rows[0]), || rows.iter().map(|&row| row as usize));
-            let places = each().map(|row| self.way(root, row).as_dvec3()).sum();
-            let mut part = Part { root, places, count: rows.len() as f64, ..Part::default() };
-            for row in each() {
-                let (away, normal) =
-                    (self.way(root, row) - part.centre(), self.normal(normals, row));
-                let area = self.area_of(self.spans[row] / self.spans[root]);
-                part.vote +=
-                    f64::from(normal.dot(direction_of(away) + Vec3::from(up_in(dimensions))));
+        let groups = self.order.host().chunk_by(|&a, &b| root_of(a) == root_of(b));
+        let (mut parts, mut start) = (cx.scratch().zeros::<Part>(groups.clone().count())?, 0);
+        for (part, rows) in parts.host_mut().iter_mut().zip(groups) {
+            let root = root_of(rows[0]);
+            (part.root, part.start, part.count) = (root, start, rows.len() as f64);
+            start += rows.len();
+            part.places = self.each_row(part).map(|row| self.way(root, row).as_dvec3()).sum();
+            for row in self.each_row(part) {
+                let away = self.way(root, row) - part.centre();
+                let normal = normal_at(normals, dimensions, row)
+                    * if self.links[row] % 2 == 1 { -1.0 } else { 1.0 };
+                let area = area_of(dimensions, self.spans[row] / self.spans[root]);
+                let (flux, direction) = ((normal * area).as_dvec3(), direction_of(away));
+                let vertical = normal[dimensions - 1] * direction[dimensions - 1];
+                part.votes[0] +=
+                    f64::from(normal.dot(direction + Vec3::from(up_in(dimensions))) - vertical);
+                part.votes[1] += f64::from(vertical);
                 part.height += f64::from(normal[dimensions - 1]);
-                part.flux += (normal * area).as_dvec3();
+                part.flux += flux;
                 part.area += f64::from(area);
-                part.radius = part.radius.max(length_of(away));
+                let [x, y, z] = away.to_array().map(|c| flux * f64::from(c));
+                part.moment += DMat3::from_cols(x, y, z);
+                part.radius = part.radius.max(length_of(away).into());
             }
-            (part, rows)
-        }))
+        }
+        Ok(parts)
+    }
+
+    /// Calls `visit` with each member's parts, and with those of them that `is_picked`.
+    fn for_each_member(
+        &self,
+        parts: &mut [Part],
+        is_picked: impl Fn(&Part) -> bool,
+        mut visit: impl FnMut(&[Part], &[Part]),
+    ) {
+        let member_of = |part: &Part| member_holding(&self.task.tree.offsets, part.root);
+        for parts in parts.chunk_by_mut(|a, b| member_of(a) == member_of(b)) {
+            parts.sort_unstable_by_key(|part| (!is_picked(part), part.root));
+            visit(parts, &parts[..parts.partition_point(&is_picked)]);
+        }
     }
 
     /// Whether `outer` is the larger, and has this place of `inner` within its radius.
     fn may_hold(&self, outer: &Part, inner: &Part, place: Vec3) -> bool {
-        inner.radius < outer.radius
-            && length_of(self.way(outer.root, inner.root) + place - outer.centre()) < outer.radius
+        let away = length_of(self.way(outer.root, inner.root) + place - outer.centre());
+        inner.radius < outer.radius && f64::from(away) < outer.radius
     }
 
     /// It marks their roots.
-    pub(super) fn find_objects(&self, normals: &[f32], is_object: &mut [u8]) {
-        for member in self.task.tree.offsets.ranges() {
-            let mut large = self.parts_of(member, normals);
-            large.retain(|(part, _)| part.count >= LEAST_OBJECT.into());
-            for (part, _) in large.iter().filter(|(part, _)| part.is_closed(MOST_LEAK[0])) {
-                is_object[part.root] = u8::from(
-                    !large.iter().any(|(outer, _)| self.may_hold(outer, part, part.centre())),
-                );
+    pub(super) fn find_objects(&self, parts: &mut [Part], is_object: &mut [u8]) {
+        let is_large = |part: &Part| part.count >= LEAST_OBJECT.into();
+        self.for_each_member(parts, is_large, |_, large| {
+            for part in large.iter().filter(|part| part.is_closed(MOST_LEAK[0])) {
+                is_object[part.root] =
+                    u8::from(!large.iter().any(|outer| self.may_hold(outer, part, part.centre())));
+            }
+        });
+    }
+
+    pub(super) fn turn_outward(&self, parts: &[Part], normals: &mut [f32]) {
+        for part in parts {
+            for row in
+                self.each_row(part).filter(|&row| self.links[row] % 2 != part.faces_inward().into())
+            {
+                turn(normals, self.task.tree.dimensions, row);
             }
         }
     }
 
-    pub(super) fn turn_outward(&self, normals: &mut [f32]) {
+    fn is_cavity(&self, inner: &Part, tight: &[Part], normals: &[f32]) -> bool {
         let Task { tree, options, .. } = self.task;
-        for member in tree.offsets.ranges() {
-            let mut parts = self.parts_of(member, normals);
-            let closed = Vec::from_iter(
-                parts.iter().copied().filter(|(part, _)| part.is_closed(MOST_LEAK[1])),
-            );
-            parts.par_iter_mut().filter(|(part, _)| part.is_closed(MOST_LEAK[0])).for_each(
-                |(inner, _)| {
-                    let holders =
-                        closed.iter().filter(|(outer, _)| self.may_hold(outer, inner, Vec3::ZERO));
-                    let angles = holders.flat_map(|(outer, rows)| {
-                        rows.iter().map(|&row| row as usize).map(|row| {
-                            let away = self.way(inner.root, row);
-                            let angle = self.normal(normals, row).dot(direction_of(away))
-                                * self.area_of(self.spans[row] / length_of(away));
-                            f64::from(angle * sign_of(outer.faces_inward()))
-                        })
-                    });
-                    let winding =
-                        angles.sum::<f64>() as f32 * turns_per_angle(tree.dimensions, options.k);
-                    inner.is_cavity = winding.round() as u32 % 2 == 1;
-                },
-            );
-            for (part, rows) in parts {
-                for row in rows.iter().map(|&row| row as usize) {
-                    let sign =
-                        sign_of((self.links[row] % 2 == 1) ^ part.faces_inward() ^ part.is_cavity);
-                    normals[row * tree.dimensions..][..tree.dimensions]
-                        .iter_mut()
-                        .for_each(|c| *c *= sign);
+        let holders = tight.iter().filter(|outer| self.may_hold(outer, inner, Vec3::ZERO));
+        let angles = holders.flat_map(|outer| self.each_row(outer)).map(|row| {
+            let away = self.way(inner.root, row);
+            let facing = normal_at(normals, tree.dimensions, row).dot(direction_of(away));
+            f64::from(facing * area_of(tree.dimensions, self.spans[row] / length_of(away)))
+        });
+        let winding = angles.sum::<f64>() as f32 * turns_per_angle(tree.dimensions, options.k);
+        winding.round() as u32 % 2 == 1
+    }
+
+    /// Each part must face outward.
+    pub(super) fn turn_cavities(
+        &self,
+        cx: &AnyContext,
+        parts: &mut [Part],
+        normals: &mut [f32],
+    ) -> Result<()> {
+        let (dimensions, mut marks) =
+            (self.task.tree.dimensions, blank::<u8>(cx.scratch(), parts.len())?);
+        self.for_each_member(
+            parts,
+            |part| part.is_tight(dimensions),
+            |parts, tight| {
+                parts.par_iter().zip(marks.host_mut()).for_each(|(part, mark)| {
+                    *mark = u8::from(
+                        part.is_closed(MOST_LEAK[0]) && self.is_cavity(part, tight, normals),
+                    );
+                });
+                for (part, _) in parts.iter().zip(marks.host()).filter(|(_, mark)| **mark != 0) {
+                    self.each_row(part).for_each(|row| turn(normals, dimensions, row));
                 }
-            }
-        }
+            },
+        );
+        Ok(())
     }
 }

@@ -8,4 +8,5 @@ mod mesh_gradients;
 pub(crate) mod mesh_queries;
 mod mesh_rays;
 mod normals;
+mod normals_facing;
 mod radius_search;

@@ -25,7 +25,7 @@ pub(crate) use glam::{DVec3, Vec3};
 pub(crate) use rstest::rstest;
 pub(crate) use rstest_reuse::apply;
 use rstest_reuse::template;
-pub(crate) use solids::Solids;
+pub(crate) use solids::{Cloud, Solids, creature};
 
 #[template]
 #[rstest]
