@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::tears::{BY_SHEET, HELD, LOOSE};
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
-    PAST_EDGES, SURE_COMPANY, Scale, Scan,
+    PAST_EDGES, SURE_COMPANY, SWELLING, Scale, Scan, THIN,
 };
 
 /// What the nearest points say of a centre, in the world's units.
@@ -73,7 +73,9 @@ impl Fit {
         let level = normal.dot(way) + curvature * (way.length_squared() - spread) / 2.0;
         let slopes = (normal + curvature * way).length()
             + (normal.length_squared() + curvature * curvature * spread).sqrt();
-        let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE);
+        let thinness = ((THIN[0] - normal.length()) / (THIN[0] - THIN[1])).clamp(0.0, 1.0);
+        let swelling = if curvature > 0.0 { SWELLING * thinness } else { 0.0 };
+        let distance = 2.0 * level / slopes.max(f32::MIN_POSITIVE) - swelling;
         let is_by_sheet = asked.spacings.host()[rows[0] as usize] > 0.0;
         let times = if closest > normal.normalize_or_zero().abs().element_sum() { 2 } else { 1 };
         let way_of = |c: f32| times * (i8::from(c > FACING) - i8::from(c < -FACING));

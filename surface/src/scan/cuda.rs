@@ -8,7 +8,7 @@ use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernel
 use super::tears::{BY_SHEET, HELD, LOOSE};
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
-    PAST_EDGES, SURE_COMPANY, Scale, Scan,
+    PAST_EDGES, SURE_COMPANY, SWELLING, Scale, Scan, THIN,
 };
 use crate::field::upload_table;
 
@@ -49,6 +49,9 @@ static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
         .constant("PAST_EDGES", PAST_EDGES)
         .constant("ACROSS_GAPS", ACROSS_GAPS)
         .constant("FACING", FACING)
+        .constant("SWELLING", SWELLING)
+        .constant("THIN_FROM", THIN[0])
+        .constant("THIN_TO", THIN[1])
         .constant("COMPANY", COMPANY)
         .constant("LEAST_COMPANY", LEAST_COMPANY)
         .constant("SURE_COMPANY", SURE_COMPANY)

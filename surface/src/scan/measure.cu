@@ -61,7 +61,10 @@ KERNEL measure_cells(Job job, f32* distances, u8* is_kept, u8* is_far, Array<i8,
     // At the centre, and on the sphere.
     const f32 slopes =
         sqrtf(dot(slope, slope)) + sqrtf(dot(normal, normal) + curvature * curvature * spread);
-    const f32 distance = 2 * level / fmaxf(slopes, LEAST);
+    const f32 thinness =
+        __saturatef((THIN_FROM - sqrtf(dot(normal, normal))) / (THIN_FROM - THIN_TO));
+    const f32 distance =
+        2 * level / fmaxf(slopes, LEAST) - (curvature > 0 ? SWELLING * thinness : 0);
 
     distances[cell] = fminf(fmaxf(distance, -HALF_WIDTH), HALF_WIDTH) * unit;
     // By a sharp edge the fit changes faster than a distance can, so a point's own plane counts

@@ -8,6 +8,7 @@ mod cuda;
 mod edges;
 mod noise;
 mod spacing;
+mod specks;
 mod tears;
 mod voxels;
 
@@ -45,6 +46,10 @@ const LEAST_COMPANY: u32 = 3;
 const SURE_COMPANY: u32 = 5;
 /// A voxel faces along each axis on which its points' mean normal has more than this.
 const FACING: f32 = 0.4;
+/// Points that face apart lie around a thin part. It is thickened by up to so many voxels, or it would fall between them in pieces.
+const SWELLING: f32 = 0.35;
+/// That starts where their mean normal has the first length, and is whole at the second.
+const THIN: [f32; 2] = [0.8, 0.5];
 /// A surface that is up to so many times sparser than its member has a spacing of its own.
 const SPARSEST: f64 = 32.0;
 /// The default voxel is larger where such surfaces would give over so many times the usual voxels.
@@ -245,6 +250,7 @@ where
     let distances = topology::inject(cx, &cells, &grids, Features::new(&distances, 1), 0.0)?;
     let mut bare = Bare { distances, grids };
     tears::close(scratch, &mut bare, (&cells, &traits))?;
+    specks::clear(scratch, &mut bare, (&cells, &traits))?;
     Ok(bare)
 }
 

@@ -1,5 +1,14 @@
 // The voxels around each voxel, as in voxels.rs.
 
+inline __device__ Coord beside(Coord voxel, u32 side) {
+    const i32 way = side % 2 ? 1 : -1;
+    return voxel + Coord{way * (side / 2 == 0), way * (side / 2 == 1), way * (side / 2 == 2)};
+}
+
+inline __device__ void turn(f32& distance) {
+    distance = distance < 0 ? -distance : -fmaxf(distance, 0x1p-126f);
+}
+
 struct Around {
     u32 outside, inside;
 
@@ -15,7 +24,7 @@ struct Around {
 };
 
 // A block owns a leaf, and finds the leaves beside it once. Places count from its first voxel, and
-// go from -1 to 8.
+// go from -8 to 15.
 struct Surroundings {
     const DeviceField& field;
     const LeafOfBatch own;
@@ -48,7 +57,7 @@ struct Surroundings {
         }
     }
 
-    // Calls `visit(row, around)`. First each thread notes the signs of one line along z.
+    // Calls `visit(row, place, around)`. First each thread notes the signs of one line along z.
     template <class Visit>
     __device__ void for_each_around(Visit visit) const {
         __shared__ u32 lines[10][10];
@@ -70,7 +79,7 @@ struct Surroundings {
                 const u32 bits = lines[place[0] + i / 3][place[1] + i % 3] >> place[2];
                 around.outside |= (bits & 7) << 3 * i, around.inside |= (bits >> 16 & 7) << 3 * i;
             }
-            visit(row, around);
+            visit(row, place, around);
         });
     }
 };

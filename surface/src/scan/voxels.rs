@@ -29,6 +29,17 @@ pub(super) fn source() -> Source {
         .code("voxels.cuh", include_str!("voxels.cuh"))
 }
 
+/// One of the six that share a face with it.
+pub(super) fn beside(mut voxel: Coord, side: usize) -> Coord {
+    voxel[side / 2] += [-1, 1][side % 2];
+    voxel
+}
+
+/// To the other side, even from 0.
+pub(super) fn turn(distance: &mut f32) {
+    *distance = if *distance < 0.0 { -*distance } else { -distance.max(f32::MIN_POSITIVE) }
+}
+
 /// A bit for a voxel and each of its 26 neighbours. One that is missing is on neither side.
 #[derive(Default)]
 pub(super) struct Around {

@@ -4,8 +4,6 @@ use cuscratch::surface::{self, ScanOptions};
 
 use crate::support::*;
 
-type Cloud = (Vec<[f32; 3]>, Vec<[f32; 3]>);
-
 fn meshes_of(cx: &AnyContext, members: &[Cloud], options: ScanOptions) -> Result<Vec<Solid>> {
     let points = cx.upload(&Vec::from_iter(members.iter().flat_map(|member| member.0.clone())))?;
     let normals = cx.upload(&Vec::from_iter(members.iter().flat_map(|member| member.1.clone())))?;
@@ -250,7 +248,11 @@ fn a_knife_s_edge_is_closed(stream: Stream, #[values(0.2, 0.3, 0.6)] slope: f32)
         assert!(meshes[0].vertices.iter().all(|&at| (wide(at).length() - 1.0).abs() < 0.1));
         for mesh in &meshes[1..] {
             let share = mesh.closed_volume() / f64::from(slope / 2.0);
-            assert!((share - 1.0).abs() < 0.06, "{share}");
+            assert!(
+                (share - 1.0).abs() < 0.06 && mesh.parts() == 1,
+                "{share}, {} parts",
+                mesh.parts()
+            );
             assert!(
                 mesh.vertices.iter().any(|at| at[0] < 0.03)
                     && mesh.vertices.iter().all(|at| at[0] > -0.04)
@@ -258,6 +260,35 @@ fn a_knife_s_edge_is_closed(stream: Stream, #[values(0.2, 0.3, 0.6)] slope: f32)
         }
         Ok(())
     })
+}
+
+#[apply(backends)]
+fn a_creature_with_thin_legs_is_closed_and_has_no_specks(stream: Stream) -> Result<()> {
+    on_poisoned_memory(stream, |cx| {
+        let random = &mut Random(13);
+        let clouds = [1000, 2000, 4000].repeat(3).into_iter().map(|len| {
+            fitted(cx, creature(random, len).into_iter().flat_map(|piece| piece.0).collect())
+        });
+        for mesh in meshes_of(cx, &clouds.collect::<Result<Vec<_>>>()?, ScanOptions::default())? {
+            // The body has 0.536, and the legs add 0.03.
+            let found = (mesh.closed_volume(), mesh.parts(), mesh.bounds()[0].z);
+            assert!(
+                (found.0 / 0.566 - 1.0).abs() < 0.08 && found.1 == 1 && found.2 < -1.0,
+                "{found:?}"
+            );
+        }
+        Ok(())
+    })
+}
+
+#[apply(backends)]
+fn a_pebble_of_one_voxel_is_no_speck(stream: Stream) -> Result<()> {
+    let balls = Solid::ball([0.0; 3], 1.0, 4).and(Solid::ball([2.0, 0.0, 0.0], 0.3, 4));
+    let options = ScanOptions::default().with_voxel_size(0.4);
+    let meshes =
+        meshes_of(&Context::new(stream).erase(), &[balls.drawn(&mut Random(14), 8000)], options)?;
+    assert_eq!(meshes[0].parts(), 2);
+    Ok(())
 }
 
 #[apply(backends)]

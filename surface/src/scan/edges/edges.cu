@@ -19,7 +19,7 @@ KERNEL drop_reversed(DeviceField field, const Array<i8, 3>* facings, u8* is_kept
 
 // Of the far voxels, it leaves the corners of cells that the surface crosses.
 KERNEL find_doubtful(DeviceField field, u8* is_far) {
-    Surroundings(field).for_each_around([&](i64 row, Around around) {
+    Surroundings(field).for_each_around([&](i64 row, Coord, Around around) {
         if (is_far[row]) is_far[row] = around.has_both_signs_in(CUBE);
     });
 }

@@ -9,7 +9,7 @@ use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};
 
 use super::{AT_TEAR, BY_SHEET, Border, CHANGED, LOOSE, STEPS, Voxels};
 use crate::field::Field;
-use crate::scan::voxels::{Around, CUBE};
+use crate::scan::voxels::{Around, CUBE, beside, turn};
 
 /// It says whether there is any tear.
 pub(super) fn mark(field: &Field<'_>, marks: &mut [u8]) -> bool {
@@ -44,9 +44,6 @@ pub(super) fn settle(
     signs: &[f32],
     distances: &mut [f32],
 ) -> Result<()> {
-    let turn = |distance: &mut f32| {
-        *distance = if *distance < 0.0 { -*distance } else { -distance.max(f32::MIN_POSITIVE) }
-    };
     for (&row, &border) in voxels.rows.host().iter().zip(voxels.borders.host()) {
         let (row, sign) = (row as usize, signs[border as usize]);
         if sign != 0.0 && (sign < 0.0) != (distances[row] < 0.0) {
@@ -64,8 +61,7 @@ pub(super) fn settle(
                 marks.iter_mut().zip(set_bits(&leaf.mask.planes)).zip(tree.first_row(leaf)..)
             {
                 let leads_here = |side: usize| {
-                    let mut voxel = child_at(leaf.at(), offset, LEAF_LOG2);
-                    voxel[side / 2] += [-1, 1][side % 2];
+                    let voxel = beside(child_at(leaf.at(), offset, LEAF_LOG2), side);
                     tree.find_row(voxel).is_some_and(|other| {
                         before[other] == step && (distances[other] < 0.0) != (distances[row] < 0.0)
                     })

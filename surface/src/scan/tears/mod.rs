@@ -20,13 +20,16 @@ use crate::{AnyArray, blank};
 
 /// A border's voxels that have the rarer sign are its *rear*. So few belong to a pinhole in the band, or to a scrap.
 const PINHOLE: u32 = 48;
-/// A thin part's rear has at most so many voxels for each at the tear. What lies behind a hole has more.
-const WIDEST_REAR: u32 = 20;
+/// A thin part's rear has at most so many voxels for each at the tear: if it is rough, and if it is smooth, as a knife's edge is. A floor, or what lies behind a hole, has more.
+const WIDEST_REAR: [u32; 2] = [20, 6];
 /// A border is *sealed* if it has so many times the voxels of its rear.
 const SEALED: u32 = 16;
 /// One that is not needs sealed ones on the object's other side, with a voxel for so many of its rear's.
 const REAR_PER_SEALED: u32 = 4;
-/// A thin part's points are not smooth. The rear of a true sheet has this share of its voxels by smooth ones, or more.
+/// Or it needs so many voxels by smooth points, and so many times the share of them that its rear has.
+const FEW_SHEETS: f64 = 50.0;
+const HIDDEN: f64 = 10.0;
+/// A rear is rough if under this share of its voxels are by smooth points.
 const SHEET: f64 = 0.6;
 /// That tells nothing in a noisy scan, where the rest of the border has under this share.
 const CLEAN: f64 = 0.2;
@@ -122,9 +125,16 @@ fn prevailing_signs(borders: &[Border]) -> Vec<f32> {
         let [most_by_sheets, rear_by_sheets] =
             [is_inside, !is_inside].map(|side| f64::from(border.by_sheets[usize::from(side)]));
         let is_clean = most_by_sheets > CLEAN * f64::from(most);
-        let is_closed = rear <= most / SEALED || (is_clean && rear / REAR_PER_SEALED <= beyond);
-        let is_thin =
-            rear / WIDEST_REAR <= border.at_tears && rear_by_sheets < SHEET * f64::from(rear);
+        // An open scan shows the rear of its smooth points too.
+        let expected = most_by_sheets * f64::from(rear) / f64::from(most);
+        let hides_rears =
+            most_by_sheets >= FEW_SHEETS && expected > HIDDEN * (rear_by_sheets + 1.0);
+        let is_sealed = rear <= most / SEALED;
+        let is_closed = is_sealed || hides_rears || (is_clean && rear / REAR_PER_SEALED <= beyond);
+        let is_thin = match rear_by_sheets < SHEET * f64::from(rear) {
+            true => rear / WIDEST_REAR[0] <= border.at_tears,
+            false => is_sealed && rear / WIDEST_REAR[1] <= border.at_tears,
+        };
         match rear > 0 && (rear < PINHOLE || (is_closed && is_thin)) {
             true if is_inside => -1.0,
             true => 1.0,

@@ -1,7 +1,7 @@
 // Closing the tears of a closed object, as mod.rs says.
 
 KERNEL mark_borders(DeviceField field, u8* marks, u32* alarm) {
-    Surroundings(field).for_each_around([&](i64 row, Around found) {
+    Surroundings(field).for_each_around([&](i64 row, Coord, Around found) {
         const u8 mark = found.is_at_tear() ? AT_TEAR : found.lacks_any_of(CUBE);
         marks[row] = mark;
         if (mark == AT_TEAR) raise(alarm);
@@ -23,10 +23,6 @@ KERNEL count_borders(Job job, const f32* distances, Border* borders) {
     if (job.marks[row] == AT_TEAR) atomicAdd(&border.at_tears, 1);
 }
 
-inline __device__ void turn(f32& distance) {
-    distance = distance < 0 ? -distance : -fmaxf(distance, 0x1p-126f);
-}
-
 KERNEL settle_borders(Job job, const f32* signs, f32* distances) {
     if (thread_index() >= job.len) return;
     const f32 sign = signs[job.borders[thread_index()]];
@@ -41,9 +37,7 @@ KERNEL step_inward(Job job, DeviceField field, u32 step, f32* distances) {
     near.for_each_voxel([&](i64 row, Coord place) {
         if (job.marks[row] != 0 || !(job.traits[row] & LOOSE)) return;
         for (i32 side = 0; side < 6; ++side) {
-            const i32 way = side % 2 * 2 - 1;
-            const i64 other = near.row_at(
-                place + Coord{way * (side / 2 == 0), way * (side / 2 == 1), way * (side / 2 == 2)});
+            const i64 other = near.row_at(beside(place, side));
             if (other >= 0 && job.marks[other] == step &&
                 (distances[other] < 0) != (distances[row] < 0)) {
                 turn(distances[row]), job.marks[row] = step + 1;
