@@ -115,7 +115,7 @@ kernels! {
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
         fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
-        fn count_votes(asking: Asking, graph: Graph, sides: Sides);
+        fn count_votes(asking: Asking, graph: Graph, sides: Sides, by_size: u32);
         fn list_parts(asking: Asking, graph: Graph, sides: Sides, by_size: u32);
         fn find_objects(asking: Asking, graph: Graph, sides: Sides);
         fn find_holders(asking: Asking, graph: Graph, sides: Sides);
@@ -274,7 +274,7 @@ fn orient<T: Coordinate>(
                 kernels.flatten_trees(launch, asking, graph, round)?;
             }
             kernels.sum_centres(launch, asking, graph, sides)?;
-            kernels.count_votes(launch, asking, graph, sides)?;
+            kernels.count_votes(launch, asking, graph, sides, (limit == SURE).into())?;
             kernels.list_parts(launch, asking, graph, sides, (limit == SURE).into())?;
         }
         Ok((sides, parts))

@@ -111,27 +111,43 @@ KERNEL join_runs(__grid_constant__ const Asking asking, Sides sides, Review revi
     own.runs[slot_of(own.len, level, first)] = joined;
 }
 
+// The lanes of one part go in step, so that they read the same run.
 KERNEL sum_turns(__grid_constant__ const Asking asking, Graph graph, Sides sides, Review review,
                  u32 is_for_gains) {
     const Place own(asking, sides, review, thread_index());
     if (!__any_sync(ALL_LANES, own.is_reviewed)) return;
+    const u32 lanes = __match_any_sync(ALL_LANES, own.part.start),
+              len = own.part.has_patches ? own.len : 0;
     const Run point = own.point(asking, graph, sides);
     const f32 scale = 1 / f32(point.span);
     f32 sum = 0;
-    for (u32 at = own.is_reviewed ? 0 : own.len, level = (31 - __clz(own.len)) / RUN_BITS;
-         at < own.len;) {
-        const Run run = load_constant(own.runs + slot_of(own.len, level, at));
+    const auto add = [&](const Run& run) {
         const float3 way = way_to(point.centre, run.centre) * scale;
-        const f32 square = dot(way, way), reach = AFAR * f32(run.radius) * scale,
-                  inverse = rsqrtf(square + SOFTENING);
-        // A point has no radius.
-        const bool is_near = square < reach * reach;
-        if (!is_near && run.span > 0) {
-            sum += dot(way, normal_of(is_for_gains ? point : run)) * inverse *
-                   area_of(asking, f32(run.span) * scale * inverse);
+        const f32 inverse = rsqrtf(dot(way, way) + SOFTENING);
+        const f32 term = dot(way, normal_of(is_for_gains ? point : run)) * inverse *
+                         area_of(asking, f32(run.span) * scale * inverse);
+        if (run.span > 0) sum += term;
+    };
+    const auto is_near = [&](const Run& run) {
+        const float3 way = way_to(point.centre, run.centre) * scale;
+        const f32 reach = AFAR * f32(run.radius) * scale;
+        return __any_sync(lanes, dot(way, way) < reach * reach);
+    };
+    for (u32 at = 0, level = (31 - __clz(own.len)) / RUN_BITS; at < len;) {
+        const Run run = load_constant(own.runs + slot_of(len, level, at));
+        // A point has no radius, so it is never near.
+        if (!is_near(run)) {
+            add(run);
+        } else if (level == 1) {
+            const Run* points = own.runs + slot_of(len, 0, at);
+#pragma unroll
+            for (u32 i = 0; i < 1 << RUN_BITS; ++i) add(load_constant(points + i));
+        } else {
+            --level;
+            continue;
         }
-        at += is_near ? 0 : 1 << RUN_BITS * level;
-        level = is_near ? level - 1 : u32(min(__ffs(at) - 1, 31 - __clz(own.len - at))) / RUN_BITS;
+        at += 1 << RUN_BITS * level;
+        level = u32(min(__ffs(at) - 1, 31 - __clz(len - at))) / RUN_BITS;
     }
     sum *= sides.turns_per_angle;
     if (own.is_reviewed) review.windings[own.index] = sum;

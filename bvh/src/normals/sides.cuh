@@ -1,19 +1,20 @@
 // Choosing the side of each tree of the finished forest, as sides.rs says. A thread owns a point.
 
-// Called by the whole warp, which mostly has the same sums. Then each is added by one lane.
+// Called by the whole warp. The lanes that have the same sums go together, and then each is added
+// by one lane, since most of a cloud adds to the same few.
 template <u32 N>
 __device__ void add_to(f32* sums, const f32 (&terms)[N], bool is_counted) {
-    if (__all_sync(ALL_LANES, u64(sums) == __shfl_sync(ALL_LANES, u64(sums), 0))) {
+    for (u32 left = __ballot_sync(ALL_LANES, is_counted); left;) {
+        f32* place = reinterpret_cast<f32*>(__shfl_sync(ALL_LANES, u64(sums), __ffs(left) - 1));
+        const bool is_in = is_counted && sums == place;
         f32 own = 0;
 #pragma unroll
         for (u32 i = 0; i < N; ++i) {
-            const f32 sum = warp_sum(is_counted ? terms[i] : 0);
+            const f32 sum = warp_sum(is_in ? terms[i] : 0);
             if (i == lane_index()) own = sum;
         }
-        if (own != 0) atomicAdd(sums + lane_index(), own);
-    } else if (is_counted) {
-#pragma unroll
-        for (u32 i = 0; i < N; ++i) atomicAdd(sums + i, terms[i]);
+        if (own != 0) atomicAdd(place + lane_index(), own);
+        left &= ~__ballot_sync(ALL_LANES, is_in);
     }
 }
 
@@ -72,7 +73,8 @@ KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Sides sid
     add_to(&own.part.places[0], {place.x, place.y, place.z, 1.0f}, own.exists);
 }
 
-KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+// In the large parts, or else in all.
+KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides, u32 by_size) {
     const InPart own(asking, graph, sides);
     const float3 away = own.from_root(asking) - centre_of(own.part), direction = direction_of(away),
                  normal = normal_at(asking, graph.normals, own.query.row) *
@@ -86,7 +88,7 @@ KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sid
     add_to(&own.part.votes[0],
            {dot(normal, direction + xyz(sides.up)) - vertical, vertical, height, flux.x, flux.y,
             flux.z, area, along.x, along.y, along.z, across.x, across.y, across.z},
-           own.exists);
+           own.exists && (!by_size || own.part.count >= LEAST_OBJECT));
     // The bits of a length are in its order.
     if (length_of(away) > own.part.radius)
         atomicMax(reinterpret_cast<u32*>(&own.part.radius), __float_as_uint(length_of(away)));
