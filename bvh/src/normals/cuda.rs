@@ -1,6 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::{Alarm, Variants, load_together};
+use cuscratch_kernel::internal::{Alarm, Forest, ItemTable, Variants, load_together};
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels, sort_pairs};
 
 use super::forest::{
@@ -8,7 +8,11 @@ use super::forest::{
     TRUST_ACROSS, WEDGE,
 };
 use super::review::{AFAR, LEAST_DEPTH, LEAST_GAIN, RUN_BITS, Run, SOFTENING, SOUND, slots_for};
-use super::sides::{LEAST_OBJECT, MOST_LEAK, TERRAIN, turns_per_angle, up_in};
+use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
+use super::sky::{
+    FREE_ON_FLAT, LEAST_HEIGHT, LEAST_PATCH, LINES, OPEN, SCATTER, SEALED, SETTLED, SHUT, STEEP,
+    Sights, TURNED,
+};
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
@@ -45,8 +49,8 @@ device_struct! {
         best: PtrMut<u64>,
         /// For each round: whether any edge still leaves a tree.
         is_open: PtrMut<u32>,
-        /// By root.
-        is_object: PtrMut<u8>,
+        /// By a patch's root.
+        verdicts: PtrMut<u8>,
         /// By row: its root, along sure edges alone.
         patches: PtrMut<u32>,
         k: u32,
@@ -83,7 +87,7 @@ device_struct! {
     struct Sides {
         parts: PtrMut<Part>,
         spans: PtrMut<f32>,
-        /// The roots of some of each member's parts, from its first row on.
+        /// The roots of each member's closed parts, from its first row on.
         listed: PtrMut<u32>,
         up: [f32; 3],
         turns_per_angle: f32,
@@ -114,10 +118,14 @@ kernels! {
         fn offer_edges(asking: Asking, graph: Graph, round: u32, limit: u32);
         fn hook_trees(asking: Asking, graph: Graph, round: u32);
         fn flatten_trees(asking: Asking, graph: Graph, round: u32);
+        fn join_trees(asking: Asking, graph: Graph);
+        fn link_to_parts(asking: Asking, graph: Graph);
+        fn count_patches(asking: Asking, graph: Graph, sights: PtrMut<Sights>);
+        fn look_around(asking: Asking, graph: Graph, spans: Ptr<f32>, sights: PtrMut<Sights>);
+        fn judge_patches(asking: Asking, graph: Graph, sights: Ptr<Sights>);
         fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
-        fn count_votes(asking: Asking, graph: Graph, sides: Sides, by_size: u32);
-        fn list_parts(asking: Asking, graph: Graph, sides: Sides, by_size: u32);
-        fn find_objects(asking: Asking, graph: Graph, sides: Sides);
+        fn count_votes(asking: Asking, graph: Graph, sides: Sides);
+        fn list_closed_parts(asking: Asking, graph: Graph, sides: Sides);
         fn find_holders(asking: Asking, graph: Graph, sides: Sides);
         fn sum_windings(asking: Asking, graph: Graph, sides: Sides);
         fn turn_outward(asking: Asking, graph: Graph, sides: Sides);
@@ -149,7 +157,7 @@ static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype,
 static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
     let declare =
         if dtype == DType::F32 { Source::declare::<Run<f32>> } else { Source::declare::<Run<f64>> };
-    declare(source(dtype, THREADS))
+    declare(ItemTable::source(Forest::source(source(dtype, THREADS))))
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
         .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
@@ -161,7 +169,18 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("STEEP_ACROSS", STEEP_ACROSS)
         .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
         .constant("TRUST_ACROSS", TRUST_ACROSS)
-        .constant("LEAST_OBJECT", LEAST_OBJECT)
+        .constant("LEAST_PATCH", LEAST_PATCH)
+        .constant("LINES", LINES)
+        .constant("SCATTER", SCATTER)
+        .constant("LEAST_HEIGHT", LEAST_HEIGHT)
+        .constant("STEEP", STEEP)
+        .constant("SHUT", SHUT)
+        .constant("FREE_ON_FLAT", FREE_ON_FLAT)
+        .constant("OPEN_ON_SOLID", OPEN[0])
+        .constant("OPEN_ON_FLOOR", OPEN[1])
+        .constant("SETTLED", u32::from(SETTLED))
+        .constant("TURNED", u32::from(TURNED))
+        .constant("SEALED", u32::from(SEALED))
         .constant("TERRAIN", TERRAIN)
         .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
         .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
@@ -174,6 +193,7 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("LEAST_GAIN", LEAST_GAIN)
         .code("orient.cu", include_str!("orient.cu"))
         .code("sides.cuh", include_str!("sides.cuh"))
+        .code("sky.cuh", include_str!("sky.cuh"))
         .code("review.cuh", include_str!("review.cuh"))
 });
 
@@ -222,7 +242,7 @@ fn orient<T: Coordinate>(
     let (asking, len, scratch) = (schedule.asking, schedule.len, cx.scratch());
     // Each round at least halves the trees that are not yet whole.
     let rounds = most_bits(task);
-    let (mut doubts, mut is_object) = (blank(scratch, len * task.options.k)?, scratch.zeros(len)?);
+    let (mut doubts, mut verdicts) = (blank(scratch, len * task.options.k)?, scratch.zeros(len)?);
     let (mut links, mut hooks, mut best) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
     let (mut reaches, mut spans, mut patches) =
@@ -235,7 +255,7 @@ fn orient<T: Coordinate>(
         hooks: (&mut hooks).into(),
         best: (&mut best).into(),
         is_open: PtrMut::NULL,
-        is_object: (&mut is_object).into(),
+        verdicts: (&mut verdicts).into(),
         patches: (&mut patches).into(),
         k: request.k,
         padding: 0,
@@ -262,32 +282,48 @@ fn orient<T: Coordinate>(
             sides.spans,
         )?;
     }
-    let grow = |limit: u32| -> Result<_> {
-        let (mut is_open, mut parts) = (scratch.zeros(rounds as usize)?, scratch.zeros(len)?);
+    let grow = |limit: u32| -> Result<()> {
+        let mut is_open = scratch.zeros(rounds as usize)?;
         let graph = Graph { is_open: (&mut is_open).into(), ..graph };
+        // SAFETY: as above.
+        (0..rounds).try_for_each(|round| unsafe {
+            kernels.offer_edges(launch, asking, graph, round, limit)?;
+            kernels.hook_trees(launch, asking, graph, round)?;
+            kernels.flatten_trees(launch, asking, graph, round)
+        })
+    };
+    let sum_parts = || -> Result<_> {
+        let mut parts = scratch.zeros(len)?;
         let sides = Sides { parts: (&mut parts).into(), ..sides };
         // SAFETY: as above.
         unsafe {
-            for round in 0..rounds {
-                kernels.offer_edges(launch, asking, graph, round, limit)?;
-                kernels.hook_trees(launch, asking, graph, round)?;
-                kernels.flatten_trees(launch, asking, graph, round)?;
-            }
             kernels.sum_centres(launch, asking, graph, sides)?;
-            kernels.count_votes(launch, asking, graph, sides, (limit == SURE).into())?;
-            kernels.list_parts(launch, asking, graph, sides, (limit == SURE).into())?;
+            kernels.count_votes(launch, asking, graph, sides)?;
         }
         Ok((sides, parts))
     };
+    grow(SURE)?;
+    let mut sights = scratch.zeros(len)?;
+    // SAFETY: as above, and the tree is fenced.
+    unsafe {
+        kernels.count_patches(launch, asking, graph, (&mut sights).into())?;
+        let by_sides = Launch::over(cx.stream(), 2 * len, THREADS);
+        kernels.look_around(by_sides, asking, graph, sides.spans.into(), (&mut sights).into())?;
+        kernels.judge_patches(launch, asking, graph, (&sights).into())?;
+    }
+    drop(sights);
+    grow(u32::MAX)?;
+    drop(doubts);
     // SAFETY: as above, and each `Sides` is used while its parts live. No later kernel reads the doubts.
     unsafe {
-        let (sides, parts) = grow(SURE)?;
-        kernels.find_objects(launch, asking, graph, sides)?;
-        drop(parts);
-        let (sides, _parts) = grow(u32::MAX)?;
-        drop(doubts);
+        let (sides, trees) = sum_parts()?;
         kernels.turn_outward(launch, asking, graph, sides)?;
+        drop(trees);
+        kernels.join_trees(launch, asking, graph)?;
+        kernels.link_to_parts(launch, asking, graph)?;
+        let (sides, _parts) = sum_parts()?;
         turn_back(cx, task, asking, graph, sides)?;
+        kernels.list_closed_parts(launch, asking, graph, sides)?;
         kernels.find_holders(launch, asking, graph, sides)?;
         kernels.sum_windings(launch, asking, graph, sides)?;
         kernels.turn_cavities(launch, asking, graph, sides)

@@ -4,19 +4,21 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::internal::Forest;
 use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
-use super::review;
 use super::sides::Trees;
-use super::{Fitted, NO_EDGE, Task};
+use super::sky::{self, SETTLED};
+use super::{Fitted, NO_EDGE, Task, review};
+use crate::blank;
 use crate::real::Coordinate;
 
 /// In a rank, below the doubt: the edge's number.
 pub(super) const EDGE_BITS: u32 = 36;
-/// An edge with less doubt than 0.02, as a rank has it, is *sure*. The forest first grows along those alone.
-pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 50;
+/// An edge with less doubt than 0.009, as a rank has it, is *sure*. The forest first grows along those alone.
+pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 111;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 pub(super) const CLEAN: f32 = 0.02;
 /// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
@@ -136,60 +138,100 @@ pub(super) fn orient<T: Coordinate>(
         *span = (*span / count).min(around.usual_reach);
     });
 
-    let (mut links, mut best) =
-        (cx.scratch().zeros::<u32>(points.len())?, cx.scratch().zeros::<u64>(points.len())?);
-    links.host_mut().iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
-    let (mut is_object, mut limit) = (cx.scratch().zeros::<u8>(points.len())?, SURE);
-    let mut patches = cx.scratch().zeros::<u32>(points.len())?;
-    loop {
-        best.host_mut().fill(u64::MAX);
-        // SAFETY: the two types have one layout on the hosts that CUDA has, and the borrow is exclusive.
-        let offers = unsafe { &*(std::ptr::from_mut(best.host_mut()) as *const [AtomicU64]) };
-        let (root_of, doubts) = (|row: usize| links.host()[row] as usize / 2, doubts.host());
-        let objects = is_object.host();
-        (0..points.len()).into_par_iter().for_each(|row| {
-            for edge in edges_of(row).filter(|&edge| doubts[edge] / 2 < limit) {
-                let (roots, rank) = (
-                    [row, neighbors[edge] as usize].map(root_of),
-                    u64::from(doubts[edge] / 2) << EDGE_BITS | edge as u64,
-                );
-                for root in roots.into_iter().filter(|&root| {
-                    roots[0] != roots[1] && objects[root] == 0 && rank < offers[root].load(Relaxed)
-                }) {
-                    offers[root].fetch_min(rank, Relaxed);
+    let (graph, spans) = (Graph { neighbors, doubts: doubts.host(), k }, spans.host());
+    let (mut links, mut patches) =
+        (blank::<u32>(cx.scratch(), points.len())?, blank(cx.scratch(), points.len())?);
+    let (links, patches, normals) =
+        (links.host_mut(), patches.host_mut(), fitted.normals.host_mut());
+    links.iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
+    graph.grow(cx, links, SURE, |_| false)?;
+    patches.copy_from_slice(links);
+    let verdicts = sky::judge(cx, task, patches, spans, normals)?;
+    let verdicts = verdicts.host();
+    graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & SETTLED != 0)?;
+    {
+        let trees = Trees::new(cx, task, links, spans)?;
+        trees.turn_outward(trees.parts(cx, normals)?.host(), verdicts, normals);
+    }
+    graph.join_all(cx, links)?;
+    let trees = Trees::new(cx, task, links, spans)?;
+    let mut parts = trees.parts(cx, normals)?;
+    review::turn_back(cx, &trees, parts.host(), patches, normals)?;
+    let is_sealed = |row: usize| verdicts[patches[row] as usize / 2] & sky::SEALED != 0;
+    trees.turn_cavities(cx, parts.host_mut(), is_sealed, normals)
+}
+
+/// Each row has `k` places, for its neighbours and what [`weigh`] gives.
+struct Graph<'a> {
+    neighbors: &'a [u32],
+    doubts: &'a [u32],
+    k: usize,
+}
+
+impl Graph<'_> {
+    /// A row's edges that have less doubt than `limit`.
+    fn edges_of(&self, row: usize, limit: u32) -> impl Iterator<Item = usize> {
+        (row * self.k..(row + 1) * self.k)
+            .filter(move |&edge| self.neighbors[edge] != NO_EDGE && self.doubts[edge] / 2 < limit)
+    }
+
+    /// Links lead straight to their roots, before and after.
+    fn grow(
+        &self,
+        cx: &AnyContext,
+        links: &mut [u32],
+        limit: u32,
+        is_settled: impl Fn(usize) -> bool + Sync,
+    ) -> Result<()> {
+        let (mut best, mut has_joined) = (blank::<u64>(cx.scratch(), links.len())?, true);
+        while std::mem::take(&mut has_joined) {
+            best.host_mut().fill(u64::MAX);
+            // SAFETY: the two types have one layout on the hosts that CUDA has, and the borrow is exclusive.
+            let offers = unsafe { &*(std::ptr::from_mut(best.host_mut()) as *const [AtomicU64]) };
+            (0..links.len()).into_par_iter().for_each(|row| {
+                for edge in self.edges_of(row, limit) {
+                    let roots =
+                        [row, self.neighbors[edge] as usize].map(|end| links[end] as usize / 2);
+                    let rank = u64::from(self.doubts[edge] / 2) << EDGE_BITS | edge as u64;
+                    for root in roots.into_iter().filter(|&root| {
+                        roots[0] != roots[1]
+                            && !is_settled(root)
+                            && rank < offers[root].load(Relaxed)
+                    }) {
+                        offers[root].fetch_min(rank, Relaxed);
+                    }
+                }
+            });
+            let mut forest = Links(links);
+            for rank in best.host().iter().filter(|&&rank| rank < u64::MAX) {
+                let edge = (rank % (1 << EDGE_BITS)) as usize;
+                let ends = [edge / self.k, self.neighbors[edge] as usize];
+                let [a, b] = ends.map(|end| forest.link_to_root(end));
+                if a / 2 != b / 2 {
+                    // A settled patch stays the root of what joins it.
+                    let [a, b] = if is_settled(a as usize / 2) { [b, a] } else { [a, b] };
+                    forest.0[a as usize / 2] = b ^ a & 1 ^ self.doubts[edge] & 1;
+                    has_joined = true;
                 }
             }
+            (0..forest.0.len()).for_each(|row| forest.0[row] = forest.link_to_root(row));
+        }
+        Ok(())
+    }
+
+    /// Makes parts of the trees, whose normals must have been turned.
+    fn join_all(&self, cx: &AnyContext, links: &mut [u32]) -> Result<()> {
+        let mut joins = cx.scratch().zeros(links.len())?;
+        let (forest, root_of) =
+            (Forest::new(joins.host_mut()), |row: usize| links[row] as usize / 2);
+        (0..links.len()).into_par_iter().for_each(|row| {
+            let others =
+                self.edges_of(row, NO_EDGE / 2).map(|edge| root_of(self.neighbors[edge] as usize));
+            others
+                .filter(|&other| other != root_of(row))
+                .for_each(|other| forest.join(root_of(row), other));
         });
-        let (mut forest, mut has_joined) = (Links(links.host_mut()), false);
-        for edge in best
-            .host()
-            .iter()
-            .filter(|&&rank| rank < u64::MAX)
-            .map(|rank| (rank % (1 << EDGE_BITS)) as usize)
-        {
-            let ends = [edge / k, neighbors[edge] as usize];
-            let [a, b] = ends.map(|end| forest.link_to_root(end));
-            if a / 2 != b / 2 {
-                // An object stays the root of what joins it.
-                let [a, b] = if objects[a as usize / 2] != 0 { [b, a] } else { [a, b] };
-                forest.0[a as usize / 2] = b ^ a & 1 ^ doubts[edge] & 1;
-                has_joined = true;
-            }
-        }
-        (0..points.len()).for_each(|row| forest.0[row] = forest.link_to_root(row));
-        if has_joined {
-            continue;
-        }
-        let trees = Trees::new(cx, task, links.host(), spans.host())?;
-        let normals = fitted.normals.host_mut();
-        let mut parts = trees.parts(cx, normals)?;
-        if limit != SURE {
-            trees.turn_outward(parts.host(), normals);
-            review::turn_back(cx, &trees, parts.host(), patches.host(), normals)?;
-            return trees.turn_cavities(cx, parts.host_mut(), normals);
-        }
-        trees.find_objects(parts.host_mut(), is_object.host_mut());
-        patches.host_mut().copy_from_slice(links.host());
-        limit = NO_EDGE / 2;
+        links.iter_mut().for_each(|link| *link = 2 * forest.root(*link as usize / 2) as u32);
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod cuda;
 mod forest;
 mod review;
 mod sides;
+mod sky;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
 use cuscratch_kernel::internal::{Alarm, on_host};

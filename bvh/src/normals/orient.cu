@@ -6,8 +6,9 @@
 // on from one link by the next. An edge's rank is its doubt and then its number, so no two are
 // equal, and the only circles are of two trees that have taken one edge.
 //
-// The rounds run twice: along sure edges, and then along all. In between, whole objects are found.
-// Such a tree takes no edge, so two of them never join.
+// The rounds run twice: along sure edges, which gives patches, and then along all. In between, the
+// sky settles the side of some patches. Those take no edge, so two of them join only once each has
+// been turned.
 
 constexpr u64 NO_RANK = ~0ull;
 
@@ -114,6 +115,10 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     spans[query.row] = fminf(span / count, around.usual_reach);
 }
 
+inline __device__ bool is_settled(const Graph& graph, u32 root) {
+    return graph.verdicts[root] & SETTLED;
+}
+
 inline __device__ void offer(u64& best, u64 rank) {
     if (rank < best) atomicMin(&best, rank);
 }
@@ -130,9 +135,10 @@ KERNEL offer_edges(__grid_constant__ const Asking asking, Graph graph, u32 round
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 link = graph.edges[edge],
                   other = link == NO_EDGE ? root : graph.links[link / 2] / 2;
-        if (other == root || (graph.is_object[root] && graph.is_object[other])) continue;
+        if (other == root) continue;
         is_done = false;
-        if (graph.doubts[edge] >= limit) continue;
+        if (graph.doubts[edge] >= limit || (is_settled(graph, root) && is_settled(graph, other)))
+            continue;
         const u64 rank = u64(graph.doubts[edge]) << EDGE_BITS | edge;
         offer(graph.best[other], rank);
         best = min(best, rank);
@@ -149,12 +155,12 @@ KERNEL hook_trees(__grid_constant__ const Asking asking, Graph graph, u32 round)
         return;
     const u64 rank = graph.best[root], edge = rank % (1ull << EDGE_BITS);
     graph.hooks[root] = 2 * root;
-    if (rank == NO_RANK || graph.is_object[root]) return;
+    if (rank == NO_RANK || is_settled(graph, root)) return;
     const u32 link = graph.edges[edge];
     const u32 from = graph.links[Query(asking, edge % asking.queries.rows).row],
               to = graph.links[link / 2];
     const u32 other = from / 2 == root ? to / 2 : from / 2;
-    if (graph.best[other] != rank || other < root || graph.is_object[other])
+    if (graph.best[other] != rank || other < root || is_settled(graph, other))
         graph.hooks[root] = 2 * other + ((from ^ to ^ link) & 1);
 }
 
@@ -171,4 +177,22 @@ KERNEL flatten_trees(__grid_constant__ const Asking asking, Graph graph, u32 rou
     }
     graph.links[row] = link;
     if (was_root) graph.best[row] = NO_RANK;
+}
+
+// The hooks are now the links of a Forest of the trees' roots.
+KERNEL join_trees(__grid_constant__ const Asking asking, Graph graph) {
+    if (thread_index() >= asking.queries.rows || graph.edges[thread_index()] == NO_EDGE) return;
+    const u32 root = graph.links[Query(asking, thread_index()).row] / 2;
+    for (u32 place = 0, last = root; place < graph.k; ++place) {
+        const u32 link = graph.edges[u64(place) * asking.queries.rows + thread_index()],
+                  other = link == NO_EDGE ? root : graph.links[link / 2] / 2;
+        if (other != root && other != last) Forest{graph.hooks}.join(root, last = other);
+    }
+}
+
+// The thread owns a row.
+KERNEL link_to_parts(__grid_constant__ const Asking asking, Graph graph) {
+    const u64 row = thread_index();
+    if (row < asking.queries.rows)
+        graph.links[row] = 2 * Forest{graph.hooks}.root(graph.links[row] / 2);
 }

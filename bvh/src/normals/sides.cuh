@@ -1,4 +1,4 @@
-// Choosing the side of each tree of the finished forest, as sides.rs says. A thread owns a point.
+// Choosing the side of each tree and part, as sides.rs says. A thread owns a point.
 
 // Called by the whole warp. The lanes that have the same sums go together, and then each is added
 // by one lane, since most of a cloud adds to the same few.
@@ -73,8 +73,7 @@ KERNEL sum_centres(__grid_constant__ const Asking asking, Graph graph, Sides sid
     add_to(&own.part.places[0], {place.x, place.y, place.z, 1.0f}, own.exists);
 }
 
-// In the large parts, or else in all.
-KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides, u32 by_size) {
+KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
     const float3 away = own.from_root(asking) - centre_of(own.part), direction = direction_of(away),
                  normal = normal_at(asking, graph.normals, own.query.row) *
@@ -88,53 +87,40 @@ KERNEL count_votes(__grid_constant__ const Asking asking, Graph graph, Sides sid
     add_to(&own.part.votes[0],
            {dot(normal, direction + xyz(sides.up)) - vertical, vertical, height, flux.x, flux.y,
             flux.z, area, along.x, along.y, along.z, across.x, across.y, across.z},
-           own.exists && (!by_size || own.part.count >= LEAST_OBJECT));
+           own.exists);
     // The bits of a length are in its order.
     if (length_of(away) > own.part.radius)
         atomicMax(reinterpret_cast<u32*>(&own.part.radius), __float_as_uint(length_of(away)));
 }
 
-// The large parts, or else the closed ones.
-KERNEL list_parts(__grid_constant__ const Asking asking, Graph graph, Sides sides, u32 by_size) {
-    const InPart own(asking, graph, sides);
-    if (own.is_root() &&
-        (by_size ? own.part.count >= LEAST_OBJECT : is_closed(own.part, MOST_LEAK_OF_CAVITY)))
-        sides.listed[own.first + atomicAdd(&sides.parts[own.first].listed, 1)] = own.query.row;
-}
-
-// Whether `outer` is the larger, and has this place of `inner` within its radius.
-inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 outer, u32 inner,
-                                float3 place = {}) {
-    const Part& part = sides.parts[outer];
-    const float3 root = offset_to(asking, point_at(asking.queries, outer), inner);
-    return sides.parts[inner].radius < part.radius &&
-           length_of(root + place - centre_of(part)) < part.radius;
-}
-
-// It also notes the patches.
-KERNEL find_objects(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
-    const InPart own(asking, graph, sides);
-    if (own.exists) graph.patches[own.query.row] = own.link / 2;
-    if (!own.is_root() || own.part.count < LEAST_OBJECT ||
-        !is_closed(own.part, MOST_LEAK_OF_CAVITY))
-        return;
-    bool is_held = false;
-    for (u32 i = 0; i < sides.parts[own.first].listed && !is_held; ++i)
-        is_held = may_hold(asking, sides, sides.listed[own.first + i], own.query.row,
-                           centre_of(own.part));
-    graph.is_object[own.query.row] = !is_held;
-}
-
+// The thread owns a row, and clears its hook for `join_trees`.
 KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const u64 row = thread_index();
     if (row >= asking.queries.rows) return;
     const u32 link = graph.links[row];
-    if (link % 2 != faces_inward(sides.parts[link / 2])) turn(asking, graph.normals, row);
+    const bool is_inward = is_settled(graph, link / 2) ? graph.verdicts[link / 2] & TURNED
+                                                       : faces_inward(sides.parts[link / 2]);
+    if (link % 2 != is_inward) turn(asking, graph.normals, row);
+    graph.hooks[row] = 0;
+}
+
+KERNEL list_closed_parts(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
+    const InPart own(asking, graph, sides);
+    if (own.is_root() && is_closed(own.part, MOST_LEAK_OF_CAVITY))
+        sides.listed[own.first + atomicAdd(&sides.parts[own.first].listed, 1)] = own.query.row;
+}
+
+// Whether `outer` is the larger, and has the root of `inner` within its radius.
+inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 outer, u32 inner) {
+    const Part& part = sides.parts[outer];
+    const float3 root = offset_to(asking, point_at(asking.queries, outer), inner);
+    return sides.parts[inner].radius < part.radius &&
+           length_of(root - centre_of(part)) < part.radius;
 }
 
 KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    if (!own.is_root() || !is_tight(asking, own.part)) return;
+    if (!own.is_root() || !(is_tight(asking, own.part) || own.part.count >= LEAST_PATCH)) return;
     bool holds = false;
     for (u32 i = 0; i < sides.parts[own.first].listed && !holds; ++i)
         holds = may_hold(asking, sides, own.query.row, sides.listed[own.first + i]);
@@ -143,7 +129,9 @@ KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides si
 
 KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    const bool holds = own.exists && own.part.may_hold;
+    const bool holds =
+        own.exists && own.part.may_hold &&
+        (is_tight(asking, own.part) || graph.verdicts[graph.patches[own.query.row]] & SEALED);
     if (!__any_sync(ALL_LANES, holds)) return;
     const float3 normal = normal_at(asking, graph.normals, own.query.row);
     const u32 len = sides.parts[own.first].listed;

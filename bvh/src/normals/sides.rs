@@ -1,10 +1,10 @@
-//! Choosing the side of each *part*, which is a tree of the forest. This is the twin of `sides.cuh`.
+//! Choosing the side of each tree that the sky has not settled, and of each *part*, which is all the trees that touch. This is the twin of `sides.cuh`.
 //!
-//! Over a closed surface, outward normals point away from any centre on the whole, so a part's points vote by that. On an open one
+//! Over a closed surface, outward normals point away from any centre on the whole, so a tree's points vote by that. On an open one
 //! the vertical does not count, or what stands on a floor would turn that down.
 //!
 //! A closed part that lies within an odd number of others is the wall of a cavity, and is turned back. That number is the others' winding number at its
-//! root, to which each of their points adds the angle of the area that it stands for.
+//! root, to which each of their points adds the angle of the area that it stands for. An open part adds only its sealed patches, such as a body on its floor.
 
 use std::f32::consts::PI;
 
@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use super::Task;
 use super::cpu::{direction_of, length_of, normal_at, offset, turn};
+use super::sky::{LEAST_PATCH, SETTLED, TURNED};
 use crate::members::member_holding;
 use crate::real::Coordinate;
 use crate::tree::narrow;
@@ -27,10 +28,6 @@ const UP: [f32; 3] = [0.0025, 0.025, 0.25];
 pub(super) const TERRAIN: f32 = 0.6;
 /// A part is closed if its mean normal, by area, is shorter than this: the first to be a solid or a cavity, which may have few points, and the second to hold one.
 pub(super) const MOST_LEAK: [f32; 2] = [0.1, 0.025];
-
-/// Sure edges alone may already make a whole object: a part of at least so many points, that is closed as a cavity is, and whose
-/// centre lies within the radius of no larger such part, closed or not. Two objects are never joined, even if they touch.
-pub(super) const LEAST_OBJECT: f32 = 100.0;
 
 /// [`UP`] for points of so many dimensions.
 pub(super) fn up_in(dimensions: usize) -> [f32; 3] {
@@ -164,51 +161,36 @@ impl<'a, T: Coordinate> Trees<'a, T> {
         Ok(parts)
     }
 
-    /// Calls `visit` with each member's parts, and with those of them that `is_picked`.
-    fn for_each_member(
-        &self,
-        parts: &mut [Part],
-        is_picked: impl Fn(&Part) -> bool,
-        mut visit: impl FnMut(&[Part], &[Part]),
-    ) {
-        let member_of = |part: &Part| member_holding(&self.task.tree.offsets, part.root);
-        for parts in parts.chunk_by_mut(|a, b| member_of(a) == member_of(b)) {
-            parts.sort_unstable_by_key(|part| (!is_picked(part), part.root));
-            visit(parts, &parts[..parts.partition_point(&is_picked)]);
-        }
-    }
-
-    /// Whether `outer` is the larger, and has this place of `inner` within its radius.
-    fn may_hold(&self, outer: &Part, inner: &Part, place: Vec3) -> bool {
-        let away = length_of(self.way(outer.root, inner.root) + place - outer.centre());
-        inner.radius < outer.radius && f64::from(away) < outer.radius
-    }
-
-    /// It marks their roots.
-    pub(super) fn find_objects(&self, parts: &mut [Part], is_object: &mut [u8]) {
-        let is_large = |part: &Part| part.count >= LEAST_OBJECT.into();
-        self.for_each_member(parts, is_large, |_, large| {
-            for part in large.iter().filter(|part| part.is_closed(MOST_LEAK[0])) {
-                is_object[part.root] =
-                    u8::from(!large.iter().any(|outer| self.may_hold(outer, part, part.centre())));
-            }
-        });
-    }
-
-    pub(super) fn turn_outward(&self, parts: &[Part], normals: &mut [f32]) {
-        for part in parts {
-            for row in
-                self.each_row(part).filter(|&row| self.links[row] % 2 != part.faces_inward().into())
-            {
+    pub(super) fn turn_outward(&self, trees: &[Part], verdicts: &[u8], normals: &mut [f32]) {
+        for tree in trees {
+            let verdict = verdicts[tree.root];
+            let is_inward =
+                if verdict & SETTLED == 0 { tree.faces_inward() } else { verdict & TURNED != 0 };
+            for row in self.each_row(tree).filter(|&row| self.links[row] % 2 != is_inward.into()) {
                 turn(normals, self.task.tree.dimensions, row);
             }
         }
     }
 
-    fn is_cavity(&self, inner: &Part, tight: &[Part], normals: &[f32]) -> bool {
-        let Task { tree, options, .. } = self.task;
-        let holders = tight.iter().filter(|outer| self.may_hold(outer, inner, Vec3::ZERO));
-        let angles = holders.flat_map(|outer| self.each_row(outer)).map(|row| {
+    /// Whether `outer` is the larger, and has the root of `inner` within its radius.
+    fn may_hold(&self, outer: &Part, inner: &Part) -> bool {
+        let away = length_of(self.way(outer.root, inner.root) - outer.centre());
+        inner.radius < outer.radius && f64::from(away) < outer.radius
+    }
+
+    fn is_cavity(
+        &self,
+        inner: &Part,
+        holders: &[Part],
+        is_sealed: impl Fn(usize) -> bool,
+        normals: &[f32],
+    ) -> bool {
+        let (Task { tree, options, .. }, is_sealed) = (self.task, &is_sealed);
+        let walls = holders.iter().filter(|outer| self.may_hold(outer, inner)).flat_map(|outer| {
+            let is_tight = outer.is_tight(tree.dimensions);
+            self.each_row(outer).filter(move |&row| is_tight || is_sealed(row))
+        });
+        let angles = walls.map(|row| {
             let away = self.way(inner.root, row);
             let facing = normal_at(normals, tree.dimensions, row).dot(direction_of(away));
             f64::from(facing * area_of(tree.dimensions, self.spans[row] / length_of(away)))
@@ -222,24 +204,27 @@ impl<'a, T: Coordinate> Trees<'a, T> {
         &self,
         cx: &AnyContext,
         parts: &mut [Part],
+        is_sealed: impl Fn(usize) -> bool + Sync,
         normals: &mut [f32],
     ) -> Result<()> {
-        let (dimensions, mut marks) =
-            (self.task.tree.dimensions, blank::<u8>(cx.scratch(), parts.len())?);
-        self.for_each_member(
-            parts,
-            |part| part.is_tight(dimensions),
-            |parts, tight| {
-                parts.par_iter().zip(marks.host_mut()).for_each(|(part, mark)| {
-                    *mark = u8::from(
-                        part.is_closed(MOST_LEAK[0]) && self.is_cavity(part, tight, normals),
-                    );
-                });
-                for (part, _) in parts.iter().zip(marks.host()).filter(|(_, mark)| **mark != 0) {
-                    self.each_row(part).for_each(|row| turn(normals, dimensions, row));
-                }
-            },
-        );
+        let Task { tree, .. } = self.task;
+        let mut marks = blank::<u8>(cx.scratch(), parts.len())?;
+        let member_of = |part: &Part| member_holding(&tree.offsets, part.root);
+        let is_holder =
+            |part: &Part| part.is_tight(tree.dimensions) || part.count >= LEAST_PATCH.into();
+        for parts in parts.chunk_by_mut(|a, b| member_of(a) == member_of(b)) {
+            parts.sort_unstable_by_key(|part| (!is_holder(part), part.root));
+            let holders = &parts[..parts.partition_point(is_holder)];
+            parts.par_iter().zip(marks.host_mut()).for_each(|(part, mark)| {
+                *mark = u8::from(
+                    part.is_closed(MOST_LEAK[0])
+                        && self.is_cavity(part, holders, &is_sealed, normals),
+                );
+            });
+            for (part, _) in parts.iter().zip(marks.host()).filter(|(_, mark)| **mark != 0) {
+                self.each_row(part).for_each(|row| turn(normals, tree.dimensions, row));
+            }
+        }
         Ok(())
     }
 }

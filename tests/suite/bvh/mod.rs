@@ -9,4 +9,5 @@ pub(crate) mod mesh_queries;
 mod mesh_rays;
 mod normals;
 mod normals_facing;
+mod normals_scenes;
 mod radius_search;

@@ -6,7 +6,7 @@ use super::normals::{drawn_from, normals_of};
 use crate::support::*;
 
 /// For each member, the share of each of its pieces that faces the wrong way.
-fn wrong_shares(cx: &AnyContext, members: &[Vec<Cloud>]) -> Result<Vec<f64>> {
+pub(super) fn wrong_shares(cx: &AnyContext, members: &[Vec<Cloud>]) -> Result<Vec<f64>> {
     let points = Vec::from_iter(
         members.iter().map(|pieces| Vec::from_iter(pieces.iter().flat_map(|it| it.0.clone()))),
     );
@@ -21,16 +21,16 @@ fn wrong_shares(cx: &AnyContext, members: &[Vec<Cloud>]) -> Result<Vec<f64>> {
 }
 
 #[track_caller]
-fn assert_all_under(shares: &[f64], most: f64) {
+pub(super) fn assert_all_under(shares: &[f64], most: f64) {
     assert!(shares.iter().all(|&share| share < most), "{shares:.2?}");
 }
 
 /// With so many points on each unit of area.
-fn covered(solid: Solid, random: &mut Random, density: f64) -> Cloud {
+pub(super) fn covered(solid: Solid, random: &mut Random, density: f64) -> Cloud {
     solid.drawn(random, (solid.area() * density) as usize)
 }
 
-fn floor(half: f32) -> Solid {
+pub(super) fn floor(half: f32) -> Solid {
     Solid::cuboid([-half, -half, 0.0], [half, half, 1.0]).opened(0.5).inside_out()
 }
 

@@ -1,0 +1,158 @@
+//! Settling a patch's side by what it sees. This is the twin of `sky.cuh`.
+//!
+//! Where two things touch, edges cannot tell how one faces from the other. But the inside of a solid sees no sky, and its outside does. So some points
+//! of each large patch look both ways along a random line, as the facets of Takayama, Jacobson, Kavan and Sorkine-Hornung (2014) do.
+//!
+//! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below.
+
+use std::f32::consts::TAU;
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::device_struct;
+use cuscratch_kernel::internal::scrambled;
+use glam::{Vec2, Vec3};
+use rayon::prelude::*;
+
+use super::Task;
+use super::cpu::{normal_at, offset};
+use crate::members::member_holding;
+use crate::queries::cpu::Walker;
+use crate::real::Coordinate;
+use crate::tree::{LEAF, narrow, places_of};
+use crate::{AnyArray, blank};
+
+/// A patch of at least so many points looks along about so many lines.
+pub(super) const LEAST_PATCH: f32 = 100.0;
+pub(super) const LINES: f32 = 256.0;
+/// A line runs along its normal plus a random vector of this length.
+pub(super) const SCATTER: f32 = 0.95;
+/// It is stopped by a point within a span of it, that lies at least this share of a span off the surface.
+pub(super) const LEAST_HEIGHT: f32 = 0.6;
+/// The sine from which it is steep.
+pub(super) const STEEP: f32 = 0.5;
+/// A side is *shut* if less than this share of its lines are free.
+pub(super) const SHUT: f32 = 0.015;
+/// A side faces outward if more than the first share of its lines are free and steep, and the other side is shut. A floor needs the second, and none such below.
+pub(super) const OPEN: [f32; 2] = [0.1, 0.5];
+
+/// On a flat patch the first also needs this share to be free, and less as it curves. A wall in an alley is shut outside, and may see the sky through its building.
+pub(super) const FREE_ON_FLAT: f32 = 0.5;
+
+/// The bits of a patch's verdict: that its side is known, that this is not its root's, and that one side is shut.
+pub(super) const SETTLED: u8 = 1;
+pub(super) const TURNED: u8 = 2;
+pub(super) const SEALED: u8 = 4;
+
+device_struct! {
+    /// A patch's counts. Of a pair, the first is for its root's side.
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    pub(super) struct Sights {
+        points: f32,
+        lines: f32,
+        free: [f32; 2],
+        steep: [f32; 2],
+        /// The sum of the normals that look.
+        normals: [f32; 3],
+    }
+}
+
+impl Sights {
+    fn verdict(&self) -> u8 {
+        let is_shut = |count: f32| count < SHUT * self.lines;
+        let is_outside = |side: usize| {
+            let is_bare = self.free[side] > FREE_ON_FLAT * Vec3::from(self.normals).length();
+            self.steep[side] > OPEN[0] * self.lines && is_bare && is_shut(self.free[1 - side])
+                || self.steep[side] > OPEN[1] * self.lines && is_shut(self.steep[1 - side])
+        };
+        (SETTLED * u8::from(is_outside(0) || is_outside(1)))
+            | (TURNED * u8::from(is_outside(1)))
+            | (SEALED * u8::from(self.free.into_iter().any(is_shut)))
+    }
+}
+
+/// Half a line. Lengths count in its point's spans.
+struct Look<T> {
+    origin: [T; 3],
+    scale: f32,
+    normal: Vec3,
+    direction: Vec3,
+}
+
+impl<T: Coordinate> Look<T> {
+    fn way_to(&self, place: [T; 3]) -> Vec3 {
+        offset(self.origin, place) * self.scale
+    }
+
+    fn passes(&self, way: Vec3, reach: f32) -> bool {
+        (way - self.direction * way.dot(self.direction).max(0.0)).length_squared() <= reach * reach
+    }
+
+    fn is_stopped(&self, walker: Walker<'_, T>, link: u32) -> bool {
+        if link & LEAF != 0 {
+            let mut ways = walker.packed[places_of(link)].iter().map(|it| self.way_to(it.position));
+            return ways.any(|way| way.dot(self.normal) > LEAST_HEIGHT && self.passes(way, 1.0));
+        }
+        walker.nodes[link as usize].iter().any(|child| {
+            let (least, most) = (self.way_to(child.min), self.way_to(child.max));
+            self.passes((least + most) / 2.0, 1.0 + least.distance(most) / 2.0)
+                && self.is_stopped(walker, narrow(child.link))
+        })
+    }
+}
+
+/// Three numbers from 0 to 1. They follow from the place, so that no order of rows or members changes them.
+fn lots_of<T: Coordinate>(place: [T; 3]) -> [f32; 3] {
+    let bits = place.iter().fold(1, |bits, &c| scrambled(bits ^ Into::<f64>::into(c).to_bits()));
+    [bits >> 32, bits, bits << 16].map(|lot| lot as u32 as f32 / 2f32.powi(32))
+}
+
+/// The verdicts, by root. The patches are links straight to their roots.
+pub(super) fn judge<T: Coordinate>(
+    cx: &AnyContext,
+    Task { tree, points, .. }: Task<'_, T>,
+    patches: &[u32],
+    spans: &[f32],
+    normals: &[f32],
+) -> Result<AnyArray<u8>> {
+    let (mut sights, mut seen) =
+        (cx.scratch().zeros::<Sights>(patches.len())?, cx.scratch().zeros::<u8>(patches.len())?);
+    let (sights, walker, up) = (sights.host_mut(), Walker::new(tree), tree.dimensions - 1);
+    patches.iter().for_each(|link| sights[*link as usize / 2].points += 1.0);
+
+    // The bits say that it has looked, that each side is free, and that each is steep too.
+    seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
+        let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
+        let [lot, around, height] = lots_of(origin);
+        if len < LEAST_PATCH || lot * len > LINES {
+            return;
+        }
+        let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
+        let aside = (Vec2::from_angle(TAU * around) * (1.0 - z * z).sqrt()).extend(z);
+        let normal = normal_at(normals, tree.dimensions, row);
+        let direction = (normal + SCATTER * aside).normalize();
+        *seen = 1;
+        for side in 0..2 {
+            let sign = if side == patches[row] % 2 { 1.0 } else { -1.0 };
+            let (normal, direction) = (sign * normal, sign * direction);
+            let look = Look { origin, scale: spans[row].recip(), normal, direction };
+            if !look.is_stopped(walker, walker.root(member_holding(&tree.offsets, row))) {
+                *seen |= (2 | u8::from(direction[up] > STEEP) << 3) << side;
+            }
+        }
+    });
+    for (row, &seen) in seen.host().iter().enumerate().filter(|(_, seen)| **seen != 0) {
+        let (own, sign) =
+            (&mut sights[patches[row] as usize / 2], [1.0, -1.0][patches[row] as usize % 2]);
+        own.lines += 1.0;
+        own.normals =
+            (Vec3::from(own.normals) + sign * normal_at(normals, tree.dimensions, row)).into();
+        for side in 0..2 {
+            own.free[side] += f32::from(seen >> (1 + side) & 1);
+            own.steep[side] += f32::from(seen >> (3 + side) & 1);
+        }
+    }
+    let mut verdicts = blank(cx.scratch(), patches.len())?;
+    verdicts.host_mut().iter_mut().zip(sights).for_each(|(verdict, own)| *verdict = own.verdict());
+    Ok(verdicts)
+}
