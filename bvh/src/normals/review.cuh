@@ -124,7 +124,8 @@ KERNEL sum_turns(__grid_constant__ const Asking asking, Graph graph, Sides sides
     const auto add = [&](const Run& run) {
         const float3 way = way_to(point.centre, run.centre) * scale;
         const f32 inverse = rsqrtf(dot(way, way) + SOFTENING);
-        const f32 term = dot(way, normal_of(is_for_gains ? point : run)) * inverse *
+        // A choice between the runs themselves would put both in local memory.
+        const f32 term = dot(way, is_for_gains ? normal_of(point) : normal_of(run)) * inverse *
                          area_of(asking, f32(run.span) * scale * inverse);
         if (run.span > 0) sum += term;
     };

@@ -118,13 +118,19 @@ inline __device__ bool may_hold(const Asking& asking, const Sides& sides, u32 ou
            length_of(root - centre_of(part)) < part.radius;
 }
 
+// The whole warp goes through the list for each of its roots.
 KERNEL find_holders(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
     const InPart own(asking, graph, sides);
-    if (!own.is_root() || !(is_tight(asking, own.part) || own.part.count >= LEAST_PATCH)) return;
-    bool holds = false;
-    for (u32 i = 0; i < sides.parts[own.first].listed && !holds; ++i)
-        holds = may_hold(asking, sides, own.query.row, sides.listed[own.first + i]);
-    own.part.may_hold = holds;
+    const bool asks =
+        own.is_root() && (is_tight(asking, own.part) || own.part.count >= LEAST_PATCH);
+    for (u32 left = __ballot_sync(ALL_LANES, asks); left; left &= left - 1) {
+        const u32 outer = __shfl_sync(ALL_LANES, own.query.row, __ffs(left) - 1),
+                  first = __shfl_sync(ALL_LANES, own.first, __ffs(left) - 1);
+        bool holds = false;
+        for (u32 i = lane_index(); i < sides.parts[first].listed && !holds; i += WARP)
+            holds = may_hold(asking, sides, outer, sides.listed[first + i]);
+        if (holds) sides.parts[outer].may_hold = true;
+    }
 }
 
 KERNEL sum_windings(__grid_constant__ const Asking asking, Graph graph, Sides sides) {
