@@ -4,15 +4,12 @@ use cuscratch_kernel::internal::{Alarm, Forest, ItemTable, Variants, load_togeth
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels, sort_pairs};
 
 use super::forest::{
-    CLEAN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS, RIM, STEEP_ACROSS, SURE,
-    TRUST_ACROSS, WEDGE,
+    CLEAN, DOUBT_OF_HIDDEN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS,
+    PARALLEL, RIM, STEEP_ACROSS, SURE, TRUST_ACROSS, WEDGE,
 };
 use super::review::{AFAR, LEAST_DEPTH, LEAST_GAIN, RUN_BITS, Run, SOFTENING, SOUND, slots_for};
 use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
-use super::sky::{
-    FREE_ON_FLAT, LEAST_HEIGHT, LEAST_PATCH, LINES, OPEN, SCATTER, SEALED, SETTLED, SHUT, STEEP,
-    Sights, TURNED,
-};
+use super::sky::{self, LOOKED, SETTLED, Sights};
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
@@ -54,7 +51,8 @@ device_struct! {
         /// By row: its root, along sure edges alone.
         patches: PtrMut<u32>,
         k: u32,
-        padding: u32,
+        /// The bit of a verdict that keeps its tree from taking an edge.
+        kept: u32,
     }
 
     /// As in `sides.rs`. The first four are summed together, and so are the next thirteen.
@@ -123,6 +121,7 @@ kernels! {
         fn count_patches(asking: Asking, graph: Graph, sights: PtrMut<Sights>);
         fn look_around(asking: Asking, graph: Graph, spans: Ptr<f32>, sights: PtrMut<Sights>);
         fn judge_patches(asking: Asking, graph: Graph, sights: Ptr<Sights>);
+        fn weigh_seams(asking: Asking, graph: Graph, sights: Ptr<Sights>);
         fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
         fn count_votes(asking: Asking, graph: Graph, sides: Sides);
         fn list_closed_parts(asking: Asking, graph: Graph, sides: Sides);
@@ -157,7 +156,7 @@ static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype,
 static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
     let declare =
         if dtype == DType::F32 { Source::declare::<Run<f32>> } else { Source::declare::<Run<f64>> };
-    declare(ItemTable::source(Forest::source(source(dtype, THREADS))))
+    declare(sky::constants(ItemTable::source(Forest::source(source(dtype, THREADS)))))
         .constant("EDGE_BITS", EDGE_BITS)
         .constant("CLEAN", CLEAN)
         .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
@@ -169,18 +168,8 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
         .constant("STEEP_ACROSS", STEEP_ACROSS)
         .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
         .constant("TRUST_ACROSS", TRUST_ACROSS)
-        .constant("LEAST_PATCH", LEAST_PATCH)
-        .constant("LINES", LINES)
-        .constant("SCATTER", SCATTER)
-        .constant("LEAST_HEIGHT", LEAST_HEIGHT)
-        .constant("STEEP", STEEP)
-        .constant("SHUT", SHUT)
-        .constant("FREE_ON_FLAT", FREE_ON_FLAT)
-        .constant("OPEN_ON_SOLID", OPEN[0])
-        .constant("OPEN_ON_FLOOR", OPEN[1])
-        .constant("SETTLED", u32::from(SETTLED))
-        .constant("TURNED", u32::from(TURNED))
-        .constant("SEALED", u32::from(SEALED))
+        .constant("DOUBT_OF_HIDDEN", DOUBT_OF_HIDDEN)
+        .constant("PARALLEL", PARALLEL)
         .constant("TERRAIN", TERRAIN)
         .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
         .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
@@ -258,7 +247,7 @@ fn orient<T: Coordinate>(
         verdicts: (&mut verdicts).into(),
         patches: (&mut patches).into(),
         k: request.k,
-        padding: 0,
+        kept: 0,
     };
     let sides = Sides {
         parts: PtrMut::NULL,
@@ -282,9 +271,9 @@ fn orient<T: Coordinate>(
             sides.spans,
         )?;
     }
-    let grow = |limit: u32| -> Result<()> {
+    let grow = |limit: u32, kept: u8| -> Result<()> {
         let mut is_open = scratch.zeros(rounds as usize)?;
-        let graph = Graph { is_open: (&mut is_open).into(), ..graph };
+        let graph = Graph { is_open: (&mut is_open).into(), kept: kept.into(), ..graph };
         // SAFETY: as above.
         (0..rounds).try_for_each(|round| unsafe {
             kernels.offer_edges(launch, asking, graph, round, limit)?;
@@ -302,7 +291,7 @@ fn orient<T: Coordinate>(
         }
         Ok((sides, parts))
     };
-    grow(SURE)?;
+    grow(SURE, 0)?;
     let mut sights = scratch.zeros(len)?;
     // SAFETY: as above, and the tree is fenced.
     unsafe {
@@ -310,9 +299,11 @@ fn orient<T: Coordinate>(
         let by_sides = Launch::over(cx.stream(), 2 * len, THREADS);
         kernels.look_around(by_sides, asking, graph, sides.spans.into(), (&mut sights).into())?;
         kernels.judge_patches(launch, asking, graph, (&sights).into())?;
+        grow(u32::MAX, LOOKED)?;
+        kernels.weigh_seams(launch, asking, graph, (&sights).into())?;
     }
     drop(sights);
-    grow(u32::MAX)?;
+    grow(u32::MAX, SETTLED)?;
     drop(doubts);
     // SAFETY: as above, and each `Sides` is used while its parts live. No later kernel reads the doubts.
     unsafe {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
 use super::sides::Trees;
-use super::sky::{self, SETTLED};
+use super::sky::{self, HIDDEN, LOOKED, SEALED, SETTLED, SHEET, Sights};
 use super::{Fitted, NO_EDGE, Task, review};
 use crate::blank;
 use crate::real::Coordinate;
@@ -19,6 +19,10 @@ use crate::real::Coordinate;
 pub(super) const EDGE_BITS: u32 = 36;
 /// An edge with less doubt than 0.009, as a rank has it, is *sure*. The forest first grows along those alone.
 pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 111;
+/// An edge to a hidden patch gets this much more, which is 1. That may be where two faces coincide, and then has both their sides.
+pub(super) const DOUBT_OF_HIDDEN: u32 = 1 << (u64::BITS - EDGE_BITS - 2);
+/// Two sheets whose mean normals have this product are steps of one surface, and face the same way.
+pub(super) const PARALLEL: f32 = 0.9;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 pub(super) const CLEAN: f32 = 0.02;
 /// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
@@ -138,7 +142,7 @@ pub(super) fn orient<T: Coordinate>(
         *span = (*span / count).min(around.usual_reach);
     });
 
-    let (graph, spans) = (Graph { neighbors, doubts: doubts.host(), k }, spans.host());
+    let (mut graph, spans) = (Graph { neighbors, doubts: doubts.host_mut(), k }, spans.host());
     let (mut links, mut patches) =
         (blank::<u32>(cx.scratch(), points.len())?, blank(cx.scratch(), points.len())?);
     let (links, patches, normals) =
@@ -146,8 +150,11 @@ pub(super) fn orient<T: Coordinate>(
     links.iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
     graph.grow(cx, links, SURE, |_| false)?;
     patches.copy_from_slice(links);
-    let verdicts = sky::judge(cx, task, patches, spans, normals)?;
+    let (sights, verdicts) = sky::judge(cx, task, patches, spans, normals)?;
     let verdicts = verdicts.host();
+    graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & LOOKED != 0)?;
+    graph.weigh_seams(links, sights.host(), verdicts);
+    drop(sights);
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & SETTLED != 0)?;
     {
         let trees = Trees::new(cx, task, links, spans)?;
@@ -157,14 +164,14 @@ pub(super) fn orient<T: Coordinate>(
     let trees = Trees::new(cx, task, links, spans)?;
     let mut parts = trees.parts(cx, normals)?;
     review::turn_back(cx, &trees, parts.host(), patches, normals)?;
-    let is_sealed = |row: usize| verdicts[patches[row] as usize / 2] & sky::SEALED != 0;
+    let is_sealed = |row: usize| verdicts[patches[row] as usize / 2] & SEALED != 0;
     trees.turn_cavities(cx, parts.host_mut(), is_sealed, normals)
 }
 
 /// Each row has `k` places, for its neighbours and what [`weigh`] gives.
 struct Graph<'a> {
     neighbors: &'a [u32],
-    doubts: &'a [u32],
+    doubts: &'a mut [u32],
     k: usize,
 }
 
@@ -175,13 +182,13 @@ impl Graph<'_> {
             .filter(move |&edge| self.neighbors[edge] != NO_EDGE && self.doubts[edge] / 2 < limit)
     }
 
-    /// Links lead straight to their roots, before and after.
+    /// Links lead straight to their roots, before and after. A tree that is kept takes no edge.
     fn grow(
         &self,
         cx: &AnyContext,
         links: &mut [u32],
         limit: u32,
-        is_settled: impl Fn(usize) -> bool + Sync,
+        is_kept: impl Fn(usize) -> bool + Sync,
     ) -> Result<()> {
         let (mut best, mut has_joined) = (blank::<u64>(cx.scratch(), links.len())?, true);
         while std::mem::take(&mut has_joined) {
@@ -194,9 +201,7 @@ impl Graph<'_> {
                         [row, self.neighbors[edge] as usize].map(|end| links[end] as usize / 2);
                     let rank = u64::from(self.doubts[edge] / 2) << EDGE_BITS | edge as u64;
                     for root in roots.into_iter().filter(|&root| {
-                        roots[0] != roots[1]
-                            && !is_settled(root)
-                            && rank < offers[root].load(Relaxed)
+                        roots[0] != roots[1] && !is_kept(root) && rank < offers[root].load(Relaxed)
                     }) {
                         offers[root].fetch_min(rank, Relaxed);
                     }
@@ -208,8 +213,8 @@ impl Graph<'_> {
                 let ends = [edge / self.k, self.neighbors[edge] as usize];
                 let [a, b] = ends.map(|end| forest.link_to_root(end));
                 if a / 2 != b / 2 {
-                    // A settled patch stays the root of what joins it.
-                    let [a, b] = if is_settled(a as usize / 2) { [b, a] } else { [a, b] };
+                    // A kept tree stays the root of what joins it.
+                    let [a, b] = if is_kept(a as usize / 2) { [b, a] } else { [a, b] };
                     forest.0[a as usize / 2] = b ^ a & 1 ^ self.doubts[edge] & 1;
                     has_joined = true;
                 }
@@ -217,6 +222,26 @@ impl Graph<'_> {
             (0..forest.0.len()).for_each(|row| forest.0[row] = forest.link_to_root(row));
         }
         Ok(())
+    }
+
+    /// Weighs again the edges between trees, each of which has grown from one patch that has looked.
+    fn weigh_seams(&mut self, links: &[u32], sights: &[Sights], verdicts: &[u8]) {
+        let lists = self.doubts.par_chunks_mut(self.k).zip(self.neighbors.par_chunks(self.k));
+        lists.zip(links).for_each(|((doubts, others), &own)| {
+            for (doubt, &other) in doubts.iter_mut().zip(others) {
+                if other == NO_EDGE || *doubt == NO_EDGE || links[other as usize] / 2 == own / 2 {
+                    continue;
+                }
+                let other = links[other as usize];
+                let [a, b] = [own, other].map(|link| link as usize / 2);
+                let agreement = sights[a].mean_normal().dot(sights[b].mean_normal());
+                if verdicts[a] & verdicts[b] & SHEET != 0 && agreement.abs() > PARALLEL {
+                    *doubt = (own ^ other ^ u32::from(agreement < 0.0)) & 1;
+                } else if (verdicts[a] ^ verdicts[b]) & HIDDEN != 0 {
+                    *doubt += 2 * DOUBT_OF_HIDDEN;
+                }
+            }
+        });
     }
 
     /// Makes parts of the trees, whose normals must have been turned.

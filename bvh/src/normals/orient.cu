@@ -6,9 +6,10 @@
 // on from one link by the next. An edge's rank is its doubt and then its number, so no two are
 // equal, and the only circles are of two trees that have taken one edge.
 //
-// The rounds run twice: along sure edges, which gives patches, and then along all. In between, the
-// sky settles the side of some patches. Those take no edge, so two of them join only once each has
-// been turned.
+// The rounds run three times. Sure edges give patches, which then look at the sky. Next all else
+// joins the patches that have looked, and the seams between those are weighed by what they saw.
+// Last, all joins those whose side is settled. A tree that is *kept* takes no edge, so two such
+// never join.
 
 constexpr u64 NO_RANK = ~0ull;
 
@@ -115,8 +116,8 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     spans[query.row] = fminf(span / count, around.usual_reach);
 }
 
-inline __device__ bool is_settled(const Graph& graph, u32 root) {
-    return graph.verdicts[root] & SETTLED;
+inline __device__ bool is_kept(const Graph& graph, u32 root) {
+    return graph.verdicts[root] & graph.kept;
 }
 
 inline __device__ void offer(u64& best, u64 rank) {
@@ -137,7 +138,7 @@ KERNEL offer_edges(__grid_constant__ const Asking asking, Graph graph, u32 round
                   other = link == NO_EDGE ? root : graph.links[link / 2] / 2;
         if (other == root) continue;
         is_done = false;
-        if (graph.doubts[edge] >= limit || (is_settled(graph, root) && is_settled(graph, other)))
+        if (graph.doubts[edge] >= limit || (is_kept(graph, root) && is_kept(graph, other)))
             continue;
         const u64 rank = u64(graph.doubts[edge]) << EDGE_BITS | edge;
         offer(graph.best[other], rank);
@@ -155,12 +156,12 @@ KERNEL hook_trees(__grid_constant__ const Asking asking, Graph graph, u32 round)
         return;
     const u64 rank = graph.best[root], edge = rank % (1ull << EDGE_BITS);
     graph.hooks[root] = 2 * root;
-    if (rank == NO_RANK || is_settled(graph, root)) return;
+    if (rank == NO_RANK || is_kept(graph, root)) return;
     const u32 link = graph.edges[edge];
     const u32 from = graph.links[Query(asking, edge % asking.queries.rows).row],
               to = graph.links[link / 2];
     const u32 other = from / 2 == root ? to / 2 : from / 2;
-    if (graph.best[other] != rank || other < root || is_settled(graph, other))
+    if (graph.best[other] != rank || other < root || is_kept(graph, other))
         graph.hooks[root] = 2 * other + ((from ^ to ^ link) & 1);
 }
 

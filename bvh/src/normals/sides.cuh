@@ -98,8 +98,8 @@ KERNEL turn_outward(__grid_constant__ const Asking asking, Graph graph, Sides si
     const u64 row = thread_index();
     if (row >= asking.queries.rows) return;
     const u32 link = graph.links[row];
-    const bool is_inward = is_settled(graph, link / 2) ? graph.verdicts[link / 2] & TURNED
-                                                       : faces_inward(sides.parts[link / 2]);
+    const bool is_inward = graph.verdicts[link / 2] & SETTLED ? graph.verdicts[link / 2] & TURNED
+                                                              : faces_inward(sides.parts[link / 2]);
     if (link % 2 != is_inward) turn(asking, graph.normals, row);
     graph.hooks[row] = 0;
 }

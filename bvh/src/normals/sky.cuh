@@ -55,7 +55,7 @@ KERNEL look_around(__grid_constant__ const Asking asking, Graph graph, const f32
     const u32 link = graph.links[query.row], side = thread_index() % 2;
     Sights& own = sights[link / 2];
     const auto [lot, around, height] = lots_of(query.position);
-    if (own.points < LEAST_PATCH || lot * own.points > LINES) return;
+    if (own.points < LEAST_TO_LOOK || lot * own.points > LINES) return;
 
     const bool is_flat = asking.queries.dimensions == 2;
     const f32 z = is_flat ? 0 : 2 * height - 1, across = sqrtf(1 - z * z),
@@ -75,18 +75,48 @@ KERNEL look_around(__grid_constant__ const Asking asking, Graph graph, const f32
     if ((is_flat ? direction.y : direction.z) > STEEP) atomicAdd(&own.steep[side], 1);
 }
 
+inline __device__ float3 mean_normal(const Sights& sights) {
+    return xyz(sights.normals) * (1 / sights.lines);
+}
+
 // The thread owns a row.
 KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const Sights* sights) {
-    if (thread_index() >= asking.queries.rows) return;
-    const Sights own = sights[thread_index()];
-    const auto is_shut = [&](f32 count) { return count < SHUT * own.lines; };
+    if (thread_index() >= asking.queries.rows || sights[thread_index()].lines == 0) return;
+    const Sights all = sights[thread_index()];
+    const f32 free[] = {all.free[0] / all.lines, all.free[1] / all.lines},
+              steep[] = {all.steep[0] / all.lines, all.steep[1] / all.lines},
+              flatness = length(mean_normal(all));
+    const bool is_large = all.points >= LEAST_PATCH;
     const auto is_outside = [&](u32 side) {
-        const bool is_bare = own.free[side] > FREE_ON_FLAT * length(xyz(own.normals));
-        return (own.steep[side] > OPEN_ON_SOLID * own.lines && is_bare &&
-                is_shut(own.free[1 - side])) ||
-               (own.steep[side] > OPEN_ON_FLOOR * own.lines && is_shut(own.steep[1 - side]));
+        const f32 own = free[side], other = free[1 - side];
+        const bool is_solid = other < SHUT && steep[side] > STEEP_ON_SOLID &&
+                              own > FREE_ON_SOLID * flatness,
+                   is_round = other == 0 && flatness < ROUND && own > ROUND,
+                   is_floor = other > FREE_UNDER_FLOOR && steep[side] > STEEP_ON_FLOOR &&
+                              steep[1 - side] < SHUT;
+        return is_large && (is_solid || is_round || is_floor);
     };
-    graph.verdicts[thread_index()] = SETTLED * (is_outside(0) || is_outside(1)) |
-                                     TURNED * is_outside(1) |
-                                     SEALED * (is_shut(own.free[0]) || is_shut(own.free[1]));
+    const f32 least = fminf(free[0], free[1]), most = fmaxf(free[0], free[1]);
+    graph.verdicts[thread_index()] = LOOKED | SETTLED * (is_outside(0) || is_outside(1)) |
+                                     TURNED * is_outside(1) | SEALED * (is_large && least < SHUT) |
+                                     HIDDEN * (is_large && most < BARE) | SHEET * (least > BARE);
+}
+
+// Each tree has grown from one patch that has looked.
+KERNEL weigh_seams(__grid_constant__ const Asking asking, Graph graph, const Sights* sights) {
+    if (thread_index() >= asking.queries.rows || graph.edges[thread_index()] == NO_EDGE) return;
+    const u32 own = graph.links[Query(asking, thread_index()).row];
+    for (u32 place = 0; place < graph.k; ++place) {
+        const u64 edge = u64(place) * asking.queries.rows + thread_index();
+        const u32 link = graph.edges[edge], other = link == NO_EDGE ? own : graph.links[link / 2];
+        if (other / 2 == own / 2) continue;
+        const u32 a = graph.verdicts[own / 2], b = graph.verdicts[other / 2];
+        const f32 agreement = dot(mean_normal(sights[own / 2]), mean_normal(sights[other / 2]));
+        if (a & b & SHEET && fabsf(agreement) > PARALLEL) {
+            graph.edges[edge] = link / 2 * 2 + ((own ^ other ^ (agreement < 0)) & 1);
+            graph.doubts[edge] = 0;
+        } else if ((a ^ b) & HIDDEN) {
+            graph.doubts[edge] += DOUBT_OF_HIDDEN;
+        }
+    }
 }

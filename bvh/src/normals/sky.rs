@@ -1,16 +1,18 @@
 //! Settling a patch's side by what it sees. This is the twin of `sky.cuh`.
 //!
 //! Where two things touch, edges cannot tell how one faces from the other. But the inside of a solid sees no sky, and its outside does. So some points
-//! of each large patch look both ways along a random line, as the facets of Takayama, Jacobson, Kavan and Sorkine-Hornung (2014) do.
+//! of each patch look both ways along a random line, as the facets of Takayama, Jacobson, Kavan and Sorkine-Hornung (2014) do.
 //!
 //! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below.
+//!
+//! The lines also tell a *sheet*, which is bare on both sides, from a face of a thin wall. Edges cannot: the terraces of a depth frame overlap as such faces do.
 
 use std::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::device_struct;
 use cuscratch_kernel::internal::scrambled;
+use cuscratch_kernel::{Source, device_struct};
 use glam::{Vec2, Vec3};
 use rayon::prelude::*;
 
@@ -22,27 +24,59 @@ use crate::real::Coordinate;
 use crate::tree::{LEAF, narrow, places_of};
 use crate::{AnyArray, blank};
 
-/// A patch of at least so many points looks along about so many lines.
+/// A patch of at least so many points looks, along up to about so many lines.
+const LEAST_TO_LOOK: f32 = 4.0;
+const LINES: f32 = 256.0;
+/// It takes so many points to be settled, sealed or hidden.
 pub(super) const LEAST_PATCH: f32 = 100.0;
-pub(super) const LINES: f32 = 256.0;
 /// A line runs along its normal plus a random vector of this length.
-pub(super) const SCATTER: f32 = 0.95;
+const SCATTER: f32 = 0.95;
 /// It is stopped by a point within a span of it, that lies at least this share of a span off the surface.
-pub(super) const LEAST_HEIGHT: f32 = 0.6;
+const LEAST_HEIGHT: f32 = 0.6;
 /// The sine from which it is steep.
-pub(super) const STEEP: f32 = 0.5;
-/// A side is *shut* if less than this share of its lines are free.
-pub(super) const SHUT: f32 = 0.015;
-/// A side faces outward if more than the first share of its lines are free and steep, and the other side is shut. A floor needs the second, and none such below.
-pub(super) const OPEN: [f32; 2] = [0.1, 0.5];
+const STEEP: f32 = 0.5;
+/// A side is *shut* if less than the first share of its lines are free, and *bare* if more than the second are.
+const SHUT: f32 = 0.015;
+const BARE: f32 = 0.1;
+/// A solid's inside is shut. Of its outside's lines, the first share are free and steep. The second are free if it is flat, and fewer as it curves:
+/// a wall in an alley is shut outside, and may see some sky through its building.
+const SOLID: [f32; 2] = [0.1, 0.5];
+/// A patch whose mean normal is shorter than this is round. With no free line on one side and this share on the other, it is a solid whichever way is up.
+const ROUND: f32 = 0.25;
+/// Above a floor the first share of lines are free and steep. Below it the second are free, and none of those rise steeply.
+const FLOOR: [f32; 2] = [0.5, 0.9];
 
-/// On a flat patch the first also needs this share to be free, and less as it curves. A wall in an alley is shut outside, and may see the sky through its building.
-pub(super) const FREE_ON_FLAT: f32 = 0.5;
+/// The bits of a patch's verdict: that it has looked, that its side is known, and that this is not its root's.
+pub(super) const LOOKED: u8 = 1;
+pub(super) const SETTLED: u8 = 2;
+pub(super) const TURNED: u8 = 4;
+/// That a side is shut, that neither is bare, and that both are.
+pub(super) const SEALED: u8 = 8;
+pub(super) const HIDDEN: u8 = 16;
+pub(super) const SHEET: u8 = 32;
 
-/// The bits of a patch's verdict: that its side is known, that this is not its root's, and that one side is shut.
-pub(super) const SETTLED: u8 = 1;
-pub(super) const TURNED: u8 = 2;
-pub(super) const SEALED: u8 = 4;
+/// Adds these for the kernels.
+pub(super) fn constants(base: Source) -> Source {
+    base.constant("LEAST_TO_LOOK", LEAST_TO_LOOK)
+        .constant("LINES", LINES)
+        .constant("LEAST_PATCH", LEAST_PATCH)
+        .constant("SCATTER", SCATTER)
+        .constant("LEAST_HEIGHT", LEAST_HEIGHT)
+        .constant("STEEP", STEEP)
+        .constant("SHUT", SHUT)
+        .constant("BARE", BARE)
+        .constant("STEEP_ON_SOLID", SOLID[0])
+        .constant("FREE_ON_SOLID", SOLID[1])
+        .constant("ROUND", ROUND)
+        .constant("STEEP_ON_FLOOR", FLOOR[0])
+        .constant("FREE_UNDER_FLOOR", FLOOR[1])
+        .constant("LOOKED", u32::from(LOOKED))
+        .constant("SETTLED", u32::from(SETTLED))
+        .constant("TURNED", u32::from(TURNED))
+        .constant("SEALED", u32::from(SEALED))
+        .constant("HIDDEN", u32::from(HIDDEN))
+        .constant("SHEET", u32::from(SHEET))
+}
 
 device_struct! {
     /// A patch's counts. Of a pair, the first is for its root's side.
@@ -58,16 +92,31 @@ device_struct! {
 }
 
 impl Sights {
+    pub(super) fn mean_normal(&self) -> Vec3 {
+        Vec3::from(self.normals) / self.lines
+    }
+
     fn verdict(&self) -> u8 {
-        let is_shut = |count: f32| count < SHUT * self.lines;
+        let [free, steep] =
+            [self.free, self.steep].map(|pair| pair.map(|count| count / self.lines));
+        let (flatness, is_large) = (self.mean_normal().length(), self.points >= LEAST_PATCH);
         let is_outside = |side: usize| {
-            let is_bare = self.free[side] > FREE_ON_FLAT * Vec3::from(self.normals).length();
-            self.steep[side] > OPEN[0] * self.lines && is_bare && is_shut(self.free[1 - side])
-                || self.steep[side] > OPEN[1] * self.lines && is_shut(self.steep[1 - side])
+            let (own, other) = (free[side], free[1 - side]);
+            let is_solid = other < SHUT && steep[side] > SOLID[0] && own > SOLID[1] * flatness;
+            let is_round = other == 0.0 && flatness < ROUND && own > ROUND;
+            let is_floor = other > FLOOR[1] && steep[side] > FLOOR[0] && steep[1 - side] < SHUT;
+            is_large && (is_solid || is_round || is_floor)
         };
-        (SETTLED * u8::from(is_outside(0) || is_outside(1)))
-            | (TURNED * u8::from(is_outside(1)))
-            | (SEALED * u8::from(self.free.into_iter().any(is_shut)))
+        let (least, most) = (free[0].min(free[1]), free[0].max(free[1]));
+        let bits = [
+            (LOOKED, self.lines > 0.0),
+            (SETTLED, is_outside(0) || is_outside(1)),
+            (TURNED, is_outside(1)),
+            (SEALED, is_large && least < SHUT),
+            (HIDDEN, is_large && most < BARE),
+            (SHEET, least > BARE),
+        ];
+        bits.into_iter().map(|(bit, is_set)| bit * u8::from(is_set)).sum()
     }
 }
 
@@ -107,24 +156,24 @@ fn lots_of<T: Coordinate>(place: [T; 3]) -> [f32; 3] {
     [bits >> 32, bits, bits << 16].map(|lot| lot as u32 as f32 / 2f32.powi(32))
 }
 
-/// The verdicts, by root. The patches are links straight to their roots.
+/// The counts and the verdicts, by root. The patches are links straight to their roots.
 pub(super) fn judge<T: Coordinate>(
     cx: &AnyContext,
     Task { tree, points, .. }: Task<'_, T>,
     patches: &[u32],
     spans: &[f32],
     normals: &[f32],
-) -> Result<AnyArray<u8>> {
-    let (mut sights, mut seen) =
+) -> Result<(AnyArray<Sights>, AnyArray<u8>)> {
+    let (mut all, mut seen) =
         (cx.scratch().zeros::<Sights>(patches.len())?, cx.scratch().zeros::<u8>(patches.len())?);
-    let (sights, walker, up) = (sights.host_mut(), Walker::new(tree), tree.dimensions - 1);
+    let (sights, walker, up) = (all.host_mut(), Walker::new(tree), tree.dimensions - 1);
     patches.iter().for_each(|link| sights[*link as usize / 2].points += 1.0);
 
     // The bits say that it has looked, that each side is free, and that each is steep too.
     seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
         let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
         let [lot, around, height] = lots_of(origin);
-        if len < LEAST_PATCH || lot * len > LINES {
+        if len < LEAST_TO_LOOK || lot * len > LINES {
             return;
         }
         let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
@@ -154,5 +203,5 @@ pub(super) fn judge<T: Coordinate>(
     }
     let mut verdicts = blank(cx.scratch(), patches.len())?;
     verdicts.host_mut().iter_mut().zip(sights).for_each(|(verdict, own)| *verdict = own.verdict());
-    Ok(verdicts)
+    Ok((all, verdicts))
 }

@@ -1,4 +1,4 @@
-//! The sides of things that touch, where edges mislead and the sky must tell.
+//! The sides of things that touch or overlap, where edges mislead and the sky must tell.
 
 use glam::Quat;
 
@@ -96,5 +96,50 @@ fn a_well_and_an_alley_keep_the_side_of_their_ground(stream: Stream) -> Result<(
     };
     let members = [vec![well], vec![(tipped(points), tipped(normals))]];
     assert_all_under(&wrong_shares(&Context::new(stream).erase(), &members)?, 0.005);
+    Ok(())
+}
+
+/// Their shared face has both sides, and must pass neither on to a base, which sees no sky.
+#[apply(backends)]
+fn the_bases_of_boxes_that_share_a_face_face_down(stream: Stream) -> Result<()> {
+    let random = &mut Random(11);
+    let pair = |shift: f32| {
+        let boxes = Solid::cuboid([0.0; 3], [1.0; 3])
+            .and(Solid::cuboid([1.0, shift, 0.0], [2.0, 1.0 + shift, 1.0]));
+        let (points, normals) = covered(boxes, random, 1000.0);
+        let rows = Vec::from_iter(points.into_iter().zip(normals));
+        [true, false]
+            .map(|is_base| rows.iter().copied().filter(|it| (it.1[2] < -0.5) == is_base).unzip())
+            .to_vec()
+    };
+    let members = Vec::from_iter([0.0, 0.2].repeat(6).into_iter().map(pair));
+    assert_all_under(&wrong_shares(&Context::new(stream).erase(), &members)?, 0.15);
+    Ok(())
+}
+
+#[apply(backends)]
+fn a_ball_on_its_floor_faces_outward_whichever_way_is_up(stream: Stream) -> Result<()> {
+    let scenes = [1.0, 1.6, 2.4, std::f32::consts::PI].map(|angle| {
+        let pieces = [floor(1.0), ball([0.0, 0.0, 0.4], 0.4)];
+        pieces.map(|it| it.moved(|at| Quat::from_rotation_x(angle) * at)).to_vec()
+    });
+    let shares = shares_in(&Context::new(stream).erase(), &scenes, &[1000.0, 2000.0])?;
+    assert_all_under(&Vec::from_iter(shares.into_iter().skip(1).step_by(2)), 0.1);
+    Ok(())
+}
+
+/// A depth camera rounds a wall to terraces, and its noise makes each overlap the next.
+#[apply(backends)]
+fn the_terraces_of_a_depth_frame_face_one_way(stream: Stream) -> Result<()> {
+    let random = &mut Random(12);
+    let members = [1.5, 2.0, 2.5].map(|step: f32| {
+        let pixels = oracle::cube([0; 3], [149, 0, 79]).map(|[x, _, z]| {
+            let terrace = (x as f32 / 15.0 + 0.15 * random.normal()).round();
+            ([x as f32, step * terrace, z as f32], [0.0, 1.0, 0.0])
+        });
+        vec![pixels.unzip()]
+    });
+    let shares = wrong_shares(&Context::new(stream).erase(), &members)?;
+    assert_all_under(&Vec::from_iter(shares.iter().map(|share| share.min(1.0 - share))), 0.12);
     Ok(())
 }
