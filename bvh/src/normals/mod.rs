@@ -70,7 +70,7 @@ pub struct Normals<const D: usize, O: ScratchBuffer = DeviceBuffer> {
 /// For each point of `tree`, the direction in which its nearest points vary least.
 ///
 /// Points that coincide exactly count once, and get the same normal. Where it is not one direction, as along a line, it is any of them. It
-/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] 135 more, and 8 for each neighbour. Neighbours whose squared distances
+/// takes 70 bytes of scratch for each point (105 in f64), and [`Facing::Outward`] up to 160 more, and 8 for each neighbour. Neighbours whose squared distances
 /// overflow or vanish in the points' type are an error, which costs a wait for the host unless value checks are off.
 ///
 /// ```

@@ -2,13 +2,13 @@ use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_bvh::Coordinate;
 use cuscratch_bvh::internal::vectors_source;
-use cuscratch_kernel::internal::{Members, Variants};
+use cuscratch_kernel::internal::{Members, Variants, load_together};
 use cuscratch_kernel::{DType, Launch, Ptr, PtrMut, Source, device_struct, kernels};
 
 use super::tears::{BY_SHEET, HELD, LOOSE};
 use super::{
     ACROSS_GAPS, Asked, COMPANY, FACING, HALF_WIDTH, LEAST_COMPANY, Measured, NEIGHBORS,
-    PAST_EDGES, SURE_COMPANY, SWELLING, Scale, Scan, THIN,
+    PAST_EDGES, SURE_COMPANY, SWELLING, Scale, Scan, THIN, edges, spacing, specks, tears,
 };
 use crate::field::upload_table;
 
@@ -60,6 +60,15 @@ static SCAN: Variants<DType, Kernels> = Variants::new("scan_band", |dtype| {
         .constant("HELD", HELD)
         .code("measure.cu", include_str!("measure.cu"))
 });
+
+/// Compiles all the steps side by side.
+pub(super) fn load(cx: &AnyContext, dtype: DType) -> Result<()> {
+    let (first, last) = (spacing::cuda::SPACING.get(dtype), &specks::cuda::SPECKS);
+    load_together(
+        cx.stream(),
+        &[first, SCAN.get(dtype), &edges::cuda::EDGES, &tears::cuda::TEARS, last],
+    )
+}
 
 pub(super) fn measure<T: Coordinate>(
     cx: &AnyContext,

@@ -193,6 +193,7 @@ where
 {
     check_len("normals", normals.len(), &[points.len()])?;
     finite::check(cx, "normals", normals.cast()?, 3)?;
+    cuda::load(cx, T::DTYPE)?;
     let scratch = &cx.with_output_in_scratch();
     let mut tree = bvh::build(scratch, (points, offsets))?;
     let firsts = bvh::internal::hide_copies(scratch, &mut tree)?;

@@ -6,7 +6,7 @@ use crate::field::{DeviceField, Field};
 use crate::scan::voxels::{self, THREADS, by_leaf};
 
 kernels! {
-    struct Kernels {
+    pub(in crate::scan) struct Kernels {
         fn drop_reversed(field: DeviceField, facings: Ptr<[i8; 3]>, is_kept: PtrMut<u8>);
         fn find_doubtful(field: DeviceField, is_far: PtrMut<u8>);
         fn find_open(rows: Ptr<i64>, patches: Ptr<i64>, len: u64, is_kept: Ptr<u8>, is_open: PtrMut<u8>);
@@ -14,7 +14,7 @@ kernels! {
     }
 }
 
-static EDGES: Program<Kernels> =
+pub(in crate::scan) static EDGES: Program<Kernels> =
     Program::new("scan_edges", || voxels::source().code("edges.cu", include_str!("edges.cu")));
 
 pub(super) fn drop_reversed(

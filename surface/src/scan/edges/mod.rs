@@ -6,7 +6,7 @@
 //! Between two sheets that face one way, the distance changes sign too. It is *reversed* there: it falls along the normals. The
 //! voxels beside that change go, unless a sheet needs them.
 
-mod cuda;
+pub(super) mod cuda;
 
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_topology::internal::tree::{LEAF_LOG2, child_at, set_bits};

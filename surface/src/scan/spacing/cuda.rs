@@ -28,23 +28,24 @@ device_struct! {
 }
 
 kernels! {
-    struct Kernels {
+    pub(in crate::scan) struct Kernels {
         fn find_reaches(job: Job);
         fn find_spacings(job: Job, widest: PtrMut<u32>);
         fn take_samples(job: Job, widest: PtrMut<u32>, samples: PtrMut<Sample>, len: u32);
     }
 }
 
-static SPACING: Variants<DType, Kernels> = Variants::new("scan_spacing", |dtype| {
-    source(dtype)
-        .constant("NEIGHBORS", NEIGHBORS as u32)
-        .constant("MOST_SLOPE", MOST_SLOPE)
-        .constant("LEAST_AGREEMENT", LEAST_AGREEMENT)
-        .constant("LEAST_SPREAD", LEAST_SPREAD)
-        .constant("SMOOTH_AROUND_STRAY", SMOOTH_AROUND_STRAY as u32)
-        .constant("OF_REACH", OF_REACH)
-        .code("spacing.cu", include_str!("spacing.cu"))
-});
+pub(in crate::scan) static SPACING: Variants<DType, Kernels> =
+    Variants::new("scan_spacing", |dtype| {
+        source(dtype)
+            .constant("NEIGHBORS", NEIGHBORS as u32)
+            .constant("MOST_SLOPE", MOST_SLOPE)
+            .constant("LEAST_AGREEMENT", LEAST_AGREEMENT)
+            .constant("LEAST_SPREAD", LEAST_SPREAD)
+            .constant("SMOOTH_AROUND_STRAY", SMOOTH_AROUND_STRAY as u32)
+            .constant("OF_REACH", OF_REACH)
+            .code("spacing.cu", include_str!("spacing.cu"))
+    });
 
 pub(super) fn survey<T: Coordinate>(
     cx: &AnyContext,

@@ -4,7 +4,7 @@
 //! *smooth* if it and its neighbours lie as their normals say, and not on a line. It is on a surface if half of those are smooth too.
 
 mod cpu;
-mod cuda;
+pub(super) mod cuda;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Offsets, Result};

@@ -9,13 +9,13 @@ use crate::field::{DeviceField, Field};
 use crate::scan::voxels::{self, THREADS, by_leaf};
 
 kernels! {
-    struct Kernels {
+    pub(in crate::scan) struct Kernels {
         fn mark_specks(field: DeviceField, cells: Directory, traits: Ptr<u8>, marks: PtrMut<u8>);
         fn turn_marked(marks: Ptr<u8>, len: u64, distances: PtrMut<f32>);
     }
 }
 
-static SPECKS: Program<Kernels> = Program::new("scan_specks", || {
+pub(in crate::scan) static SPECKS: Program<Kernels> = Program::new("scan_specks", || {
     voxels::source()
         .constant("BY_SHEET", u32::from(BY_SHEET))
         .constant("LARGEST", LARGEST as u32)

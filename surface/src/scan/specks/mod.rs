@@ -3,7 +3,7 @@
 //! Where a part is about as thin as a voxel, a few voxels can be cut off from the rest of their side. They get the other sign, unless all lie by smooth
 //! points, as those of a small object in a coarse grid do.
 
-mod cuda;
+pub(super) mod cuda;
 
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_topology::Grids;

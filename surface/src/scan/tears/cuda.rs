@@ -23,7 +23,7 @@ device_struct! {
 }
 
 kernels! {
-    struct Kernels {
+    pub(in crate::scan) struct Kernels {
         fn mark_borders(field: DeviceField, marks: PtrMut<u8>, alarm: PtrMut<u32>);
         fn count_borders(job: Job, distances: Ptr<f32>, borders: PtrMut<Border>);
         fn settle_borders(job: Job, signs: Ptr<f32>, distances: PtrMut<f32>);
@@ -31,7 +31,7 @@ kernels! {
     }
 }
 
-static TEARS: Program<Kernels> = Program::new("scan_tears", || {
+pub(in crate::scan) static TEARS: Program<Kernels> = Program::new("scan_tears", || {
     let bytes =
         [("BY_SHEET", BY_SHEET), ("LOOSE", LOOSE), ("AT_TEAR", AT_TEAR), ("CHANGED", CHANGED)];
     bytes

@@ -5,7 +5,7 @@
 //! voxels, and on inward to near the points, so the sheet gets a rear side. At an open scan's edge the two borders are one, which is left as it is.
 
 mod cpu;
-mod cuda;
+pub(super) mod cuda;
 
 use std::collections::HashMap;
 
