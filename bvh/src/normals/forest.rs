@@ -21,7 +21,8 @@ pub(super) const EDGE_BITS: u32 = 36;
 pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 111;
 /// An edge to a hidden patch gets this much more, which is 1. That may be where two faces coincide, and then has both their sides.
 pub(super) const DOUBT_OF_HIDDEN: u32 = 1 << (u64::BITS - EDGE_BITS - 2);
-/// Two sheets whose mean normals have this product are steps of one surface, and face the same way.
+/// Two sheets are steps of one surface, and face the same way, if their mean normals have this product with each other and with those where they meet.
+/// A house's walls are parallel too, but meet on its roof.
 pub(super) const PARALLEL: f32 = 0.9;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 pub(super) const CLEAN: f32 = 0.02;
@@ -153,7 +154,7 @@ pub(super) fn orient<T: Coordinate>(
     let (sights, verdicts) = sky::judge(cx, task, patches, spans, normals)?;
     let verdicts = verdicts.host();
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & LOOKED != 0)?;
-    graph.weigh_seams(links, sights.host(), verdicts);
+    graph.weigh_seams(links, sights.host(), verdicts, |row| normal_at(normals, dimensions, row));
     drop(sights);
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & SETTLED != 0)?;
     {
@@ -225,17 +226,28 @@ impl Graph<'_> {
     }
 
     /// Weighs again the edges between trees, each of which has grown from one patch that has looked.
-    fn weigh_seams(&mut self, links: &[u32], sights: &[Sights], verdicts: &[u8]) {
+    fn weigh_seams(
+        &mut self,
+        links: &[u32],
+        sights: &[Sights],
+        verdicts: &[u8],
+        normal: impl Fn(usize) -> Vec3 + Sync,
+    ) {
         let lists = self.doubts.par_chunks_mut(self.k).zip(self.neighbors.par_chunks(self.k));
-        lists.zip(links).for_each(|((doubts, others), &own)| {
-            for (doubt, &other) in doubts.iter_mut().zip(others) {
-                if other == NO_EDGE || *doubt == NO_EDGE || links[other as usize] / 2 == own / 2 {
+        lists.enumerate().for_each(|(row, (doubts, ends))| {
+            for (doubt, &end) in doubts.iter_mut().zip(ends).filter(|it| *it.1 != NO_EDGE) {
+                let (own, other) = (links[row], links[end as usize]);
+                let [a, b] = [own, other].map(|link| link as usize / 2);
+                if a == b || *doubt == NO_EDGE {
                     continue;
                 }
-                let other = links[other as usize];
-                let [a, b] = [own, other].map(|link| link as usize / 2);
-                let agreement = sights[a].mean_normal().dot(sights[b].mean_normal());
-                if verdicts[a] & verdicts[b] & SHEET != 0 && agreement.abs() > PARALLEL {
+                let means = [a, b].map(|root| sights[root].mean_normal());
+                let agreement = means[0].dot(means[1]);
+                let products =
+                    [agreement, means[0].dot(normal(row)), means[1].dot(normal(end as usize))];
+                if verdicts[a] & verdicts[b] & SHEET != 0
+                    && Vec3::from(products).abs().min_element() > PARALLEL
+                {
                     *doubt = (own ^ other ^ u32::from(agreement < 0.0)) & 1;
                 } else if (verdicts[a] ^ verdicts[b]) & HIDDEN != 0 {
                     *doubt += 2 * DOUBT_OF_HIDDEN;

@@ -105,14 +105,17 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
 // Each tree has grown from one patch that has looked.
 KERNEL weigh_seams(__grid_constant__ const Asking asking, Graph graph, const Sights* sights) {
     if (thread_index() >= asking.queries.rows || graph.edges[thread_index()] == NO_EDGE) return;
-    const u32 own = graph.links[Query(asking, thread_index()).row];
+    const u32 row = Query(asking, thread_index()).row, own = graph.links[row];
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 link = graph.edges[edge], other = link == NO_EDGE ? own : graph.links[link / 2];
         if (other / 2 == own / 2) continue;
         const u32 a = graph.verdicts[own / 2], b = graph.verdicts[other / 2];
-        const f32 agreement = dot(mean_normal(sights[own / 2]), mean_normal(sights[other / 2]));
-        if (a & b & SHEET && fabsf(agreement) > PARALLEL) {
+        const float3 means[] = {mean_normal(sights[own / 2]), mean_normal(sights[other / 2])};
+        const f32 agreement = dot(means[0], means[1]);
+        const float3 products = {agreement, dot(means[0], normal_at(asking, graph.normals, row)),
+                                 dot(means[1], normal_at(asking, graph.normals, link / 2))};
+        if (a & b & SHEET && least(abs(products)) > PARALLEL) {
             graph.edges[edge] = link / 2 * 2 + ((own ^ other ^ (agreement < 0)) & 1);
             graph.doubts[edge] = 0;
         } else if ((a ^ b) & HIDDEN) {

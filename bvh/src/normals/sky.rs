@@ -44,7 +44,7 @@ const SOLID: [f32; 2] = [0.1, 0.5];
 /// A patch whose mean normal is shorter than this is round. With no free line on one side and this share on the other, it is a solid whichever way is up.
 const ROUND: f32 = 0.25;
 /// Above a floor the first share of lines are free and steep. Below it the second are free, and none of those rise steeply.
-const FLOOR: [f32; 2] = [0.5, 0.9];
+const FLOOR: [f32; 2] = [0.45, 0.9];
 
 /// The bits of a patch's verdict: that it has looked, that its side is known, and that this is not its root's.
 pub(super) const LOOKED: u8 = 1;

@@ -143,3 +143,13 @@ fn the_terraces_of_a_depth_frame_face_one_way(stream: Stream) -> Result<()> {
     assert_all_under(&Vec::from_iter(shares.iter().map(|share| share.min(1.0 - share))), 0.12);
     Ok(())
 }
+
+/// Without a base, a house's walls are bare on both sides, and parallel.
+#[apply(backends)]
+fn the_walls_of_a_narrow_house_are_no_terraces(stream: Stream) -> Result<()> {
+    let random = &mut Random(13);
+    let house = |width: f32| vec![town(random, &[[[0.0, -0.7, 0.0], [width, 0.7, 0.5]]], 300.0)];
+    let members = Vec::from_iter([0.3, 0.35, 0.4, 0.45].repeat(4).into_iter().map(house));
+    assert_all_under(&wrong_shares(&Context::new(stream).erase(), &members)?, 0.015);
+    Ok(())
+}
