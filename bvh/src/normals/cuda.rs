@@ -8,8 +8,10 @@ use super::forest::{
     PARALLEL, RIM, STEEP_ACROSS, SURE, TRUST_ACROSS, WEDGE,
 };
 use super::review::{AFAR, LEAST_DEPTH, LEAST_GAIN, RUN_BITS, Run, SOFTENING, SOUND, slots_for};
+use super::scanner::{self, Scanner};
 use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
 use super::sky::{self, LOOKED, SETTLED, Sights};
+use super::spots::SPOTS;
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
 use crate::mesh::tree::vectors_source;
@@ -50,6 +52,8 @@ device_struct! {
         verdicts: PtrMut<u8>,
         /// By row: its root, along sure edges alone.
         patches: PtrMut<u32>,
+        /// By member.
+        scanners: PtrMut<Scanner>,
         k: u32,
         /// The bit of a verdict that keeps its tree from taking an edge.
         kept: u32,
@@ -68,7 +72,7 @@ device_struct! {
         moments: [[f32; 3]; 2],
         radius: f32,
         depth: f32,
-        /// Whether it has more than one.
+        /// Whether it has more than one, and no scanner.
         has_patches: u32,
         /// Its places in the order by parts.
         start: u32,
@@ -111,6 +115,8 @@ kernels! {
 
 kernels! {
     struct Orienting {
+        fn find_scanners(asking: Asking, graph: Graph, sides: Sides);
+        fn face_scanners(asking: Asking, graph: Graph);
         fn measure_reaches(asking: Asking, graph: Graph, reaches: PtrMut<f32>);
         fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>, spans: PtrMut<f32>);
         fn offer_edges(asking: Asking, graph: Graph, round: u32, limit: u32);
@@ -156,34 +162,39 @@ static FIT: Variants<(DType, List), Fitting> = Variants::new("normals", |(dtype,
 static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dtype| {
     let declare =
         if dtype == DType::F32 { Source::declare::<Run<f32>> } else { Source::declare::<Run<f64>> };
-    declare(sky::constants(ItemTable::source(Forest::source(source(dtype, THREADS)))))
-        .constant("EDGE_BITS", EDGE_BITS)
-        .constant("CLEAN", CLEAN)
-        .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
-        .constant("WEDGE_AS_IS", WEDGE[0])
-        .constant("WEDGE_MIRRORED", WEDGE[1])
-        .constant("RIM", RIM)
-        .constant("SHORTEST_ACROSS", LENGTH_ACROSS[0])
-        .constant("LONGEST_ACROSS", LENGTH_ACROSS[1])
-        .constant("STEEP_ACROSS", STEEP_ACROSS)
-        .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
-        .constant("TRUST_ACROSS", TRUST_ACROSS)
-        .constant("DOUBT_OF_HIDDEN", DOUBT_OF_HIDDEN)
-        .constant("PARALLEL", PARALLEL)
-        .constant("TERRAIN", TERRAIN)
-        .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
-        .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
-        .constant("RUN_BITS", RUN_BITS)
-        .constant("AFAR", AFAR)
-        .constant("SOFTENING", SOFTENING)
-        .constant("SOUND_ON_SOLID", SOUND[0])
-        .constant("SOUND_ELSEWHERE", SOUND[1])
-        .constant("LEAST_DEPTH", LEAST_DEPTH)
-        .constant("LEAST_GAIN", LEAST_GAIN)
-        .code("orient.cu", include_str!("orient.cu"))
-        .code("sides.cuh", include_str!("sides.cuh"))
-        .code("sky.cuh", include_str!("sky.cuh"))
-        .code("review.cuh", include_str!("review.cuh"))
+    declare(scanner::constants(sky::constants(ItemTable::source(Forest::source(source(
+        dtype, THREADS,
+    ))))))
+    .constant("EDGE_BITS", EDGE_BITS)
+    .constant("CLEAN", CLEAN)
+    .constant("DOUBT_OF_VARIATION", DOUBT_OF_VARIATION)
+    .constant("WEDGE_AS_IS", WEDGE[0])
+    .constant("WEDGE_MIRRORED", WEDGE[1])
+    .constant("RIM", RIM)
+    .constant("SHORTEST_ACROSS", LENGTH_ACROSS[0])
+    .constant("LONGEST_ACROSS", LENGTH_ACROSS[1])
+    .constant("STEEP_ACROSS", STEEP_ACROSS)
+    .constant("MIRRORED_ACROSS", MIRRORED_ACROSS)
+    .constant("TRUST_ACROSS", TRUST_ACROSS)
+    .constant("DOUBT_OF_HIDDEN", DOUBT_OF_HIDDEN)
+    .constant("PARALLEL", PARALLEL)
+    .constant("TERRAIN", TERRAIN)
+    .constant("MOST_LEAK_OF_CAVITY", MOST_LEAK[0])
+    .constant("MOST_LEAK_OF_HOLDER", MOST_LEAK[1])
+    .constant("RUN_BITS", RUN_BITS)
+    .constant("AFAR", AFAR)
+    .constant("SOFTENING", SOFTENING)
+    .constant("SOUND_ON_SOLID", SOUND[0])
+    .constant("SOUND_ELSEWHERE", SOUND[1])
+    .constant("LEAST_DEPTH", LEAST_DEPTH)
+    .constant("LEAST_GAIN", LEAST_GAIN)
+    .code("orient.cu", include_str!("orient.cu"))
+    .code("sides.cuh", include_str!("sides.cuh"))
+    .code("look.cuh", include_str!("look.cuh"))
+    .code("spots.cuh", include_str!("spots.cuh"))
+    .code("scanner.cuh", include_str!("scanner.cuh"))
+    .code("sky.cuh", include_str!("sky.cuh"))
+    .code("review.cuh", include_str!("review.cuh"))
 });
 
 pub(super) fn fit_and_orient<T: Coordinate>(
@@ -236,6 +247,7 @@ fn orient<T: Coordinate>(
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
     let (mut reaches, mut spans, mut patches) =
         (blank(scratch, len)?, blank(scratch, len)?, blank(scratch, len)?);
+    let mut scanners = scratch.zeros(task.tree.offsets.members())?;
     let graph = Graph {
         normals: request.normals,
         edges: request.neighbors,
@@ -246,6 +258,7 @@ fn orient<T: Coordinate>(
         is_open: PtrMut::NULL,
         verdicts: (&mut verdicts).into(),
         patches: (&mut patches).into(),
+        scanners: (&mut scanners).into(),
         k: request.k,
         kept: 0,
     };
@@ -270,6 +283,8 @@ fn orient<T: Coordinate>(
             (&reaches).into(),
             sides.spans,
         )?;
+        let by_members = Launch::new(cx.stream(), scanners.len(), SPOTS as u32);
+        kernels.find_scanners(by_members, asking, graph, sides)?;
     }
     let grow = |limit: u32, kept: u8| -> Result<()> {
         let mut is_open = scratch.zeros(rounds as usize)?;
@@ -296,8 +311,9 @@ fn orient<T: Coordinate>(
     // SAFETY: as above, and the tree is fenced.
     unsafe {
         kernels.count_patches(launch, asking, graph, (&mut sights).into())?;
-        let by_sides = Launch::over(cx.stream(), 2 * len, THREADS);
-        kernels.look_around(by_sides, asking, graph, sides.spans.into(), (&mut sights).into())?;
+        let by_tasks =
+            Launch::over(cx.stream(), 3 * len.next_multiple_of(THREADS as usize), THREADS);
+        kernels.look_around(by_tasks, asking, graph, sides.spans.into(), (&mut sights).into())?;
         kernels.judge_patches(launch, asking, graph, (&sights).into())?;
         grow(u32::MAX, LOOKED)?;
         kernels.weigh_seams(launch, asking, graph, (&sights).into())?;
@@ -317,7 +333,8 @@ fn orient<T: Coordinate>(
         kernels.list_closed_parts(launch, asking, graph, sides)?;
         kernels.find_holders(launch, asking, graph, sides)?;
         kernels.sum_windings(launch, asking, graph, sides)?;
-        kernels.turn_cavities(launch, asking, graph, sides)
+        kernels.turn_cavities(launch, asking, graph, sides)?;
+        kernels.face_scanners(launch, asking, graph)
     }
 }
 

@@ -9,11 +9,12 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
+use super::scanner::{self, CERTAIN, Scanner};
 use super::sides::Trees;
 use super::sky::{self, HIDDEN, LOOKED, SEALED, SETTLED, SHEET, Sights};
 use super::{Fitted, NO_EDGE, Task, review};
-use crate::blank;
 use crate::real::Coordinate;
+use crate::{AnyArray, blank};
 
 /// In a rank, below the doubt: the edge's number.
 pub(super) const EDGE_BITS: u32 = 36;
@@ -96,11 +97,17 @@ fn weigh(ends: &Ends, &Around { reach, usual_reach, is_clean }: &Around) -> u32 
     2 * doubt as u32 + u32::from(if is_clean { mirrored } else { agreement } < 0.0)
 }
 
-pub(super) fn orient<T: Coordinate>(
+pub(super) struct Weighed {
+    /// For each edge, what [`weigh`] gives.
+    pub(super) doubts: AnyArray<u32>,
+    pub(super) spans: AnyArray<f32>,
+}
+
+fn weigh_edges<T: Coordinate>(
     cx: &AnyContext,
     task: Task<'_, T>,
-    fitted: &mut Fitted,
-) -> Result<()> {
+    fitted: &Fitted,
+) -> Result<Weighed> {
     let (points, k, dimensions) = (task.points, task.options.k, task.tree.dimensions);
     let (neighbors, normals) = (fitted.neighbors.host(), fitted.normals.host());
     let normal = |row: usize| normal_at(normals, dimensions, row);
@@ -142,8 +149,33 @@ pub(super) fn orient<T: Coordinate>(
         }
         *span = (*span / count).min(around.usual_reach);
     });
+    Ok(Weighed { doubts, spans })
+}
 
-    let (mut graph, spans) = (Graph { neighbors, doubts: doubts.host_mut(), k }, spans.host());
+pub(super) fn orient<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    fitted: &mut Fitted,
+) -> Result<()> {
+    let weighed = weigh_edges(cx, task, fitted)?;
+    let scanners = scanner::find(cx, task, fitted, &weighed)?;
+    if scanners.host().iter().any(|scanner| scanner.certainty != CERTAIN) {
+        make_agree(cx, task, weighed, scanners.host(), fitted)?;
+    }
+    scanner::face(task, scanners.host(), fitted.normals.host_mut());
+    Ok(())
+}
+
+fn make_agree<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    Weighed { mut doubts, spans }: Weighed,
+    scanners: &[Scanner],
+    fitted: &mut Fitted,
+) -> Result<()> {
+    let (points, dimensions, spans) = (task.points, task.tree.dimensions, spans.host());
+    let mut graph =
+        Graph { neighbors: fitted.neighbors.host(), doubts: doubts.host_mut(), k: task.options.k };
     let (mut links, mut patches) =
         (blank::<u32>(cx.scratch(), points.len())?, blank(cx.scratch(), points.len())?);
     let (links, patches, normals) =
@@ -151,7 +183,7 @@ pub(super) fn orient<T: Coordinate>(
     links.iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
     graph.grow(cx, links, SURE, |_| false)?;
     patches.copy_from_slice(links);
-    let (sights, verdicts) = sky::judge(cx, task, patches, spans, normals)?;
+    let (sights, verdicts) = sky::judge(cx, task, scanners, patches, spans, normals)?;
     let verdicts = verdicts.host();
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & LOOKED != 0)?;
     graph.weigh_seams(links, sights.host(), verdicts, |row| normal_at(normals, dimensions, row));
@@ -164,7 +196,7 @@ pub(super) fn orient<T: Coordinate>(
     graph.join_all(cx, links)?;
     let trees = Trees::new(cx, task, links, spans)?;
     let mut parts = trees.parts(cx, normals)?;
-    review::turn_back(cx, &trees, parts.host(), patches, normals)?;
+    review::turn_back(cx, &trees, parts.host(), scanners, patches, normals)?;
     let is_sealed = |row: usize| verdicts[patches[row] as usize / 2] & SEALED != 0;
     trees.turn_cavities(cx, parts.host_mut(), is_sealed, normals)
 }

@@ -3,9 +3,12 @@
 mod cpu;
 mod cuda;
 mod forest;
+mod look;
 mod review;
+mod scanner;
 mod sides;
 mod sky;
+mod spots;
 
 use cuscratch_alloc::{AnyContext, Buffer, Context, DeviceBuffer, Error, Result, ScratchBuffer};
 use cuscratch_kernel::internal::{Alarm, on_host};

@@ -49,7 +49,8 @@ KERNEL key_by_parts(__grid_constant__ const Asking asking, Graph graph, Sides si
     const InPart own(asking, graph, sides);
     if (!own.exists) return;
     review.roots[thread_index()] = own.link / 2, review.rows[thread_index()] = own.query.row;
-    if (graph.patches[own.query.row] != graph.patches[own.link / 2] && !own.part.has_patches)
+    if (graph.patches[own.query.row] != graph.patches[own.link / 2] && !own.part.has_patches &&
+        !graph.scanners[own.query.member].certainty)
         own.part.has_patches = true;
 }
 

@@ -14,9 +14,11 @@ use wide::f32x8;
 
 use super::Task;
 use super::cpu::{length_of, normal_at, offset, turn};
+use super::scanner::Scanner;
 use super::sides::{MOST_LEAK, Part, Trees, area_of, turns_per_angle};
 use crate::blank;
 use crate::lanes::LANES;
+use crate::members::member_holding;
 use crate::real::Coordinate;
 use crate::tree::of_any_precision;
 
@@ -159,11 +161,12 @@ impl<T: Coordinate> Runs<'_, T> {
     }
 }
 
-/// The patches are links straight to their roots. Each part must face outward.
+/// The patches are links straight to their roots. Each part must face outward, unless its member has a scanner. Then it stays as it is.
 pub(super) fn turn_back<T: Coordinate>(
     cx: &AnyContext,
     trees: &Trees<'_, T>,
     parts: &[Part],
+    scanners: &[Scanner],
     patches: &[u32],
     normals: &mut [f32],
 ) -> Result<()> {
@@ -176,7 +179,9 @@ pub(super) fn turn_back<T: Coordinate>(
         (blank(cx.scratch(), slots_for(most))?, blank::<f32>(cx.scratch(), most)?);
     let mut gains = cx.scratch().zeros::<f32>(patches.len())?;
     for (part, rows) in parts.iter().map(|part| (part, trees.rows_of(part))) {
-        if rows.iter().all(|row| patch_of(row) == patch_of(&rows[0])) {
+        let has_scanner =
+            scanners[member_holding(&task.tree.offsets, rows[0] as usize)].certainty != 0;
+        if has_scanner || rows.iter().all(|row| patch_of(row) == patch_of(&rows[0])) {
             continue;
         }
         let point_at = |at: usize| Run {

@@ -3,7 +3,7 @@
 //! Where two things touch, edges cannot tell how one faces from the other. But the inside of a solid sees no sky, and its outside does. So some points
 //! of each patch look both ways along a random line, as the facets of Takayama, Jacobson, Kavan and Sorkine-Hornung (2014) do.
 //!
-//! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below.
+//! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below. Where a member has a scanner, only what sees that speaks.
 //!
 //! The lines also tell a *sheet*, which is bare on both sides, from a face of a thin wall. Edges cannot: the terraces of a depth frame overlap as such faces do.
 
@@ -11,28 +11,25 @@ use std::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
-use cuscratch_kernel::internal::scrambled;
 use cuscratch_kernel::{Source, device_struct};
 use glam::{Vec2, Vec3};
 use rayon::prelude::*;
 
 use super::Task;
-use super::cpu::{normal_at, offset};
+use super::cpu::{direction_of, normal_at};
+use super::look::{Looker, lots_of};
+use super::scanner::{LIKELY, Scanner};
 use crate::members::member_holding;
-use crate::queries::cpu::Walker;
 use crate::real::Coordinate;
-use crate::tree::{LEAF, narrow, places_of};
 use crate::{AnyArray, blank};
 
-/// A patch of at least so many points looks, along up to about so many lines.
+/// A patch of at least so many points looks, along up to about so many lines. With a likely scanner every patch does.
 const LEAST_TO_LOOK: f32 = 4.0;
 const LINES: f32 = 256.0;
 /// It takes so many points to be settled, sealed or hidden.
 pub(super) const LEAST_PATCH: f32 = 100.0;
 /// A line runs along its normal plus a random vector of this length.
 const SCATTER: f32 = 0.95;
-/// It is stopped by a point within a span of it, that lies at least this share of a span off the surface.
-const LEAST_HEIGHT: f32 = 0.6;
 /// The sine from which it is steep.
 const STEEP: f32 = 0.5;
 /// A side is *shut* if less than the first share of its lines are free, and *bare* if more than the second are.
@@ -45,6 +42,8 @@ const SOLID: [f32; 2] = [0.1, 0.5];
 const ROUND: f32 = 0.25;
 /// Above a floor the first share of lines are free and steep. Below it the second are free, and none of those rise steeply.
 const FLOOR: [f32; 2] = [0.45, 0.9];
+/// A line to a scanner counts if it rises by the first cosine. A side is that scanner's if more reach it from there than from the other, by the second share.
+const SCANNED: [f32; 2] = [0.05, 0.5];
 
 /// The bits of a patch's verdict: that it has looked, that its side is known, and that this is not its root's.
 pub(super) const LOOKED: u8 = 1;
@@ -61,7 +60,8 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("LINES", LINES)
         .constant("LEAST_PATCH", LEAST_PATCH)
         .constant("SCATTER", SCATTER)
-        .constant("LEAST_HEIGHT", LEAST_HEIGHT)
+        .constant("LEAST_RISE", SCANNED[0])
+        .constant("SCANNED", SCANNED[1])
         .constant("STEEP", STEEP)
         .constant("SHUT", SHUT)
         .constant("BARE", BARE)
@@ -86,6 +86,7 @@ device_struct! {
         lines: f32,
         free: [f32; 2],
         steep: [f32; 2],
+        scanned: [f32; 2],
         /// The sum of the normals that look.
         normals: [f32; 3],
     }
@@ -96,7 +97,7 @@ impl Sights {
         Vec3::from(self.normals) / self.lines
     }
 
-    fn verdict(&self) -> u8 {
+    fn verdict(&self, has_scanner: bool) -> u8 {
         let [free, steep] =
             [self.free, self.steep].map(|pair| pair.map(|count| count / self.lines));
         let (flatness, is_large) = (self.mean_normal().length(), self.points >= LEAST_PATCH);
@@ -105,7 +106,8 @@ impl Sights {
             let is_solid = other < SHUT && steep[side] > SOLID[0] && own > SOLID[1] * flatness;
             let is_round = other == 0.0 && flatness < ROUND && own > ROUND;
             let is_floor = other > FLOOR[1] && steep[side] > FLOOR[0] && steep[1 - side] < SHUT;
-            is_large && (is_solid || is_round || is_floor)
+            let is_scanned = self.scanned[side] - self.scanned[1 - side] > SCANNED[1] * self.lines;
+            is_scanned || !has_scanner && is_large && (is_solid || is_round || is_floor)
         };
         let (least, most) = (free[0].min(free[1]), free[0].max(free[1]));
         let bits = [
@@ -120,74 +122,44 @@ impl Sights {
     }
 }
 
-/// Half a line. Lengths count in its point's spans.
-struct Look<T> {
-    origin: [T; 3],
-    scale: f32,
-    normal: Vec3,
-    direction: Vec3,
-}
-
-impl<T: Coordinate> Look<T> {
-    fn way_to(&self, place: [T; 3]) -> Vec3 {
-        offset(self.origin, place) * self.scale
-    }
-
-    fn passes(&self, way: Vec3, reach: f32) -> bool {
-        (way - self.direction * way.dot(self.direction).max(0.0)).length_squared() <= reach * reach
-    }
-
-    fn is_stopped(&self, walker: Walker<'_, T>, link: u32) -> bool {
-        if link & LEAF != 0 {
-            let mut ways = walker.packed[places_of(link)].iter().map(|it| self.way_to(it.position));
-            return ways.any(|way| way.dot(self.normal) > LEAST_HEIGHT && self.passes(way, 1.0));
-        }
-        walker.nodes[link as usize].iter().any(|child| {
-            let (least, most) = (self.way_to(child.min), self.way_to(child.max));
-            self.passes((least + most) / 2.0, 1.0 + least.distance(most) / 2.0)
-                && self.is_stopped(walker, narrow(child.link))
-        })
-    }
-}
-
-/// Three numbers from 0 to 1. They follow from the place, so that no order of rows or members changes them.
-fn lots_of<T: Coordinate>(place: [T; 3]) -> [f32; 3] {
-    let bits = place.iter().fold(1, |bits, &c| scrambled(bits ^ Into::<f64>::into(c).to_bits()));
-    [bits >> 32, bits, bits << 16].map(|lot| lot as u32 as f32 / 2f32.powi(32))
-}
-
 /// The counts and the verdicts, by root. The patches are links straight to their roots.
 pub(super) fn judge<T: Coordinate>(
     cx: &AnyContext,
-    Task { tree, points, .. }: Task<'_, T>,
+    task @ Task { tree, points, .. }: Task<'_, T>,
+    scanners: &[Scanner],
     patches: &[u32],
     spans: &[f32],
     normals: &[f32],
 ) -> Result<(AnyArray<Sights>, AnyArray<u8>)> {
     let (mut all, mut seen) =
         (cx.scratch().zeros::<Sights>(patches.len())?, cx.scratch().zeros::<u8>(patches.len())?);
-    let (sights, walker, up) = (all.host_mut(), Walker::new(tree), tree.dimensions - 1);
+    let (sights, up) = (all.host_mut(), tree.dimensions - 1);
     patches.iter().for_each(|link| sights[*link as usize / 2].points += 1.0);
 
-    // The bits say that it has looked, that each side is free, and that each is steep too.
+    // The bits say that it has looked, that each side is free, that each is steep too, and that each sees the scanner.
     seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
         let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
         let [lot, around, height] = lots_of(origin);
-        if len < LEAST_TO_LOOK || lot * len > LINES {
+        let scanner = scanners[member_holding(&tree.offsets, row)];
+        let is_likely = scanner.certainty == LIKELY;
+        if len < LEAST_TO_LOOK && !is_likely || lot * len > LINES {
             return;
         }
         let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
         let aside = (Vec2::from_angle(TAU * around) * (1.0 - z * z).sqrt()).extend(z);
         let normal = normal_at(normals, tree.dimensions, row);
         let direction = (normal + SCATTER * aside).normalize();
+        let (looker, sign) =
+            (Looker::new(task, spans, row, normal), [1.0, -1.0][patches[row] as usize % 2]);
         *seen = 1;
-        for side in 0..2 {
-            let sign = if side == patches[row] % 2 { 1.0 } else { -1.0 };
-            let (normal, direction) = (sign * normal, sign * direction);
-            let look = Look { origin, scale: spans[row].recip(), normal, direction };
-            if !look.is_stopped(walker, walker.root(member_holding(&tree.offsets, row))) {
+        for (side, direction) in [sign * direction, -sign * direction].into_iter().enumerate() {
+            if looker.sees_sky(direction) {
                 *seen |= (2 | u8::from(direction[up] > STEEP) << 3) << side;
             }
+        }
+        let rise = sign * normal.dot(direction_of(scanner.way_from(origin)));
+        if is_likely && rise.abs() > SCANNED[0] && looker.sees_scanner(scanner) {
+            *seen |= 32 << u8::from(rise < 0.0);
         }
     });
     for (row, &seen) in seen.host().iter().enumerate().filter(|(_, seen)| **seen != 0) {
@@ -199,9 +171,12 @@ pub(super) fn judge<T: Coordinate>(
         for side in 0..2 {
             own.free[side] += f32::from(seen >> (1 + side) & 1);
             own.steep[side] += f32::from(seen >> (3 + side) & 1);
+            own.scanned[side] += f32::from(seen >> (5 + side) & 1);
         }
     }
     let mut verdicts = blank(cx.scratch(), patches.len())?;
-    verdicts.host_mut().iter_mut().zip(sights).for_each(|(verdict, own)| *verdict = own.verdict());
+    for (rows, scanner) in tree.offsets.ranges().zip(scanners) {
+        rows.for_each(|row| verdicts.host_mut()[row] = sights[row].verdict(scanner.certainty != 0));
+    }
     Ok((all, verdicts))
 }

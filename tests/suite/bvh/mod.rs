@@ -10,4 +10,5 @@ mod mesh_rays;
 mod normals;
 mod normals_facing;
 mod normals_scenes;
+mod normals_views;
 mod radius_search;

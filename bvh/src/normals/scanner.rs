@@ -1,0 +1,264 @@
+//! Telling whether one scanner took a member, and from where. This is the twin of `scanner.cuh`.
+//!
+//! Such a cloud is in pieces, which no edge joins and no sky settles. But all face the scanner. Its place is the one from which the
+//! [spots](super::spots) look most even, if they look far more so than they are, and if most are in sight from there.
+//!
+//! A depth frame that was averaged in cells is even as it is. In its camera's own frame it still fills a pyramid whose tip is the origin.
+
+use bytemuck::{Pod, Zeroable};
+use cuscratch_alloc::{AnyContext, Result};
+use cuscratch_kernel::{Source, device_struct};
+use glam::{DVec3, Vec2, Vec3, Vec3A};
+use rayon::prelude::*;
+
+use super::cpu::{normal_at, offset, turn};
+use super::forest::Weighed;
+use super::look::{self, Looker};
+use super::sides::up_in;
+use super::spots::{self, NARROW, SPOTS, Spot, Spots};
+use super::{Fitted, Task};
+use crate::AnyArray;
+use crate::real::Coordinate;
+
+/// With a likely scanner, the patches that see it face it, and the rest joins them: several views from near each other have one too.
+/// A certain one is a camera whose lattice is whole, and every point faces it.
+pub(super) const LIKELY: u64 = 1;
+pub(super) const CERTAIN: u64 = 2;
+
+/// Of the unevenness of gaps and areas, a lattice leaves less than the first two shares. Other views leave less than the last of that of areas.
+const LEFT: [f32; 3] = [0.6, 0.9, 0.7];
+/// The areas of the farther half of the spots get at most so much more uneven.
+const MORE_IN_FAR_HALF: f32 = 0.01;
+/// From this far, all is seen without perspective. An even lattice on a relief looks even from there.
+const AFAR: f32 = 1000.0;
+/// A misfit is about as good as another up to so many times that, and so much more.
+const AS_GOOD: [f32; 2] = [1.3, 0.02];
+/// No scanner sees its points at a smaller cosine on average. The tip of a cone whose points lie on rings does.
+const GRAZING: f32 = 0.1;
+/// A cloud whose mean normal is longer than this is nearly a plane. Areas alone do not tell from which side that was seen.
+const FLAT: f32 = 0.9;
+/// More than these shares of the spots are in sight of a likely scanner, and of a certain one.
+const IN_SIGHT: [f32; 2] = [0.6, 0.8];
+/// A view that is not narrow must have a shadow. It must also be blind within a cone of this cosine, but for its own rig, which is this near.
+/// A body whose points lie at even angles around its centre has neither.
+const BLIND: f32 = 0.955;
+const OWN_RIG: f32 = 0.2;
+/// A pyramid is up to so many times as wide as it is deep, and has a spot this far toward a corner.
+const WIDEST: f32 = 4.0;
+const CORNER: f32 = 0.85;
+/// The spots that are in sight fill more of it, by this factor, than all do of a box. A terrain's are the other way round.
+const FULLER: f32 = 1.02;
+
+/// Adds these, and those of looks and spots, for the kernels.
+pub(super) fn constants(base: Source) -> Source {
+    base.constant("LIKELY", LIKELY)
+        .constant("CERTAIN", CERTAIN)
+        .constant("GAPS_LEFT_BY_LATTICE", LEFT[0])
+        .constant("AREAS_LEFT_BY_LATTICE", LEFT[1])
+        .constant("AREAS_LEFT", LEFT[2])
+        .constant("MORE_IN_FAR_HALF", MORE_IN_FAR_HALF)
+        .constant("WITHOUT_PERSPECTIVE", AFAR)
+        .constant("TIMES_AS_GOOD", AS_GOOD[0])
+        .constant("MORE_AS_GOOD", AS_GOOD[1])
+        .constant("GRAZING", GRAZING)
+        .constant("FLAT", FLAT)
+        .constant("IN_SIGHT_IF_LIKELY", IN_SIGHT[0])
+        .constant("IN_SIGHT_IF_CERTAIN", IN_SIGHT[1])
+        .constant("BLIND", BLIND)
+        .constant("OWN_RIG", OWN_RIG)
+        .constant("WIDEST", WIDEST)
+        .constant("CORNER", CORNER)
+        .constant("FULLER", FULLER)
+        .constant("LEAST_HEIGHT", look::LEAST_HEIGHT)
+        .constant("LEAST_TO_HIDE", look::LEAST_TO_HIDE)
+        .constant("OF_THE_WAY", look::OF_THE_WAY)
+        .constant("SPOTS", SPOTS as u32)
+        .constant("DRAWS", spots::DRAWS as u32)
+        .constant("STRIDE", spots::STRIDE)
+        .constant("NARROW", NARROW)
+        .constant("LEAST_FACING", spots::LEAST_COSINES[0])
+        .constant("LEAST_CENTRAL", spots::LEAST_COSINES[1])
+        .constant("ROUNDS", spots::ROUNDS as u32)
+        .constant("FIRST_STEP", spots::STEPS[0])
+        .constant("SHRINKING", spots::STEPS[1])
+        .constant("ROUNDS_APART", spots::ROUNDS_APART as u32)
+        .constant("FARTHEST", spots::FARTHEST)
+}
+
+device_struct! {
+    /// A member without one has zeros.
+    #[derive(Clone, Copy, Default, Pod, Zeroable)]
+    pub(super) struct Scanner {
+        place: [f64; 3],
+        pub(super) certainty: u64,
+    }
+}
+
+impl Scanner {
+    pub(super) fn way_from<T: Coordinate>(&self, point: [T; 3]) -> Vec3 {
+        offset(point.map(Into::into), self.place)
+    }
+}
+
+fn grazes(spots: &Spots, eye: Vec3A) -> bool {
+    spots.mean(|spot| spot.normal.dot((spot.place - eye).normalize_or_zero()).abs()) < GRAZING
+}
+
+fn has_blind_cone(spots: &Spots, eye: Vec3A) -> bool {
+    let ways = || spots.all.iter().map(|spot| (spot.place - eye).normalize_and_length());
+    let mut axes = (1..=SPOTS).map(|key| spots.random_way(key as u64).normalize());
+    axes.any(|axis| ways().all(|(way, range)| range < OWN_RIG || way.dot(axis) < BLIND))
+}
+
+/// Of the places that fit about as well as the best, the origin is taken, or else the higher of the best and its mirror image.
+fn eye_of(spots: &Spots, origin: Vec3A, up: Vec3A) -> Vec3A {
+    let found = spots.search();
+    let way = spots.mean(|spot| spot.normal_to(found)).normalize_or_zero();
+    let mirrored = found - 2.0 * way.dot(found) * way;
+    let [high, low] =
+        if (found - mirrored).dot(up) < 0.0 { [mirrored, found] } else { [found, mirrored] };
+    let bound = AS_GOOD[0] * spots.misfit(high).min(spots.misfit(low)) + AS_GOOD[1];
+    [origin, high]
+        .into_iter()
+        .find(|&eye| spots.misfit(eye) < bound && !grazes(spots, eye))
+        .unwrap_or(low)
+}
+
+/// A dense object in sparse surroundings also looks even from within, but the surroundings by themselves then look less so.
+fn fits_far_half(spots: &Spots, eye: Vec3A) -> bool {
+    let middle = spots.mean(|spot| spot.place.distance(eye).ln()).exp();
+    let is_far = |spot: &Spot| spot.place.distance(eye) >= middle;
+    spots.unevenness(Some(eye), is_far).y < spots.unevenness(None, is_far).y + MORE_IN_FAR_HALF
+}
+
+fn certainty_of(spots: &Spots, eye: Vec3A) -> u64 {
+    let [seen, afar, plain] = [Some(eye), Some(AFAR * eye.normalize_or_zero()), None]
+        .map(|from| spots.unevenness(from, |_| true));
+    let left = seen / afar.min(plain);
+    if grazes(spots, eye) || !fits_far_half(spots, eye) {
+        0
+    } else if left.x < LEFT[0] && left.y < LEFT[1] {
+        if spots.is_narrow(eye) { CERTAIN } else { LIKELY }
+    } else if left.y < LEFT[2] && spots.mean(|spot| spot.normal_to(eye)).length() < FLAT {
+        LIKELY
+    } else {
+        0
+    }
+}
+
+/// The spots from the origin, with the axis along which they lie as z.
+struct Pyramid<'a> {
+    spots: &'a Spots,
+    tip: Vec3A,
+    axis: usize,
+}
+
+impl<'a> Pyramid<'a> {
+    fn around(spots: &'a Spots, tip: Vec3A) -> Option<Self> {
+        let mean = spots.mean_direction(tip).abs();
+        let pyramid = Self { spots, tip, axis: mean.max_position() };
+        let (middle, half) = pyramid.bounds(true);
+        let has_corner = spots.all.iter().any(|spot| {
+            ((pyramid.across(spot, true) - middle) / half).abs().cmpgt(Vec2::splat(CORNER)).all()
+        });
+        (mean.max_element() > NARROW && 2.0 * half.max_element() < WIDEST && has_corner)
+            .then_some(pyramid)
+    }
+
+    fn depth_of(&self, spot: &Spot) -> f32 {
+        (spot.place - self.tip)[self.axis].abs()
+    }
+
+    fn across(&self, spot: &Spot, in_perspective: bool) -> Vec2 {
+        let way = [1, 2].map(|next| (spot.place - self.tip)[(self.axis + next) % 3]);
+        Vec2::from(way) / if in_perspective { self.depth_of(spot) } else { 1.0 }
+    }
+
+    /// The middle, and half the size.
+    fn bounds(&self, in_perspective: bool) -> (Vec2, Vec2) {
+        let all = || self.spots.all.iter().map(|spot| self.across(spot, in_perspective));
+        let (least, most) = (all().fold(Vec2::MAX, Vec2::min), all().fold(Vec2::MIN, Vec2::max));
+        ((least + most) / 2.0, (most - least) / 2.0)
+    }
+
+    fn is_filled(&self) -> bool {
+        let seen = self.spots.mean(|spot| {
+            let facing = spot.normal.dot(spot.place - self.tip).abs();
+            f32::from(spot.is_in_sight) * spot.span * spot.span * facing
+                / self.depth_of(spot).powi(3)
+        });
+        let plain = self.spots.mean(|spot| spot.span * spot.span * spot.normal[self.axis].abs());
+        seen * self.bounds(false).1.element_product()
+            > FULLER * plain * self.bounds(true).1.element_product()
+    }
+}
+
+fn scanner_of<T: Coordinate>(
+    task: Task<'_, T>,
+    fitted: &Fitted,
+    weighed: &Weighed,
+    member: usize,
+) -> Option<Scanner> {
+    let (mut spots, first) = (
+        Spots::of(task, fitted, weighed, member)?,
+        task.points.point(task.tree.offsets.as_slice()[member]),
+    );
+    let origin = (Vec3A::from(offset(first, [T::zero(); 3])) - spots.centre) / spots.unit;
+    let eye = eye_of(&spots, origin, up_in(task.tree.dimensions).into());
+    let certainty = certainty_of(&spots, eye);
+    let (eye, axis) =
+        if certainty == 0 { (origin, Pyramid::around(&spots, origin)?.axis) } else { (eye, 0) };
+
+    let place = DVec3::from(first.map(Into::into)) + (spots.centre + eye * spots.unit).as_dvec3();
+    let scanner = Scanner {
+        place: if eye == origin { [0.0; 3] } else { place.into() },
+        certainty: certainty.max(LIKELY),
+    };
+    spots.all.par_iter_mut().for_each(|spot| {
+        spot.is_in_sight = Looker::new(task, weighed.spans.host(), spot.row, spot.normal.into())
+            .sees_scanner(scanner);
+    });
+    let in_sight = spots.mean(|spot| f32::from(spot.is_in_sight));
+    let is_shown = certainty != 0 || Pyramid { spots: &spots, tip: origin, axis }.is_filled();
+    (is_shown
+        && in_sight > IN_SIGHT[0]
+        && (spots.is_narrow(eye) || in_sight < 1.0 && has_blind_cone(&spots, eye)))
+    .then_some(if in_sight > IN_SIGHT[1] {
+        scanner
+    } else {
+        Scanner { certainty: LIKELY, ..scanner }
+    })
+}
+
+/// One for each member.
+pub(super) fn find<T: Coordinate>(
+    cx: &AnyContext,
+    task: Task<'_, T>,
+    fitted: &Fitted,
+    weighed: &Weighed,
+) -> Result<AnyArray<Scanner>> {
+    let mut scanners = cx.scratch().zeros(task.tree.offsets.members())?;
+    scanners.host_mut().par_iter_mut().enumerate().for_each(|(member, scanner)| {
+        *scanner = scanner_of(task, fitted, weighed, member).unwrap_or_default();
+    });
+    Ok(scanners)
+}
+
+/// Turns the members whose scanner is certain.
+pub(super) fn face<T: Coordinate>(
+    Task { tree, points, .. }: Task<'_, T>,
+    scanners: &[Scanner],
+    normals: &mut [f32],
+) {
+    for (rows, scanner) in
+        tree.offsets.ranges().zip(scanners).filter(|it| it.1.certainty == CERTAIN)
+    {
+        for row in rows {
+            if normal_at(normals, tree.dimensions, row).dot(scanner.way_from(points.point(row)))
+                < 0.0
+            {
+                turn(normals, tree.dimensions, row);
+            }
+        }
+    }
+}
