@@ -116,7 +116,7 @@ kernels! {
 kernels! {
     struct Orienting {
         fn find_scanners(asking: Asking, graph: Graph, sides: Sides);
-        fn face_scanners(asking: Asking, graph: Graph);
+        fn face_scanners(asking: Asking, graph: Graph, spans: Ptr<f32>);
         fn measure_reaches(asking: Asking, graph: Graph, reaches: PtrMut<f32>);
         fn weigh_edges(asking: Asking, graph: Graph, variation: Ptr<f32>, reaches: Ptr<f32>, spans: PtrMut<f32>);
         fn offer_edges(asking: Asking, graph: Graph, round: u32, limit: u32);
@@ -334,7 +334,7 @@ fn orient<T: Coordinate>(
         kernels.find_holders(launch, asking, graph, sides)?;
         kernels.sum_windings(launch, asking, graph, sides)?;
         kernels.turn_cavities(launch, asking, graph, sides)?;
-        kernels.face_scanners(launch, asking, graph)
+        kernels.face_scanners(launch, asking, graph, sides.spans.into())
     }
 }
 

@@ -9,9 +9,9 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::cpu::{direction_of, length_of, normal_at, offset};
-use super::scanner::{self, CERTAIN, Scanner};
+use super::scanner::{self, CERTAIN};
 use super::sides::Trees;
-use super::sky::{self, HIDDEN, LOOKED, SEALED, SETTLED, SHEET, Sights};
+use super::sky::{self, HIDDEN, LARGE, LOOKED, SEALED, SETTLED, SHEET, Sights};
 use super::{Fitted, NO_EDGE, Task, review};
 use crate::real::Coordinate;
 use crate::{AnyArray, blank};
@@ -159,21 +159,12 @@ pub(super) fn orient<T: Coordinate>(
 ) -> Result<()> {
     let weighed = weigh_edges(cx, task, fitted)?;
     let scanners = scanner::find(cx, task, fitted, &weighed)?;
-    if scanners.host().iter().any(|scanner| scanner.certainty != CERTAIN) {
-        make_agree(cx, task, weighed, scanners.host(), fitted)?;
-    }
-    scanner::face(task, scanners.host(), fitted.normals.host_mut());
-    Ok(())
-}
-
-fn make_agree<T: Coordinate>(
-    cx: &AnyContext,
-    task: Task<'_, T>,
-    Weighed { mut doubts, spans }: Weighed,
-    scanners: &[Scanner],
-    fitted: &mut Fitted,
-) -> Result<()> {
+    let (Weighed { mut doubts, spans }, scanners) = (weighed, scanners.host());
     let (points, dimensions, spans) = (task.points, task.tree.dimensions, spans.host());
+    if scanners.iter().all(|scanner| scanner.certainty == CERTAIN) {
+        scanner::face(task, scanners, spans, |_| false, fitted.normals.host_mut());
+        return Ok(());
+    }
     let mut graph =
         Graph { neighbors: fitted.neighbors.host(), doubts: doubts.host_mut(), k: task.options.k };
     let (mut links, mut patches) =
@@ -197,8 +188,10 @@ fn make_agree<T: Coordinate>(
     let trees = Trees::new(cx, task, links, spans)?;
     let mut parts = trees.parts(cx, normals)?;
     review::turn_back(cx, &trees, parts.host(), scanners, patches, normals)?;
-    let is_sealed = |row: usize| verdicts[patches[row] as usize / 2] & SEALED != 0;
-    trees.turn_cavities(cx, parts.host_mut(), is_sealed, normals)
+    let verdict_of = |row: usize| verdicts[patches[row] as usize / 2];
+    trees.turn_cavities(cx, parts.host_mut(), |row| verdict_of(row) & SEALED != 0, normals)?;
+    scanner::face(task, scanners, spans, |row| verdict_of(row) & LARGE != 0, normals);
+    Ok(())
 }
 
 /// Each row has `k` places, for its neighbours and what [`weigh`] gives.

@@ -11,9 +11,9 @@ struct Look : Solitary {
     const f32* spans;
     Vector3 origin;
     f32 scale;
-    // The rise is the normal on the line's side, over the least height.
-    float3 direction, rise;
-    f32 reach;
+    // The normal is on the line's side.
+    float3 direction, normal;
+    f32 start, end;
     bool is_stopped;
 
     __device__ float3 way_to(const Array<Real, 3>& to) const {
@@ -21,7 +21,7 @@ struct Look : Solitary {
     }
 
     __device__ f32 square_to(float3 way) const {
-        const float3 aside = way - direction * fminf(fmaxf(dot(way, direction), 0), reach);
+        const float3 aside = way - direction * fminf(fmaxf(dot(way, direction), start), end);
         return dot(aside, aside);
     }
 
@@ -39,25 +39,26 @@ struct Look : Solitary {
             const Packed point = load_constant(packed + first + i);
             const float3 way = way_to(point.position);
             const f32 square = square_to(way);
-            if (is_stopped || !(dot(way, rise) > 1 && square <= 1)) continue;
+            if (is_stopped || !(dot(way, normal) > LEAST_HEIGHT && square <= 1)) continue;
             const f32 span = spans[point.index] * scale;
             is_stopped = square <= span * span;
         }
     }
 };
 
-// Whether a point sees the sky that way, or else a scanner at its end.
+// Whether a point sees along a way, from so many spans out up to a share of it.
 inline __device__ bool sees(const Asking& asking, const f32* spans, const Query& query,
-                            float3 normal, float3 way, bool is_scanner) {
-    const f32 scale = 1 / spans[query.row], height = is_scanner ? LEAST_TO_HIDE : LEAST_HEIGHT;
+                            float3 normal, float3 way, f32 start, f32 share) {
+    const f32 scale = 1 / spans[query.row];
     Look look = {{},
                  asking.tree.packed,
                  spans + first_row(asking.members, query.member),
                  query.position,
                  scale,
                  direction_of(way),
-                 normal * (1 / copysignf(height, dot(normal, way))),
-                 is_scanner ? OF_THE_WAY * length_of(way) * scale : unbounded()};
+                 normal * copysignf(1, dot(normal, way)),
+                 start,
+                 share * length_of(way) * scale};
     walk_by_lane<true>(asking.tree, query.member, look);
     return !look.is_stopped;
 }

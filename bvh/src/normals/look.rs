@@ -13,10 +13,8 @@ use crate::tree::{LEAF, narrow, places_of};
 
 /// A line is stopped by a point that is within its own span of it, and within that of the point that looks. It must lie so many of the latter off the surface.
 pub(super) const LEAST_HEIGHT: f32 = 0.6;
-/// One to a scanner passes over noise and a camera's terraces, up to so many.
-pub(super) const LEAST_TO_HIDE: f32 = 3.0;
-/// It goes this share of the way. Pixels with no reading are often points at the scanner itself.
-pub(super) const OF_THE_WAY: f32 = 0.98;
+/// One to a scanner goes this share of the way. A scanner sees its own rig, and pixels with no reading are often points at its place.
+pub(super) const OF_THE_WAY: f32 = 0.9;
 
 /// A point that looks. Lengths count in its spans.
 pub(super) struct Looker<'a, T: Coordinate> {
@@ -31,14 +29,14 @@ pub(super) struct Looker<'a, T: Coordinate> {
 
 struct Line {
     direction: Vec3,
-    length: f32,
-    /// The normal on its side, over the least height.
-    rise: Vec3,
+    /// Where it starts and ends.
+    ends: [f32; 2],
 }
 
 impl Line {
     fn square_to(&self, way: Vec3) -> f32 {
-        (way - self.direction * way.dot(self.direction).max(0.0).min(self.length)).length_squared()
+        (way - self.direction * way.dot(self.direction).max(self.ends[0]).min(self.ends[1]))
+            .length_squared()
     }
 }
 
@@ -56,18 +54,18 @@ impl<'a, T: Coordinate> Looker<'a, T> {
     }
 
     pub(super) fn sees_sky(&self, direction: Vec3) -> bool {
-        self.sees(direction, f32::INFINITY, LEAST_HEIGHT)
+        self.sees(&Line { direction, ends: [0.0, f32::INFINITY] })
     }
 
-    pub(super) fn sees_scanner(&self, scanner: Scanner) -> bool {
+    /// The line starts so many spans out.
+    pub(super) fn sees_scanner(&self, scanner: Scanner, start: f32) -> bool {
         let (direction, length) =
             (scanner.way_from(self.origin) * self.scale).normalize_and_length();
-        self.sees(direction, OF_THE_WAY * length, LEAST_TO_HIDE)
+        self.sees(&Line { direction, ends: [start, OF_THE_WAY * length] })
     }
 
-    fn sees(&self, direction: Vec3, length: f32, least_height: f32) -> bool {
-        let rise = self.normal / least_height.copysign(self.normal.dot(direction));
-        !self.is_stopped(&Line { direction, length, rise }, self.walker.root(self.member))
+    fn sees(&self, line: &Line) -> bool {
+        !self.is_stopped(line, self.walker.root(self.member))
     }
 
     fn way_to(&self, place: [T; 3]) -> Vec3 {
@@ -81,7 +79,9 @@ impl<'a, T: Coordinate> Looker<'a, T> {
                     self.spans[narrow(point.index) as usize] * self.scale
                 });
                 let square = line.square_to(way);
-                way.dot(line.rise) > 1.0 && square <= 1.0 && square <= span().powi(2)
+                way.dot(self.normal) * line.direction.dot(self.normal).signum() > LEAST_HEIGHT
+                    && square <= 1.0
+                    && square <= span().powi(2)
             });
         }
         self.walker.nodes[link as usize].iter().any(|child| {

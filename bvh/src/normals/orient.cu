@@ -116,10 +116,6 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     spans[query.row] = fminf(span / count, around.usual_reach);
 }
 
-inline __device__ const Scanner& scanner_of(const Asking& asking, const Graph& graph, u32 row) {
-    return graph.scanners[member_holding(asking.members, row)];
-}
-
 inline __device__ bool is_kept(const Graph& graph, u32 root) {
     return graph.verdicts[root] & graph.kept;
 }

@@ -24,14 +24,14 @@ inline __device__ bool has_blind_cone(const Spots& spots, float3 eye) {
 inline __device__ float3 eye_of(const Spots& spots, float3 origin, float3 up, bool& is_origin) {
     const float3 found = spots.search(), way = direction_of(mean_normal_to(spots, found)),
                  mirrored = found - way * (2 * dot(way, found));
-    const bool is_low = dot(found - mirrored, up) < 0;
-    const float3 high = is_low ? mirrored : found, low = is_low ? found : mirrored;
-    const f32 bound = TIMES_AS_GOOD * fminf(spots.misfit(high), spots.misfit(low)) + MORE_AS_GOOD;
-    const auto will_do = [&](float3 eye) {
-        return spots.misfit(eye) < bound && !grazes(spots, eye);
-    };
-    is_origin = will_do(origin);
-    return is_origin ? origin : will_do(high) ? high : low;
+    const bool is_mirrored =
+        spots.misfit(mirrored) < spots.misfit(found) + (dot(mirrored - found, up) > 0 ? TIE : -TIE);
+    const float3 best = is_mirrored ? mirrored : found;
+    const Uneven plain = spots.unevenness(best);
+    const f32 least = spots.misfit(best), gain = plain.gaps + plain.areas - least;
+    is_origin =
+        spots.misfit(origin) < least + LOST_AT_ORIGIN * gain + TIE && !grazes(spots, origin);
+    return is_origin ? origin : best;
 }
 
 inline __device__ bool fits_far_half(const Spots& spots, float3 eye) {
@@ -144,8 +144,8 @@ KERNEL __launch_bounds__(SPOTS)
     const double3 place =
         is_origin ? double3{} : double3{start.x, start.y, start.z} + widened(centre + eye * unit);
     const Scanner scanner = {{place.x, place.y, place.z}, max(certainty, LIKELY)};
-    own.is_in_sight =
-        sees(asking, sides.spans, query, own.normal, way_to(scanner, query.position), true);
+    own.is_in_sight = sees(asking, sides.spans, query, own.normal, way_to(scanner, query.position),
+                           CLEAR_OF_NOISE, OF_THE_WAY);
     const f32 in_sight = f32(__syncthreads_count(own.is_in_sight)) / SPOTS;
     const bool is_view = in_sight > IN_SIGHT_IF_LIKELY &&
                          (spots.is_narrow(eye) || (in_sight < 1 && has_blind_cone(spots, eye)));
@@ -154,12 +154,16 @@ KERNEL __launch_bounds__(SPOTS)
                                   in_sight > IN_SIGHT_IF_CERTAIN ? scanner.certainty : LIKELY};
 }
 
-// The thread owns a row.
-KERNEL face_scanners(__grid_constant__ const Asking asking, Graph graph) {
-    const u64 row = thread_index();
-    if (row >= asking.queries.rows) return;
-    const Scanner& scanner = scanner_of(asking, graph, row);
-    if (scanner.certainty != CERTAIN) return;
-    const float3 way = way_to(scanner, point_at(asking.queries, row));
-    if (dot(normal_at(asking, graph.normals, row), way) < 0) turn(asking, graph.normals, row);
+// A thread owns a point.
+KERNEL face_scanners(__grid_constant__ const Asking asking, Graph graph, const f32* spans) {
+    const Query query(asking, thread_index());
+    const Scanner& scanner = graph.scanners[query.member];
+    if (!query.is_asked || scanner.certainty == 0) return;
+    const float3 way = way_to(scanner, query.position),
+                 normal = normal_at(asking, graph.normals, query.row);
+    if (!(dot(normal, way) < 0)) return;
+    if (scanner.certainty == CERTAIN ||
+        (!(graph.verdicts[graph.patches[query.row]] & LARGE) &&
+         sees(asking, spans, query, normal, way, CLEAR_OF_NOISE, OF_THE_WAY)))
+        turn(asking, graph.normals, query.row);
 }

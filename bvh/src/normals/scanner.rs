@@ -8,7 +8,7 @@
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
 use cuscratch_kernel::{Source, device_struct};
-use glam::{DVec3, Vec2, Vec3, Vec3A};
+use glam::{DVec3, FloatExt, Vec2, Vec3, Vec3A};
 use rayon::prelude::*;
 
 use super::cpu::{normal_at, offset, turn};
@@ -18,6 +18,7 @@ use super::sides::up_in;
 use super::spots::{self, NARROW, SPOTS, Spot, Spots};
 use super::{Fitted, Task};
 use crate::AnyArray;
+use crate::members::member_holding;
 use crate::real::Coordinate;
 
 /// With a likely scanner, the patches that see it face it, and the rest joins them: several views from near each other have one too.
@@ -31,14 +32,18 @@ const LEFT: [f32; 3] = [0.6, 0.9, 0.7];
 const MORE_IN_FAR_HALF: f32 = 0.01;
 /// From this far, all is seen without perspective. An even lattice on a relief looks even from there.
 const AFAR: f32 = 1000.0;
-/// A misfit is about as good as another up to so many times that, and so much more.
-const AS_GOOD: [f32; 2] = [1.3, 0.02];
+/// Misfits that differ by less than this are as good.
+const TIE: f32 = 0.02;
+/// The origin is preferred, if it loses no more than this share of what the best place gains.
+const LOST_AT_ORIGIN: f32 = 0.3;
 /// No scanner sees its points at a smaller cosine on average. The tip of a cone whose points lie on rings does.
 const GRAZING: f32 = 0.1;
-/// A cloud whose mean normal is longer than this is nearly a plane. Areas alone do not tell from which side that was seen.
-const FLAT: f32 = 0.9;
+/// A cloud whose mean normal is longer than this is mostly a plane. Areas alone do not tell from which side that was seen.
+const FLAT: f32 = 0.75;
+/// Noise and a camera's terraces stop no line that starts so many spans out. But nor does a small body, so what such a line shows passes to no other point.
+const CLEAR_OF_NOISE: f32 = 6.0;
 /// More than these shares of the spots are in sight of a likely scanner, and of a certain one.
-const IN_SIGHT: [f32; 2] = [0.6, 0.8];
+const IN_SIGHT: [f32; 2] = [0.7, 0.8];
 /// A view that is not narrow must have a shadow. It must also be blind within a cone of this cosine, but for its own rig, which is this near.
 /// A body whose points lie at even angles around its centre has neither.
 const BLIND: f32 = 0.955;
@@ -58,8 +63,8 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("AREAS_LEFT", LEFT[2])
         .constant("MORE_IN_FAR_HALF", MORE_IN_FAR_HALF)
         .constant("WITHOUT_PERSPECTIVE", AFAR)
-        .constant("TIMES_AS_GOOD", AS_GOOD[0])
-        .constant("MORE_AS_GOOD", AS_GOOD[1])
+        .constant("LOST_AT_ORIGIN", LOST_AT_ORIGIN)
+        .constant("TIE", TIE)
         .constant("GRAZING", GRAZING)
         .constant("FLAT", FLAT)
         .constant("IN_SIGHT_IF_LIKELY", IN_SIGHT[0])
@@ -70,7 +75,7 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("CORNER", CORNER)
         .constant("FULLER", FULLER)
         .constant("LEAST_HEIGHT", look::LEAST_HEIGHT)
-        .constant("LEAST_TO_HIDE", look::LEAST_TO_HIDE)
+        .constant("CLEAR_OF_NOISE", CLEAR_OF_NOISE)
         .constant("OF_THE_WAY", look::OF_THE_WAY)
         .constant("SPOTS", SPOTS as u32)
         .constant("DRAWS", spots::DRAWS as u32)
@@ -110,18 +115,18 @@ fn has_blind_cone(spots: &Spots, eye: Vec3A) -> bool {
     axes.any(|axis| ways().all(|(way, range)| range < OWN_RIG || way.dot(axis) < BLIND))
 }
 
-/// Of the places that fit about as well as the best, the origin is taken, or else the higher of the best and its mirror image.
+/// A plane looks the same from a place and from its mirror image. Then the higher is taken.
 fn eye_of(spots: &Spots, origin: Vec3A, up: Vec3A) -> Vec3A {
     let found = spots.search();
     let way = spots.mean(|spot| spot.normal_to(found)).normalize_or_zero();
     let mirrored = found - 2.0 * way.dot(found) * way;
-    let [high, low] =
-        if (found - mirrored).dot(up) < 0.0 { [mirrored, found] } else { [found, mirrored] };
-    let bound = AS_GOOD[0] * spots.misfit(high).min(spots.misfit(low)) + AS_GOOD[1];
-    [origin, high]
-        .into_iter()
-        .find(|&eye| spots.misfit(eye) < bound && !grazes(spots, eye))
-        .unwrap_or(low)
+    let is_higher = (mirrored - found).dot(up) > 0.0;
+    let is_mirrored =
+        spots.misfit(mirrored) < spots.misfit(found) + if is_higher { TIE } else { -TIE };
+    let best = if is_mirrored { mirrored } else { found };
+    let plain = spots.unevenness(None, |_| true).element_sum();
+    let bound = spots.misfit(best).lerp(plain, LOST_AT_ORIGIN) + TIE;
+    if spots.misfit(origin) < bound && !grazes(spots, origin) { origin } else { best }
 }
 
 /// A dense object in sparse surroundings also looks even from within, but the surroundings by themselves then look less so.
@@ -216,7 +221,7 @@ fn scanner_of<T: Coordinate>(
     };
     spots.all.par_iter_mut().for_each(|spot| {
         spot.is_in_sight = Looker::new(task, weighed.spans.host(), spot.row, spot.normal.into())
-            .sees_scanner(scanner);
+            .sees_scanner(scanner, CLEAR_OF_NOISE);
     });
     let in_sight = spots.mean(|spot| f32::from(spot.is_in_sight));
     let is_shown = certainty != 0 || Pyramid { spots: &spots, tip: origin, axis }.is_filled();
@@ -244,21 +249,23 @@ pub(super) fn find<T: Coordinate>(
     Ok(scanners)
 }
 
-/// Turns the members whose scanner is certain.
+/// Turns what still faces away from its scanner: all if that is certain, and else the points of small patches that see it.
 pub(super) fn face<T: Coordinate>(
-    Task { tree, points, .. }: Task<'_, T>,
+    task: Task<'_, T>,
     scanners: &[Scanner],
+    spans: &[f32],
+    is_on_large_patch: impl Fn(usize) -> bool + Sync,
     normals: &mut [f32],
 ) {
-    for (rows, scanner) in
-        tree.offsets.ranges().zip(scanners).filter(|it| it.1.certainty == CERTAIN)
-    {
-        for row in rows {
-            if normal_at(normals, tree.dimensions, row).dot(scanner.way_from(points.point(row)))
-                < 0.0
-            {
-                turn(normals, tree.dimensions, row);
-            }
+    let dimensions = task.tree.dimensions;
+    normals.par_chunks_mut(dimensions).enumerate().for_each(|(row, own)| {
+        let (scanner, normal) =
+            (scanners[member_holding(&task.tree.offsets, row)], normal_at(own, dimensions, 0));
+        let sees = || Looker::new(task, spans, row, normal).sees_scanner(scanner, CLEAR_OF_NOISE);
+        let is_away =
+            scanner.certainty != 0 && normal.dot(scanner.way_from(task.points.point(row))) < 0.0;
+        if is_away && (scanner.certainty == CERTAIN || !is_on_large_patch(row) && sees()) {
+            turn(own, dimensions, 0);
         }
-    }
+    });
 }

@@ -17,13 +17,12 @@ KERNEL look_around(__grid_constant__ const Asking asking, Graph graph, const f32
     if (turn >= asking.queries.rows) return;
     const Query query(asking, turn);
     const Scanner& scanner = graph.scanners[query.member];
-    const bool is_likely = scanner.certainty == LIKELY, is_flat = asking.queries.dimensions == 2;
-    if (task == 2 && !is_likely) return;
+    const bool is_flat = asking.queries.dimensions == 2;
+    if (task == 2 && scanner.certainty != LIKELY) return;
     const u32 link = graph.links[query.row];
     Sights& own = sights[link / 2];
     const auto [lot, around, height] = lots_of(query.position);
-    if (!query.is_asked || (own.points < LEAST_TO_LOOK && !is_likely) || lot * own.points > LINES)
-        return;
+    if (own.points < LEAST_TO_LOOK || lot * own.points > LINES) return;
 
     const f32 z = is_flat ? 0 : 2 * height - 1, across = sqrtf(1 - z * z);
     const float3 aside = {cospif(2 * around) * across, sinpif(2 * around) * across, z},
@@ -36,7 +35,7 @@ KERNEL look_around(__grid_constant__ const Asking asking, Graph graph, const f32
         atomicAdd(&own.lines, 1);
         for (u32 i = 0; i < 3; ++i) atomicAdd(&own.normals[i], array(front)[i]);
     }
-    if (!sees(asking, spans, query, normal, way, task == 2)) return;
+    if (!sees(asking, spans, query, normal, way, 0, task == 2 ? OF_THE_WAY : unbounded())) return;
     const f32 rise = dot(direction, front);
     if (task == 2) {
         if (fabsf(rise) > LEAST_RISE) atomicAdd(&own.scanned[rise < 0], 1);
@@ -58,7 +57,8 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
               steep[] = {all.steep[0] / all.lines, all.steep[1] / all.lines},
               flatness = length(mean_normal(all));
     const bool is_large = all.points >= LEAST_PATCH,
-               has_scanner = scanner_of(asking, graph, thread_index()).certainty;
+               has_scanner =
+                   graph.scanners[member_holding(asking.members, thread_index())].certainty;
     const auto is_outside = [&](u32 side) {
         const f32 own = free[side], other = free[1 - side];
         const bool is_solid = other < SHUT && steep[side] > STEEP_ON_SOLID &&
@@ -72,7 +72,8 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
     const f32 least = fminf(free[0], free[1]), most = fmaxf(free[0], free[1]);
     graph.verdicts[thread_index()] = LOOKED | SETTLED * (is_outside(0) || is_outside(1)) |
                                      TURNED * is_outside(1) | SEALED * (is_large && least < SHUT) |
-                                     HIDDEN * (is_large && most < BARE) | SHEET * (least > BARE);
+                                     HIDDEN * (is_large && most < BARE) | SHEET * (least > BARE) |
+                                     LARGE * is_large;
 }
 
 // Each tree has grown from one patch that has looked.

@@ -23,7 +23,7 @@ use crate::members::member_holding;
 use crate::real::Coordinate;
 use crate::{AnyArray, blank};
 
-/// A patch of at least so many points looks, along up to about so many lines. With a likely scanner every patch does.
+/// A patch of at least so many points looks, along up to about so many lines.
 const LEAST_TO_LOOK: f32 = 4.0;
 const LINES: f32 = 256.0;
 /// It takes so many points to be settled, sealed or hidden.
@@ -53,6 +53,8 @@ pub(super) const TURNED: u8 = 4;
 pub(super) const SEALED: u8 = 8;
 pub(super) const HIDDEN: u8 = 16;
 pub(super) const SHEET: u8 = 32;
+/// That it has [`LEAST_PATCH`] points.
+pub(super) const LARGE: u8 = 64;
 
 /// Adds these for the kernels.
 pub(super) fn constants(base: Source) -> Source {
@@ -76,6 +78,7 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("SEALED", u32::from(SEALED))
         .constant("HIDDEN", u32::from(HIDDEN))
         .constant("SHEET", u32::from(SHEET))
+        .constant("LARGE", u32::from(LARGE))
 }
 
 device_struct! {
@@ -117,6 +120,7 @@ impl Sights {
             (SEALED, is_large && least < SHUT),
             (HIDDEN, is_large && most < BARE),
             (SHEET, least > BARE),
+            (LARGE, is_large),
         ];
         bits.into_iter().map(|(bit, is_set)| bit * u8::from(is_set)).sum()
     }
@@ -140,9 +144,8 @@ pub(super) fn judge<T: Coordinate>(
     seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
         let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
         let [lot, around, height] = lots_of(origin);
-        let scanner = scanners[member_holding(&tree.offsets, row)];
-        let is_likely = scanner.certainty == LIKELY;
-        if len < LEAST_TO_LOOK && !is_likely || lot * len > LINES {
+
+        if len < LEAST_TO_LOOK || lot * len > LINES {
             return;
         }
         let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
@@ -157,8 +160,12 @@ pub(super) fn judge<T: Coordinate>(
                 *seen |= (2 | u8::from(direction[up] > STEEP) << 3) << side;
             }
         }
+        let scanner = scanners[member_holding(&tree.offsets, row)];
         let rise = sign * normal.dot(direction_of(scanner.way_from(origin)));
-        if is_likely && rise.abs() > SCANNED[0] && looker.sees_scanner(scanner) {
+        if scanner.certainty == LIKELY
+            && rise.abs() > SCANNED[0]
+            && looker.sees_scanner(scanner, 0.0)
+        {
             *seen |= 32 << u8::from(rise < 0.0);
         }
     });
