@@ -1,9 +1,7 @@
 // Finding a member's scanner, as scanner.rs says.
 
 inline __device__ bool grazes(const Spots& spots, float3 eye) {
-    return spots.mean([&](const Spot& spot) {
-        return fabsf(dot(spot.normal, spot.way_from(eye)));
-    }) < GRAZING;
+    return spots.mean([&](const Spot& spot) { return spot.facing(eye); }) < GRAZING;
 }
 
 inline __device__ float3 mean_normal_to(const Spots& spots, float3 eye) {
@@ -45,12 +43,15 @@ inline __device__ u64 certainty_of(const Spots& spots, float3 eye) {
     const Uneven plain = spots.unevenness(eye),
                  afar = spots.unevenness_from(direction_of(eye) * WITHOUT_PERSPECTIVE),
                  seen = spots.unevenness_from(eye);
-    const f32 gaps = seen.gaps / fminf(plain.gaps, afar.gaps),
-              areas = seen.areas / fminf(plain.areas, afar.areas);
-    const bool is_lattice = gaps < GAPS_LEFT_BY_LATTICE && areas < AREAS_LEFT_BY_LATTICE;
+    const bool is_lattice =
+        seen.gaps < GAPS_LEFT_BY_LATTICE * fminf(plain.gaps, TIMES_AFAR * afar.gaps) &&
+        seen.areas < AREAS_LEFT_BY_LATTICE * fminf(plain.areas, TIMES_AFAR * afar.areas);
     if (grazes(spots, eye) || !fits_far_half(spots, eye)) return 0;
     if (is_lattice) return spots.is_narrow(eye) ? CERTAIN : LIKELY;
-    return areas < AREAS_LEFT && length(mean_normal_to(spots, eye)) < FLAT ? LIKELY : 0;
+    return seen.areas < AREAS_LEFT * fminf(plain.areas, afar.areas) &&
+                   length(mean_normal_to(spots, eye)) < FLAT
+               ? LIKELY
+               : 0;
 }
 
 // The spots from the origin.
@@ -147,8 +148,9 @@ KERNEL __launch_bounds__(SPOTS)
     own.is_in_sight = sees(asking, sides.spans, query, own.normal, way_to(scanner, query.position),
                            CLEAR_OF_NOISE, OF_THE_WAY);
     const f32 in_sight = f32(__syncthreads_count(own.is_in_sight)) / SPOTS;
+    const bool has_shadow = __syncthreads_or(!own.is_in_sight && own.facing(eye) > IN_SHADOW);
     const bool is_view = in_sight > IN_SIGHT_IF_LIKELY &&
-                         (spots.is_narrow(eye) || (in_sight < 1 && has_blind_cone(spots, eye)));
+                         (spots.is_narrow(eye) || (has_shadow && has_blind_cone(spots, eye)));
     if (is_view && (certainty != 0 || pyramid.is_filled()) && threadIdx.x == 0)
         graph.scanners[member] = {scanner.place,
                                   in_sight > IN_SIGHT_IF_CERTAIN ? scanner.certainty : LIKELY};

@@ -26,12 +26,15 @@ use crate::real::Coordinate;
 pub(super) const LIKELY: u64 = 1;
 pub(super) const CERTAIN: u64 = 2;
 
-/// Of the unevenness of gaps and areas, a lattice leaves less than the first two shares. Other views leave less than the last of that of areas.
-const LEFT: [f32; 3] = [0.6, 0.9, 0.7];
+/// Of the unevenness of gaps and areas, a lattice leaves less than these shares. Other views leave less than the last.
+const LEFT_BY_LATTICE: [f32; 2] = [0.6, 0.9];
+const AREAS_LEFT: f32 = 0.7;
 /// The areas of the farther half of the spots get at most so much more uneven.
 const MORE_IN_FAR_HALF: f32 = 0.01;
 /// From this far, all is seen without perspective. An even lattice on a relief looks even from there.
 const AFAR: f32 = 1000.0;
+/// For a lattice, the unevenness from there counts so many times, since a narrow view of a small object has little perspective.
+const TIMES_AFAR: f32 = 1.4;
 /// Misfits that differ by less than this are as good.
 const TIE: f32 = 0.02;
 /// The origin is preferred, if it loses no more than this share of what the best place gains.
@@ -44,8 +47,9 @@ const FLAT: f32 = 0.75;
 const CLEAR_OF_NOISE: f32 = 6.0;
 /// More than these shares of the spots are in sight of a likely scanner, and of a certain one.
 const IN_SIGHT: [f32; 2] = [0.7, 0.8];
-/// A view that is not narrow must have a shadow. It must also be blind within a cone of this cosine, but for its own rig, which is this near.
+/// A view that is not narrow must have a shadow, on a spot that faces it by this cosine. It must also be blind within a cone of the next, but for its own rig, which is this near.
 /// A body whose points lie at even angles around its centre has neither.
+const IN_SHADOW: f32 = 0.4;
 const BLIND: f32 = 0.955;
 const OWN_RIG: f32 = 0.2;
 /// A pyramid is up to so many times as wide as it is deep, and has a spot this far toward a corner.
@@ -58,14 +62,16 @@ const FULLER: f32 = 1.02;
 pub(super) fn constants(base: Source) -> Source {
     base.constant("LIKELY", LIKELY)
         .constant("CERTAIN", CERTAIN)
-        .constant("GAPS_LEFT_BY_LATTICE", LEFT[0])
-        .constant("AREAS_LEFT_BY_LATTICE", LEFT[1])
-        .constant("AREAS_LEFT", LEFT[2])
+        .constant("GAPS_LEFT_BY_LATTICE", LEFT_BY_LATTICE[0])
+        .constant("AREAS_LEFT_BY_LATTICE", LEFT_BY_LATTICE[1])
+        .constant("AREAS_LEFT", AREAS_LEFT)
         .constant("MORE_IN_FAR_HALF", MORE_IN_FAR_HALF)
         .constant("WITHOUT_PERSPECTIVE", AFAR)
+        .constant("TIMES_AFAR", TIMES_AFAR)
         .constant("LOST_AT_ORIGIN", LOST_AT_ORIGIN)
         .constant("TIE", TIE)
         .constant("GRAZING", GRAZING)
+        .constant("IN_SHADOW", IN_SHADOW)
         .constant("FLAT", FLAT)
         .constant("IN_SIGHT_IF_LIKELY", IN_SIGHT[0])
         .constant("IN_SIGHT_IF_CERTAIN", IN_SIGHT[1])
@@ -106,7 +112,7 @@ impl Scanner {
 }
 
 fn grazes(spots: &Spots, eye: Vec3A) -> bool {
-    spots.mean(|spot| spot.normal.dot((spot.place - eye).normalize_or_zero()).abs()) < GRAZING
+    spots.mean(|spot| spot.facing(eye)) < GRAZING
 }
 
 fn has_blind_cone(spots: &Spots, eye: Vec3A) -> bool {
@@ -139,12 +145,14 @@ fn fits_far_half(spots: &Spots, eye: Vec3A) -> bool {
 fn certainty_of(spots: &Spots, eye: Vec3A) -> u64 {
     let [seen, afar, plain] = [Some(eye), Some(AFAR * eye.normalize_or_zero()), None]
         .map(|from| spots.unevenness(from, |_| true));
-    let left = seen / afar.min(plain);
+    let is_lattice = (seen / plain.min(TIMES_AFAR * afar)).cmplt(Vec2::from(LEFT_BY_LATTICE)).all();
     if grazes(spots, eye) || !fits_far_half(spots, eye) {
         0
-    } else if left.x < LEFT[0] && left.y < LEFT[1] {
+    } else if is_lattice {
         if spots.is_narrow(eye) { CERTAIN } else { LIKELY }
-    } else if left.y < LEFT[2] && spots.mean(|spot| spot.normal_to(eye)).length() < FLAT {
+    } else if seen.y < AREAS_LEFT * plain.y.min(afar.y)
+        && spots.mean(|spot| spot.normal_to(eye)).length() < FLAT
+    {
         LIKELY
     } else {
         0
@@ -224,10 +232,11 @@ fn scanner_of<T: Coordinate>(
             .sees_scanner(scanner, CLEAR_OF_NOISE);
     });
     let in_sight = spots.mean(|spot| f32::from(spot.is_in_sight));
+    let has_shadow = spots.all.iter().any(|spot| !spot.is_in_sight && spot.facing(eye) > IN_SHADOW);
     let is_shown = certainty != 0 || Pyramid { spots: &spots, tip: origin, axis }.is_filled();
     (is_shown
         && in_sight > IN_SIGHT[0]
-        && (spots.is_narrow(eye) || in_sight < 1.0 && has_blind_cone(&spots, eye)))
+        && (spots.is_narrow(eye) || has_shadow && has_blind_cone(&spots, eye)))
     .then_some(if in_sight > IN_SIGHT[1] {
         scanner
     } else {

@@ -15,6 +15,8 @@ struct Spot {
         const float3 way = place - eye;
         return way * rsqrtf(fmaxf(dot(way, way), 1e-30f));
     }
+
+    __device__ f32 facing(float3 eye) const { return fabsf(dot(normal, way_from(eye))); }
 };
 
 inline __device__ float3 warp_sum(float3 a) {

@@ -45,6 +45,10 @@ pub(super) struct Spot {
 }
 
 impl Spot {
+    pub(super) fn facing(&self, eye: Vec3A) -> f32 {
+        self.normal.dot((self.place - eye).normalize_or_zero()).abs()
+    }
+
     /// The one of its two normals that faces a place.
     pub(super) fn normal_to(&self, eye: Vec3A) -> Vec3A {
         self.normal * self.normal.dot(eye - self.place).signum()

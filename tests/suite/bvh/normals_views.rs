@@ -169,6 +169,20 @@ fn bodies_that_are_drawn_from_their_centre_face_outward(stream: Stream) -> Resul
     Ok(())
 }
 
+/// Its points are at even angles from its pole.
+#[apply(backends)]
+fn a_dome_of_rings_faces_outward(stream: Stream) -> Result<()> {
+    let ways = oracle::cube([0, 1, 0], [399, 40, 0]).map(|[turn, ring, _]| {
+        (Quat::from_rotation_z(turn as f32 * TAU / 400.0)
+            * Quat::from_rotation_x((ring as f32 - 0.8) * TAU / 160.0)
+            * Vec3::Z)
+            .to_array()
+    });
+    let dome = ways.map(|way| (way, way)).unzip();
+    assert_eq!(wrong_shares(&Context::new(stream).erase(), &[vec![dome]])?, [0.0]);
+    Ok(())
+}
+
 /// From its centre, all its points and those around it are at about even angles.
 #[apply(backends)]
 fn a_dense_ball_in_a_sparse_tray_faces_outward(stream: Stream) -> Result<()> {
