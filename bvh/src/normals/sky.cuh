@@ -66,8 +66,10 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
                    is_round = other == 0 && flatness < ROUND && own > ROUND,
                    is_floor = other > FREE_UNDER_FLOOR && steep[side] > STEEP_ON_FLOOR &&
                               steep[1 - side] < SHUT;
-        return all.scanned[side] - all.scanned[1 - side] > SCANNED * all.lines ||
-               (!has_scanner && is_large && (is_solid || is_round || is_floor));
+        const f32 lead = (all.scanned[side] - all.scanned[1 - side]) / all.lines;
+        return fabsf(lead) > SCANNED
+                   ? lead > 0
+                   : is_large && (is_solid || is_round || (is_floor && !has_scanner));
     };
     const f32 least = fminf(free[0], free[1]), most = fmaxf(free[0], free[1]);
     graph.verdicts[thread_index()] = LOOKED | SETTLED * (is_outside(0) || is_outside(1)) |

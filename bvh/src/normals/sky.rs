@@ -3,7 +3,7 @@
 //! Where two things touch, edges cannot tell how one faces from the other. But the inside of a solid sees no sky, and its outside does. So some points
 //! of each patch look both ways along a random line, as the facets of Takayama, Jacobson, Kavan and Sorkine-Hornung (2014) do.
 //!
-//! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below. Where a member has a scanner, only what sees that speaks.
+//! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below. A patch that sees its scanner faces that instead.
 //!
 //! The lines also tell a *sheet*, which is bare on both sides, from a face of a thin wall. Edges cannot: the terraces of a depth frame overlap as such faces do.
 
@@ -109,8 +109,9 @@ impl Sights {
             let is_solid = other < SHUT && steep[side] > SOLID[0] && own > SOLID[1] * flatness;
             let is_round = other == 0.0 && flatness < ROUND && own > ROUND;
             let is_floor = other > FLOOR[1] && steep[side] > FLOOR[0] && steep[1 - side] < SHUT;
-            let is_scanned = self.scanned[side] - self.scanned[1 - side] > SCANNED[1] * self.lines;
-            is_scanned || !has_scanner && is_large && (is_solid || is_round || is_floor)
+            let lead = (self.scanned[side] - self.scanned[1 - side]) / self.lines;
+            let by_sky = is_large && (is_solid || is_round || is_floor && !has_scanner);
+            if lead.abs() > SCANNED[1] { lead > 0.0 } else { by_sky }
         };
         let (least, most) = (free[0].min(free[1]), free[0].max(free[1]));
         let bits = [
