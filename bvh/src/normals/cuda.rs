@@ -4,13 +4,13 @@ use cuscratch_kernel::internal::{Alarm, Forest, ItemTable, Variants, load_togeth
 use cuscratch_kernel::{Launch, Ptr, PtrMut, Source, device_struct, kernels, sort_pairs};
 
 use super::forest::{
-    CLEAN, DOUBT_OF_HIDDEN, DOUBT_OF_VARIATION, EDGE_BITS, LENGTH_ACROSS, MIRRORED_ACROSS,
+    CLEAN, DOUBT_OF_HIDDEN, DOUBT_OF_VARIATION, EDGE_BITS, FAIR, LENGTH_ACROSS, MIRRORED_ACROSS,
     PARALLEL, RIM, STEEP_ACROSS, SURE, TRUST_ACROSS, WEDGE,
 };
 use super::review::{AFAR, LEAST_DEPTH, LEAST_GAIN, RUN_BITS, Run, SOFTENING, SOUND, slots_for};
 use super::scanner::{self, Scanner};
 use super::sides::{MOST_LEAK, TERRAIN, turns_per_angle, up_in};
-use super::sky::{self, LOOKED, SETTLED, Sights};
+use super::sky::{self, LOOKED, SETTLED, Sights, TURNED};
 use super::spots::SPOTS;
 use super::{Facing, Fitted, NO_EDGE, SWEEPS, Task};
 use crate::knn::cuda::List;
@@ -126,7 +126,7 @@ kernels! {
         fn link_to_parts(asking: Asking, graph: Graph);
         fn count_patches(asking: Asking, graph: Graph, sights: PtrMut<Sights>);
         fn look_around(asking: Asking, graph: Graph, spans: Ptr<f32>, sights: PtrMut<Sights>);
-        fn judge_patches(asking: Asking, graph: Graph, sights: Ptr<Sights>);
+        fn judge_patches(asking: Asking, graph: Graph, sights: Ptr<Sights>, bits: u32);
         fn weigh_seams(asking: Asking, graph: Graph, sights: Ptr<Sights>);
         fn sum_centres(asking: Asking, graph: Graph, sides: Sides);
         fn count_votes(asking: Asking, graph: Graph, sides: Sides);
@@ -306,19 +306,31 @@ fn orient<T: Coordinate>(
         }
         Ok((sides, parts))
     };
+    let judge = |kept: u8, bits: u8| -> Result<_> {
+        let (mut sights, graph) = (scratch.zeros(len)?, Graph { kept: kept.into(), ..graph });
+        let by_tasks = Launch::new(cx.stream(), 3 * len.div_ceil(THREADS as usize), THREADS);
+        // SAFETY: as above, and the tree is fenced.
+        unsafe {
+            kernels.count_patches(launch, asking, graph, (&mut sights).into())?;
+            kernels.look_around(
+                by_tasks,
+                asking,
+                graph,
+                sides.spans.into(),
+                (&mut sights).into(),
+            )?;
+            kernels.judge_patches(launch, asking, graph, (&sights).into(), bits.into())?;
+        }
+        Ok(sights)
+    };
     grow(SURE, 0)?;
-    let mut sights = scratch.zeros(len)?;
-    // SAFETY: as above, and the tree is fenced.
-    unsafe {
-        kernels.count_patches(launch, asking, graph, (&mut sights).into())?;
-        let by_tasks =
-            Launch::over(cx.stream(), 3 * len.next_multiple_of(THREADS as usize), THREADS);
-        kernels.look_around(by_tasks, asking, graph, sides.spans.into(), (&mut sights).into())?;
-        kernels.judge_patches(launch, asking, graph, (&sights).into())?;
-        grow(u32::MAX, LOOKED)?;
-        kernels.weigh_seams(launch, asking, graph, (&sights).into())?;
-    }
+    let sights = judge(0, u8::MAX)?;
+    grow(u32::MAX, LOOKED)?;
+    // SAFETY: as above.
+    unsafe { kernels.weigh_seams(launch, asking, graph, (&sights).into())? };
     drop(sights);
+    grow(FAIR, SETTLED)?;
+    judge(SETTLED, SETTLED | TURNED)?;
     grow(u32::MAX, SETTLED)?;
     drop(doubts);
     // SAFETY: as above, and each `Sides` is used while its parts live. No later kernel reads the doubts.

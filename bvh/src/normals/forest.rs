@@ -11,15 +11,16 @@ use rayon::prelude::*;
 use super::cpu::{direction_of, length_of, normal_at, offset};
 use super::scanner::{self, CERTAIN};
 use super::sides::Trees;
-use super::sky::{self, HIDDEN, LARGE, LOOKED, SEALED, SETTLED, SHEET, Sights};
+use super::sky::{HIDDEN, LARGE, LOOKED, SEALED, SETTLED, SHEET, Sights, Sky, TURNED};
 use super::{Fitted, NO_EDGE, Task, review};
 use crate::real::Coordinate;
 use crate::{AnyArray, blank};
 
 /// In a rank, below the doubt: the edge's number.
 pub(super) const EDGE_BITS: u32 = 36;
-/// An edge with less doubt than 0.009, as a rank has it, is *sure*. The forest first grows along those alone.
-pub(super) const SURE: u32 = (1 << (u64::BITS - EDGE_BITS - 2)) / 111;
+/// An edge with less doubt than 0.012, as a rank has it, is *sure*, and one with less than 0.03 is *fair*.
+pub(super) const SURE: u32 = DOUBT_OF_HIDDEN / 83;
+pub(super) const FAIR: u32 = DOUBT_OF_HIDDEN / 33;
 /// An edge to a hidden patch gets this much more, which is 1. That may be where two faces coincide, and then has both their sides.
 pub(super) const DOUBT_OF_HIDDEN: u32 = 1 << (u64::BITS - EDGE_BITS - 2);
 /// Two sheets are steps of one surface, and face the same way, if their mean normals have this product with each other and with those where they meet.
@@ -27,7 +28,7 @@ pub(super) const DOUBT_OF_HIDDEN: u32 = 1 << (u64::BITS - EDGE_BITS - 2);
 pub(super) const PARALLEL: f32 = 0.9;
 /// Around a point that has a neighbour with less variation than this, the cloud is not noisy.
 pub(super) const CLEAN: f32 = 0.02;
-/// An edge's doubt, from 0 to 2, grows by this times the greater variation at its ends.
+/// An edge's doubt, from 0 to 2, grows by this times the greatest variation that it spans: that of its far end, or of any nearer neighbour.
 pub(super) const DOUBT_OF_VARIATION: f32 = 0.3;
 /// Normals are those of a wedge's two faces if their cosine is under the first, and over the second once one is mirrored.
 pub(super) const WEDGE: [f32; 2] = [0.95, 0.99];
@@ -136,12 +137,14 @@ fn weigh_edges<T: Coordinate>(
             usual_reach: others_of(row).map(|other| reaches[other].abs()).sum::<f32>() / count,
             is_clean: others_of(row).any(|other| variation[other] < CLEAN),
         };
+        let mut most_variation = variation[row];
         for (entry, other) in doubts.iter_mut().zip(others_of(row)) {
+            most_variation = most_variation.max(variation[other]);
             let ends = Ends {
                 own: normal(row),
                 other: normal(other),
                 between: way(row, other),
-                most_variation: variation[row].max(variation[other]),
+                most_variation,
                 has_rim: reaches[row].min(reaches[other]) < 0.0,
             };
             *entry = weigh(&ends, &around);
@@ -174,11 +177,14 @@ pub(super) fn orient<T: Coordinate>(
     links.iter_mut().zip(0..).for_each(|(link, row)| *link = 2 * row);
     graph.grow(cx, links, SURE, |_| false)?;
     patches.copy_from_slice(links);
-    let (sights, verdicts) = sky::judge(cx, task, scanners, patches, spans, normals)?;
-    let verdicts = verdicts.host();
+    let mut verdicts = cx.scratch().zeros::<u8>(points.len())?;
+    let (sky, verdicts) = (Sky { task, scanners, spans, normals }, verdicts.host_mut());
+    let sights = sky.judge(cx, links, u8::MAX, verdicts)?;
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & LOOKED != 0)?;
     graph.weigh_seams(links, sights.host(), verdicts, |row| normal_at(normals, dimensions, row));
     drop(sights);
+    graph.grow(cx, links, FAIR, |root| verdicts[root] & SETTLED != 0)?;
+    sky.judge(cx, links, SETTLED | TURNED, verdicts)?;
     graph.grow(cx, links, NO_EDGE / 2, |root| verdicts[root] & SETTLED != 0)?;
     {
         let trees = Trees::new(cx, task, links, spans)?;

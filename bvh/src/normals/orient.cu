@@ -6,10 +6,10 @@
 // on from one link by the next. An edge's rank is its doubt and then its number, so no two are
 // equal, and the only circles are of two trees that have taken one edge.
 //
-// The rounds run three times. Sure edges give patches, which then look at the sky. Next all else
+// The rounds run four times. Sure edges give patches, which then look at the sky. Next all else
 // joins the patches that have looked, and the seams between those are weighed by what they saw.
-// Last, all joins those whose side is settled. A tree that is *kept* takes no edge, so two such
-// never join.
+// Then fair edges join more, and those trees look again. Last, all joins the trees whose side is
+// settled. A tree that is *kept* takes no edge, so two such never join.
 
 constexpr u64 NO_RANK = ~0ull;
 
@@ -21,7 +21,8 @@ constexpr u64 NO_RANK = ~0ull;
 //
 // Toward a knife's edge, or where two objects touch, two faces blend into one, with parallel
 // normals all the way. The variation is high there, and adds to the doubt, so that the forest goes
-// around or across.
+// around or across. A long edge could jump that zone, so the variation of all nearer neighbours
+// counts.
 struct Around {
     // How far the point's farthest neighbour is, and theirs on average.
     f32 reach, usual_reach;
@@ -87,7 +88,7 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
     if (thread_index() >= asking.queries.rows) return;
     const Query query(asking, thread_index());
     const float3 own = normal_at(asking, graph.normals, query.row);
-    const f32 own_reach = reaches[query.row], own_variation = variation[query.row];
+    const f32 own_reach = reaches[query.row];
     graph.links[query.row] = 2 * query.row, graph.best[query.row] = NO_RANK;
     Around around = {fabsf(own_reach)};
     u32 count = 0;
@@ -99,15 +100,16 @@ KERNEL weigh_edges(__grid_constant__ const Asking asking, Graph graph, const f32
         around.is_clean = around.is_clean || variation[row] < CLEAN;
     }
     around.usual_reach /= count;
-    f32 span = 0;
+    f32 span = 0, most_variation = variation[query.row];
 #pragma unroll 4
     for (u32 place = 0; place < graph.k; ++place) {
         const u64 edge = u64(place) * asking.queries.rows + thread_index();
         const u32 row = graph.edges[edge];
         if (row == NO_EDGE) continue;
-        const Ends ends = {
-            own, normal_at(asking, graph.normals, row), offset_to(asking, query.position, row),
-            fmaxf(own_variation, variation[row]), fminf(own_reach, reaches[row]) < 0};
+        most_variation = fmaxf(most_variation, variation[row]);
+        const Ends ends = {own, normal_at(asking, graph.normals, row),
+                           offset_to(asking, query.position, row), most_variation,
+                           fminf(own_reach, reaches[row]) < 0};
         const Verdict verdict(ends, around);
         graph.edges[edge] = verdict.is_left_out ? NO_EDGE : 2 * row + verdict.is_opposed;
         graph.doubts[edge] = verdict.doubt, span += verdict.length;

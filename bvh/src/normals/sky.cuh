@@ -1,10 +1,10 @@
 // Settling a patch's side by what it sees, as sky.rs says. A thread owns a point.
 
-// It also notes the patches.
+// The first time, when no tree is kept, it also notes the patches.
 KERNEL count_patches(__grid_constant__ const Asking asking, Graph graph, Sights* sights) {
     const bool exists = thread_index() < asking.queries.rows;
     const u32 row = Query(asking, thread_index()).row, root = graph.links[row] / 2;
-    if (exists) graph.patches[row] = root;
+    if (exists && !graph.kept) graph.patches[row] = root;
     add_to(&sights[root].points, {1.0f}, exists);
 }
 
@@ -22,7 +22,7 @@ KERNEL look_around(__grid_constant__ const Asking asking, Graph graph, const f32
     const u32 link = graph.links[query.row];
     Sights& own = sights[link / 2];
     const auto [lot, around, height] = lots_of(query.position);
-    if (own.points < LEAST_TO_LOOK || lot * own.points > LINES) return;
+    if (own.points < LEAST_TO_LOOK || lot * own.points > LINES || is_kept(graph, link / 2)) return;
 
     const f32 z = is_flat ? 0 : 2 * height - 1, across = sqrtf(1 - z * z);
     const float3 aside = {cospif(2 * around) * across, sinpif(2 * around) * across, z},
@@ -50,7 +50,8 @@ inline __device__ float3 mean_normal(const Sights& sights) {
 }
 
 // The thread owns a row.
-KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const Sights* sights) {
+KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const Sights* sights,
+                     u32 bits) {
     if (thread_index() >= asking.queries.rows || sights[thread_index()].lines == 0) return;
     const Sights all = sights[thread_index()];
     const f32 free[] = {all.free[0] / all.lines, all.free[1] / all.lines},
@@ -63,7 +64,7 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
         const f32 own = free[side], other = free[1 - side];
         const bool is_solid = other < SHUT && steep[side] > STEEP_ON_SOLID &&
                               own > FREE_ON_SOLID * flatness,
-                   is_round = other == 0 && flatness < ROUND && own > ROUND,
+                   is_round = flatness < ROUND && other <= FREE_IN_ROUND && own > FREE_ON_ROUND,
                    is_floor = other > FREE_UNDER_FLOOR && steep[side] > STEEP_ON_FLOOR &&
                               steep[1 - side] < SHUT;
         const f32 lead = (all.scanned[side] - all.scanned[1 - side]) / all.lines;
@@ -72,10 +73,10 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
                    : is_large && (is_solid || is_round || (is_floor && !has_scanner));
     };
     const f32 least = fminf(free[0], free[1]), most = fmaxf(free[0], free[1]);
-    graph.verdicts[thread_index()] = LOOKED | SETTLED * (is_outside(0) || is_outside(1)) |
-                                     TURNED * is_outside(1) | SEALED * (is_large && least < SHUT) |
-                                     HIDDEN * (is_large && most < BARE) | SHEET * (least > BARE) |
-                                     LARGE * is_large;
+    graph.verdicts[thread_index()] |=
+        bits & (LOOKED | SETTLED * (is_outside(0) || is_outside(1)) | TURNED * is_outside(1) |
+                SEALED * (is_large && least < SHUT) | HIDDEN * (is_large && most < BARE) |
+                SHEET * (least > BARE) | LARGE * is_large);
 }
 
 // Each tree has grown from one patch that has looked.

@@ -5,6 +5,8 @@
 //!
 //! Only what lies steeply above speaks for a side, since the ground and a well's wall are open from below. A patch that sees its scanner faces that instead.
 //!
+//! A small or intricate body is in patches that have too few points. So they look once more, when fair edges have joined them.
+//!
 //! The lines also tell a *sheet*, which is bare on both sides, from a face of a thin wall. Edges cannot: the terraces of a depth frame overlap as such faces do.
 
 use std::f32::consts::TAU;
@@ -19,27 +21,28 @@ use super::Task;
 use super::cpu::{direction_of, normal_at};
 use super::look::{Looker, lots_of};
 use super::scanner::{LIKELY, Scanner};
+use crate::AnyArray;
 use crate::members::member_holding;
 use crate::real::Coordinate;
-use crate::{AnyArray, blank};
 
 /// A patch of at least so many points looks, along up to about so many lines.
 const LEAST_TO_LOOK: f32 = 4.0;
 const LINES: f32 = 256.0;
 /// It takes so many points to be settled, sealed or hidden.
-pub(super) const LEAST_PATCH: f32 = 100.0;
+pub(super) const LEAST_PATCH: f32 = 50.0;
 /// A line runs along its normal plus a random vector of this length.
 const SCATTER: f32 = 0.95;
 /// The sine from which it is steep.
 const STEEP: f32 = 0.5;
 /// A side is *shut* if less than the first share of its lines are free, and *bare* if more than the second are.
-const SHUT: f32 = 0.015;
+const SHUT: f32 = 0.04;
 const BARE: f32 = 0.1;
 /// A solid's inside is shut. Of its outside's lines, the first share are free and steep. The second are free if it is flat, and fewer as it curves:
 /// a wall in an alley is shut outside, and may see some sky through its building.
 const SOLID: [f32; 2] = [0.1, 0.5];
-/// A patch whose mean normal is shorter than this is round. With no free line on one side and this share on the other, it is a solid whichever way is up.
-const ROUND: f32 = 0.25;
+/// A patch whose mean normal is shorter than the first is round. If at most the second share of one side's lines are free, and over the third of the other's, it is a solid
+/// whichever way is up.
+const ROUND: [f32; 3] = [0.5, 0.005, 0.25];
 /// Above a floor the first share of lines are free and steep. Below it the second are free, and none of those rise steeply.
 const FLOOR: [f32; 2] = [0.45, 0.9];
 /// A line to a scanner counts if it rises by the first cosine. A side is that scanner's if more reach it from there than from the other, by the second share.
@@ -69,7 +72,9 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("BARE", BARE)
         .constant("STEEP_ON_SOLID", SOLID[0])
         .constant("FREE_ON_SOLID", SOLID[1])
-        .constant("ROUND", ROUND)
+        .constant("ROUND", ROUND[0])
+        .constant("FREE_IN_ROUND", ROUND[1])
+        .constant("FREE_ON_ROUND", ROUND[2])
         .constant("STEEP_ON_FLOOR", FLOOR[0])
         .constant("FREE_UNDER_FLOOR", FLOOR[1])
         .constant("LOOKED", u32::from(LOOKED))
@@ -107,7 +112,7 @@ impl Sights {
         let is_outside = |side: usize| {
             let (own, other) = (free[side], free[1 - side]);
             let is_solid = other < SHUT && steep[side] > SOLID[0] && own > SOLID[1] * flatness;
-            let is_round = other == 0.0 && flatness < ROUND && own > ROUND;
+            let is_round = flatness < ROUND[0] && other <= ROUND[1] && own > ROUND[2];
             let is_floor = other > FLOOR[1] && steep[side] > FLOOR[0] && steep[1 - side] < SHUT;
             let lead = (self.scanned[side] - self.scanned[1 - side]) / self.lines;
             let by_sky = is_large && (is_solid || is_round || is_floor && !has_scanner);
@@ -115,7 +120,7 @@ impl Sights {
         };
         let (least, most) = (free[0].min(free[1]), free[0].max(free[1]));
         let bits = [
-            (LOOKED, self.lines > 0.0),
+            (LOOKED, true),
             (SETTLED, is_outside(0) || is_outside(1)),
             (TURNED, is_outside(1)),
             (SEALED, is_large && least < SHUT),
@@ -127,64 +132,79 @@ impl Sights {
     }
 }
 
-/// The counts and the verdicts, by root. The patches are links straight to their roots.
-pub(super) fn judge<T: Coordinate>(
-    cx: &AnyContext,
-    task @ Task { tree, points, .. }: Task<'_, T>,
-    scanners: &[Scanner],
-    patches: &[u32],
-    spans: &[f32],
-    normals: &[f32],
-) -> Result<(AnyArray<Sights>, AnyArray<u8>)> {
-    let (mut all, mut seen) =
-        (cx.scratch().zeros::<Sights>(patches.len())?, cx.scratch().zeros::<u8>(patches.len())?);
-    let (sights, up) = (all.host_mut(), tree.dimensions - 1);
-    patches.iter().for_each(|link| sights[*link as usize / 2].points += 1.0);
+pub(super) struct Sky<'a, T: Coordinate> {
+    pub(super) task: Task<'a, T>,
+    pub(super) scanners: &'a [Scanner],
+    pub(super) spans: &'a [f32],
+    pub(super) normals: &'a [f32],
+}
 
-    // The bits say that it has looked, that each side is free, that each is steep too, and that each sees the scanner.
-    seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
-        let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
-        let [lot, around, height] = lots_of(origin);
+impl<T: Coordinate> Sky<'_, T> {
+    /// The patches that are not settled look, and get some `bits` of their verdicts. They are links straight to their roots, by which the verdicts and the counts are.
+    pub(super) fn judge(
+        &self,
+        cx: &AnyContext,
+        patches: &[u32],
+        bits: u8,
+        verdicts: &mut [u8],
+    ) -> Result<AnyArray<Sights>> {
+        let Self { task: task @ Task { tree, points, .. }, scanners, spans, normals } = *self;
+        let (mut all, mut seen) = (
+            cx.scratch().zeros::<Sights>(patches.len())?,
+            cx.scratch().zeros::<u8>(patches.len())?,
+        );
+        let (sights, up) = (all.host_mut(), tree.dimensions - 1);
+        patches.iter().for_each(|link| sights[*link as usize / 2].points += 1.0);
 
-        if len < LEAST_TO_LOOK || lot * len > LINES {
-            return;
-        }
-        let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
-        let aside = (Vec2::from_angle(TAU * around) * (1.0 - z * z).sqrt()).extend(z);
-        let normal = normal_at(normals, tree.dimensions, row);
-        let direction = (normal + SCATTER * aside).normalize();
-        let (looker, sign) =
-            (Looker::new(task, spans, row, normal), [1.0, -1.0][patches[row] as usize % 2]);
-        *seen = 1;
-        for (side, direction) in [sign * direction, -sign * direction].into_iter().enumerate() {
-            if looker.sees_sky(direction) {
-                *seen |= (2 | u8::from(direction[up] > STEEP) << 3) << side;
+        // The bits say that it has looked, that each side is free, that each is steep too, and that each sees the scanner.
+        seen.host_mut().par_iter_mut().enumerate().for_each(|(row, seen)| {
+            let (origin, len) = (points.point(row), sights[patches[row] as usize / 2].points);
+            let [lot, around, height] = lots_of(origin);
+
+            if len < LEAST_TO_LOOK
+                || lot * len > LINES
+                || verdicts[patches[row] as usize / 2] & SETTLED != 0
+            {
+                return;
+            }
+            let z = if tree.dimensions == 3 { 2.0 * height - 1.0 } else { 0.0 };
+            let aside = (Vec2::from_angle(TAU * around) * (1.0 - z * z).sqrt()).extend(z);
+            let normal = normal_at(normals, tree.dimensions, row);
+            let direction = (normal + SCATTER * aside).normalize();
+            let (looker, sign) =
+                (Looker::new(task, spans, row, normal), [1.0, -1.0][patches[row] as usize % 2]);
+            *seen = 1;
+            for (side, direction) in [sign * direction, -sign * direction].into_iter().enumerate() {
+                if looker.sees_sky(direction) {
+                    *seen |= (2 | u8::from(direction[up] > STEEP) << 3) << side;
+                }
+            }
+            let scanner = scanners[member_holding(&tree.offsets, row)];
+            let rise = sign * normal.dot(direction_of(scanner.way_from(origin)));
+            if scanner.certainty == LIKELY
+                && rise.abs() > SCANNED[0]
+                && looker.sees_scanner(scanner, 0.0)
+            {
+                *seen |= 32 << u8::from(rise < 0.0);
+            }
+        });
+        for (row, &seen) in seen.host().iter().enumerate().filter(|(_, seen)| **seen != 0) {
+            let (own, sign) =
+                (&mut sights[patches[row] as usize / 2], [1.0, -1.0][patches[row] as usize % 2]);
+            own.lines += 1.0;
+            own.normals =
+                (Vec3::from(own.normals) + sign * normal_at(normals, tree.dimensions, row)).into();
+            for side in 0..2 {
+                own.free[side] += f32::from(seen >> (1 + side) & 1);
+                own.steep[side] += f32::from(seen >> (3 + side) & 1);
+                own.scanned[side] += f32::from(seen >> (5 + side) & 1);
             }
         }
-        let scanner = scanners[member_holding(&tree.offsets, row)];
-        let rise = sign * normal.dot(direction_of(scanner.way_from(origin)));
-        if scanner.certainty == LIKELY
-            && rise.abs() > SCANNED[0]
-            && looker.sees_scanner(scanner, 0.0)
-        {
-            *seen |= 32 << u8::from(rise < 0.0);
+        for (rows, scanner) in tree.offsets.ranges().zip(scanners) {
+            rows.filter(|&row| sights[row].lines > 0.0).for_each(|row| {
+                verdicts[row] |= bits & sights[row].verdict(scanner.certainty != 0)
+            });
         }
-    });
-    for (row, &seen) in seen.host().iter().enumerate().filter(|(_, seen)| **seen != 0) {
-        let (own, sign) =
-            (&mut sights[patches[row] as usize / 2], [1.0, -1.0][patches[row] as usize % 2]);
-        own.lines += 1.0;
-        own.normals =
-            (Vec3::from(own.normals) + sign * normal_at(normals, tree.dimensions, row)).into();
-        for side in 0..2 {
-            own.free[side] += f32::from(seen >> (1 + side) & 1);
-            own.steep[side] += f32::from(seen >> (3 + side) & 1);
-            own.scanned[side] += f32::from(seen >> (5 + side) & 1);
-        }
+        Ok(all)
     }
-    let mut verdicts = blank(cx.scratch(), patches.len())?;
-    for (rows, scanner) in tree.offsets.ranges().zip(scanners) {
-        rows.for_each(|row| verdicts.host_mut()[row] = sights[row].verdict(scanner.certainty != 0));
-    }
-    Ok((all, verdicts))
 }

@@ -47,6 +47,50 @@ fn a_stack_and_its_floor_face_outward(stream: Stream) -> Result<()> {
     Ok(())
 }
 
+/// They touch all along a circle, and the lower is in the shade.
+#[apply(backends)]
+fn rings_on_each_other_face_outward(stream: Stream) -> Result<()> {
+    let random = &mut Random(21);
+    let mut ring = |height: f32, len: usize| -> Cloud {
+        let drawn = random.points(len).into_iter().filter_map(|[around, across, lot]: [f32; 3]| {
+            let [around, across] =
+                [around, across].map(|turn| glam::Vec2::from_angle(turn * std::f32::consts::TAU));
+            let way = (around * across.x).extend(across.y);
+            let at = (0.5 * around).extend(height) + 0.2 * way;
+            (0.7 * lot < at.truncate().length()).then_some((at.to_array(), way.to_array()))
+        });
+        drawn.unzip()
+    };
+    let members = [2000, 3000, 5000, 7000]
+        .repeat(3)
+        .into_iter()
+        .map(|len| vec![ring(0.0, len), ring(0.4, len)]);
+    assert_all_under(&wrong_shares(&Context::new(stream).erase(), &Vec::from_iter(members))?, 0.2);
+    Ok(())
+}
+
+/// It has a few hundred points, and no face with many. Its base is one sheet with the tray's.
+#[apply(backends)]
+fn a_small_box_in_a_tray_faces_outward(stream: Stream) -> Result<()> {
+    let tray = Solid::cuboid([-0.6, -0.6, 0.0], [0.6, 0.6, 0.8]).split().split().opened(0.7);
+    let (body, random) = (Solid::cuboid([-0.3, -0.15, 0.0], [0.3, 0.15, 0.3]), &mut Random(22));
+    let members = [450.0, 500.0, 600.0, 700.0].repeat(3).into_iter().map(|density| {
+        let (points, normals) = covered(body.clone(), random, density);
+        let [base, rest] = [true, false].map(|is_base| {
+            points
+                .iter()
+                .copied()
+                .zip(normals.clone())
+                .filter(|it| (it.1[2] < -0.5) == is_base)
+                .unzip()
+        });
+        vec![covered(tray.clone(), random, density), base, rest]
+    });
+    let shares = wrong_shares(&Context::new(stream).erase(), &Vec::from_iter(members))?;
+    assert_all_under(&Vec::from_iter(shares.into_iter().skip(2).step_by(3)), 0.15);
+    Ok(())
+}
+
 /// The one in the middle sees almost no sky.
 #[apply(backends)]
 fn balls_in_a_pile_face_outward(stream: Stream) -> Result<()> {

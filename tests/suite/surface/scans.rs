@@ -253,9 +253,10 @@ fn a_knife_s_edge_is_closed(stream: Stream, #[values(0.2, 0.3, 0.6)] slope: f32)
                 "{share}, {} parts",
                 mesh.parts()
             );
+            // The edge is rounded, by up to two voxels.
             assert!(
                 mesh.vertices.iter().any(|at| at[0] < 0.03)
-                    && mesh.vertices.iter().all(|at| at[0] > -0.04)
+                    && mesh.vertices.iter().all(|at| at[0] > -0.06)
             );
         }
         Ok(())
