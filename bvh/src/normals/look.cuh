@@ -29,8 +29,8 @@ struct Look : Solitary {
 
     __device__ Candidate least_in(const Child& child) const {
         const float3 least = way_to(child.min), most = way_to(child.max);
-        const f32 radius = 1 + length(most - least) / 2;
-        const bool is_met = square_to((least + most) * 0.5f) <= radius * radius;
+        const f32 radius = length(most - least) / 2, reach = radius + fminf(radius, 1);
+        const bool is_met = square_to((least + most) * 0.5f) <= reach * reach;
         return is_met ? least_in_box(child, origin) : candidate(Real(infinity()), 0);
     }
 

@@ -86,7 +86,9 @@ impl<'a, T: Coordinate> Looker<'a, T> {
         }
         self.walker.nodes[link as usize].iter().any(|child| {
             let (least, most) = (self.way_to(child.min), self.way_to(child.max));
-            line.square_to((least + most) / 2.0) <= (1.0 + least.distance(most) / 2.0).powi(2)
+            // A point's span counts as its leaf's radius at most, so a wide line passes dense boxes by.
+            let radius = least.distance(most) / 2.0;
+            line.square_to((least + most) / 2.0) <= (radius + radius.min(1.0)).powi(2)
                 && self.is_stopped(line, narrow(child.link))
         })
     }

@@ -31,9 +31,12 @@ const NO_EDGE: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Facing {
-    /// Neighbours agree, along a minimum spanning forest of the k-NN graph. A solid faces outward, also where it touches another, and a floor or mostly level
-    /// terrain faces along +z (+y in 2-D). Any other open surface faces as what it joins does, or else away from its centre. A closed one within another, whose
-    /// openings are at most 2.5% of its area, is the wall of a cavity, and faces into that.
+    /// Out of solids. Neighbours agree, along a minimum spanning forest of the k-NN graph, and the cloud gives the side:
+    ///
+    /// - A depth frame or a sweep faces its scanner, whose place shows in how the spacing grows.
+    /// - A closed surface faces outward, also where it touches another. One within another, whose openings are at most 2.5% of its area, faces into its cavity.
+    /// - A floor or mostly level terrain faces along +z (+y in 2-D).
+    /// - Any other open surface faces as what it joins does, or else away from its centre.
     #[default]
     Outward,
     /// Toward the place from which the points were scanned. In 2-D its z is not read.

@@ -22,7 +22,7 @@ use crate::runner::Runner;
 pub(crate) struct Inputs {
     #[arg(value_name = "CLOUD")]
     cloud: PathBuf,
-    /// Where the scanner stood. Without it, objects face outward, and floors along +z
+    /// Where the scanner stood. Without it, a single view faces the scanner that its spacing shows, objects face outward, and floors along +z
     #[arg(long, value_name = "X,Y,Z", value_parser = numbers::<3>, allow_hyphen_values = true)]
     toward: Option<[f64; 3]>,
     #[command(flatten)]
