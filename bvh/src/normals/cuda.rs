@@ -192,6 +192,7 @@ static ORIENT: Variants<DType, Orienting> = Variants::new("orient_normals", |dty
     .code("sides.cuh", include_str!("sides.cuh"))
     .code("look.cuh", include_str!("look.cuh"))
     .code("spots.cuh", include_str!("spots.cuh"))
+    .code("pyramid.cuh", include_str!("pyramid.cuh"))
     .code("scanner.cuh", include_str!("scanner.cuh"))
     .code("sky.cuh", include_str!("sky.cuh"))
     .code("review.cuh", include_str!("review.cuh"))

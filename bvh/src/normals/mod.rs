@@ -4,6 +4,7 @@ mod cpu;
 mod cuda;
 mod forest;
 mod look;
+mod pyramid;
 mod review;
 mod scanner;
 mod sides;

@@ -49,65 +49,16 @@ inline __device__ u64 certainty_of(const Spots& spots, float3 eye) {
     if (grazes(spots, eye) || !fits_far_half(spots, eye)) return 0;
     if (is_lattice) return spots.is_narrow(eye) ? CERTAIN : LIKELY;
     return seen.areas < AREAS_LEFT * fminf(plain.areas, afar.areas) &&
+                   seen.areas < plain.areas - AREAS_GAINED && length(eye) < FARTHEST_BY_AREAS &&
                    length(mean_normal_to(spots, eye)) < FLAT
                ? LIKELY
                : 0;
 }
 
-// The spots from the origin.
-struct Pyramid {
-    const Spots& spots;
-    float3 tip, mean;
-
-    __device__ Pyramid(const Spots& spots, float3 tip)
-        : spots(spots), tip(tip), mean(abs(spots.mean_direction(tip))) {}
-
-    // With the axis along which they lie as z.
-    __device__ float3 turned(float3 a) const {
-        return mean.x == most(mean)   ? float3{a.y, a.z, a.x}
-               : mean.y == most(mean) ? float3{a.z, a.x, a.y}
-                                      : a;
-    }
-
-    __device__ float3 across(const Spot& spot, bool in_perspective) const {
-        const float3 way = turned(spot.place - tip);
-        return in_perspective ? way * (1 / fabsf(way.z)) : way;
-    }
-
-    struct Bounds {
-        float3 middle, half;
-    };
-
-    __device__ Bounds bounds(bool in_perspective) const {
-        float3 low = splat(F32_MAX), high = splat(-F32_MAX);
-        for (u32 i = lane_index(); i < SPOTS; i += WARP) {
-            const float3 at = across(spots.all[i], in_perspective);
-            low = least(low, at), high = most(high, at);
-        }
-        low = {warp_min(low.x), warp_min(low.y)}, high = {warp_max(high.x), warp_max(high.y)};
-        return {(low + high) * 0.5f, (high - low) * 0.5f};
-    }
-
-    // Called by the whole block.
-    __device__ bool exists() const {
-        const auto [middle, half] = bounds(true);
-        const float3 own = abs(across(spots.all[threadIdx.x], true) - middle);
-        return __syncthreads_or(own.x > CORNER * half.x && own.y > CORNER * half.y) &&
-               most(mean) > NARROW && 2 * most(half) < WIDEST;
-    }
-
-    __device__ bool is_filled() const {
-        const f32 seen = spots.mean([&](const Spot& spot) {
-            const f32 depth = fabsf(turned(spot.place - tip).z),
-                      facing = fabsf(dot(spot.normal, spot.place - tip));
-            return spot.is_in_sight * spot.span * spot.span * facing / (depth * depth * depth);
-        });
-        const f32 plain = spots.mean(
-            [&](const Spot& spot) { return spot.span * spot.span * fabsf(turned(spot.normal).z); });
-        const float3 box = bounds(false).half, pyramid = bounds(true).half;
-        return seen * box.x * box.y > FULLER * plain * pyramid.x * pyramid.y;
-    }
-};
+inline __device__ bool is_even(const Spots& spots, float3 eye) {
+    return spots.unevenness(eye).areas <
+           spots.unevenness_from(direction_of(eye) * WITHOUT_PERSPECTIVE).areas + TIE;
+}
 
 // A block owns a member. All its threads take the same branches.
 KERNEL __launch_bounds__(SPOTS)
@@ -134,18 +85,22 @@ KERNEL __launch_bounds__(SPOTS)
     __syncthreads();
 
     const float3 origin = (offset_to(asking, {}, first) + centre) * (-1 / unit);
-    bool is_origin;
-    float3 eye = eye_of(spots, origin, xyz(sides.up), is_origin);
-    const u64 certainty = certainty_of(spots, eye);
     const Pyramid pyramid(spots, origin);
-    if (certainty == 0 && !pyramid.exists()) return;
+    bool is_origin = true;
+    float3 eye = origin;
+    u64 certainty = CERTAIN;
+    if (!(pyramid.exists() && pyramid.has_lattice()))
+        eye = eye_of(spots, origin, xyz(sides.up), is_origin), certainty = certainty_of(spots, eye);
+    if (certainty == 0 && !(pyramid.exists() && pyramid.has_corners() && is_even(spots, origin)))
+        return;
     if (certainty == 0) eye = origin, is_origin = true;
 
     const Vector3 start = point_at(asking.queries, first);
     const double3 place =
         is_origin ? double3{} : double3{start.x, start.y, start.z} + widened(centre + eye * unit);
     const Scanner scanner = {{place.x, place.y, place.z}, max(certainty, LIKELY)};
-    own.is_in_sight = sees(asking, sides.spans, query, own.normal, way_to(scanner, query.position),
+    own.is_in_sight = length(own.place - eye) < OWN_RIG ||
+                      sees(asking, sides.spans, query, own.normal, way_to(scanner, query.position),
                            CLEAR_OF_NOISE, OF_THE_WAY);
     const f32 in_sight = f32(__syncthreads_count(own.is_in_sight)) / SPOTS;
     const bool has_shadow = __syncthreads_or(!own.is_in_sight && own.facing(eye) > IN_SHADOW);

@@ -3,7 +3,7 @@
 //! Such a cloud is in pieces, which no edge joins and no sky settles. But all face the scanner. Its place is the one from which the
 //! [spots](super::spots) look most even, if they look far more so than they are, and if most are in sight from there.
 //!
-//! A depth frame that was averaged in cells is even as it is. In its camera's own frame it still fills a pyramid whose tip is the origin.
+//! A depth frame in its camera's own coordinates shows that in [other ways](super::pyramid) too.
 
 use bytemuck::{Pod, Zeroable};
 use cuscratch_alloc::{AnyContext, Result};
@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::cpu::{normal_at, offset, turn};
 use super::forest::Weighed;
 use super::look::{self, Looker};
+use super::pyramid::{self, Pyramid};
 use super::sides::up_in;
 use super::spots::{self, NARROW, SPOTS, Spot, Spots};
 use super::{Fitted, Task};
@@ -29,6 +30,9 @@ pub(super) const CERTAIN: u64 = 2;
 /// Of the unevenness of gaps and areas, a lattice leaves less than these shares. Other views leave less than the last.
 const LEFT_BY_LATTICE: [f32; 2] = [0.6, 0.9];
 const AREAS_LEFT: f32 = 0.7;
+/// They gain at least so much, from no further off than this. Views from all around an object overlap on its sides, which looks like a far view of its inside.
+const AREAS_GAINED: f32 = 0.07;
+const FARTHEST_BY_AREAS: f32 = 3.0;
 /// The areas of the farther half of the spots get at most so much more uneven.
 const MORE_IN_FAR_HALF: f32 = 0.01;
 /// From this far, all is seen without perspective. An even lattice on a relief looks even from there.
@@ -45,26 +49,23 @@ const GRAZING: f32 = 0.1;
 const FLAT: f32 = 0.75;
 /// Noise and a camera's terraces stop no line that starts so many spans out. But nor does a small body, so what such a line shows passes to no other point.
 const CLEAR_OF_NOISE: f32 = 6.0;
-/// More than these shares of the spots are in sight of a likely scanner, and of a certain one.
+/// More than these shares of the spots are its own rig or in sight of a likely scanner, and of a certain one.
 const IN_SIGHT: [f32; 2] = [0.7, 0.8];
 /// A view that is not narrow must have a shadow, on a spot that faces it by this cosine. It must also be blind within a cone of the next, but for its own rig, which is this near.
 /// A body whose points lie at even angles around its centre has neither.
 const IN_SHADOW: f32 = 0.4;
 const BLIND: f32 = 0.955;
 const OWN_RIG: f32 = 0.2;
-/// A pyramid is up to so many times as wide as it is deep, and has a spot this far toward a corner.
-const WIDEST: f32 = 4.0;
-const CORNER: f32 = 0.85;
-/// The spots that are in sight fill more of it, by this factor, than all do of a box. A terrain's are the other way round.
-const FULLER: f32 = 1.02;
 
-/// Adds these, and those of looks and spots, for the kernels.
+/// Adds these, and those of looks, spots and pyramids, for the kernels.
 pub(super) fn constants(base: Source) -> Source {
     base.constant("LIKELY", LIKELY)
         .constant("CERTAIN", CERTAIN)
         .constant("GAPS_LEFT_BY_LATTICE", LEFT_BY_LATTICE[0])
         .constant("AREAS_LEFT_BY_LATTICE", LEFT_BY_LATTICE[1])
         .constant("AREAS_LEFT", AREAS_LEFT)
+        .constant("AREAS_GAINED", AREAS_GAINED)
+        .constant("FARTHEST_BY_AREAS", FARTHEST_BY_AREAS)
         .constant("MORE_IN_FAR_HALF", MORE_IN_FAR_HALF)
         .constant("WITHOUT_PERSPECTIVE", AFAR)
         .constant("TIMES_AFAR", TIMES_AFAR)
@@ -77,9 +78,11 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("IN_SIGHT_IF_CERTAIN", IN_SIGHT[1])
         .constant("BLIND", BLIND)
         .constant("OWN_RIG", OWN_RIG)
-        .constant("WIDEST", WIDEST)
-        .constant("CORNER", CORNER)
-        .constant("FULLER", FULLER)
+        .constant("STEPS_LEFT", pyramid::STEPS_LEFT[0])
+        .constant("ROUNDING", pyramid::STEPS_LEFT[1])
+        .constant("WIDEST", pyramid::WIDEST)
+        .constant("CORNER", pyramid::CORNER)
+        .constant("FULLER", pyramid::FULLER)
         .constant("LEAST_HEIGHT", look::LEAST_HEIGHT)
         .constant("CLEAR_OF_NOISE", CLEAR_OF_NOISE)
         .constant("OF_THE_WAY", look::OF_THE_WAY)
@@ -151,6 +154,8 @@ fn certainty_of(spots: &Spots, eye: Vec3A) -> u64 {
     } else if is_lattice {
         if spots.is_narrow(eye) { CERTAIN } else { LIKELY }
     } else if seen.y < AREAS_LEFT * plain.y.min(afar.y)
+        && seen.y < plain.y - AREAS_GAINED
+        && eye.length() < FARTHEST_BY_AREAS
         && spots.mean(|spot| spot.normal_to(eye)).length() < FLAT
     {
         LIKELY
@@ -159,51 +164,11 @@ fn certainty_of(spots: &Spots, eye: Vec3A) -> u64 {
     }
 }
 
-/// The spots from the origin, with the axis along which they lie as z.
-struct Pyramid<'a> {
-    spots: &'a Spots,
-    tip: Vec3A,
-    axis: usize,
-}
-
-impl<'a> Pyramid<'a> {
-    fn around(spots: &'a Spots, tip: Vec3A) -> Option<Self> {
-        let mean = spots.mean_direction(tip).abs();
-        let pyramid = Self { spots, tip, axis: mean.max_position() };
-        let (middle, half) = pyramid.bounds(true);
-        let has_corner = spots.all.iter().any(|spot| {
-            ((pyramid.across(spot, true) - middle) / half).abs().cmpgt(Vec2::splat(CORNER)).all()
-        });
-        (mean.max_element() > NARROW && 2.0 * half.max_element() < WIDEST && has_corner)
-            .then_some(pyramid)
-    }
-
-    fn depth_of(&self, spot: &Spot) -> f32 {
-        (spot.place - self.tip)[self.axis].abs()
-    }
-
-    fn across(&self, spot: &Spot, in_perspective: bool) -> Vec2 {
-        let way = [1, 2].map(|next| (spot.place - self.tip)[(self.axis + next) % 3]);
-        Vec2::from(way) / if in_perspective { self.depth_of(spot) } else { 1.0 }
-    }
-
-    /// The middle, and half the size.
-    fn bounds(&self, in_perspective: bool) -> (Vec2, Vec2) {
-        let all = || self.spots.all.iter().map(|spot| self.across(spot, in_perspective));
-        let (least, most) = (all().fold(Vec2::MAX, Vec2::min), all().fold(Vec2::MIN, Vec2::max));
-        ((least + most) / 2.0, (most - least) / 2.0)
-    }
-
-    fn is_filled(&self) -> bool {
-        let seen = self.spots.mean(|spot| {
-            let facing = spot.normal.dot(spot.place - self.tip).abs();
-            f32::from(spot.is_in_sight) * spot.span * spot.span * facing
-                / self.depth_of(spot).powi(3)
-        });
-        let plain = self.spots.mean(|spot| spot.span * spot.span * spot.normal[self.axis].abs());
-        seen * self.bounds(false).1.element_product()
-            > FULLER * plain * self.bounds(true).1.element_product()
-    }
+/// Cells leave it so. An object that was scanned from above is more even from afar.
+fn is_even(spots: &Spots, eye: Vec3A) -> bool {
+    let [afar, plain] =
+        [Some(AFAR * eye.normalize_or_zero()), None].map(|from| spots.unevenness(from, |_| true).y);
+    plain < afar + TIE
 }
 
 fn scanner_of<T: Coordinate>(
@@ -217,10 +182,19 @@ fn scanner_of<T: Coordinate>(
         task.points.point(task.tree.offsets.as_slice()[member]),
     );
     let origin = (Vec3A::from(offset(first, [T::zero(); 3])) - spots.centre) / spots.unit;
-    let eye = eye_of(&spots, origin, up_in(task.tree.dimensions).into());
-    let certainty = certainty_of(&spots, eye);
-    let (eye, axis) =
-        if certainty == 0 { (origin, Pyramid::around(&spots, origin)?.axis) } else { (eye, 0) };
+    let pyramid = Pyramid::around(&spots, origin);
+    let (eye, certainty) = if pyramid.as_ref().is_some_and(|it| it.has_lattice(&spots)) {
+        (origin, CERTAIN)
+    } else {
+        let eye = eye_of(&spots, origin, up_in(task.tree.dimensions).into());
+        (eye, certainty_of(&spots, eye))
+    };
+    let (eye, to_fill) = match certainty {
+        0 => {
+            (origin, Some(pyramid.filter(|it| it.has_corners(&spots) && is_even(&spots, origin))?))
+        }
+        _ => (eye, None),
+    };
 
     let place = DVec3::from(first.map(Into::into)) + (spots.centre + eye * spots.unit).as_dvec3();
     let scanner = Scanner {
@@ -228,12 +202,13 @@ fn scanner_of<T: Coordinate>(
         certainty: certainty.max(LIKELY),
     };
     spots.all.par_iter_mut().for_each(|spot| {
-        spot.is_in_sight = Looker::new(task, weighed.spans.host(), spot.row, spot.normal.into())
-            .sees_scanner(scanner, CLEAR_OF_NOISE);
+        spot.is_in_sight = spot.place.distance(eye) < OWN_RIG
+            || Looker::new(task, weighed.spans.host(), spot.row, spot.normal.into())
+                .sees_scanner(scanner, CLEAR_OF_NOISE);
     });
     let in_sight = spots.mean(|spot| f32::from(spot.is_in_sight));
     let has_shadow = spots.all.iter().any(|spot| !spot.is_in_sight && spot.facing(eye) > IN_SHADOW);
-    let is_shown = certainty != 0 || Pyramid { spots: &spots, tip: origin, axis }.is_filled();
+    let is_shown = to_fill.is_none_or(|it| it.is_filled(&spots));
     (is_shown
         && in_sight > IN_SIGHT[0]
         && (spots.is_narrow(eye) || has_shadow && has_blind_cone(&spots, eye)))

@@ -65,8 +65,9 @@ KERNEL judge_patches(__grid_constant__ const Asking asking, Graph graph, const S
         const bool is_solid = other < SHUT && steep[side] > STEEP_ON_SOLID &&
                               own > FREE_ON_SOLID * flatness,
                    is_round = flatness < ROUND && other <= FREE_IN_ROUND && own > FREE_ON_ROUND,
-                   is_floor = other > FREE_UNDER_FLOOR && steep[side] > STEEP_ON_FLOOR &&
-                              steep[1 - side] < SHUT;
+                   is_floor =
+                       steep[side] > (other > FREE_UNDER_FLOOR ? STEEP_ON_FLOOR : STEEP_ON_ROOF) &&
+                       steep[1 - side] < SHUT;
         const f32 lead = (all.scanned[side] - all.scanned[1 - side]) / all.lines;
         return fabsf(lead) > SCANNED
                    ? lead > 0

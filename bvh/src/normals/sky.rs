@@ -45,6 +45,8 @@ const SOLID: [f32; 2] = [0.1, 0.5];
 const ROUND: [f32; 3] = [0.5, 0.005, 0.25];
 /// Above a floor the first share of lines are free and steep. Below it the second are free, and none of those rise steeply.
 const FLOOR: [f32; 2] = [0.45, 0.9];
+/// A roof has the ground below it, and needs this share instead.
+const ROOF: f32 = 0.62;
 /// A line to a scanner counts if it rises by the first cosine. A side is that scanner's if more reach it from there than from the other, by the second share.
 const SCANNED: [f32; 2] = [0.05, 0.5];
 
@@ -77,6 +79,7 @@ pub(super) fn constants(base: Source) -> Source {
         .constant("FREE_ON_ROUND", ROUND[2])
         .constant("STEEP_ON_FLOOR", FLOOR[0])
         .constant("FREE_UNDER_FLOOR", FLOOR[1])
+        .constant("STEEP_ON_ROOF", ROOF)
         .constant("LOOKED", u32::from(LOOKED))
         .constant("SETTLED", u32::from(SETTLED))
         .constant("TURNED", u32::from(TURNED))
@@ -113,7 +116,8 @@ impl Sights {
             let (own, other) = (free[side], free[1 - side]);
             let is_solid = other < SHUT && steep[side] > SOLID[0] && own > SOLID[1] * flatness;
             let is_round = flatness < ROUND[0] && other <= ROUND[1] && own > ROUND[2];
-            let is_floor = other > FLOOR[1] && steep[side] > FLOOR[0] && steep[1 - side] < SHUT;
+            let least_steep = if other > FLOOR[1] { FLOOR[0] } else { ROOF };
+            let is_floor = steep[side] > least_steep && steep[1 - side] < SHUT;
             let lead = (self.scanned[side] - self.scanned[1 - side]) / self.lines;
             let by_sky = is_large && (is_solid || is_round || is_floor && !has_scanner);
             if lead.abs() > SCANNED[1] { lead > 0.0 } else { by_sky }

@@ -23,7 +23,7 @@ inline __device__ float3 warp_sum(float3 a) {
     return {warp_sum(a.x), warp_sum(a.y), warp_sum(a.z)};
 }
 
-// Of gaps, and of areas.
+// Two sizes, or their spreads.
 struct Uneven {
     f32 gaps, areas;
 };

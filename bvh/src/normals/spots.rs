@@ -38,7 +38,7 @@ pub(super) struct Spot {
     pub(super) place: Vec3A,
     pub(super) normal: Vec3A,
     /// The way to its nearest neighbour.
-    nearest: Vec3A,
+    pub(super) nearest: Vec3A,
     pub(super) span: f32,
     /// From the scanner, once that is placed.
     pub(super) is_in_sight: bool,
@@ -120,7 +120,7 @@ impl Spots {
         self.mean_direction(eye).length() > NARROW
     }
 
-    /// How much the spots' gaps and areas differ, from 0 to 1: as they are, or as they look from a place. Those that are not wanted add the same to both.
+    /// The spread of their gaps and areas: as they are, or as they look from a place. Those that are not wanted add the same to both.
     pub(super) fn unevenness(&self, eye: Option<Vec3A>, is_wanted: impl Fn(&Spot) -> bool) -> Vec2 {
         let (axis, narrowness) =
             eye.map_or(Vec3A::ZERO, |eye| self.mean_direction(eye)).normalize_and_length();
@@ -137,9 +137,12 @@ impl Spots {
             Vec2::new(way.cross(spot.nearest).length_squared(), area)
                 / (range * range * central.powi(3))
         };
-        let all: [Vec2; SPOTS] = std::array::from_fn(|at| {
-            if is_wanted(&self.all[at]) { sizes_of(&self.all[at]) } else { Vec2::ZERO }
-        });
+        self.spread(|spot| if is_wanted(spot) { sizes_of(spot) } else { Vec2::ZERO })
+    }
+
+    /// How much each of two sizes differs among the spots, from 0 to 1.
+    pub(super) fn spread(&self, of: impl Fn(&Spot) -> Vec2) -> Vec2 {
+        let all: [Vec2; SPOTS] = std::array::from_fn(|at| of(&self.all[at]));
         let shares =
             all.iter().zip(&all[APART..]).map(|(a, b)| (a - b).abs() / (a + b + f32::MIN_POSITIVE));
         shares.sum::<Vec2>() / (SPOTS - APART) as f32

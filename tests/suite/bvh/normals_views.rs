@@ -80,6 +80,23 @@ fn a_depth_frame_faces_its_camera_in_any_pose(stream: Stream) -> Result<()> {
     })
 }
 
+/// Its spacing hardly varies, and it lies as a floor would. The second is cut out by a mask.
+#[apply(backends)]
+fn a_table_from_straight_above_faces_the_camera_at_the_origin(stream: Stream) -> Result<()> {
+    let random = &mut Random(23);
+    let views = [(0.0, 99.0), (0.001, 40.0)].map(|(noise, radius)| {
+        let pixels =
+            oracle::cube([-60, -45, 0], [60, 45, 0]).map(|[u, v, _]| Vec2::new(u as f32, v as f32));
+        let point = |pixel: Vec2| {
+            let height = 0.01 * (100.0 - pixel.distance_squared(Vec2::splat(9.0))).max(0.0).sqrt();
+            (pixel / 65.0).extend(1.0) * (1.0 - height + noise * random.normal())
+        };
+        pixels.filter(|pixel| pixel.length() < radius).map(point).collect()
+    });
+    assert_eq!(shares_away(&Context::new(stream).erase(), &views, 0)?, [0.0; 2]);
+    Ok(())
+}
+
 #[apply(backends)]
 fn some_of_a_frame_s_points_and_frames_from_near_each_other_face_the_camera(
     stream: Stream,
@@ -166,6 +183,34 @@ fn bodies_that_are_drawn_from_their_centre_face_outward(stream: Stream) -> Resul
         ]);
     }
     assert_all_under(&wrong_shares(&Context::new(stream).erase(), &members)?, 0.02);
+    Ok(())
+}
+
+/// No camera sees its underside, and most see its sides. That is how a bowl looks from below.
+#[apply(backends)]
+fn a_ball_that_is_scanned_from_all_around_faces_outward(stream: Stream) -> Result<()> {
+    let merged = |views: u8, eye: Vec3| {
+        let view = move |turn: u8| {
+            let pose = Quat::from_rotation_z(f32::from(turn) * TAU / f32::from(views))
+                * Quat::from_rotation_arc(Vec3::NEG_Z, eye.normalize());
+            oracle::cube([-30, -30, 0], [30, 30, 0]).filter_map(move |[u, v, _]| {
+                let way = Vec3::new(u as f32 + 0.3, v as f32 + 0.1, 95.0).normalize();
+                let middle = way.z * eye.length();
+                let at = way * (middle - (middle * middle - eye.length_squared() + 0.25).sqrt());
+                let outward = pose * (at - eye.length() * Vec3::Z);
+                outward
+                    .is_finite()
+                    .then(|| ((outward + 0.5 * Vec3::Z).to_array(), outward.to_array()))
+            })
+        };
+        vec![(0..views).flat_map(view).unzip()]
+    };
+    let members = [
+        merged(8, Vec3::new(1.3, 0.0, 0.9)),
+        merged(12, Vec3::new(2.0, 0.0, 1.5)),
+        merged(8, Vec3::new(2.0, 0.0, 0.9)),
+    ];
+    assert_all_under(&wrong_shares(&Context::new(stream).erase(), &members)?, 0.001);
     Ok(())
 }
 
