@@ -301,3 +301,27 @@ fn bare_points_become_closed_solids(#[case] stream: Stream) -> Result<()> {
     }
     Ok(())
 }
+
+/// The first two are in their scanners' own coordinates. The last is a railway station from the air, with roofs over open ground.
+#[rstest]
+#[case::cpu(Stream::host())]
+#[case::gpu(gpu())]
+#[ignore = "needs CUSCRATCH_DATA"]
+fn the_normals_of_scans_face_where_they_were_seen_from(#[case] stream: Stream) -> Result<()> {
+    let station = cuscratch_formats::read(data_file("terrain/samp42.laz")).unwrap().positions;
+    let near =
+        station.iter().map(|&at| (DVec3::from(at) - DVec3::from(station[0])).as_vec3().to_array());
+    let views =
+        [(scan("lidar_nuscenes"), 0.0), (scan("indoor_room_scan1"), 0.0), (near.collect(), 1e6)];
+    let cx = &Context::new(stream);
+    for (points, height) in views {
+        let tree = bvh::build(cx, &cx.upload(&points)?)?;
+        let normals = bvh::normals(cx, &tree, Default::default())?.normals.to_vec()?;
+        let away = points.iter().zip(normals).filter(|&(&at, normal)| {
+            wide(normal).dot((height * DVec3::Z - wide(at)).normalize()) < -0.2
+        });
+        let share = away.count() as f64 / points.len() as f64;
+        assert!(share < 0.07, "{share}");
+    }
+    Ok(())
+}

@@ -86,13 +86,13 @@ KERNEL __launch_bounds__(SPOTS)
 
     const float3 origin = (offset_to(asking, {}, first) + centre) * (-1 / unit);
     const Pyramid pyramid(spots, origin);
+    const bool has_pyramid = pyramid.exists() && !grazes(spots, origin);
     bool is_origin = true;
     float3 eye = origin;
     u64 certainty = CERTAIN;
-    if (!(pyramid.exists() && pyramid.has_lattice()))
+    if (!(has_pyramid && pyramid.has_lattice()))
         eye = eye_of(spots, origin, xyz(sides.up), is_origin), certainty = certainty_of(spots, eye);
-    if (certainty == 0 && !(pyramid.exists() && pyramid.has_corners() && is_even(spots, origin)))
-        return;
+    if (certainty == 0 && !(has_pyramid && pyramid.has_corners() && is_even(spots, origin))) return;
     if (certainty == 0) eye = origin, is_origin = true;
 
     const Vector3 start = point_at(asking.queries, first);

@@ -182,19 +182,17 @@ fn scanner_of<T: Coordinate>(
         task.points.point(task.tree.offsets.as_slice()[member]),
     );
     let origin = (Vec3A::from(offset(first, [T::zero(); 3])) - spots.centre) / spots.unit;
-    let pyramid = Pyramid::around(&spots, origin);
+    let pyramid = Pyramid::around(&spots, origin).filter(|_| !grazes(&spots, origin));
     let (eye, certainty) = if pyramid.as_ref().is_some_and(|it| it.has_lattice(&spots)) {
         (origin, CERTAIN)
     } else {
         let eye = eye_of(&spots, origin, up_in(task.tree.dimensions).into());
         (eye, certainty_of(&spots, eye))
     };
-    let (eye, to_fill) = match certainty {
-        0 => {
-            (origin, Some(pyramid.filter(|it| it.has_corners(&spots) && is_even(&spots, origin))?))
-        }
-        _ => (eye, None),
-    };
+    // Failing those, it may be a frame that was averaged in cells.
+    let is_framed = |pyramid: &Pyramid| pyramid.has_corners(&spots) && is_even(&spots, origin);
+    let (eye, to_fill) =
+        if certainty == 0 { (origin, Some(pyramid.filter(is_framed)?)) } else { (eye, None) };
 
     let place = DVec3::from(first.map(Into::into)) + (spots.centre + eye * spots.unit).as_dvec3();
     let scanner = Scanner {
@@ -208,15 +206,11 @@ fn scanner_of<T: Coordinate>(
     });
     let in_sight = spots.mean(|spot| f32::from(spot.is_in_sight));
     let has_shadow = spots.all.iter().any(|spot| !spot.is_in_sight && spot.facing(eye) > IN_SHADOW);
-    let is_shown = to_fill.is_none_or(|it| it.is_filled(&spots));
-    (is_shown
-        && in_sight > IN_SIGHT[0]
-        && (spots.is_narrow(eye) || has_shadow && has_blind_cone(&spots, eye)))
-    .then_some(if in_sight > IN_SIGHT[1] {
-        scanner
-    } else {
-        Scanner { certainty: LIKELY, ..scanner }
-    })
+    let is_view = in_sight > IN_SIGHT[0]
+        && (spots.is_narrow(eye) || has_shadow && has_blind_cone(&spots, eye));
+    let certainty = if in_sight > IN_SIGHT[1] { scanner.certainty } else { LIKELY };
+    (is_view && to_fill.is_none_or(|it| it.is_filled(&spots)))
+        .then_some(Scanner { certainty, ..scanner })
 }
 
 /// One for each member.

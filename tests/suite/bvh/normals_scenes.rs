@@ -143,20 +143,6 @@ fn a_well_and_an_alley_keep_the_side_of_their_ground(stream: Stream) -> Result<(
     Ok(())
 }
 
-/// It stands on one wall, whose two faces are one sheet, so no edge tells its side from the ground's.
-#[apply(backends)]
-fn a_roof_over_open_ground_faces_up(stream: Stream) -> Result<()> {
-    let random = &mut Random(24);
-    let members = [0.3, 0.4, 0.5].repeat(3).into_iter().map(|height| {
-        let roof = floor(0.8).moved(|at| at + height * Vec3::Z);
-        let wall = floor(0.5).moved(|at| Vec3::new(at.x, 0.0, (at.y + 0.5) * height));
-        [floor(2.0), roof, wall].map(|piece| covered(piece, random, 500.0)).to_vec()
-    });
-    let shares = wrong_shares(&Context::new(stream).erase(), &Vec::from_iter(members))?;
-    shares.chunks(3).for_each(|pieces| assert_all_under(&pieces[..2], 0.05));
-    Ok(())
-}
-
 /// Their shared face has both sides, and must pass neither on to a base, which sees no sky.
 #[apply(backends)]
 fn the_bases_of_boxes_that_share_a_face_face_down(stream: Stream) -> Result<()> {

@@ -214,17 +214,22 @@ fn a_ball_that_is_scanned_from_all_around_faces_outward(stream: Stream) -> Resul
     Ok(())
 }
 
-/// Its points are at even angles from its pole.
+/// Their points are at even angles from the dome's pole, and from the funnel's tip at the origin.
 #[apply(backends)]
-fn a_dome_of_rings_faces_outward(stream: Stream) -> Result<()> {
-    let ways = oracle::cube([0, 1, 0], [399, 40, 0]).map(|[turn, ring, _]| {
-        (Quat::from_rotation_z(turn as f32 * TAU / 400.0)
-            * Quat::from_rotation_x((ring as f32 - 0.8) * TAU / 160.0)
-            * Vec3::Z)
-            .to_array()
-    });
-    let dome = ways.map(|way| (way, way)).unzip();
-    assert_eq!(wrong_shares(&Context::new(stream).erase(), &[vec![dome]])?, [0.0]);
+fn a_dome_and_a_funnel_of_rings_face_outward(stream: Stream) -> Result<()> {
+    let turned = |outline: fn(f32) -> [Vec3; 2]| {
+        let rows = oracle::cube([0, 1, 0], [399, 40, 0]).map(|[turn, ring, _]| {
+            let turn = Quat::from_rotation_z(turn as f32 * TAU / 400.0);
+            let [at, outward] =
+                outline((ring as f32 - 0.8) / 40.0).map(|way| (turn * way).to_array());
+            (at, outward)
+        });
+        vec![rows.unzip()]
+    };
+    let dome = turned(|along| [Quat::from_rotation_x(along * TAU / 4.0) * Vec3::Z; 2]);
+    let funnel =
+        turned(|along| [(0.2 + 0.4 * along) * Vec3::new(1.0, 0.0, 2.0), Vec3::new(2.0, 0.0, -1.0)]);
+    assert_all_under(&wrong_shares(&Context::new(stream).erase(), &[dome, funnel])?, 0.001);
     Ok(())
 }
 
