@@ -118,6 +118,29 @@ fn copies_and_noise_do_no_harm() {
     );
 }
 
+#[rstest]
+#[case::cpu("cpu")]
+#[ignore = "needs a GPU"]
+#[case::gpu("cuda:0")]
+fn a_depth_frame_that_is_averaged_still_faces_its_camera(#[case] device: &str) {
+    let (folder, random) = (Folder::new(), &mut Random(2));
+    let pixels = (0..150 * 150)
+        .map(|at| DVec3::new(f64::from(at % 150 - 75), f64::from(at / 150 - 75), 130.0) / 130.0);
+    // A round table that slopes away.
+    let points = pixels
+        .filter(|way| way.truncate().length() < 0.55)
+        .map(|way| (way * (1.0 + 0.01 * f64::from(random.normal())) / (1.0 + 0.7 * way.y)).into());
+    formats::write(folder.path("in.ply"), &Geometry::new(points.collect(), vec![])).unwrap();
+    let report = folder.json(&format!("reconstruct in.ply -o out.ply --device {device}"));
+    assert!(report["averaged_over"].as_f64().unwrap() > 0.0, "{report}");
+    let mesh = formats::read(folder.path("out.ply")).unwrap();
+    let away = mesh.triangles.iter().filter(|rows| {
+        let [a, b, c] = rows.map(|row| DVec3::from(mesh.positions[row as usize]));
+        a.dot(b.cross(c)) > 0.0
+    });
+    assert!(away.count() < mesh.triangles.len() / 100);
+}
+
 #[test]
 fn sparse_parts_are_kept_and_points_that_give_no_surface_are_counted() {
     let (folder, dense) = (Folder::new(), ball(DVec3::ZERO));

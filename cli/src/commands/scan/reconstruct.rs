@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use cuscratch::bvh::{Coordinate, KnnOptions};
+use cuscratch::bvh::{Coordinate, Facing, KnnOptions};
 use cuscratch::formats::{Attribute, Geometry};
 use cuscratch::prelude::*;
 use cuscratch::surface::ScanOptions;
@@ -72,7 +72,7 @@ where
     [T; 3]: Point,
 {
     let (cx, (merged, sides)) = (&runner.cx, thin(&runner.cx, cloud, members)?);
-    let members = &merged.members;
+    let (read_members, members) = (members, &merged.members);
     let triples_of = |name| {
         let (all, _) = cloud
             .attribute(name)
@@ -108,13 +108,20 @@ where
             ))
         })
         .transpose()?;
+    let mut fitting = arguments.inputs.options();
+    if given.is_none() && fitting.facing == Facing::Outward && sides.iter().any(|&side| side > 0.0)
+    {
+        // Averaging erases the spacing that shows a camera, so the points as they were read must tell.
+        let read = bvh::build(cx, (&upload(&cloud.positions)?, read_members))?;
+        let normals = bvh::normals(cx, &read, fitting)?.normals.to_vec()?;
+        if cloud.positions.iter().zip(normals).all(|(&at, normal)| faces_origin(at, normal)) {
+            fitting.facing = Facing::Toward([0.0; 3]);
+        }
+    }
     let mut options = ScanOptions::default();
     options.voxel_size = arguments.voxel_size;
     let timed = runner.time(|cx| {
-        let fitted = given
-            .is_none()
-            .then(|| bvh::normals(cx, &tree, arguments.inputs.options()))
-            .transpose()?;
+        let fitted = given.is_none().then(|| bvh::normals(cx, &tree, fitting)).transpose()?;
         let normals = given
             .as_ref()
             .or(fitted.as_ref().map(|fitted| &fitted.normals))
@@ -167,6 +174,11 @@ where
         ));
     }
     Ok((mesh, report))
+}
+
+/// Edge-on counts, within rounding.
+fn faces_origin(position: [f64; 3], normal: [f32; 3]) -> bool {
+    DVec3::from(position).normalize_or_zero().dot(normal.map(f64::from).into()) < 1e-5
 }
 
 /// Many programs save normals that are zeros, or that face either way. Those on the two sides of a thin wall are not beside each other.
